@@ -1,0 +1,30 @@
+//! Compiles the protobuf schemas without `protoc`, and sets the shared library's link options.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+const ROCKETMQ_SERVICE: &str = "apache/rocketmq/v2/service.proto";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out_dir = PathBuf::from(env::var("OUT_DIR")?);
+    let with_servers = env::var_os("CARGO_FEATURE_GATEWAY").is_some();
+
+    let descriptors = protox::compile([ROCKETMQ_SERVICE], ["proto"])?;
+    fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .build_server(with_servers)
+        .generate_default_stubs(true)
+        // Sorted maps make the encoding deterministic.
+        .btree_map(".")
+        .bytes(".")
+        .compile_fds(descriptors)?;
+
+    if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librmqcore.so.1");
+        // Core threads outlive `dlclose`, so their code must stay mapped.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    }
+    Ok(())
+}

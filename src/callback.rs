@@ -1,0 +1,97 @@
+//! How the core calls back: listeners that are told, and deciders that are asked.
+
+use std::fmt;
+use std::future::Future;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+
+use crate::runtime::lock;
+
+/// Keeps a listener registered. Dropping it removes the listener.
+#[must_use = "the listener is removed when this is dropped"]
+pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Subscription {
+    pub(crate) fn new(remove: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self(Some(Box::new(remove)))
+    }
+
+    /// Leaves the listener registered for as long as its client lives.
+    pub fn detach(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(remove) = self.0.take() {
+            remove();
+        }
+    }
+}
+
+impl fmt::Debug for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Subscription")
+    }
+}
+
+type Listener<T> = Arc<dyn Fn(&T) + Send + Sync>;
+
+/// Functions told about each `T`, in the order that they were added.
+pub(crate) struct Listeners<T>(Arc<Mutex<Vec<Listener<T>>>>);
+
+impl<T> Default for Listeners<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T: 'static> Listeners<T> {
+    pub(crate) fn add(&self, listener: impl Fn(&T) + Send + Sync + 'static) -> Subscription {
+        let listener: Listener<T> = Arc::new(listener);
+        let (list, added) = (Arc::downgrade(&self.0), Arc::downgrade(&listener));
+        lock(&self.0).push(listener);
+        Subscription::new(move || {
+            // Holding `added` makes the listener drop after the list is unlocked.
+            if let (Some(list), Some(added)) = (list.upgrade(), added.upgrade()) {
+                lock(&list).retain(|listener| !Arc::ptr_eq(listener, &added));
+            }
+        })
+    }
+
+    /// No lock is held meanwhile, and a listener's panic harms nobody else.
+    pub(crate) fn notify(&self, value: &T) {
+        let listeners = lock(&self.0).clone();
+        for listener in listeners {
+            let _ = catch_unwind(AssertUnwindSafe(|| listener(value)));
+        }
+    }
+}
+
+/// A question that the application answers, such as "is this value acceptable?".
+pub(crate) struct Decider<Q, A>(Arc<dyn Fn(Q) -> BoxFuture<'static, A> + Send + Sync>);
+
+impl<Q, A> Clone for Decider<Q, A> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<Q, A> Decider<Q, A> {
+    pub(crate) fn new<F>(decide: impl Fn(Q) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = A> + Send + 'static,
+    {
+        Self(Arc::new(move |question| decide(question).boxed()))
+    }
+
+    /// `None` if the application panics or says nothing in time.
+    pub(crate) async fn ask(&self, question: Q, timeout: Duration) -> Option<A> {
+        let answer = AssertUnwindSafe(async { (self.0)(question).await }).catch_unwind();
+        tokio::time::timeout(timeout, answer).await.ok()?.ok()
+    }
+}
