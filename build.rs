@@ -5,13 +5,14 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 
 const ROCKETMQ_SERVICE: &str = "apache/rocketmq/v2/service.proto";
+const ADMIN_SERVICE: &str = "rmqcore/v1/admin.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let with_servers = env::var_os("CARGO_FEATURE_GATEWAY").is_some();
 
-    let descriptors = protox::compile([ROCKETMQ_SERVICE], ["proto"])?;
+    let descriptors = protox::compile([ROCKETMQ_SERVICE, ADMIN_SERVICE], ["proto"])?;
     fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .build_server(with_servers)

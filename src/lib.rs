@@ -15,6 +15,9 @@ mod endpoint;
 
 mod properties;
 
+#[cfg(feature = "gateway")]
+pub mod gateway;
+
 pub use callback::Subscription;
 pub use endpoint::{Address, Endpoints};
 pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,32 @@
+//! Why a command stopped early, and the exit status that says so.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use rmqcore::gateway::render::escape;
+
+/// The result of a command, or of a step in one.
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+pub enum Failure {
+    /// A refusal or a fault: exit status 1.
+    Failed(String),
+    /// Whoever reads stdout has seen enough, as `head` does: exit status 0.
+    OutputClosed,
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let Self::Failed(message) = self else { return ExitCode::SUCCESS };
+        for line in message.lines() {
+            let _ = writeln!(std::io::stderr(), "error: {}", escape(line));
+        }
+        ExitCode::FAILURE
+    }
+}
+
+impl From<rmqcore::Error> for Failure {
+    fn from(error: rmqcore::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

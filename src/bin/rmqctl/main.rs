@@ -1,0 +1,58 @@
+//! `rmqctl`: the command line of rmqcore.
+
+mod admin;
+mod clients;
+mod failure;
+mod gateway;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+
+/// Checks client configuration, runs the gateway, and asks it about the connected clients.
+#[derive(Parser)]
+#[command(name = "rmqctl", version)]
+struct Cli {
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Gateway(Box<gateway::Args>),
+    /// List the connected clients
+    Clients(clients::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let output = Output { json };
+    let outcome = match command {
+        Command::Gateway(args) => gateway::run(*args, output).await,
+        Command::Clients(args) => clients::run(args, output).await,
+        Command::Completions { shell } => completions(shell, output),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: clap_complete::Shell, output: Output) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "rmqctl", &mut script);
+    output.bytes(&script)
+}

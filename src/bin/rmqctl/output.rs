@@ -1,0 +1,52 @@
+//! Everything that goes to stdout. Text is escaped here, so no command can forget to.
+
+use std::io::{ErrorKind, Write};
+
+use comfy_table::{Table, presets};
+use rmqcore::gateway::render::{escape, json};
+use serde::Serialize;
+
+use crate::failure::{Failure, Outcome};
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    /// Whether `--json` was given.
+    pub json: bool,
+}
+
+impl Output {
+    /// One line, with control characters escaped.
+    pub fn line(self, text: &str) -> Outcome {
+        self.bytes((escape(text) + "\n").as_bytes())
+    }
+
+    /// One line of JSON.
+    pub fn json_line(self, value: &impl Serialize) -> Outcome {
+        let line = json(value).map_err(|cause| Failure::Failed(cause.to_string()))?;
+        self.bytes((line + "\n").as_bytes())
+    }
+
+    /// Aligned columns, one line a row.
+    pub fn table<const N: usize>(
+        self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Outcome {
+        let mut table = Table::new();
+        table.load_preset(presets::NOTHING).set_header(header.map(escape));
+        table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        self.bytes((table.trim_fmt() + "\n").as_bytes())
+    }
+
+    /// Bytes as they are.
+    pub fn bytes(self, bytes: &[u8]) -> Outcome {
+        let mut stdout = std::io::stdout().lock();
+        stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|cause| match cause.kind() {
+            ErrorKind::BrokenPipe => Failure::OutputClosed,
+            _ => Failure::Failed(format!("cannot write to stdout: {cause}")),
+        })
+    }
+}

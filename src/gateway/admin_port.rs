@@ -1,0 +1,103 @@
+//! The admin port: the admin service, reflection and health over gRPC, and `GET /metrics`.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, StatusCode, Version};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tonic_health::server::HealthReporter;
+use tower_service::Service;
+
+use super::Shared;
+use super::admin::Admin;
+use super::client_port::PING_AFTER_SILENCE;
+use super::grpc::Response;
+use super::listener::Socket;
+use super::token::Token;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire::DESCRIPTORS;
+use crate::wire::v1::admin_service_server::{AdminServiceServer, SERVICE_NAME};
+
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+pub(super) struct AdminPort {
+    shared: Arc<Shared>,
+    routes: Routes,
+    token: Option<Token>,
+    health: HealthReporter,
+}
+
+impl AdminPort {
+    pub(super) async fn new(shared: Arc<Shared>, token: Option<Token>) -> Result<Self> {
+        let (health, health_service) = tonic_health::server::health_reporter();
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .with_service_name(SERVICE_NAME)
+                .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+        };
+        let broken = |cause| Error::new(ErrorKind::Internal, format!("bad descriptors: {cause}"));
+        let admin = AdminServiceServer::new(Admin(shared.clone()));
+        let routes = Routes::new(admin.max_decoding_message_size(MAX_REQUEST_BYTES))
+            .add_service(health_service)
+            .add_service(reflection().build_v1().map_err(broken)?)
+            .add_service(reflection().build_v1alpha().map_err(broken)?)
+            .prepare();
+        let port = Self { shared, routes, token, health };
+        port.report_health(tonic_health::ServingStatus::Serving).await;
+        Ok(port)
+    }
+
+    pub(super) async fn report_health(&self, status: tonic_health::ServingStatus) {
+        for service in ["", SERVICE_NAME] {
+            self.health.set_service_status(service, status).await;
+        }
+    }
+
+    pub(super) async fn serve(self: Arc<Self>, socket: Box<dyn Socket>) {
+        let mut builder = auto::Builder::new(TokioExecutor::new());
+        builder.http1().timer(TokioTimer::new());
+        builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_AFTER_SILENCE);
+        let service = service_fn(|request| self.clone().answer(request));
+        let _ = pin!(builder.serve_connection(TokioIo::new(socket), service)).await;
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        request: http::Request<Incoming>,
+    ) -> Result<Response, Infallible> {
+        let presented = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
+        let presented = presented.and_then(|value| value.strip_prefix(b"Bearer "));
+        let allowed = self.token.as_ref().is_none_or(|token| token.accepts(presented));
+        let path = request.uri().path();
+        Ok(if path == "/metrics" && allowed {
+            let Shared { metrics, registry, audit, .. } = &*self.shared;
+            page(StatusCode::OK, metrics.render(registry.len(), audit.lost()))
+        } else if path == "/metrics" {
+            page(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token\n".to_owned())
+        } else if request.version() != Version::HTTP_2 {
+            // This also keeps web pages, which can post to a loopback port, away from gRPC.
+            page(StatusCode::NOT_FOUND, "this port serves gRPC and /metrics\n".to_owned())
+        } else if allowed || path.starts_with("/grpc.health.v1.Health/") {
+            return self.routes.clone().call(request).await;
+        } else {
+            tonic::Status::unauthenticated("the admin token is missing or wrong").into_http()
+        })
+    }
+}
+
+fn page(status: StatusCode, text: String) -> Response {
+    let mut response = Response::new(Body::new(text));
+    *response.status_mut() = status;
+    let plain = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, plain);
+    response
+}

@@ -1,0 +1,139 @@
+//! gRPC's framing over HTTP/2 bodies, for the few calls that the gateway looks into.
+
+use std::convert::Infallible;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use prost::Message;
+use tonic::Status;
+use tonic::body::Body;
+
+pub(super) type Request = http::Request<Body>;
+pub(super) type Response = http::Response<Body>;
+
+/// A compression flag and a big-endian length come before each message.
+pub(super) const PREFIX_BYTES: usize = 5;
+
+/// One message with its prefix, so that it can be passed on exactly as it came.
+pub(super) struct Packet(Bytes);
+
+impl Packet {
+    pub(super) fn of(message: &impl Message) -> Self {
+        Self::from_payload(&message.encode_to_vec())
+    }
+
+    pub(super) fn from_payload(payload: &[u8]) -> Self {
+        let mut bytes = BytesMut::with_capacity(PREFIX_BYTES + payload.len());
+        bytes.put_u8(0);
+        bytes.put_u32(payload.len() as u32);
+        bytes.put_slice(payload);
+        Self(bytes.freeze())
+    }
+
+    pub(super) fn payload(&self) -> &[u8] {
+        &self.0[PREFIX_BYTES..]
+    }
+
+    pub(super) fn decode<M: Message + Default>(&self) -> Result<M, Status> {
+        M::decode(self.payload()).map_err(|cause| Status::invalid_argument(cause.to_string()))
+    }
+
+    pub(super) fn into_frame(self) -> Frame<Bytes> {
+        Frame::data(self.0)
+    }
+}
+
+/// Cuts a body into packets.
+pub(super) struct Reader {
+    body: Body,
+    buffer: BytesMut,
+    /// The body's trailers, once it has ended.
+    pub(super) trailers: Option<HeaderMap>,
+}
+
+impl Reader {
+    pub(super) fn new(body: Body) -> Self {
+        Self { body, buffer: BytesMut::new(), trailers: None }
+    }
+
+    /// The next packet, or `None` at the end. Cancelling this loses nothing.
+    pub(super) async fn next(
+        &mut self,
+        max_bytes: impl Fn() -> usize,
+    ) -> Result<Option<Packet>, Status> {
+        loop {
+            if let Some(packet) = self.cut(max_bytes())? {
+                return Ok(Some(packet));
+            }
+            match self.body.frame().await.transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => self.buffer.extend_from_slice(&data),
+                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
+                None if self.buffer.is_empty() => return Ok(None),
+                None => return Err(Status::internal("the stream ended inside a message")),
+            }
+        }
+    }
+
+    /// The message of a unary request.
+    pub(super) async fn only(mut self, max_bytes: usize) -> Result<Packet, Status> {
+        self.next(|| max_bytes).await?.ok_or_else(|| Status::internal("the request has no message"))
+    }
+
+    fn cut(&mut self, max_bytes: usize) -> Result<Option<Packet>, Status> {
+        let Some(&[compressed, length @ ..]) = self.buffer.first_chunk::<PREFIX_BYTES>() else {
+            return Ok(None);
+        };
+        let length = u32::from_be_bytes(length) as usize;
+        if compressed != 0 {
+            return Err(Status::unimplemented("the gateway reads this call; do not compress it"));
+        }
+        if length > max_bytes {
+            return Err(Status::resource_exhausted(format!(
+                "a message of {length} bytes is over the gateway's limit of {max_bytes}"
+            )));
+        }
+        if self.buffer.len() < PREFIX_BYTES + length {
+            return Ok(None);
+        }
+        let packet = self.buffer.split_to(PREFIX_BYTES + length).freeze();
+        if self.buffer.is_empty() {
+            // Streams idle for hours, and must not keep the room of their largest message.
+            self.buffer = BytesMut::new();
+        }
+        Ok(Some(Packet(packet)))
+    }
+}
+
+/// The trailers that end a call with `status`.
+pub(super) fn trailers(status: &Status) -> HeaderMap {
+    let mut trailers = HeaderMap::new();
+    // Only binary details can fail to encode, and the gateway's statuses have none.
+    let _ = status.add_header(&mut trailers);
+    trailers
+}
+
+/// A gRPC response around `body`.
+pub(super) fn response(body: Body) -> Response {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
+
+/// A body of frames that are already known.
+pub(super) fn body(frames: Vec<Frame<Bytes>>) -> Body {
+    Body::new(StreamBody::new(tokio_stream::iter(frames.into_iter().map(Ok::<_, Infallible>))))
+}
+
+/// A whole call that gives one message and succeeds.
+pub(super) fn reply(message: &impl Message) -> Response {
+    let end = Frame::trailers(trailers(&Status::ok("")));
+    response(body(vec![Packet::of(message).into_frame(), end]))
+}
+
+/// What a client is told when the upstream fails in the middle of a call.
+pub(super) fn upstream_lost(cause: &Status) -> Status {
+    Status::unavailable(format!("the gateway lost its upstream: {}", cause.message()))
+}

@@ -1,0 +1,123 @@
+//! Counts of calls by method and by chosen client properties, in Prometheus's text format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use super::method::{self, Method};
+use super::text;
+use crate::error::{Error, ErrorKind, Result};
+use crate::properties::ClientProperties;
+use crate::runtime::lock;
+use crate::wire::v1::Client;
+
+const MAX_LABELS: usize = 4;
+const MAX_LABEL_SETS: usize = 500;
+const OVERFLOW: &str = "__overflow__";
+
+type Counters = [AtomicU64; method::NAMES.len()];
+
+/// The counters of one set of label values.
+#[derive(Default)]
+pub(super) struct Series {
+    requests: Counters,
+    errors: Counters,
+}
+
+impl Series {
+    pub(super) fn count(&self, method: Method, failed: bool) {
+        self.requests[method.index()].fetch_add(1, Relaxed);
+        if failed {
+            self.errors[method.index()].fetch_add(1, Relaxed);
+        }
+    }
+}
+
+pub(super) struct Metrics {
+    keys: Vec<String>,
+    /// Keyed by the labels as they are printed, so no two lines can be alike.
+    by_labels: Mutex<BTreeMap<String, Arc<Series>>>,
+    /// For callers that are not listed, whose labels are all empty.
+    pub(super) unlisted: Arc<Series>,
+    overflow: Arc<Series>,
+}
+
+impl Metrics {
+    pub(super) fn new(keys: Vec<String>) -> Result<Self> {
+        let refuse = |why: String| Err(Error::new(ErrorKind::Config, why));
+        if keys.len() > MAX_LABELS {
+            return refuse(format!("{} metric labels; the limit is {MAX_LABELS}", keys.len()));
+        }
+        let mut names = BTreeSet::new();
+        for key in &keys {
+            ClientProperties::check_entry(key, "").map_err(|e| e.context("bad metric label"))?;
+            if let Some(name) = names.replace(label_name(key)) {
+                return refuse(format!("two metric labels would both be called {name}"));
+            }
+        }
+        let (unlisted, overflow) = (Arc::<Series>::default(), Arc::<Series>::default());
+        let by_labels = BTreeMap::from([
+            (labels(&keys, |_| OVERFLOW), overflow.clone()),
+            (labels(&keys, |_| ""), unlisted.clone()),
+        ]);
+        Ok(Self { keys, by_labels: Mutex::new(by_labels), unlisted, overflow })
+    }
+
+    pub(super) fn series(&self, client: &Client) -> Arc<Series> {
+        let labels =
+            labels(&self.keys, |key| client.properties.get(key).map_or("", String::as_str));
+        let mut by_labels = lock(&self.by_labels);
+        if by_labels.len() >= MAX_LABEL_SETS && !by_labels.contains_key(&labels) {
+            // The values of versions and pods that are gone make way first.
+            by_labels.retain(|_, series| Arc::strong_count(series) > 1);
+            if by_labels.len() >= MAX_LABEL_SETS {
+                return self.overflow.clone();
+            }
+        }
+        by_labels.entry(labels).or_default().clone()
+    }
+
+    pub(super) fn render(&self, clients: usize, lost_audit_records: u64) -> String {
+        let mut page = String::new();
+        let name = describe(&mut page, "clients", "gauge", "Clients that are listed.");
+        let _ = writeln!(page, "{name} {clients}");
+        let name = describe(&mut page, "audit_lost_total", "counter", "Audit records not written.");
+        let _ = writeln!(page, "{name} {lost_audit_records}");
+        let name = describe(&mut page, "requests_total", "counter", "Calls that have ended.");
+        self.render_counters(&mut page, &name, |series| &series.requests);
+        let name = describe(&mut page, "errors_total", "counter", "Calls that have failed.");
+        self.render_counters(&mut page, &name, |series| &series.errors);
+        page
+    }
+
+    fn render_counters(&self, page: &mut String, name: &str, pick: fn(&Series) -> &Counters) {
+        for (labels, series) in lock(&self.by_labels).iter() {
+            for (index, method) in method::NAMES.iter().enumerate() {
+                if series.requests[index].load(Relaxed) > 0 {
+                    let count = pick(series)[index].load(Relaxed);
+                    let _ = writeln!(page, "{name}{{method=\"{method}\"{labels}}} {count}");
+                }
+            }
+        }
+    }
+}
+
+fn describe(page: &mut String, name: &str, kind: &str, help: &str) -> String {
+    let name = format!("rmq_gateway_{name}");
+    let _ = writeln!(page, "# HELP {name} {help}\n# TYPE {name} {kind}");
+    name
+}
+
+/// The prefix keeps a property such as `instance` apart from Prometheus's own labels.
+fn label_name(key: &str) -> String {
+    format!("client_{}", key.replace(['.', '-'], "_"))
+}
+
+fn labels<'a>(keys: &[String], value_of: impl Fn(&str) -> &'a str) -> String {
+    let label = |key: &String| {
+        let value = text::escape(value_of(key)).replace('\\', r"\\").replace('"', "\\\"");
+        format!(",{}=\"{value}\"", label_name(key))
+    };
+    keys.iter().map(label).collect()
+}

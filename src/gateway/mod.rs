@@ -1,0 +1,199 @@
+//! The server half of client properties: it validates them, and tells operators who is connected.
+//!
+//! ```
+//! use rmqcore::gateway::{Gateway, Options};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> rmqcore::Result<()> {
+//! let gateway = Gateway::start(Options::ephemeral()).await?;
+//! println!("clients connect to {}", gateway.listen_address());
+//! gateway.shutdown().await;
+//! # Ok(()) }
+//! ```
+
+mod admin;
+mod admin_port;
+mod audit;
+mod backend;
+mod call;
+mod client_port;
+mod grpc;
+mod identity;
+mod index;
+mod link;
+mod listener;
+mod method;
+mod metrics;
+mod options;
+mod registry;
+mod selector;
+mod standalone;
+mod telemetry;
+mod text;
+mod token;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderValue};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::admin_port::AdminPort;
+use self::audit::Audit;
+use self::listener::Listener;
+use self::metrics::Metrics;
+pub use self::options::{Certificate, Options};
+use self::registry::Registry;
+pub use self::token::Token;
+use crate::error::Result;
+use crate::wire::v2::{Code, Status};
+
+/// Shared with `rmqctl`, and no part of the stable API.
+#[doc(hidden)]
+pub mod render {
+    pub use super::identity::Summary;
+    pub use super::text::{escape, json};
+}
+
+const CLIENT_TOKEN_HEADER: &str = "x-rmq-control-token";
+const MAX_ADMIN_CONNECTIONS: usize = 256;
+/// A client may have a connection to its access point beside the one in its routes.
+const CONNECTIONS_PER_CLIENT: usize = 2;
+const SPARE_CONNECTIONS: usize = 64;
+const AUDIT_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A running gateway. Dropping it cuts every connection; [`Gateway::shutdown`] drains them.
+pub struct Gateway {
+    shared: Arc<Shared>,
+    admin_port: Arc<AdminPort>,
+    client_tasks: TaskTracker,
+    admin_tasks: TaskTracker,
+    listen_address: SocketAddr,
+    admin_address: SocketAddr,
+    drain_timeout: Duration,
+}
+
+/// What all connections share.
+struct Shared {
+    registry: Registry,
+    audit: Audit,
+    metrics: Arc<Metrics>,
+    client_token: Option<Token>,
+    idle_timeout: Duration,
+    /// No new work is taken. Cancelled with `stopped`, if not before.
+    draining: CancellationToken,
+    /// All work is dropped.
+    stopped: CancellationToken,
+}
+
+impl Gateway {
+    /// Checks `options`, opens both ports, and serves them on the caller's tokio runtime.
+    pub async fn start(options: Options) -> Result<Self> {
+        options.check()?;
+        let tls = |certificate: &Option<Certificate>, protocols| {
+            certificate.as_ref().map(|c| listener::tls(c, protocols)).transpose()
+        };
+        let client_tls = tls(&options.certificate, &["h2"])?;
+        let admin_tls = tls(&options.admin_certificate, &["h2", "http/1.1"])?;
+        let shared = Arc::new(Shared::new(&options)?);
+        let admin_port = Arc::new(AdminPort::new(shared.clone(), options.admin_token).await?);
+        let clients = Listener::bind(options.listen, client_tls, "--listen")?;
+        let admins = Listener::bind(options.admin, admin_tls, "--admin")?;
+        let gateway = Self {
+            shared,
+            admin_port,
+            client_tasks: clients.tasks.clone(),
+            admin_tasks: admins.tasks.clone(),
+            listen_address: clients.address,
+            admin_address: admins.address,
+            drain_timeout: options.drain_timeout,
+        };
+        let max_connections = options.max_clients.saturating_mul(CONNECTIONS_PER_CLIENT);
+        gateway.serve(clients, max_connections.saturating_add(SPARE_CONNECTIONS), admins);
+        Ok(gateway)
+    }
+
+    fn serve(&self, clients: Listener, max_connections: usize, admins: Listener) {
+        let Shared { draining, stopped, .. } = &*self.shared;
+        let (shared, admin_port) = (self.shared.clone(), self.admin_port.clone());
+        clients.start(max_connections, draining, stopped, move |socket, peer| {
+            client_port::serve(shared.clone(), socket, peer)
+        });
+        admins.start(MAX_ADMIN_CONNECTIONS, stopped, stopped, move |socket, _| {
+            admin_port.clone().serve(socket)
+        });
+        let expiry = self.shared.clone().expire_idle_clients();
+        self.client_tasks.spawn(draining.clone().run_until_cancelled_owned(expiry));
+    }
+
+    /// Where clients connect, with the port that was really taken.
+    pub fn listen_address(&self) -> SocketAddr {
+        self.listen_address
+    }
+
+    /// Where the admin service is, with the port that was really taken.
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin_address
+    }
+
+    /// Sends clients away, waits up to [`Options::drain_timeout`] for their calls in flight, and
+    /// returns once both ports are closed and the audit log is written.
+    pub async fn shutdown(self) {
+        self.admin_port.report_health(tonic_health::ServingStatus::NotServing).await;
+        self.shared.draining.cancel();
+        self.client_tasks.close();
+        self.admin_tasks.close();
+        if timeout(self.drain_timeout, self.client_tasks.wait()).await.is_err() {
+            tracing::warn!("cutting the calls still open after {:?}", self.drain_timeout);
+        }
+        self.shared.stopped.cancel();
+        tokio::join!(self.client_tasks.wait(), self.admin_tasks.wait());
+        self.shared.registry.clear();
+        if timeout(AUDIT_FLUSH_TIMEOUT, self.shared.audit.flush()).await.is_err() {
+            tracing::error!("the audit log's last records could not be written in time");
+        }
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.shared.stopped.cancel();
+    }
+}
+
+impl Shared {
+    fn new(options: &Options) -> Result<Self> {
+        let metrics = Arc::new(Metrics::new(options.metric_labels.clone())?);
+        let audit = options.audit_log.as_deref().map(Audit::open).transpose()?.unwrap_or_default();
+        let stopped = CancellationToken::new();
+        Ok(Self {
+            registry: Registry::new(options.max_clients, audit.clone(), metrics.clone()),
+            audit,
+            metrics,
+            client_token: options.client_token.clone(),
+            idle_timeout: options.idle_timeout,
+            draining: stopped.child_token(),
+            stopped,
+        })
+    }
+
+    /// The caller's client id, if it has one and any token that is needed.
+    fn admit<'a>(&self, headers: &'a HeaderMap) -> Result<&'a str, Status> {
+        let presented = headers.get(CLIENT_TOKEN_HEADER).map(HeaderValue::as_bytes);
+        if self.client_token.as_ref().is_some_and(|token| !token.accepts(presented)) {
+            let why = "the gateway's client token is missing or wrong; set control.token";
+            return Err(Status::new(Code::Unauthorized, why));
+        }
+        identity::client_id(headers)
+    }
+
+    async fn expire_idle_clients(self: Arc<Self>) {
+        const CHECKS_PER_TIMEOUT: u32 = 8;
+        loop {
+            tokio::time::sleep(self.idle_timeout / CHECKS_PER_TIMEOUT).await;
+            self.registry.expire(self.idle_timeout);
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The clients that are connected and accepted, keyed by client id.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use super::audit::{Audit, Event};
+use super::index::Index;
+use super::link::Link;
+use super::metrics::{Metrics, Series};
+use super::selector::Selector;
+use crate::runtime::lock;
+use crate::wire::v1::Client;
+use crate::wire::v2::{Code, Status};
+
+/// A client may hold a stream for each of its endpoints, and replace one before closing it.
+const MAX_STREAMS_PER_CLIENT: usize = 8;
+const MAX_WATCH_BACKLOG: usize = 4096;
+
+/// A client before and after a change; `None` where it was not listed.
+#[derive(Clone)]
+pub(super) struct Change {
+    pub(super) old: Option<Arc<Client>>,
+    pub(super) new: Option<Arc<Client>>,
+}
+
+pub(super) struct Registry {
+    state: Mutex<State>,
+    changes: broadcast::Sender<Change>,
+    max_clients: usize,
+    audit: Audit,
+    metrics: Arc<Metrics>,
+}
+
+#[derive(Default)]
+struct State {
+    entries: HashMap<Arc<str>, Entry>,
+    index: Index,
+}
+
+struct Entry {
+    client: Arc<Client>,
+    /// Never empty. The last is the one whose Settings were accepted last.
+    streams: Vec<Stream>,
+    last_heard: Instant,
+    series: Arc<Series>,
+}
+
+struct Stream {
+    link: Arc<Link>,
+    address: String,
+}
+
+impl Registry {
+    pub(super) fn new(max_clients: usize, audit: Audit, metrics: Arc<Metrics>) -> Self {
+        let changes = broadcast::Sender::new(MAX_WATCH_BACKLOG);
+        Self { state: Mutex::default(), changes, max_clients, audit, metrics }
+    }
+
+    /// Lists `client`, whose Settings were accepted on `link`, unless the registry is full.
+    pub(super) fn accept(&self, link: &Arc<Link>, mut client: Client) -> Result<(), Status> {
+        let mut state = lock(&self.state);
+        let id = Arc::<str>::from(client.client_id.as_str());
+        let (old, mut streams) = match state.entries.remove(&id) {
+            Some(entry) => (Some(entry.client), entry.streams),
+            None if state.entries.len() >= self.max_clients => {
+                let limit = self.max_clients;
+                let why = format!("the gateway holds its limit of {limit} clients (--max-clients)");
+                return Err(Status::new(Code::TooManyRequests, why));
+            }
+            None => (None, Vec::with_capacity(1)),
+        };
+        streams.retain(|stream| !Arc::ptr_eq(&stream.link, link));
+        if streams.len() == MAX_STREAMS_PER_CLIENT {
+            let why = format!("this client id has {MAX_STREAMS_PER_CLIENT} newer streams");
+            streams.remove(0).link.end(tonic::Status::resource_exhausted(why));
+        }
+        streams.push(Stream { link: link.clone(), address: client.address.clone() });
+        client.connect_time = Some(SystemTime::now().into());
+        if let Some(old) = &old {
+            client.connect_time = old.connect_time;
+            client.address = lasting_address(&streams, &old.address);
+        }
+        let client = Arc::new(client);
+        if old.as_ref() != Some(&client) {
+            self.publish(&mut state.index, old, &client);
+        }
+        let series = self.metrics.series(&client);
+        state.entries.insert(id, Entry { client, streams, last_heard: Instant::now(), series });
+        Ok(())
+    }
+
+    /// Forgets a stream that has ended, and its client if it has no other.
+    pub(super) fn detach(&self, id: &str, link: &Arc<Link>, reason: &str) {
+        let state = &mut *lock(&self.state);
+        let Some(entry) = state.entries.get_mut(id) else { return };
+        entry.streams.retain(|stream| !Arc::ptr_eq(&stream.link, link));
+        if entry.streams.is_empty() {
+            self.remove(state, id, reason);
+            return;
+        }
+        let address = lasting_address(&entry.streams, &entry.client.address);
+        if address != entry.client.address {
+            let moved = Arc::new(Client { address, ..Client::clone(&entry.client) });
+            let old = std::mem::replace(&mut entry.client, moved);
+            self.publish(&mut state.index, Some(old), &entry.client);
+        }
+    }
+
+    /// Notes a heartbeat.
+    pub(super) fn touch(&self, id: &str) {
+        if let Some(entry) = lock(&self.state).entries.get_mut(id) {
+            entry.last_heard = Instant::now();
+        }
+    }
+
+    /// Forgets a client that said goodbye. It closes its streams itself.
+    pub(super) fn terminate(&self, id: &str) {
+        self.remove(&mut lock(&self.state), id, "terminated");
+    }
+
+    /// Forgets the clients not heard for `timeout`. Ending their streams makes any that is still
+    /// alive send its Settings again.
+    pub(super) fn expire(&self, timeout: Duration) {
+        let mut state = lock(&self.state);
+        let now = Instant::now();
+        let idle = state.entries.iter().filter(|(_, entry)| now - entry.last_heard >= timeout);
+        for id in idle.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            for stream in self.remove(&mut state, &id, "idle") {
+                stream
+                    .link
+                    .end(tonic::Status::unavailable(format!("no heartbeat for {timeout:?}")));
+            }
+        }
+    }
+
+    /// Forgets every client now, though the tasks of its streams may take a moment to end.
+    pub(super) fn clear(&self) {
+        let mut state = lock(&self.state);
+        for id in state.entries.keys().cloned().collect::<Vec<_>>() {
+            self.remove(&mut state, &id, "shutdown");
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        lock(&self.state).entries.len()
+    }
+
+    pub(super) fn get(&self, id: &str) -> Option<Arc<Client>> {
+        lock(&self.state).entries.get(id).map(|entry| entry.client.clone())
+    }
+
+    /// The stream on which the client takes commands.
+    pub(super) fn link(&self, id: &str) -> Option<Arc<Link>> {
+        Some(lock(&self.state).entries.get(id)?.streams.last()?.link.clone())
+    }
+
+    /// The counters for the client's calls.
+    pub(super) fn series(&self, id: &str) -> Option<Arc<Series>> {
+        lock(&self.state).entries.get(id).map(|entry| entry.series.clone())
+    }
+
+    /// Up to `limit` matching clients whose ids sort above `after`, in order.
+    pub(super) fn select(
+        &self,
+        selector: &Selector,
+        after: &str,
+        limit: usize,
+    ) -> Vec<Arc<Client>> {
+        lock(&self.state).select(selector, after).take(limit).collect()
+    }
+
+    /// The matching clients, and every change to any client from that moment on.
+    pub(super) fn watch(
+        &self,
+        selector: &Selector,
+    ) -> (Vec<Arc<Client>>, broadcast::Receiver<Change>) {
+        let state = lock(&self.state);
+        (state.select(selector, "").collect(), self.changes.subscribe())
+    }
+
+    fn publish(&self, index: &mut Index, old: Option<Arc<Client>>, new: &Arc<Client>) {
+        if let Some(old) = &old {
+            index.remove(old);
+        }
+        index.insert(&Arc::from(new.client_id.as_str()), new);
+        self.audit.record(if old.is_some() { Event::Change } else { Event::Connect }, new.clone());
+        let _ = self.changes.send(Change { old, new: Some(new.clone()) });
+    }
+
+    fn remove(&self, state: &mut State, id: &str, reason: &str) -> Vec<Stream> {
+        let Some(Entry { client, streams, .. }) = state.entries.remove(id) else { return vec![] };
+        state.index.remove(&client);
+        self.audit.record(Event::Leave { reason: reason.to_owned() }, client.clone());
+        let _ = self.changes.send(Change { old: Some(client), new: None });
+        streams
+    }
+}
+
+impl State {
+    fn select(&self, selector: &Selector, after: &str) -> impl Iterator<Item = Arc<Client>> {
+        let candidates = self.index.candidates(selector, after).map(|id| &self.entries[id].client);
+        candidates.filter(|client| selector.matches(client)).cloned()
+    }
+}
+
+/// Keeps `listed` while a stream still comes from it, so that two streams do not make it flap.
+fn lasting_address(streams: &[Stream], listed: &str) -> String {
+    let stream = streams.iter().find(|stream| stream.address == listed).or(streams.last());
+    stream.map_or(listed, |stream| &stream.address).to_owned()
+}

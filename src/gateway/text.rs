@@ -1,0 +1,35 @@
+//! Clients' text, made safe for terminals, logs and metrics. `rmqctl` shares these rules.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+
+/// Whether `c` can move the cursor, end a line or reorder the text around it.
+fn alters_layout(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line, with such characters written like `\n` and `\u{1b}`.
+pub fn escape(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        match alters_layout(c) {
+            true => line.extend(c.escape_default()),
+            false => line.push(c),
+        }
+    }
+    line
+}
+
+/// `value` as one line of JSON. It also escapes the controls that JSON allows raw.
+pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut line = String::new();
+    for c in serde_json::to_string(value)?.chars() {
+        match alters_layout(c) {
+            true => write!(line, "\\u{:04x}", u32::from(c)).map_err(serde::ser::Error::custom)?,
+            false => line.push(c),
+        }
+    }
+    Ok(line)
+}
