@@ -15,10 +15,16 @@ mod endpoint;
 
 mod properties;
 
+mod config;
+
 #[cfg(feature = "gateway")]
 pub mod gateway;
 
 pub use callback::Subscription;
+pub use config::{
+    Change, ClientType, Config, ConfigBuilder, Credentials, Diagnostic, DynamicConfig, DynamicKey,
+    Entry, Filter, FilterType, LogLevel, Reloaded, Report, Source, Update,
+};
 pub use endpoint::{Address, Endpoints};
 pub use error::{Error, ErrorKind, Result};
 pub use properties::ClientProperties;

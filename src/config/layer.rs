@@ -1,0 +1,142 @@
+//! Where a value came from, and which of two values wins.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::key::Key;
+use crate::error::printable;
+
+/// How many overridden values a key remembers.
+const MAX_OVERRIDDEN: usize = 16;
+
+/// Lowest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Layer {
+    BuiltIn,
+    CodeDefault,
+    File,
+    ProfileFile,
+    Environment,
+    Code,
+    Runtime,
+}
+
+/// The greater wins: by layer, then by the narrower scope, then by coming later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Precedence {
+    pub(super) layer: Layer,
+    pub(super) narrowness: u8,
+    pub(super) sequence: usize,
+}
+
+/// Where a value came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// The built-in default.
+    Default,
+    /// A default given in code.
+    CodeDefault,
+    /// A file.
+    File {
+        /// Its absolute path.
+        path: Arc<Path>,
+        /// The line, counted from 1, unless the whole file is meant.
+        line: Option<usize>,
+    },
+    /// A host framework's key-value pairs, under the name that they were loaded with.
+    Pairs(Arc<str>),
+    /// The environment variable of this name.
+    Env(String),
+    /// A value set in code.
+    Code,
+    /// An update to the running client.
+    Runtime,
+    /// The server.
+    Server,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::CodeDefault => f.write_str("code default"),
+            Self::File { path, line } => {
+                f.write_str(&printable(&path.to_string_lossy()))?;
+                line.map_or(Ok(()), |line| write!(f, ":{line}"))
+            }
+            Self::Pairs(origin) => f.write_str(&printable(origin)),
+            Self::Env(name) => write!(f, "env {}", printable(name)),
+            Self::Code => f.write_str("code"),
+            Self::Runtime => f.write_str("runtime"),
+            Self::Server => f.write_str("server"),
+        }
+    }
+}
+
+/// One value of one key, as text. It has no `Debug`, since the text may be a secret.
+#[derive(Clone)]
+pub(super) struct Setting {
+    pub(super) text: String,
+    pub(super) source: Source,
+    pub(super) precedence: Precedence,
+    /// A placeholder put a secret into the text.
+    pub(super) built_from_secret: bool,
+}
+
+/// The winning value of a key, and those that it overrode, nearest first.
+#[derive(Clone)]
+pub(super) struct Stack {
+    pub(super) top: Setting,
+    pub(super) below: Vec<Setting>,
+}
+
+impl Stack {
+    /// Puts `setting` in its place among the values of `key`.
+    pub(super) fn insert(stacks: &mut Stacks, key: &Key, mut setting: Setting) {
+        let Some(stack) = stacks.get_mut(key) else {
+            stacks.insert(key.clone(), Self { top: setting, below: Vec::new() });
+            return;
+        };
+        if setting.precedence > stack.top.precedence {
+            std::mem::swap(&mut setting, &mut stack.top);
+        }
+        let place = stack.below.partition_point(|other| other.precedence > setting.precedence);
+        stack.below.insert(place, setting);
+        stack.below.truncate(MAX_OVERRIDDEN);
+    }
+}
+
+pub(super) type Stacks = BTreeMap<Key, Stack>;
+
+/// The run-time layer.
+#[derive(Clone, Default)]
+pub(super) struct Overrides {
+    /// `None` hides what the lower layers give.
+    pub(super) values: BTreeMap<Key, Option<Setting>>,
+    writes: usize,
+}
+
+impl Overrides {
+    pub(super) fn set(&mut self, key: Key, text: impl Into<String>) {
+        self.writes += 1;
+        let setting = Setting {
+            text: text.into(),
+            source: Source::Runtime,
+            precedence: Precedence { layer: Layer::Runtime, narrowness: 0, sequence: self.writes },
+            built_from_secret: false,
+        };
+        self.values.insert(key, Some(setting));
+    }
+
+    /// Leaves `key` with no value. A tombstone is kept only where there is something to hide, so
+    /// that names which come and go do not pile up.
+    pub(super) fn hide(&mut self, key: Key, given_below: bool) {
+        match given_below {
+            true => self.values.insert(key, None),
+            false => self.values.remove(&key),
+        };
+    }
+}

@@ -1,0 +1,138 @@
+//! The typed values that the rest of the core reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::key::Key;
+use super::types::{Credentials, Filter, LogLevel};
+use super::value::Value;
+use crate::endpoint::Endpoints;
+
+/// An option of the other role is zero or empty.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Options {
+    pub(crate) endpoints: Endpoints,
+    pub(crate) namespace: String,
+    pub(crate) use_route_endpoints: bool,
+    /// `None` is plaintext.
+    pub(crate) tls: Option<TlsOptions>,
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) request_timeout: Duration,
+    pub(crate) startup_timeout: Duration,
+    pub(crate) close_timeout: Duration,
+    pub(crate) callback_timeout: Duration,
+    pub(crate) heartbeat_interval: Duration,
+    pub(crate) route_refresh_interval: Duration,
+    pub(crate) settings_sync_interval: Duration,
+    pub(crate) reload_interval: Duration,
+    pub(crate) log_level: LogLevel,
+    pub(crate) topics: BTreeSet<String>,
+    pub(crate) max_attempts: u32,
+    pub(crate) group: Option<String>,
+    pub(crate) subscriptions: BTreeMap<String, Filter>,
+    pub(crate) await_duration: Duration,
+    pub(crate) invisible_duration: Duration,
+    pub(crate) max_cache_message_count: usize,
+    pub(crate) max_cache_message_size: usize,
+    pub(crate) consumption_thread_count: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TlsOptions {
+    pub(crate) verify: bool,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) cert_file: Option<PathBuf>,
+    pub(crate) key_file: Option<PathBuf>,
+    pub(crate) server_name: Option<String>,
+}
+
+impl Options {
+    /// `None` if a value that every client needs is missing.
+    pub(super) fn new(values: &Values, subscriptions: BTreeMap<String, Filter>) -> Option<Self> {
+        let tls = values.flag("ssl-enabled").then(|| TlsOptions {
+            verify: values.flag("tls.verify"),
+            ca_file: values.text("tls.ca-file").map(PathBuf::from),
+            cert_file: values.text("tls.cert-file").map(PathBuf::from),
+            key_file: values.text("tls.key-file").map(PathBuf::from),
+            server_name: values.text("tls.server-name"),
+        });
+        let keys = values.text("access-key").zip(values.text("secret-key"));
+        let token = values.text("security-token").unwrap_or_default();
+        Some(Self {
+            endpoints: values.endpoints("endpoints")?.0.clone(),
+            namespace: values.text("namespace").unwrap_or_default(),
+            use_route_endpoints: values.flag("use-route-endpoints"),
+            tls,
+            credentials: keys.map(|(id, key)| Credentials::new(id, key).with_security_token(token)),
+            request_timeout: values.duration("request-timeout"),
+            startup_timeout: values.duration("startup-timeout"),
+            close_timeout: values.duration("close-timeout"),
+            callback_timeout: values.duration("callback-timeout"),
+            heartbeat_interval: values.duration("heartbeat-interval"),
+            route_refresh_interval: values.duration("route-refresh-interval"),
+            settings_sync_interval: values.duration("settings-sync-interval"),
+            reload_interval: values.duration("reload-interval"),
+            log_level: LogLevel::ALL[values.number("log-level")],
+            topics: values.names("topics"),
+            max_attempts: values.number("max-attempts").try_into().ok()?,
+            group: values.text("group"),
+            subscriptions,
+            await_duration: values.duration("await-duration"),
+            invisible_duration: values.duration("invisible-duration"),
+            max_cache_message_count: values.number("max-cache-message-count"),
+            max_cache_message_size: values.number("max-cache-message-size-in-bytes"),
+            consumption_thread_count: values.number("consumption-thread-count"),
+        })
+    }
+}
+
+/// The parsed values in force.
+#[derive(Default)]
+pub(super) struct Values(pub(super) BTreeMap<Key, Value>);
+
+impl Values {
+    fn get(&self, name: &'static str) -> Option<&Value> {
+        debug_assert!(Key::Option(name).spec().is_some(), "{name} is not in the table");
+        self.0.get(&Key::Option(name))
+    }
+
+    pub(super) fn flag(&self, name: &'static str) -> bool {
+        matches!(self.get(name), Some(Value::Bool(true)))
+    }
+
+    pub(super) fn endpoints(&self, name: &'static str) -> Option<(&Endpoints, Option<bool>)> {
+        match self.get(name)? {
+            Value::Endpoints(list, wants_tls) => Some((list, *wants_tls)),
+            _ => None,
+        }
+    }
+
+    fn number(&self, name: &'static str) -> usize {
+        match self.get(name) {
+            Some(Value::Number(number) | Value::Choice(number)) => *number,
+            _ => 0,
+        }
+    }
+
+    fn duration(&self, name: &'static str) -> Duration {
+        match self.get(name) {
+            Some(Value::Duration(duration)) => *duration,
+            _ => Duration::ZERO,
+        }
+    }
+
+    fn text(&self, name: &'static str) -> Option<String> {
+        match self.get(name)? {
+            Value::Text(text) => Some(text.clone()),
+            _ => None,
+        }
+    }
+
+    fn names(&self, name: &'static str) -> BTreeSet<String> {
+        match self.get(name) {
+            Some(Value::Names(names)) => names.clone(),
+            _ => BTreeSet::new(),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! From files to flat lists of keys and values.
+
+pub(super) mod properties;
+pub(super) mod yaml;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
+/// For what YAML aliases add to a file, and for what placeholders add to a configuration.
+pub(super) const MAX_EXPANSION_BYTES: usize = 1 << 20;
+pub(super) const MAX_DEPTH: usize = 32;
+
+pub(super) struct Pair {
+    pub(super) key: String,
+    pub(super) value: String,
+    pub(super) line: usize,
+    /// Why the value cannot be used. It matters only if the key is one that we use.
+    pub(super) flaw: Option<&'static str>,
+}
+
+/// A file holds several when `---` divides it.
+pub(super) type Document = Vec<Pair>;
+
+/// A fault that stops the reading of a file.
+#[derive(Debug)]
+pub(super) struct Malformed {
+    pub(super) line: usize,
+    pub(super) problem: String,
+}
+
+pub(super) const UNDECODABLE: &str = "holds bytes that are not UTF-8; save it as UTF-8";
+
+pub(super) struct Text {
+    pub(super) text: String,
+    /// Some bytes became U+FFFD.
+    pub(super) lossy: bool,
+}
+
+impl Text {
+    fn decode(bytes: &[u8]) -> Self {
+        let (text, _, lossy) = encoding_rs::UTF_8.decode(bytes);
+        Self { text: text.into_owned(), lossy }
+    }
+
+    /// Reads the text as YAML or as properties, by the extension of `path`.
+    pub(super) fn parse(&self, path: &Path) -> Result<Vec<Document>, Malformed> {
+        if let Some((before, _)) = self.text.split_once('\0') {
+            let problem = "holds NUL bytes, so it is not UTF-8 text; save it as UTF-8".to_owned();
+            return Err(Malformed { line: before.matches('\n').count() + 1, problem });
+        }
+        let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let mut documents = match extension == "yaml" || extension == "yml" {
+            true => yaml::parse(&self.text)?,
+            false => properties::parse(&self.text),
+        };
+        for pair in documents.iter_mut().flatten().filter(|_| self.lossy) {
+            if [&pair.key, &pair.value].iter().any(|t| t.contains(char::REPLACEMENT_CHARACTER)) {
+                pair.flaw = Some(UNDECODABLE);
+            }
+        }
+        Ok(documents)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Seen {
+    Unreadable(io::ErrorKind),
+    Blank,
+    Content(u64),
+}
+
+/// Every path that a load tried, and what it found. Equal `Reads` mean an equal configuration.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Reads(BTreeMap<PathBuf, Seen>);
+
+impl Reads {
+    pub(super) fn read(&mut self, path: &Path) -> io::Result<Text> {
+        let bytes = read_regular_file(path);
+        let text = bytes.map(|bytes| Text::decode(&bytes));
+        let seen = match &text {
+            Err(cause) => Seen::Unreadable(cause.kind()),
+            Ok(Text { text, .. }) if text.trim().is_empty() => Seen::Blank,
+            Ok(Text { text, .. }) => {
+                let mut hasher = DefaultHasher::new();
+                hasher.write(text.as_bytes());
+                Seen::Content(hasher.finish())
+            }
+        };
+        // The first read counts, so that a change between two reads of one path is noticed.
+        self.0.entry(path.to_owned()).or_insert(seen);
+        text
+    }
+
+    /// Whether every path still holds what it held.
+    pub(super) fn is_current(&self) -> bool {
+        let mut now = Self::default();
+        for path in self.0.keys() {
+            let _recorded = now.read(path);
+        }
+        now == *self
+    }
+
+    /// The files that had content in `earlier`, and are now blank or gone.
+    pub(super) fn lost_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Path> {
+        let lost = move |(path, seen): &(&PathBuf, &Seen)| {
+            !matches!(seen, Seen::Content(_))
+                && matches!(earlier.0.get(*path), Some(Seen::Content(_)))
+        };
+        self.0.iter().filter(lost).map(|(path, _)| path.as_path())
+    }
+}
+
+fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {
+    // Asked before opening, since opening a pipe can wait for ever.
+    let metadata = fs::metadata(path)?;
+    if metadata.is_dir() {
+        return Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a directory, not a file"));
+    }
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is a pipe, socket or device, not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    match bytes.len() > MAX_FILE_BYTES {
+        true => Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 1 MiB")),
+        false => Ok(bytes),
+    }
+}

@@ -1,0 +1,157 @@
+//! Every option. A new one is a row here and a field in `options.rs`.
+
+use super::key::Role::{self, Consumer, Producer};
+use super::types::{FilterType, LogLevel};
+use super::value::Kind;
+
+/// Who may change an option while the client runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mutability {
+    Fixed,
+    Application,
+    Operator,
+}
+
+pub(super) struct Spec {
+    pub(super) name: &'static str,
+    pub(super) alias: Option<&'static str>,
+    /// `None` if every client has the option.
+    pub(super) role: Option<Role>,
+    pub(super) kind: Kind,
+    pub(super) default: Option<&'static str>,
+    pub(super) required: bool,
+    pub(super) mutability: Mutability,
+    pub(super) doc: &'static str,
+}
+
+const fn option(name: &'static str, kind: Kind, doc: &'static str) -> Spec {
+    let mutability = Mutability::Fixed;
+    Spec { name, alias: None, role: None, kind, default: None, required: false, mutability, doc }
+}
+
+impl Spec {
+    const fn alias(self, alias: &'static str) -> Self {
+        Self { alias: Some(alias), ..self }
+    }
+
+    const fn of(self, role: Role) -> Self {
+        Self { role: Some(role), ..self }
+    }
+
+    const fn default(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    const fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+
+    const fn dynamic(self) -> Self {
+        Self { mutability: Mutability::Application, ..self }
+    }
+
+    const fn operator(self) -> Self {
+        Self { mutability: Mutability::Operator, ..self }
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        [self.name].into_iter().chain(self.alias)
+    }
+
+    pub(super) fn applies_to(&self, role: Role) -> bool {
+        self.role.is_none_or(|own| own == role)
+    }
+}
+
+const HOUR_MS: u64 = 3_600_000;
+const TIMEOUT: Kind = Kind::Duration { min_ms: 1, max_ms: HOUR_MS };
+const INTERVAL: Kind = Kind::Duration { min_ms: 10, max_ms: 24 * HOUR_MS };
+pub(super) const FILTER_TYPE: Kind = Kind::Choice(&FilterType::NAMES);
+
+#[rustfmt::skip]
+pub(super) static OPTIONS: &[Spec] = &[
+    option("endpoints", Kind::Endpoints,
+        "The addresses of the RocketMQ proxy, as host:port").required(),
+    option("namespace", Kind::HeaderText,
+        "The namespace of topics and groups"),
+    option("use-route-endpoints", Kind::Bool,
+        "Dial the addresses that routes advertise; false always dials `endpoints`, as behind NAT")
+        .default("true"),
+    option("ssl-enabled", Kind::Bool,
+        "Connect with TLS; `http://` or `https://` in `endpoints` changes the default")
+        .default("true"),
+    option("tls.verify", Kind::Bool,
+        "Check the server's certificate").default("true"),
+    option("tls.ca-file", Kind::Path,
+        "The certificates to trust, as PEM"),
+    option("tls.cert-file", Kind::Path,
+        "The client's certificate chain for mutual TLS, as PEM"),
+    option("tls.key-file", Kind::Path,
+        "The private key of `tls.cert-file`, as PEM"),
+    option("tls.server-name", Kind::HeaderText,
+        "The name expected in the server's certificate, if it is not the host dialled"),
+    option("access-key", Kind::HeaderText,
+        "The ACL user").dynamic(),
+    option("secret-key", Kind::Secret,
+        "The secret that signs calls").dynamic(),
+    option("security-token", Kind::SecretHeaderText,
+        "The token that comes with short-lived keys").dynamic(),
+    option("request-timeout", Kind::DurationOrSeconds { min_ms: 1, max_ms: HOUR_MS },
+        "The deadline of one call").default("3s").operator(),
+    option("startup-timeout", TIMEOUT,
+        "The deadline of the whole start-up").default("10s"),
+    option("close-timeout", TIMEOUT,
+        "The deadline of the whole shutdown").default("10s"),
+    option("callback-timeout", TIMEOUT,
+        "How long the application has to answer a question, as a validator does").default("3s"),
+    option("heartbeat-interval", INTERVAL,
+        "The time between heartbeats").default("10s"),
+    option("route-refresh-interval", INTERVAL,
+        "The time between route queries").default("30s"),
+    option("settings-sync-interval", INTERVAL,
+        "The time between resends of unchanged Settings").default("5m"),
+    option("reload-interval", Kind::DurationOrOff { min_ms: 10, max_ms: 24 * HOUR_MS },
+        "The time between checks of the files for changes").default("0s"),
+    option("log-level", Kind::Choice(&LogLevel::NAMES),
+        "How much the client logs").default("info").operator(),
+
+    option("topics", Kind::Topics,
+        "The topics whose routes are fetched at start-up").of(Producer).alias("topic").dynamic(),
+    option("max-attempts", Kind::Count { min: 1, max: 100 },
+        "How many times a send is tried").of(Producer).default("3").operator(),
+
+    option("group", Kind::Group,
+        "The consumer group").of(Consumer).alias("consumer-group").required(),
+    option("topic", Kind::Topic,
+        "A topic to subscribe to, filtered by `tag`").of(Consumer),
+    option("tag", Kind::Expression,
+        "The filter expression for `topic`").of(Consumer).default("*").dynamic(),
+    option("filter-expression-type", FILTER_TYPE,
+        "The language of `tag`").of(Consumer).default("tag").dynamic(),
+    option("await-duration", Kind::DurationOrSeconds { min_ms: 0, max_ms: HOUR_MS },
+        "How long a simple consumer's receive waits for messages")
+        .of(Consumer).default("5s").operator(),
+    option("invisible-duration", Kind::Duration { min_ms: 10, max_ms: 12 * HOUR_MS },
+        "How long a received message is hidden from other consumers")
+        .of(Consumer).default("30s").operator(),
+    option("max-cache-message-count", Kind::Count { min: 1, max: 1_000_000 },
+        "The most messages that a push consumer holds").of(Consumer).default("4096").operator(),
+    option("max-cache-message-size-in-bytes", Kind::Size { min: 1, max: 2 << 30 },
+        "The most body bytes that a push consumer holds").of(Consumer).default("64MB").operator(),
+    option("consumption-thread-count", Kind::Count { min: 1, max: 10_000 },
+        "The most messages that a push consumer's listener handles at once")
+        .of(Consumer).default("20").operator(),
+];
+
+/// What the server decides. These can be read and listened to, but not set.
+pub(super) static SERVER_KEYS: &[&str] = &[
+    "server.max-attempts",
+    "server.backoff",
+    "server.max-body-size",
+    "server.validate-message-type",
+    "server.fifo",
+    "server.receive-batch-size",
+    "server.long-polling-timeout",
+    "server.metrics-enabled",
+    "server.metrics-endpoints",
+];
