@@ -58,6 +58,10 @@ pub enum ErrorKind {
     Server = 23,
     /// The peer does not implement the call.
     Unsupported = 24,
+    /// The message breaks a rule, or does not suit its topic, and was not sent.
+    InvalidMessage = 25,
+    /// The producer's buffer has no room.
+    BufferFull = 26,
 }
 
 /// A failure: its kind, a message for people, and the server's code when it gave one.
@@ -73,12 +77,15 @@ pub struct Error {
 impl Error {
     /// An error that is retriable if its kind describes a passing fault.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        use ErrorKind::{QueueFull, Server, Throttled, Timeout, Unavailable};
+        use ErrorKind::{BufferFull, QueueFull, Server, Throttled, Timeout, Unavailable};
         Self {
             kind,
             message: message.into(),
             rocketmq_code: None,
-            retriable: matches!(kind, QueueFull | Timeout | Unavailable | Throttled | Server),
+            retriable: matches!(
+                kind,
+                BufferFull | QueueFull | Timeout | Unavailable | Throttled | Server
+            ),
         }
     }
 
@@ -100,6 +107,26 @@ impl Error {
     /// Whether the same call may succeed later.
     pub fn is_retriable(&self) -> bool {
         self.retriable
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client is closed")
+    }
+
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "the operation was cancelled")
+    }
+
+    pub(crate) fn forked() -> Self {
+        Self::new(
+            ErrorKind::Forked,
+            "this object was inherited through fork; make a new one in this process",
+        )
+    }
+
+    pub(crate) fn with_message(mut self, message: String) -> Self {
+        self.message = message;
+        self
     }
 
     pub(crate) fn with_rocketmq_code(mut self, code: i32) -> Self {

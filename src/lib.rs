@@ -17,6 +17,20 @@ mod properties;
 
 mod config;
 
+mod settings;
+
+mod transport;
+
+mod message;
+
+mod metrics;
+
+mod session;
+
+mod producer;
+
+mod consumer;
+
 #[cfg(feature = "gateway")]
 pub mod gateway;
 
@@ -25,9 +39,18 @@ pub use config::{
     Change, ClientType, Config, ConfigBuilder, Credentials, Diagnostic, DynamicConfig, DynamicKey,
     Entry, Filter, FilterType, LogLevel, Reloaded, Report, Source, Update,
 };
+pub use consumer::{PushConsumer, SimpleConsumer};
 pub use endpoint::{Address, Endpoints};
 pub use error::{Error, ErrorKind, Result};
+pub use message::{Message, MessageType, ReceivedMessage};
+pub use metrics::Statistics;
+pub use producer::{PendingSend, Producer, SendReceipt, Transaction};
 pub use properties::ClientProperties;
+pub use session::{
+    ConsumeResult, Event, LogRecord, MessageQueue, ProvidedCredentials, Route, Session,
+    TransactionResolution,
+};
+pub use settings::{Language, UserAgent, encode_settings};
 
 /// The version of this library, as sent to the server in the user agent.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -5,6 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, PerProcess};
@@ -39,9 +41,11 @@ pub(crate) fn handle() -> Result<&'static Handle> {
 pub(crate) async fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    tokio_util::task::AbortOnDropHandle::new(handle()?.spawn(work))
-        .await
-        .map_err(|cause| Error::new(ErrorKind::Internal, format!("a core task failed: {cause}")))?
+    AbortOnDropHandle::new(handle()?.spawn(work)).await.map_err(task_failed)?
+}
+
+pub(crate) fn task_failed(cause: JoinError) -> Error {
+    Error::new(ErrorKind::Internal, format!("a core task failed: {cause}"))
 }
 
 /// Locks `mutex` even after a caught panic: one failed call must not fail all later ones.

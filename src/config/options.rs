@@ -26,9 +26,13 @@ pub(crate) struct Options {
     pub(crate) route_refresh_interval: Duration,
     pub(crate) settings_sync_interval: Duration,
     pub(crate) reload_interval: Duration,
+    pub(crate) metrics_export_interval: Duration,
     pub(crate) log_level: LogLevel,
     pub(crate) topics: BTreeSet<String>,
     pub(crate) max_attempts: u32,
+    pub(crate) send_timeout: Duration,
+    pub(crate) buffer_max_messages: usize,
+    pub(crate) buffer_max_bytes: usize,
     pub(crate) group: Option<String>,
     pub(crate) subscriptions: BTreeMap<String, Filter>,
     pub(crate) await_duration: Duration,
@@ -36,6 +40,7 @@ pub(crate) struct Options {
     pub(crate) max_cache_message_count: usize,
     pub(crate) max_cache_message_size: usize,
     pub(crate) consumption_thread_count: usize,
+    pub(crate) max_inflated_size: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,9 +78,13 @@ impl Options {
             route_refresh_interval: values.duration("route-refresh-interval"),
             settings_sync_interval: values.duration("settings-sync-interval"),
             reload_interval: values.duration("reload-interval"),
+            metrics_export_interval: values.duration("metrics.export-interval"),
             log_level: LogLevel::ALL[values.number("log-level")],
             topics: values.names("topics"),
             max_attempts: values.number("max-attempts").try_into().ok()?,
+            send_timeout: values.duration("send-timeout"),
+            buffer_max_messages: values.number("buffer.max-messages"),
+            buffer_max_bytes: values.number("buffer.max-bytes"),
             group: values.text("group"),
             subscriptions,
             await_duration: values.duration("await-duration"),
@@ -83,6 +92,7 @@ impl Options {
             max_cache_message_count: values.number("max-cache-message-count"),
             max_cache_message_size: values.number("max-cache-message-size-in-bytes"),
             consumption_thread_count: values.number("consumption-thread-count"),
+            max_inflated_size: values.number("max-inflated-size"),
         })
     }
 }

@@ -112,6 +112,10 @@ pub(super) static OPTIONS: &[Spec] = &[
         "The time between resends of unchanged Settings").default("5m"),
     option("reload-interval", Kind::DurationOrOff { min_ms: 10, max_ms: 24 * HOUR_MS },
         "The time between checks of the files for changes").default("0s"),
+    option("metrics.export-interval", INTERVAL,
+        "The time between exports of metrics, when the server asks for them").default("60s"),
+    option("max-inflated-size", Kind::Size { min: 1, max: 2 << 30 },
+        "The most that a compressed body may inflate to").default("64MB"),
     option("log-level", Kind::Choice(&LogLevel::NAMES),
         "How much the client logs").default("info").operator(),
 
@@ -119,6 +123,13 @@ pub(super) static OPTIONS: &[Spec] = &[
         "The topics whose routes are fetched at start-up").of(Producer).alias("topic").dynamic(),
     option("max-attempts", Kind::Count { min: 1, max: 100 },
         "How many times a send is tried").of(Producer).default("3").operator(),
+    option("send-timeout", TIMEOUT,
+        "The deadline of one message, over all attempts and any wait for a connection")
+        .of(Producer).default("30s").operator(),
+    option("buffer.max-messages", Kind::Count { min: 1, max: 500_000 },
+        "The most messages that wait for their result").of(Producer).default("10000"),
+    option("buffer.max-bytes", Kind::Size { min: 1, max: 2 << 30 },
+        "The size at which the buffer is full").of(Producer).default("64MB"),
 
     option("group", Kind::Group,
         "The consumer group").of(Consumer).alias("consumer-group").required(),

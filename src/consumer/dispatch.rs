@@ -1,0 +1,234 @@
+//! A push consumer's messages, from their arrival until the server has the verdict.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::pace::Pace;
+use super::settle::{self, Redelivery};
+use crate::callback::Decider;
+use crate::error::{ErrorKind, Result, printable};
+use crate::message::ReceivedMessage;
+use crate::metrics::{Counter, TopicMetrics};
+use crate::runtime::lock;
+use crate::session::{Client, ConsumeResult, RetryDelay, Run};
+
+/// The proxy stops hiding a message after three hours, so a listener cannot usefully take longer.
+const MAX_LISTENER_TIME: Duration = Duration::from_secs(3 * 3600);
+/// A message that gets no listener slot in this time goes back, for another consumer.
+const MAX_SLOT_WAIT: Duration = Duration::from_secs(3);
+/// How long a verdict is retried. After that the server delivers the message again.
+const MAX_SETTLE_TIME: Duration = Duration::from_secs(300);
+
+/// A topic and a FIFO group.
+type LaneKey = (String, String);
+
+pub(super) struct Dispatcher {
+    client: Arc<Client>,
+    listener: Decider<ReceivedMessage, ConsumeResult>,
+    pub(super) pace: Pace,
+    /// For each group that has a message under way, those behind it.
+    lanes: Mutex<HashMap<LaneKey, VecDeque<Cached>>>,
+    pub(super) deliveries: TaskTracker,
+    pub(super) closing: CancellationToken,
+}
+
+/// A message that counts against the cache's bounds until it is dropped.
+struct Cached {
+    dispatcher: Arc<Dispatcher>,
+    message: ReceivedMessage,
+    arrived: Instant,
+    metrics: Arc<TopicMetrics>,
+    held_by_source: Arc<Counter>,
+}
+
+impl Cached {
+    fn count(&self, change: fn(&Counter, usize)) {
+        let totals = &self.dispatcher.client.metrics.totals;
+        for messages in
+            [&totals.cached_messages, &self.metrics.cached_messages, &self.held_by_source]
+        {
+            change(messages, 1);
+        }
+        for bytes in [&totals.cached_bytes, &self.metrics.cached_bytes] {
+            change(bytes, self.message.body().len());
+        }
+    }
+}
+
+impl Drop for Cached {
+    fn drop(&mut self) {
+        self.count(Counter::subtract);
+        self.dispatcher.pace.eased.notify_waiters();
+    }
+}
+
+impl Dispatcher {
+    pub(super) fn new(
+        client: Arc<Client>,
+        listener: Decider<ReceivedMessage, ConsumeResult>,
+    ) -> Self {
+        Self {
+            client,
+            listener,
+            pace: Pace::new(),
+            lanes: Mutex::default(),
+            deliveries: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        }
+    }
+
+    pub(super) fn dispatch(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        message: ReceivedMessage,
+        held_by_source: &Arc<Counter>,
+    ) {
+        let cached = Cached {
+            dispatcher: self.clone(),
+            metrics: self.client.metrics.topic(message.topic()),
+            message,
+            arrived: Instant::now(),
+            held_by_source: held_by_source.clone(),
+        };
+        cached.count(Counter::add);
+        if !self.client.server().fifo {
+            self.pace.start_work();
+            return run
+                .spawn(self.deliveries.track_future(self.clone().deliver(run.clone(), cached)));
+        }
+        // Messages without a group share one lane, and so keep their queue's order.
+        let key = (
+            cached.message.topic().to_owned(),
+            cached.message.message_group().unwrap_or_default().to_owned(),
+        );
+        let mut lanes = lock(&self.lanes);
+        if let Some(lane) = lanes.get_mut(&key) {
+            return lane.push_back(cached);
+        }
+        lanes.insert(key.clone(), VecDeque::new());
+        self.pace.start_work();
+        run.spawn(self.deliveries.track_future(self.clone().deliver_lane(
+            run.clone(),
+            key,
+            cached,
+        )));
+    }
+
+    /// Breaks the cycles through waiting messages, once nothing will deliver them.
+    pub(super) fn forget_lanes(&self) {
+        let lanes = std::mem::take(&mut *lock(&self.lanes));
+        drop(lanes);
+    }
+
+    async fn deliver(self: Arc<Self>, run: Arc<Run>, cached: Cached) {
+        let (message, ticket) = (&cached.message, cached.message.ticket());
+        let Ok(slot) = timeout(MAX_SLOT_WAIT, self.pace.slot()).await else {
+            self.pace.end_work(false);
+            return self.persist(message, || settle::hand_back(&run, &ticket)).await;
+        };
+        let succeeded = self.consume(&cached, message).await;
+        drop(slot);
+        let (attempt, server) = (message.delivery_attempt(), self.client.server());
+        if succeeded || attempt >= server.max_attempts {
+            return self.finish(&run, message, succeeded).await;
+        }
+        let delay = server.backoff.after(attempt);
+        self.persist(message, || {
+            settle::change_invisible(&run, &ticket, delay, Redelivery::NextAttempt)
+        })
+        .await;
+    }
+
+    /// Retries are local: the server holds the group's queue for us until each message is settled.
+    async fn deliver_lane(self: Arc<Self>, run: Arc<Run>, key: LaneKey, mut cached: Cached) {
+        let mut message = cached.message.clone();
+        loop {
+            let slot = self.pace.slot().await;
+            let succeeded = self.consume(&cached, &message).await;
+            drop(slot);
+            let (attempt, server) = (message.delivery_attempt(), self.client.server());
+            if succeeded || attempt >= server.max_attempts || message.corruption().is_some() {
+                self.finish(&run, &message, succeeded).await;
+                let Some(next) = self.next_in_lane(&key) else { return };
+                (message, cached) = (next.message.clone(), next);
+            } else if self
+                .closing
+                .run_until_cancelled(sleep(server.backoff.after(attempt)))
+                .await
+                .is_some()
+            {
+                message = message.next_attempt();
+            } else {
+                // The lane stays blocked, and the server gives its messages to another consumer.
+                return;
+            }
+            self.pace.start_work();
+        }
+    }
+
+    fn next_in_lane(&self, key: &LaneKey) -> Option<Cached> {
+        let mut lanes = lock(&self.lanes);
+        let next = lanes.get_mut(key)?.pop_front();
+        if next.is_none() {
+            lanes.remove(key);
+        }
+        next
+    }
+
+    /// A corrupt message fails without reaching the listener.
+    async fn consume(&self, cached: &Cached, message: &ReceivedMessage) -> bool {
+        if message.corruption().is_some() {
+            self.pace.end_work(false);
+            return false;
+        }
+        cached.metrics.await_time.record(cached.arrived.elapsed());
+        let started = Instant::now();
+        let succeeded = self.listener.ask(message.clone(), MAX_LISTENER_TIME).await
+            == Some(ConsumeResult::Success);
+        cached.metrics.process_time.of(succeeded).record(started.elapsed());
+        let totals = &self.client.metrics.totals;
+        if succeeded { &totals.consumed } else { &totals.consume_failures }.add(1);
+        self.pace.end_work(true);
+        succeeded
+    }
+
+    async fn finish(&self, run: &Run, message: &ReceivedMessage, succeeded: bool) {
+        let tickets = [message.ticket()];
+        if succeeded {
+            return self
+                .persist(message, || async {
+                    settle::ack(run, &tickets).await.into_iter().collect::<Result<()>>()
+                })
+                .await;
+        }
+        let (id, attempt) = (printable(message.id()), message.delivery_attempt());
+        self.client.reporter.warn(format_args!(
+            "message {id} goes to the dead-letter queue after attempt {attempt}"
+        ));
+        self.persist(message, || settle::dead_letter(run, &tickets[0], attempt)).await;
+    }
+
+    /// Repeats the same call until it works or the server says that it never will.
+    async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        message: &ReceivedMessage,
+        call: impl Fn() -> F,
+    ) {
+        let (started, mut delay) = (Instant::now(), RetryDelay::default());
+        while let Some(error) = call().await.err() {
+            if error.kind() == ErrorKind::Rejected || started.elapsed() >= MAX_SETTLE_TIME {
+                let id = printable(message.id());
+                return self
+                    .client
+                    .reporter
+                    .warn(format_args!("message {id} may be delivered again: {error}"));
+            }
+            delay.wait().await;
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The simple consumer and the push consumer.
+
+mod dispatch;
+mod inbox;
+mod pace;
+mod poll;
+mod push;
+mod settle;
+mod simple;
+
+pub use push::PushConsumer;
+pub use simple::SimpleConsumer;

@@ -1,0 +1,203 @@
+//! Long polls: where they go, and one of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+use uuid::Uuid;
+
+use crate::config::{Filter, LogLevel};
+use crate::error::{ErrorKind, Result};
+use crate::message::ReceivedMessage;
+use crate::session::{RetryDelay, Run, Target};
+use crate::settings::{self, resource, wire_duration};
+use crate::transport::{Connection, grpc_error, no_reply, random};
+use crate::wire::v2::{self, Code, receive_message_response::Content};
+
+/// One consumer's polls at once. Beyond this its sources take turns.
+pub(super) const MAX_POLLS: usize = 256;
+/// The stock proxy stretches every poll to at least this, and refuses a shorter deadline.
+const MIN_POLL: Duration = Duration::from_secs(5);
+/// A poll may end early with nothing, which must not become a busy loop.
+const MIN_EMPTY_POLL: Duration = Duration::from_millis(100);
+/// A server that sends more in one poll is cut off; it delivers the rest again later.
+const MAX_MESSAGES_PER_POLL: usize = 1024;
+
+/// A topic and a broker.
+pub(super) type SourceKey = (String, String);
+
+/// One broker's share of one subscription.
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) topic: String,
+    filter: Filter,
+    pub(super) target: Target,
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.topic, &self.filter) == (&other.topic, &other.filter)
+            && Arc::ptr_eq(&self.target.link, &other.target.link)
+    }
+}
+
+/// Everything that the consumer should be reading now. The stock proxy's assignments say the same
+/// as its routes, since it does no balancing, so they are not asked for.
+pub(super) fn sources(run: &Run) -> BTreeMap<SourceKey, Source> {
+    let mut sources = BTreeMap::new();
+    for (topic, filter) in &run.client.config().options().subscriptions {
+        for target in run.routes.cached(topic).iter().flat_map(|route| &route.readable) {
+            let source =
+                Source { topic: topic.clone(), filter: filter.clone(), target: target.clone() };
+            sources.insert((topic.clone(), target.queue.broker.clone()), source);
+        }
+    }
+    sources
+}
+
+/// What one poll asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    pub(super) batch_size: u32,
+    pub(super) wait: Duration,
+    /// `None` has the proxy keep the messages hidden for as long as this client lives.
+    pub(super) invisible: Option<Duration>,
+}
+
+/// Polls one source, one poll at a time.
+pub(super) struct Poller {
+    run: Arc<Run>,
+    source: Source,
+    slots: Arc<Semaphore>,
+    /// Kept until messages arrive, so that a FIFO batch whose reply was lost is given to us again.
+    attempt_id: Uuid,
+    delay: RetryDelay,
+}
+
+impl Poller {
+    pub(super) fn new(run: Arc<Run>, source: Source, slots: Arc<Semaphore>) -> Self {
+        Self { run, source, slots, attempt_id: new_attempt_id(), delay: RetryDelay::default() }
+    }
+
+    /// An empty poll is a success. After an error, call [`Self::back_off`].
+    pub(super) async fn poll(&mut self, demand: Demand) -> Result<Vec<ReceivedMessage>> {
+        let slots = self.slots.clone();
+        let _slot = slots.acquire().await;
+        let (client, started) = (&self.run.client, Instant::now());
+        let mut arrived = Vec::new();
+        let outcome = self.receive(demand, &mut arrived).await;
+        if arrived.is_empty() {
+            outcome
+                .map_err(|error| {
+                    error.context(format_args!("receiving from topic {}", self.source.topic))
+                })
+                .inspect_err(|error| {
+                    let is_news = self.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
+                    client
+                        .reporter
+                        .log(if is_news { LogLevel::Warn } else { LogLevel::Debug }, error);
+                })?;
+            sleep_until(started + MIN_EMPTY_POLL).await;
+        } else {
+            self.attempt_id = new_attempt_id();
+        }
+        self.delay = RetryDelay::default();
+        let mut messages = Vec::with_capacity(arrived.len());
+        for mut message in arrived {
+            // Whatever the server calls a retried message's topic, it is settled under ours.
+            message.topic.get_or_insert_default().name.clone_from(&self.source.topic);
+            let limit = client.config().options().max_inflated_size;
+            let message =
+                ReceivedMessage::decode(message, self.source.target.link.key(), limit).await;
+            if let Some(corruption) = message.corruption() {
+                client.metrics.totals.corrupt.add(1);
+                client.reporter.log(LogLevel::Error, corruption);
+            }
+            messages.push(message);
+        }
+        client.metrics.totals.received.add(messages.len());
+        Ok(messages)
+    }
+
+    pub(super) async fn back_off(&mut self) {
+        self.delay.wait().await;
+    }
+
+    async fn receive(&self, demand: Demand, arrived: &mut Vec<v2::Message>) -> Result<()> {
+        let link = &self.source.target.link;
+        let request_timeout = self.run.client.config().options().request_timeout;
+        let connection = self.run.connection(link, request_timeout).await?;
+        let limit = demand.wait.max(MIN_POLL) + request_timeout;
+        let outcome = timeout(limit, self.read_stream(&connection, demand, limit, arrived)).await;
+        outcome.unwrap_or_else(|_| Err(no_reply(limit))).map_err(|error| {
+            // This is all that a proxy which has forgotten our Settings says.
+            if error.kind() == ErrorKind::Server {
+                link.resend_settings();
+            }
+            self.run.noticed(link, &connection, error)
+        })
+    }
+
+    async fn read_stream(
+        &self,
+        connection: &Connection,
+        demand: Demand,
+        limit: Duration,
+        arrived: &mut Vec<v2::Message>,
+    ) -> Result<()> {
+        let client = &self.run.client;
+        let config = client.config();
+        let queue = &self.source.target.queue;
+        let request = v2::ReceiveMessageRequest {
+            group: settings::group(config.options()),
+            message_queue: Some(v2::MessageQueue {
+                topic: Some(resource(config.options(), &self.source.topic)),
+                id: -1,
+                permission: v2::Permission::Read.into(),
+                broker: Some(v2::Broker {
+                    name: queue.broker.clone(),
+                    id: 0,
+                    endpoints: Some(queue.endpoints.to_wire()),
+                }),
+                accept_message_types: Vec::new(),
+            }),
+            filter_expression: Some(settings::filter_expression(&self.source.filter)),
+            batch_size: demand.batch_size.try_into().unwrap_or(i32::MAX),
+            invisible_duration: demand.invisible.map(wire_duration),
+            auto_renew: demand.invisible.is_none(),
+            long_polling_timeout: Some(wire_duration(demand.wait)),
+            attempt_id: Some(self.attempt_id.to_string()),
+        };
+        let mut stream = connection.receive(client.headers(&config)?, request, limit).await?;
+        let mut status = None;
+        while arrived.len() < MAX_MESSAGES_PER_POLL
+            && let Some(response) = stream.message().await.map_err(grpc_error)?
+        {
+            match response.content {
+                Some(Content::Status(reported)) => status = Some(reported),
+                Some(Content::Message(message)) => arrived.push(message),
+                Some(Content::DeliveryTimestamp(sent_at)) => {
+                    // Clocks that disagree give no sample rather than a wrong one.
+                    if let Some(latency) = SystemTime::try_from(sent_at)
+                        .ok()
+                        .and_then(|sent_at| sent_at.elapsed().ok())
+                    {
+                        let metrics = client.metrics.topic(&self.source.topic);
+                        arrived.iter().for_each(|_| metrics.delivery_latency.record(latency));
+                    }
+                }
+                None => {}
+            }
+        }
+        match status {
+            Some(status) if status.code() == Code::MessageNotFound => Ok(()),
+            status => v2::Status::check(status.as_ref()),
+        }
+    }
+}
+
+fn new_attempt_id() -> Uuid {
+    Uuid::from_u64_pair(random(), random())
+}

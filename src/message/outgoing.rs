@@ -1,0 +1,219 @@
+//! A message to send, and the checks that it passes before it leaves.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use crate::config::{Options, names::check_topic};
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::settings::resource;
+use crate::wire::v2::{self, Code};
+
+/// A message to send. At most one of [`with_message_group`](Self::with_message_group),
+/// [`with_deliver_at`](Self::with_deliver_at) and [`with_priority`](Self::with_priority) may be
+/// used, and it must suit the topic's type.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Message {
+    topic: String,
+    body: Bytes,
+    properties: BTreeMap<String, String>,
+    tag: Option<String>,
+    keys: Vec<String>,
+    message_group: Option<String>,
+    deliver_at: Option<SystemTime>,
+    priority: Option<u32>,
+    trace_context: Option<String>,
+}
+
+impl Message {
+    /// An empty `topic` stands for the producer's only configured topic.
+    pub fn new(topic: impl Into<String>, body: impl Into<Bytes>) -> Self {
+        Self {
+            topic: topic.into(),
+            body: body.into(),
+            properties: BTreeMap::new(),
+            tag: None,
+            keys: Vec::new(),
+            message_group: None,
+            deliver_at: None,
+            priority: None,
+            trace_context: None,
+        }
+    }
+
+    /// Sets the tag that consumers can filter on.
+    pub fn with_tag(mut self, tag: impl Into<String>) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    /// Adds a key that the broker indexes the message by.
+    pub fn with_key(mut self, key: impl Into<String>) -> Self {
+        self.keys.push(key.into());
+        self
+    }
+
+    /// Sets a property, which SQL filters can test. The broker drops one whose value is empty.
+    pub fn with_property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.insert(key.into(), value.into());
+        self
+    }
+
+    /// Makes it a FIFO message: those of one group are delivered in the order sent.
+    pub fn with_message_group(mut self, group: impl Into<String>) -> Self {
+        self.message_group = Some(group.into());
+        self
+    }
+
+    /// Makes it a delayed message.
+    pub fn with_deliver_at(mut self, time: SystemTime) -> Self {
+        self.deliver_at = Some(time);
+        self
+    }
+
+    /// Makes it a priority message; higher comes first.
+    pub fn with_priority(mut self, priority: u32) -> Self {
+        self.priority = Some(priority);
+        self
+    }
+
+    /// Sets the trace context, by convention a W3C `traceparent`.
+    pub fn with_trace_context(mut self, context: impl Into<String>) -> Self {
+        self.trace_context = Some(context.into());
+        self
+    }
+
+    /// The bytes that it takes in a producer's buffer.
+    pub(crate) fn size(&self) -> usize {
+        let properties = self.properties.iter().flat_map(|(key, value)| [key, value]);
+        let texts = properties
+            .chain(&self.keys)
+            .chain(&self.tag)
+            .chain(&self.message_group)
+            .chain(&self.trace_context);
+        self.body.len() + texts.map(String::len).sum::<usize>()
+    }
+
+    /// Checks what is wrong on any server. Limits that an operator can raise are the server's to
+    /// enforce, but for the body's, which it tells us.
+    pub(crate) fn into_wire(
+        self,
+        options: &Options,
+        max_body_size: usize,
+        transactional: bool,
+    ) -> Result<v2::Message> {
+        let topic = match (self.topic.as_str(), options.topics.first()) {
+            ("", Some(only)) if options.topics.len() == 1 => only,
+            ("", _) => {
+                return Err(invalid(
+                    Code::IllegalTopic,
+                    "the message has no topic, and `topics` does not name exactly one",
+                ));
+            }
+            (topic, _) => topic,
+        };
+        check_topic(topic).map_err(|cause| invalid(Code::IllegalTopic, cause.message()))?;
+        self.check_body(max_body_size)?;
+        self.check_texts()?;
+        let system = v2::SystemProperties {
+            message_type: self.message_type(transactional)?.into(),
+            body_encoding: v2::Encoding::Identity.into(),
+            born_timestamp: Some(SystemTime::now().into()),
+            delivery_timestamp: self.deliver_at.map(Into::into),
+            priority: self.priority.map(|priority| priority.try_into().unwrap_or(i32::MAX)),
+            tag: self.tag,
+            keys: self.keys,
+            message_group: self.message_group,
+            trace_context: self.trace_context,
+            ..Default::default()
+        };
+        Ok(v2::Message {
+            topic: Some(resource(options, topic)),
+            user_properties: self.properties,
+            system_properties: Some(system),
+            body: self.body,
+        })
+    }
+
+    fn check_body(&self, limit: usize) -> Result<()> {
+        match self.body.len() {
+            0 => Err(invalid(
+                Code::MessageBodyEmpty,
+                "the body is empty; RocketMQ needs at least one byte",
+            )),
+            size if size > limit => Err(invalid(
+                Code::MessageBodyTooLarge,
+                format!(
+                    "the body has {size} bytes; the server's limit is {limit} (server.max-body-size)"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The broker stores all of these in one string, split by control characters.
+    fn check_texts(&self) -> Result<()> {
+        let check = |code, what: &str, text: &str, banned: &[char]| {
+            let fault = if text.trim().is_empty() {
+                "is blank".to_owned()
+            } else if let Some(c) =
+                text.chars().find(|c| c.is_ascii_control() || banned.contains(c))
+            {
+                format!("may not hold {c:?}")
+            } else {
+                return Ok(());
+            };
+            Err(invalid(code, format!("the {what} \"{}\" {fault}", printable(text))))
+        };
+        self.tag.iter().try_for_each(|tag| check(Code::IllegalMessageTag, "tag", tag, &['|']))?;
+        // A space would silently make two keys of one.
+        self.keys.iter().try_for_each(|key| check(Code::IllegalMessageKey, "key", key, &[' ']))?;
+        self.message_group
+            .iter()
+            .try_for_each(|group| check(Code::IllegalMessageGroup, "message group", group, &[]))?;
+        self.trace_context
+            .iter()
+            .try_for_each(|context| check(Code::BadRequest, "trace context", context, &[]))?;
+        self.properties.iter().try_for_each(|(key, value)| {
+            check(Code::IllegalMessagePropertyKey, "property name", key, &[])?;
+            match value.contains(|c: char| c.is_ascii_control()) {
+                true => Err(invalid(
+                    Code::IllegalMessagePropertyKey,
+                    format!(
+                        "the value of property \"{}\" may not hold control characters",
+                        printable(key)
+                    ),
+                )),
+                false => Ok(()),
+            }
+        })
+    }
+
+    fn message_type(&self, transactional: bool) -> Result<v2::MessageType> {
+        let mut types = [
+            (transactional, v2::MessageType::Transaction),
+            (self.deliver_at.is_some(), v2::MessageType::Delay),
+            (self.message_group.is_some(), v2::MessageType::Fifo),
+            (self.priority.is_some(), v2::MessageType::Priority),
+        ]
+        .into_iter()
+        .filter_map(|(is, message_type)| is.then_some(message_type));
+        match (types.next(), types.next()) {
+            (Some(first), Some(second)) => Err(invalid(
+                Code::MessagePropertyConflictWithType,
+                format!(
+                    "a message cannot be both {} and {}",
+                    first.as_str_name(),
+                    second.as_str_name()
+                ),
+            )),
+            (only, _) => Ok(only.unwrap_or(v2::MessageType::Normal)),
+        }
+    }
+}
+
+fn invalid(code: Code, message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidMessage, message).with_rocketmq_code(code.into())
+}

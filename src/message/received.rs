@@ -1,0 +1,193 @@
+//! A message that has arrived.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use super::{Ticket, body};
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::runtime::lock;
+use crate::wire::v2;
+
+/// The proxy repeats the trace context among the user's properties, under this name.
+const TRACE_CONTEXT_PROPERTY: &str = "TRACE_CONTEXT";
+
+/// A delivered message. Clones are cheap, and share the newest receipt handle.
+#[derive(Clone)]
+pub struct ReceivedMessage(Arc<Delivery>);
+
+struct Delivery {
+    topic: String,
+    properties: BTreeMap<String, String>,
+    system: v2::SystemProperties,
+    body: Bytes,
+    corruption: Option<Error>,
+    link: String,
+    receipt_handle: Mutex<String>,
+}
+
+impl ReceivedMessage {
+    /// Checks and inflates the body. A corrupt message still decodes, with no body, because it
+    /// must be settled like any other.
+    pub(crate) async fn decode(message: v2::Message, link: &str, max_inflated_size: usize) -> Self {
+        let v2::Message { topic, user_properties: mut properties, system_properties, body } =
+            message;
+        let mut system = system_properties.unwrap_or_default();
+        if properties.get(TRACE_CONTEXT_PROPERTY) == system.trace_context.as_ref() {
+            properties.remove(TRACE_CONTEXT_PROPERTY);
+        }
+        let topic = topic.unwrap_or_default().name;
+        let (body, corruption) = match open(body, &system, max_inflated_size).await {
+            Ok(body) => (body, None),
+            Err(cause) => {
+                let (id, topic) = (printable(&system.message_id), printable(&topic));
+                let text = format!("message {id} of topic {topic} is corrupt: {cause}");
+                (Bytes::new(), Some(Error::new(ErrorKind::InvalidMessage, text)))
+            }
+        };
+        let receipt_handle = Mutex::new(system.receipt_handle.take().unwrap_or_default());
+        Self(Arc::new(Delivery {
+            topic,
+            properties,
+            system,
+            body,
+            corruption,
+            link: link.to_owned(),
+            receipt_handle,
+        }))
+    }
+
+    /// The id that the sender gave it, the same on every delivery.
+    pub fn id(&self) -> &str {
+        &self.0.system.message_id
+    }
+
+    /// The topic that it came from.
+    pub fn topic(&self) -> &str {
+        &self.0.topic
+    }
+
+    /// The body, checked against its digest and inflated.
+    pub fn body(&self) -> &Bytes {
+        &self.0.body
+    }
+
+    /// The tag that tag filters match.
+    pub fn tag(&self) -> Option<&str> {
+        self.0.system.tag.as_deref()
+    }
+
+    /// The keys that the broker indexes it by.
+    pub fn keys(&self) -> &[String] {
+        &self.0.system.keys
+    }
+
+    /// The sender's own properties.
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.0.properties
+    }
+
+    /// The FIFO group.
+    pub fn message_group(&self) -> Option<&str> {
+        self.0.system.message_group.as_deref()
+    }
+
+    /// The sender's trace context, by convention a W3C `traceparent`.
+    pub fn trace_context(&self) -> Option<&str> {
+        self.0.system.trace_context.as_deref()
+    }
+
+    /// When a delayed message was due.
+    pub fn deliver_at(&self) -> Option<SystemTime> {
+        self.0.system.delivery_timestamp?.try_into().ok()
+    }
+
+    /// The priority of a message on a priority topic.
+    pub fn priority(&self) -> Option<u32> {
+        self.0.system.priority?.try_into().ok()
+    }
+
+    /// When it was sent.
+    pub fn born_at(&self) -> Option<SystemTime> {
+        self.0.system.born_timestamp?.try_into().ok()
+    }
+
+    /// The sender's host.
+    pub fn born_host(&self) -> &str {
+        &self.0.system.born_host
+    }
+
+    /// 1 on the first delivery.
+    pub fn delivery_attempt(&self) -> u32 {
+        self.0.system.delivery_attempt().max(1).unsigned_abs()
+    }
+
+    /// The broker's queue that holds it.
+    pub fn queue_id(&self) -> i32 {
+        self.0.system.queue_id
+    }
+
+    /// Its position in that queue.
+    pub fn queue_offset(&self) -> i64 {
+        self.0.system.queue_offset()
+    }
+
+    pub(crate) fn corruption(&self) -> Option<&Error> {
+        self.0.corruption.as_ref()
+    }
+
+    pub(crate) fn ticket(&self) -> Ticket {
+        Ticket {
+            link: self.0.link.clone(),
+            topic: self.0.topic.clone(),
+            message_id: self.id().to_owned(),
+            handle: lock(&self.0.receipt_handle).clone(),
+        }
+    }
+
+    pub(crate) fn set_receipt_handle(&self, handle: String) {
+        *lock(&self.0.receipt_handle) = handle;
+    }
+
+    /// The same message for another local attempt, as FIFO retries make.
+    pub(crate) fn next_attempt(&self) -> Self {
+        let mut system = self.0.system.clone();
+        system.delivery_attempt = Some(system.delivery_attempt().max(1).saturating_add(1));
+        let Ticket { link, topic, handle, .. } = self.ticket();
+        Self(Arc::new(Delivery {
+            topic,
+            properties: self.0.properties.clone(),
+            system,
+            body: self.0.body.clone(),
+            corruption: self.0.corruption.clone(),
+            link,
+            receipt_handle: Mutex::new(handle),
+        }))
+    }
+}
+
+async fn open(body: Bytes, system: &v2::SystemProperties, limit: usize) -> Result<Bytes, String> {
+    if let Some(digest) = &system.body_digest {
+        body::check_digest(digest, &body)?;
+    }
+    if system.body_encoding() != v2::Encoding::Gzip {
+        return Ok(body);
+    }
+    // Inflating can take long enough to stall every other client of the process.
+    let inflated = tokio::task::spawn_blocking(move || body::inflate(&body, limit)).await;
+    Ok(inflated.map_err(|cause| cause.to_string())??.into())
+}
+
+impl fmt::Debug for ReceivedMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReceivedMessage")
+            .field("id", &self.id())
+            .field("topic", &self.topic())
+            .field("body_size", &self.body().len())
+            .field("delivery_attempt", &self.delivery_attempt())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,152 @@
+//! What a client counts: RocketMQ's standard client metrics, and totals for the host.
+
+mod histogram;
+mod otlp;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use histogram::Histogram;
+
+use crate::runtime::lock;
+
+/// Topics past this many still count in the totals, but are not exported.
+const MAX_TOPICS: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn add(&self, amount: usize) {
+        self.0.fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn subtract(&self, amount: usize) {
+        self.0.fetch_sub(amount as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Declares each total once, for both the live counters and their snapshot.
+macro_rules! totals {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Default)]
+        pub(crate) struct Totals {
+            $(pub(crate) $name: Counter,)*
+        }
+
+        /// A client's totals since it was made, and its current levels.
+        #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+        #[non_exhaustive]
+        pub struct Statistics {
+            $($(#[$doc])* pub $name: u64,)*
+        }
+
+        impl Totals {
+            pub(crate) fn snapshot(&self) -> Statistics {
+                Statistics { $($name: self.$name.get(),)* }
+            }
+        }
+    };
+}
+
+totals! {
+    /// Proxies that hold this client's Settings now.
+    connections,
+    /// Connections lost.
+    disconnects,
+    /// Messages that the server stored.
+    sent,
+    /// Messages that were accepted for sending and then failed.
+    send_failures,
+    /// Send attempts after the first.
+    send_retries,
+    /// Messages accepted and not yet completed.
+    buffered_messages,
+    /// Their size.
+    buffered_bytes,
+    /// Messages that arrived, corrupt ones included.
+    received,
+    /// Messages whose body failed its digest or could not be inflated.
+    corrupt,
+    /// Deliveries acknowledged.
+    acked,
+    /// Listener calls that succeeded.
+    consumed,
+    /// Listener calls that failed.
+    consume_failures,
+    /// Messages that this client moved to the dead-letter queue.
+    dead_lettered,
+    /// Messages that a push consumer holds.
+    cached_messages,
+    /// Their size.
+    cached_bytes,
+}
+
+/// A histogram for each value of the `invocation_status` label.
+pub(crate) struct ByOutcome {
+    success: Histogram,
+    failure: Histogram,
+}
+
+impl ByOutcome {
+    fn new(bounds: &'static [f64; 7]) -> Self {
+        Self { success: Histogram::new(bounds), failure: Histogram::new(bounds) }
+    }
+
+    pub(crate) fn of(&self, succeeded: bool) -> &Histogram {
+        if succeeded { &self.success } else { &self.failure }
+    }
+}
+
+/// The standard metrics of one topic. The bounds are those that RocketMQ's dashboards expect.
+pub(crate) struct TopicMetrics {
+    pub(crate) send_cost_time: ByOutcome,
+    pub(crate) delivery_latency: Histogram,
+    pub(crate) await_time: Histogram,
+    pub(crate) process_time: ByOutcome,
+    pub(crate) cached_messages: Counter,
+    pub(crate) cached_bytes: Counter,
+}
+
+impl TopicMetrics {
+    fn new() -> Self {
+        const NETWORK_BOUNDS: [f64; 7] = [1., 5., 10., 20., 50., 200., 500.];
+        Self {
+            send_cost_time: ByOutcome::new(&NETWORK_BOUNDS),
+            delivery_latency: Histogram::new(&NETWORK_BOUNDS),
+            await_time: Histogram::new(&[1., 5., 20., 100., 1000., 5000., 10_000.]),
+            process_time: ByOutcome::new(&[1., 5., 10., 100., 1000., 10_000., 60_000.]),
+            cached_messages: Counter::default(),
+            cached_bytes: Counter::default(),
+        }
+    }
+}
+
+pub(crate) struct Metrics {
+    pub(crate) totals: Totals,
+    topics: Mutex<BTreeMap<String, Arc<TopicMetrics>>>,
+    since: jiff::Timestamp,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        Self { totals: Totals::default(), topics: Mutex::default(), since: jiff::Timestamp::now() }
+    }
+
+    pub(crate) fn topic(&self, name: &str) -> Arc<TopicMetrics> {
+        let mut topics = lock(&self.topics);
+        if let Some(known) = topics.get(name) {
+            return known.clone();
+        }
+        let fresh = Arc::new(TopicMetrics::new());
+        if topics.len() < MAX_TOPICS {
+            topics.insert(name.to_owned(), fresh.clone());
+        }
+        fresh
+    }
+}

@@ -1,0 +1,198 @@
+//! The producer.
+
+mod buffer;
+mod deliver;
+mod pending;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use buffer::Buffer;
+pub(crate) use buffer::{Completion, Sent};
+pub use pending::PendingSend;
+
+use crate::config::{ClientType, Config, names::check_topic};
+use crate::error::{ErrorKind, Result};
+use crate::message::{Message, Ticket};
+use crate::runtime;
+use crate::session::Session;
+use crate::settings::resource;
+use crate::wire::v2;
+
+/// The server's confirmation that it has stored a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SendReceipt {
+    /// The id that consumers see.
+    pub message_id: String,
+    /// The topic that it went to.
+    pub topic: String,
+    /// Its position in its queue.
+    pub offset: i64,
+    /// For a delayed message, what [`Producer::recall`] takes.
+    pub recall_handle: Option<String>,
+}
+
+/// Sends messages. Clones share one client; start and close it through its [`Session`].
+#[derive(Clone)]
+pub struct Producer {
+    session: Session,
+    buffer: Arc<Buffer>,
+}
+
+impl Producer {
+    /// Makes a producer that has not started.
+    pub fn new(config: Config) -> Result<Self> {
+        Self::from_session(Session::new(config)?)
+    }
+
+    /// Adds sending to a producer's bare session.
+    pub fn from_session(session: Session) -> Result<Self> {
+        let client = session.client()?;
+        let buffer = Arc::new(Buffer::new(client.clone()));
+        client.attach(ClientType::Producer, Arc::<Buffer>::downgrade(&buffer))?;
+        Ok(Self { session, buffer })
+    }
+
+    /// Sends one message and waits for the result, at most `send-timeout` once it is in the buffer.
+    /// Dropping the future withdraws a message that has not left yet.
+    pub async fn send(&self, message: Message) -> Result<SendReceipt> {
+        self.enqueue_as(message, false).await?.withdrawn_on_drop().await
+    }
+
+    /// Sends messages in order of iteration, many at a time. Each has its own result.
+    pub async fn send_many(
+        &self,
+        messages: impl IntoIterator<Item = Message>,
+    ) -> Vec<Result<SendReceipt>> {
+        let mut accepted = Vec::new();
+        for message in messages {
+            accepted.push(self.enqueue(message).await.map(PendingSend::withdrawn_on_drop));
+        }
+        let mut results = Vec::with_capacity(accepted.len());
+        for pending in accepted {
+            results.push(async { pending?.await }.await);
+        }
+        results
+    }
+
+    /// Puts a message in the buffer, waiting up to `send-timeout` for room. It is then sent whether
+    /// or not anyone awaits the result. Messages of one FIFO group leave in the order enqueued.
+    pub async fn enqueue(&self, message: Message) -> Result<PendingSend> {
+        self.enqueue_as(message, false).await
+    }
+
+    /// Like [`enqueue`](Self::enqueue), but fails with [`ErrorKind::BufferFull`] rather than wait.
+    pub fn try_enqueue(&self, message: Message) -> Result<PendingSend> {
+        let (completion, pending) = PendingSend::new();
+        self.submit(message, false, || Ok(completion))?;
+        Ok(pending)
+    }
+
+    /// Waits until every message that is in the buffer now has its result.
+    pub async fn flush(&self) -> Result<()> {
+        self.session.client()?;
+        self.buffer.flushed().await;
+        Ok(())
+    }
+
+    /// Stores a message that stays hidden until the transaction is committed. It is tried once.
+    pub async fn send_in_transaction(&self, message: Message) -> Result<Transaction> {
+        let Sent { receipt, ticket } =
+            self.enqueue_as(message, true).await?.withdrawn_on_drop().sent().await?;
+        Ok(Transaction { producer: self.clone(), receipt, ticket })
+    }
+
+    /// Takes back a delayed message before it is due. The broker needs `recallMessageEnable`.
+    pub async fn recall(&self, topic: &str, recall_handle: &str) -> Result<()> {
+        check_topic(topic)?;
+        let run = self.session.client()?.running()?;
+        let config = run.client.config();
+        let request = v2::RecallMessageRequest {
+            topic: Some(resource(config.options(), topic)),
+            recall_handle: recall_handle.to_owned(),
+        };
+        let link = run.links.any();
+        runtime::run(
+            async move { run.until_stopped(run.call(&link, &config, request)).await.map(drop) },
+        )
+        .await
+    }
+
+    /// `completion` is made only for a message that is accepted, and is then called exactly once.
+    pub(crate) fn submit(
+        &self,
+        message: Message,
+        transactional: bool,
+        completion: impl FnOnce() -> Result<Box<dyn Completion>>,
+    ) -> Result<()> {
+        let run = self.session.client()?.running()?;
+        self.buffer.accept(&run, message, transactional, completion)
+    }
+
+    /// Waits until the buffer is not full, for at most `send-timeout`.
+    pub(crate) async fn wait_for_room(&self) -> Result<()> {
+        self.session.client()?.running()?;
+        runtime::run(self.buffer.clone().room()).await
+    }
+
+    pub(crate) async fn end_transaction(&self, ticket: Ticket, commit: bool) -> Result<()> {
+        let run = self.session.client()?.finishing()?;
+        let source = v2::TransactionSource::SourceClient;
+        runtime::run(
+            async move { run.until_stopped(run.end_transaction(ticket, commit, source)).await },
+        )
+        .await
+    }
+
+    pub(crate) async fn enqueue_as(
+        &self,
+        message: Message,
+        transactional: bool,
+    ) -> Result<PendingSend> {
+        self.session.client()?;
+        // A fair lock, so that callers who wait for room keep their order.
+        let _turn = self.buffer.turn.lock().await;
+        loop {
+            let (completion, pending) = PendingSend::new();
+            match self.submit(message.clone(), transactional, || Ok(completion)) {
+                Err(error) if error.kind() == ErrorKind::BufferFull => self.wait_for_room().await?,
+                outcome => return outcome.map(|()| pending),
+            }
+        }
+    }
+}
+
+impl Deref for Producer {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+/// A stored message that waits for its verdict. End it within 30 seconds, after which the proxy
+/// forgets it. One that is dropped, or not ended in time, is left to the transaction checker.
+#[must_use = "commit it or roll it back"]
+pub struct Transaction {
+    producer: Producer,
+    receipt: SendReceipt,
+    ticket: Ticket,
+}
+
+impl Transaction {
+    /// The receipt of the hidden message.
+    pub fn receipt(&self) -> &SendReceipt {
+        &self.receipt
+    }
+
+    /// Makes the message visible. Success means that the proxy has passed the verdict on.
+    pub async fn commit(self) -> Result<()> {
+        self.producer.end_transaction(self.ticket, true).await
+    }
+
+    /// Discards the message.
+    pub async fn rollback(self) -> Result<()> {
+        self.producer.end_transaction(self.ticket, false).await
+    }
+}

@@ -1,0 +1,200 @@
+//! Answers to the server's commands, each with a safe one for an application that stays silent.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::{Event, Link, Run};
+use crate::error::Result;
+use crate::message::{ReceivedMessage, Ticket};
+use crate::runtime::lock;
+use crate::settings::resource;
+use crate::wire::v2::{self, Code, Status, TelemetryCommand, telemetry_command::Command};
+
+const MAX_STACK_TRACE_BYTES: usize = 512 << 10;
+
+/// Weak, so that an answer under way does not hold a finished stream open.
+pub(super) type Outbound = mpsc::WeakSender<TelemetryCommand>;
+
+/// What a listener made of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConsumeResult {
+    /// The message is done with.
+    Success,
+    /// The message is to be delivered again, by the server's retry policy.
+    Failure,
+}
+
+/// What should become of a transactional message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransactionResolution {
+    /// Deliver it.
+    Commit,
+    /// Discard it.
+    Rollback,
+    /// Not known yet; the server asks again.
+    Unknown,
+}
+
+/// Answers in the background, so that a slow application never holds up the stream.
+pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outbound: Outbound) {
+    let name = match &command {
+        Command::PrintThreadStackTraceCommand(_) => "stack-trace",
+        Command::VerifyMessageCommand(_) => "verify-message",
+        Command::RecoverOrphanedTransactionCommand(_) => "check-transaction",
+        // Lite topics are never subscribed to, and the rest are not a server's to send.
+        _ => return,
+    };
+    let Ok(slot) = run.command_slots.clone().try_acquire_owned() else {
+        let busy = Status::new(Code::TooManyRequests, "the client is answering too many commands");
+        return reply(&outbound, &command, busy, None);
+    };
+    run.client.reporter.emit(Event::Command { command: name.to_owned() });
+    let (shared, link) = (run.clone(), link.clone());
+    run.spawn(async move {
+        match &command {
+            Command::VerifyMessageCommand(request) => {
+                reply(&outbound, &command, verify(&shared, &link, request).await, None);
+            }
+            Command::RecoverOrphanedTransactionCommand(request) => {
+                if let Err(error) = check_transaction(&shared, &link, request).await {
+                    shared
+                        .client
+                        .reporter
+                        .warn(format_args!("an open transaction was not settled: {error}"));
+                }
+            }
+            _ => reply(&outbound, &command, Status::ok(), Some(stack_trace(&shared).await)),
+        }
+        drop(slot);
+    });
+}
+
+fn reply(outbound: &Outbound, to: &Command, status: Status, thread_stack_trace: Option<String>) {
+    let command = match to {
+        Command::PrintThreadStackTraceCommand(request) => {
+            Command::ThreadStackTrace(v2::ThreadStackTrace {
+                nonce: request.nonce.clone(),
+                thread_stack_trace,
+            })
+        }
+        Command::VerifyMessageCommand(request) => {
+            Command::VerifyMessageResult(v2::VerifyMessageResult { nonce: request.nonce.clone() })
+        }
+        _ => return,
+    };
+    // A server that does not read its answers loses them.
+    if let Some(outbound) = outbound.upgrade() {
+        let _ =
+            outbound.try_send(TelemetryCommand { status: Some(status), command: Some(command) });
+    }
+}
+
+async fn stack_trace(run: &Run) -> String {
+    let client = &run.client;
+    let provider = lock(&client.deciders).stack_trace.clone();
+    let mut text = match provider {
+        Some(provider) => {
+            provider.ask((), client.config().options().callback_timeout).await.flatten()
+        }
+        None => None,
+    }
+    .unwrap_or_default();
+    let cut = (0..=MAX_STACK_TRACE_BYTES)
+        .rev()
+        .find(|at| text.is_char_boundary(*at) && *at <= text.len());
+    text.truncate(cut.unwrap_or(0));
+    if !text.is_empty() {
+        text.push_str("\n\n");
+    }
+    let _ = writeln!(
+        text,
+        "rmqcore {} {} {}",
+        crate::VERSION,
+        client.config().client_type(),
+        client.identity.client_id()
+    );
+    for link in run.links.all() {
+        let _ = match link.connection() {
+            Some(connection) => {
+                writeln!(text, "  {}: connected to {}", link.key(), connection.address())
+            }
+            None => writeln!(text, "  {}: {}", link.key(), link.last_error()),
+        };
+    }
+    let _ = writeln!(text, "  {:?}", client.metrics.totals.snapshot());
+    text
+}
+
+async fn decode(run: &Run, link: &Link, message: Option<&v2::Message>) -> Result<ReceivedMessage> {
+    let limit = run.client.config().options().max_inflated_size;
+    let message =
+        ReceivedMessage::decode(message.cloned().unwrap_or_default(), link.key(), limit).await;
+    message.corruption().cloned().map_or(Ok(message), Err)
+}
+
+async fn verify(run: &Run, link: &Link, request: &v2::VerifyMessageCommand) -> Status {
+    let unanswered = Status::new(Code::NotImplemented, "the application does not verify messages");
+    let Some(verifier) = lock(&run.client.deciders).verify.clone() else { return unanswered };
+    let message = match decode(run, link, request.message.as_ref()).await {
+        Ok(message) => message,
+        Err(error) => return Status::new(Code::MessageCorrupted, error.message()),
+    };
+    match verifier.ask(message, run.client.config().options().callback_timeout).await {
+        Some(ConsumeResult::Success) => Status::ok(),
+        Some(ConsumeResult::Failure) => {
+            Status::new(Code::FailedToConsumeMessage, "the listener failed")
+        }
+        None => unanswered,
+    }
+}
+
+async fn check_transaction(
+    run: &Run,
+    link: &Link,
+    request: &v2::RecoverOrphanedTransactionCommand,
+) -> Result<()> {
+    let Some(checker) = lock(&run.client.deciders).check_transaction.clone() else {
+        run.client
+            .reporter
+            .warn("the server asks about an open transaction, but no transaction checker is set");
+        return Ok(());
+    };
+    let message = decode(run, link, request.message.as_ref()).await?;
+    let ticket = Ticket { handle: request.transaction_id.clone(), ..message.ticket() };
+    let commit = match checker.ask(message, run.client.config().options().callback_timeout).await {
+        Some(TransactionResolution::Commit) => true,
+        Some(TransactionResolution::Rollback) => false,
+        Some(TransactionResolution::Unknown) | None => return Ok(()),
+    };
+    run.end_transaction(ticket, commit, v2::TransactionSource::SourceServerCheck).await
+}
+
+impl Run {
+    /// Goes to the proxy that took the message, which alone remembers where it is stored.
+    pub(crate) async fn end_transaction(
+        &self,
+        ticket: Ticket,
+        commit: bool,
+        source: v2::TransactionSource,
+    ) -> Result<()> {
+        let config = self.client.config();
+        let resolution = if commit {
+            v2::TransactionResolution::Commit
+        } else {
+            v2::TransactionResolution::Rollback
+        };
+        let request = v2::EndTransactionRequest {
+            topic: Some(resource(config.options(), &ticket.topic)),
+            message_id: ticket.message_id,
+            transaction_id: ticket.handle,
+            resolution: resolution.into(),
+            source: source.into(),
+            trace_context: String::new(),
+        };
+        self.call(&self.links.by_key(&ticket.link), &config, request).await.map(drop)
+    }
+}

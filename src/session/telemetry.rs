@@ -1,0 +1,257 @@
+//! The Telemetry stream on one connection: keeping the server's copy of our Settings right.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use super::client::Announcement;
+use super::link::{MIN_REPAIR_INTERVAL, Proposal};
+use super::{Event, Link, Run, commands};
+use crate::config::{Config, Credentials};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::lock;
+use crate::transport::{Connection, grpc_error, no_reply};
+use crate::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
+
+/// Commands waiting to be written; twice the answers that can be under way.
+const OUTBOUND_CAPACITY: usize = 128;
+/// How long a retired stream waits for the server to end its side.
+const HALF_CLOSE_WAIT: Duration = Duration::from_millis(250);
+
+/// Its headers were signed when it opened, so new credentials need a new stream.
+struct Stream {
+    outbound: mpsc::Sender<TelemetryCommand>,
+    inbound: Streaming<TelemetryCommand>,
+    credentials: Option<Credentials>,
+}
+
+impl Stream {
+    async fn next(&mut self) -> Result<TelemetryCommand> {
+        let command = self.inbound.message().await.map_err(grpc_error)?;
+        command.ok_or_else(|| {
+            Error::new(ErrorKind::Unavailable, "the server ended the Telemetry stream")
+        })
+    }
+}
+
+pub(super) struct Telemetry {
+    run: Arc<Run>,
+    link: Arc<Link>,
+    connection: Connection,
+    stream: Option<Stream>,
+    /// What the server was last asked to hold; `None` if that is in doubt.
+    announced: Option<Announcement>,
+    announced_at: Instant,
+    reconnect_requested: bool,
+}
+
+impl Telemetry {
+    /// Returns once the server has accepted our Settings.
+    pub(super) async fn open(
+        run: Arc<Run>,
+        link: Arc<Link>,
+        connection: Connection,
+    ) -> Result<Self> {
+        let mut telemetry = Self {
+            run,
+            link,
+            connection,
+            stream: None,
+            announced: None,
+            announced_at: Instant::now(),
+            reconnect_requested: false,
+        };
+        telemetry.reconcile().await?;
+        Ok(telemetry)
+    }
+
+    pub(super) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// Serves the stream until it fails, which gives the reason, or until the link is retired.
+    pub(super) async fn hold(&mut self, proposed: &mut mpsc::Receiver<Proposal>) -> Option<Error> {
+        let retired = self.link.retired.clone();
+        let failure = retired.run_until_cancelled(self.serve(proposed)).await.and_then(Result::err);
+        if let (None, Some(Stream { outbound, mut inbound, .. })) = (&failure, self.stream.take()) {
+            drop(outbound);
+            let _ = timeout(HALF_CLOSE_WAIT, async {
+                while let Ok(Some(_)) = inbound.message().await {}
+            })
+            .await;
+        }
+        failure
+    }
+
+    async fn serve(&mut self, proposed: &mut mpsc::Receiver<Proposal>) -> Result<()> {
+        let mut changes = self.run.client.changes();
+        changes.mark_changed();
+        let sync_interval = self.run.client.config().options().settings_sync_interval;
+        while !self.reconnect_requested {
+            // A refusal ends the stream.
+            let Some(stream) = self.stream.as_mut().filter(|_| self.announced.is_some()) else {
+                self.announced = None;
+                self.reconcile().await?;
+                continue;
+            };
+            let forgotten = async {
+                sleep_until(self.announced_at + MIN_REPAIR_INTERVAL).await;
+                self.link.settings_wanted.notified().await;
+            };
+            tokio::select! {
+                command = stream.next() => {
+                    let outbound = stream.outbound.downgrade();
+                    if let Some(Err(error)) = self.handle(command?, outbound) {
+                        return Err(self.explain(error));
+                    }
+                }
+                Some((announcement, verdict)) = proposed.recv() => {
+                    let _ = verdict.send(self.exchange(announcement).await);
+                }
+                _ = changes.changed() => self.reconcile().await?,
+                () = forgotten => self.announced = None,
+                () = sleep_until(self.announced_at + sync_interval) => self.announced = None,
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "the server asked for a new connection"))
+    }
+
+    /// Sends the current Settings unless the server has them. If it refuses them, it gets the last
+    /// ones that were accepted, so that a change made during an outage cannot lock the client out.
+    async fn reconcile(&mut self) -> Result<()> {
+        let client = self.run.client.clone();
+        let wanted = client.announcement(&client.config());
+        if self.announced.as_ref() == Some(&wanted) {
+            return Ok(());
+        }
+        let Err(refusal) = self.exchange(wanted.clone()).await else { return Ok(()) };
+        let last_accepted = lock(&self.run.last_accepted).clone();
+        match last_accepted
+            .filter(|settings| !refusal.is_retriable() && *settings != wanted.settings)
+        {
+            None => Err(refusal),
+            Some(settings) => {
+                self.exchange(Announcement { settings, credentials: wanted.credentials.clone() })
+                    .await?;
+                client.reporter.warn(format_args!(
+                    "{refusal}. The server keeps the last Settings that it accepted"
+                ));
+                self.announced = Some(wanted);
+                Ok(())
+            }
+        }
+    }
+
+    async fn exchange(&mut self, announcement: Announcement) -> Result<()> {
+        let run = self.run.clone();
+        let _one_at_a_time = run.exchange.lock().await;
+        let limit = run.client.config().options().request_timeout;
+        self.announced = None;
+        let outcome = timeout(limit, self.send_and_await(&announcement)).await;
+        self.announced_at = Instant::now();
+        match outcome.unwrap_or_else(|_| Err(no_reply(limit))) {
+            Ok(()) => {
+                *lock(&run.last_accepted) = Some(announcement.settings.clone());
+                self.announced = Some(announcement);
+                Ok(())
+            }
+            Err(error) => Err(self
+                .explain(error)
+                .context(format_args!("sending Settings to {}", self.connection.address()))),
+        }
+    }
+
+    async fn send_and_await(&mut self, announcement: &Announcement) -> Result<()> {
+        let command = TelemetryCommand {
+            status: None,
+            command: Some(Command::Settings(announcement.settings.clone())),
+        };
+        let mut stream =
+            match self.stream.take_if(|stream| stream.credentials == announcement.credentials) {
+                Some(stream) => {
+                    // If the stream has ended, reading it tells why.
+                    let _ = stream.outbound.send(command).await;
+                    stream
+                }
+                // An old stream stays open until the new one is accepted.
+                None => self.open_stream(command, announcement.credentials.clone()).await?,
+            };
+        loop {
+            if let Some(verdict) = self.handle(stream.next().await?, stream.outbound.downgrade()) {
+                return verdict.map(|()| self.stream = Some(stream));
+            }
+        }
+    }
+
+    async fn open_stream(
+        &mut self,
+        first: TelemetryCommand,
+        credentials: Option<Credentials>,
+    ) -> Result<Stream> {
+        let (outbound, commands) = mpsc::channel(OUTBOUND_CAPACITY);
+        let _ = outbound.try_send(first);
+        let headers = self.run.client.identity.headers(credentials.as_ref())?;
+        let inbound = self.connection.telemetry(headers, ReceiverStream::new(commands)).await?;
+        Ok(Stream { outbound, inbound, credentials })
+    }
+
+    /// Acts on a command, and returns its verdict on our Settings if it has one.
+    fn handle(
+        &mut self,
+        command: TelemetryCommand,
+        outbound: commands::Outbound,
+    ) -> Option<Result<()>> {
+        let status =
+            command.status.as_ref().map_or(Ok(()), |status| v2::Status::check(Some(status)));
+        match (command.command, status) {
+            (None | Some(Command::Settings(_)), Err(refusal)) => return Some(Err(refusal)),
+            (Some(Command::Settings(reply)), Ok(())) => {
+                self.run.client.merge_server_settings(&reply);
+                return Some(Ok(()));
+            }
+            (Some(Command::ReconnectEndpointsCommand(_)), _) => {
+                self.run.client.reporter.emit(Event::Command { command: "reconnect".to_owned() });
+                self.reconnect_requested = true;
+            }
+            (Some(other), _) => commands::answer(&self.run, &self.link, other, outbound),
+            (None, Ok(())) => {}
+        }
+        None
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::Unauthorized {
+            self.run.client.credentials_wanted.notify_one();
+        }
+        advise(error, &self.run.client.config())
+    }
+}
+
+/// Adds the option to change to a refusal.
+pub(super) fn advise(error: Error, config: &Config) -> Error {
+    let options = config.options();
+    let topic_option =
+        if options.group.is_some() { "`topic` and `subscriptions.*`" } else { "`topics`" };
+    let create_group = "create the consumer group (mqadmin updateSubGroup), or correct `group`";
+    match error.kind() {
+        ErrorKind::Unauthorized => error.hint(
+            "check that `access-key` and `secret-key` are set and right, and that the ACL allows this user the topics and the group",
+        ),
+        ErrorKind::InvalidProperties => error.hint("correct the `properties.*` keys"),
+        ErrorKind::TopicNotFound => error.hint(format_args!("create the topic (mqadmin updateTopic), or correct {topic_option}")),
+        ErrorKind::GroupNotFound => error.hint(create_group),
+        // On Telemetry the stock proxy drops its own code, and only the text is left.
+        ErrorKind::Rejected if error.message().contains("group not found") => {
+            error.with_kind(ErrorKind::GroupNotFound).with_rocketmq_code(v2::Code::ConsumerGroupNotFound.into()).hint(create_group)
+        }
+        ErrorKind::Rejected if options.group.is_some() => error.hint(format_args!("check `group`, {topic_option}")),
+        ErrorKind::Rejected => error.hint(format_args!("check {topic_option}")),
+        ErrorKind::Unsupported => error.hint("`endpoints` must name a RocketMQ 5 proxy"),
+        ErrorKind::Timeout => error.hint("check that `endpoints` names a healthy proxy, or raise `request-timeout`"),
+        _ => error,
+    }
+}

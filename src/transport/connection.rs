@@ -1,0 +1,101 @@
+//! One HTTP/2 connection. Unlike a gRPC channel it never redials by itself, because a proxy must
+//! hear Settings before anything else on a new connection.
+
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use http::uri::{Authority, Scheme, Uri};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::body::Body;
+
+use super::socket::Socket;
+use crate::endpoint::Address;
+
+/// Clones share the connection, which closes once they and their calls are gone.
+#[derive(Clone)]
+pub(crate) struct Connection {
+    sender: http2::SendRequest<Body>,
+    peer: Arc<Peer>,
+}
+
+struct Peer {
+    address: Address,
+    scheme: Scheme,
+    authority: Authority,
+    closed: CancellationToken,
+}
+
+impl Connection {
+    /// Returns once the peer has answered in HTTP/2.
+    pub(super) async fn handshake<T>(
+        stream: T,
+        scheme: Scheme,
+        address: &Address,
+    ) -> io::Result<Self>
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let authority = address.to_string().parse().map_err(io::Error::other)?;
+        let closed = CancellationToken::new();
+        let unfinished = closed.clone().drop_guard();
+        let (socket, greeting) = Socket::new(stream, &closed);
+        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await;
+        let sender = handshake.map(|(sender, driver)| {
+            tokio::spawn(driver);
+            sender
+        });
+        match (greeting.await, sender) {
+            (Ok(Ok(true)), Ok(sender)) => {
+                unfinished.disarm();
+                Ok(Self {
+                    sender,
+                    peer: Arc::new(Peer { address: address.clone(), scheme, authority, closed }),
+                })
+            }
+            (Ok(Err(cause)), _) => Err(cause),
+            (Ok(Ok(false)), _) => Err(io::ErrorKind::InvalidData.into()),
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.peer.address
+    }
+
+    /// Resolves when the connection has ended, for whatever reason.
+    pub(crate) async fn closed(&self) {
+        self.peer.closed.cancelled().await;
+    }
+
+    /// Dropping the guard cuts the connection off, and fails the calls on it.
+    pub(crate) fn cut_off_on_drop(&self) -> DropGuard {
+        self.peer.closed.clone().drop_guard()
+    }
+}
+
+impl tower_service::Service<http::Request<Body>> for Connection {
+    type Response = http::Response<Incoming>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
+
+    /// Always ready: a call on a closed connection fails by itself.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
+        let mut parts = request.uri().clone().into_parts();
+        parts.scheme = Some(self.peer.scheme.clone());
+        parts.authority = Some(self.peer.authority.clone());
+        if let Ok(uri) = Uri::from_parts(parts) {
+            *request.uri_mut() = uri;
+        }
+        Box::pin(self.sender.send_request(request))
+    }
+}

@@ -1,0 +1,121 @@
+//! Who a client is: its id, and the signed headers that say so.
+
+use std::hash::{BuildHasher, RandomState};
+use std::process;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use http::{HeaderMap, HeaderValue};
+use jiff::Timestamp;
+use ring::hmac;
+use uuid::Uuid;
+
+use crate::config::Credentials;
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings::UserAgent;
+use crate::sys;
+
+/// For ids and jitter, not for secrets. A forked child inherits the keys, so the pid and the
+/// time go in as well.
+pub(crate) fn random() -> u64 {
+    RandomState::new().hash_one((process::id(), Timestamp::now()))
+}
+
+/// One client instance, as the server knows it.
+pub(crate) struct Identity {
+    client_id: String,
+    fixed_headers: HeaderMap,
+    request_prefix: u64,
+    requests: AtomicU64,
+}
+
+impl Identity {
+    pub(crate) fn new(user_agent: &UserAgent, namespace: &str) -> Result<Self> {
+        static INSTANCES: AtomicU64 = AtomicU64::new(0);
+        let client_id = client_id(&sys::host_name(), INSTANCES.fetch_add(1, Ordering::Relaxed));
+        let mut fixed_headers = HeaderMap::new();
+        for (name, value) in [
+            ("x-mq-client-id", client_id.as_str()),
+            ("x-mq-language", user_agent.language_header()),
+            ("x-mq-client-version", user_agent.version()),
+            ("x-mq-protocol", "v2"),
+            ("x-mq-namespace", namespace),
+        ] {
+            fixed_headers.insert(name, header_value(name, value)?);
+        }
+        Ok(Self { client_id, fixed_headers, request_prefix: random(), requests: AtomicU64::new(0) })
+    }
+
+    pub(crate) fn client_id(&self) -> &str {
+        &self.client_id
+    }
+
+    /// The headers for one call, signed now.
+    pub(crate) fn headers(&self, credentials: Option<&Credentials>) -> Result<HeaderMap> {
+        let mut headers = self.fixed_headers.clone();
+        let mut add = |name, value: &str, is_secret| {
+            let mut value = header_value(name, value)?;
+            value.set_sensitive(is_secret);
+            headers.insert(name, value);
+            Ok::<_, Error>(())
+        };
+        let request =
+            Uuid::from_u64_pair(self.request_prefix, self.requests.fetch_add(1, Ordering::Relaxed));
+        let date_time = Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
+        add("x-mq-request-id", &request.to_string(), false)?;
+        add("x-mq-date-time", &date_time, false)?;
+        if let Some(credentials) = credentials {
+            add("authorization", &authorization(credentials, &date_time), true)?;
+            if let Some(token) = credentials.security_token() {
+                add("x-mq-session-token", token, true)?;
+            }
+        }
+        Ok(headers)
+    }
+}
+
+/// The shape that operators know, `host@pid@index@suffix`, with a random suffix.
+fn client_id(host_name: &str, index: u64) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' };
+    let host: String = host_name.chars().map(safe).collect();
+    format!("{host}@{}@{index}@{:016x}", process::id(), random())
+}
+
+fn authorization(credentials: &Credentials, date_time: &str) -> String {
+    let key =
+        hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, credentials.secret_key().as_bytes());
+    let signature = hex::encode_upper(hmac::sign(&key, date_time.as_bytes()));
+    format!(
+        "MQv2-HMAC-SHA1 Credential={}, SignedHeaders=x-mq-date-time, Signature={signature}",
+        credentials.access_key()
+    )
+}
+
+fn header_value(name: &str, value: &str) -> Result<HeaderValue> {
+    HeaderValue::from_str(value).ok().filter(|_| value.is_ascii()).ok_or_else(|| {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            format!("the value for the {name} header must be printable ASCII"),
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signature_matches_the_proxys() {
+        assert_eq!(
+            authorization(&Credentials::new("ak", "sk-example"), "20260102T030405Z"),
+            "MQv2-HMAC-SHA1 Credential=ak, SignedHeaders=x-mq-date-time, \
+             Signature=4EB0BD45A8339EDE7012A37256C91B9717EE2ABC"
+        );
+    }
+
+    #[test]
+    fn ids_are_header_safe_and_distinct_on_any_host() {
+        let (first, second) = (client_id("订单@pod 7", 0), client_id("订单@pod 7", 0));
+        assert!(first.starts_with(&format!("___pod_7@{}@0@", process::id())), "{first}");
+        assert_ne!(first, second);
+    }
+}

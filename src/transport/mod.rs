@@ -1,0 +1,15 @@
+//! Reaching a proxy: TLS, connections, the client's identity, and signed calls.
+
+mod connection;
+mod dial;
+mod identity;
+mod rpc;
+mod socket;
+mod tls;
+
+pub(crate) use connection::Connection;
+pub(crate) use dial::Dialer;
+pub(crate) use identity::{Identity, random};
+pub(crate) use rpc::{Rpc, grpc_error, no_reply};
+#[cfg(feature = "gateway")]
+pub(crate) use tls::crypto_provider;

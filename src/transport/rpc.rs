@@ -1,0 +1,152 @@
+//! gRPC calls on a [`Connection`], with deadlines and our errors.
+
+use std::time::Duration;
+
+use futures_util::Stream;
+use http::HeaderMap;
+use http::uri::PathAndQuery;
+use tonic::client::Grpc;
+use tonic::metadata::MetadataMap;
+use tonic::{Code, Extensions, Request, Streaming};
+use tonic_prost::ProstCodec;
+
+use super::Connection;
+use crate::config::format_duration;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::wire::v2;
+
+/// The most that a server may send as one gRPC message; the proxy has the same limit on ours.
+const MAX_REPLY_BYTES: usize = 130 << 20;
+
+/// A request with one reply.
+pub(crate) trait Rpc: prost::Message + 'static {
+    const PATH: &'static str;
+    type Reply: prost::Message + Default + 'static;
+
+    /// Whether the reply reports success.
+    fn check(reply: &Self::Reply) -> Result<()>;
+}
+
+macro_rules! path {
+    ($method:ident) => {
+        concat!("/apache.rocketmq.v2.MessagingService/", stringify!($method))
+    };
+}
+
+macro_rules! rpcs {
+    ($($method:ident($request:ident) -> $reply:ident;)*) => {$(
+        impl Rpc for v2::$request {
+            const PATH: &'static str = path!($method);
+            type Reply = v2::$reply;
+
+            fn check(reply: &Self::Reply) -> Result<()> {
+                match &reply.status {
+                    // The caller reads the status of each entry.
+                    Some(status) if status.code() == v2::Code::MultipleResults => Ok(()),
+                    status => v2::Status::check(status.as_ref()),
+                }
+            }
+        }
+    )*};
+}
+
+rpcs! {
+    QueryRoute(QueryRouteRequest) -> QueryRouteResponse;
+    Heartbeat(HeartbeatRequest) -> HeartbeatResponse;
+    NotifyClientTermination(NotifyClientTerminationRequest) -> NotifyClientTerminationResponse;
+    SendMessage(SendMessageRequest) -> SendMessageResponse;
+    EndTransaction(EndTransactionRequest) -> EndTransactionResponse;
+    RecallMessage(RecallMessageRequest) -> RecallMessageResponse;
+    AckMessage(AckMessageRequest) -> AckMessageResponse;
+    ChangeInvisibleDuration(ChangeInvisibleDurationRequest) -> ChangeInvisibleDurationResponse;
+    ForwardMessageToDeadLetterQueue(ForwardMessageToDeadLetterQueueRequest) -> ForwardMessageToDeadLetterQueueResponse;
+}
+
+impl Connection {
+    /// One call, whose deadline the server learns too.
+    pub(crate) async fn call<Q: Rpc>(
+        &self,
+        headers: HeaderMap,
+        request: Q,
+        limit: Duration,
+    ) -> Result<Q::Reply> {
+        let request = with_headers(request, headers, Some(limit));
+        let mut grpc = self.grpc();
+        let call = grpc.unary(request, PathAndQuery::from_static(Q::PATH), ProstCodec::default());
+        let reply = tokio::time::timeout(limit, call).await.map_err(|_| no_reply(limit))?;
+        let reply = reply.map_err(grpc_error)?.into_inner();
+        Q::check(&reply)?;
+        Ok(reply)
+    }
+
+    /// Opens a receive stream. The server is told `limit`; the caller enforces it.
+    pub(crate) async fn receive(
+        &self,
+        headers: HeaderMap,
+        request: v2::ReceiveMessageRequest,
+        limit: Duration,
+    ) -> Result<Streaming<v2::ReceiveMessageResponse>> {
+        let request = with_headers(request, headers, Some(limit));
+        let path = PathAndQuery::from_static(path!(ReceiveMessage));
+        let reply = self.grpc().server_streaming(request, path, ProstCodec::default()).await;
+        Ok(reply.map_err(grpc_error)?.into_inner())
+    }
+
+    /// Opens a Telemetry stream. The proxy sends no headers until it has a command to answer, so
+    /// `commands` must already hold the first.
+    pub(crate) async fn telemetry(
+        &self,
+        headers: HeaderMap,
+        commands: impl Stream<Item = v2::TelemetryCommand> + Send + 'static,
+    ) -> Result<Streaming<v2::TelemetryCommand>> {
+        let path = PathAndQuery::from_static(path!(Telemetry));
+        let reply = self
+            .grpc()
+            .streaming(with_headers(commands, headers, None), path, ProstCodec::default())
+            .await;
+        Ok(reply.map_err(grpc_error)?.into_inner())
+    }
+
+    fn grpc(&self) -> Grpc<Self> {
+        Grpc::new(self.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+    }
+}
+
+fn with_headers<T>(message: T, headers: HeaderMap, limit: Option<Duration>) -> Request<T> {
+    let mut request =
+        Request::from_parts(MetadataMap::from_headers(headers), Extensions::new(), message);
+    if let Some(limit) = limit {
+        request.set_timeout(limit);
+    }
+    request
+}
+
+pub(crate) fn no_reply(limit: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("no reply in {}", format_duration(limit)))
+}
+
+pub(crate) fn grpc_error(status: tonic::Status) -> Error {
+    // Only a status that tonic made up from a transport fault has a source.
+    if std::error::Error::source(&status).is_some() {
+        return Error::new(
+            ErrorKind::Unavailable,
+            format!("the connection failed ({})", printable(status.message())),
+        );
+    }
+    let kind = match status.code() {
+        Code::DeadlineExceeded => ErrorKind::Timeout,
+        Code::Unavailable | Code::Cancelled | Code::Unknown | Code::Aborted => {
+            ErrorKind::Unavailable
+        }
+        Code::Unauthenticated | Code::PermissionDenied => ErrorKind::Unauthorized,
+        Code::ResourceExhausted => ErrorKind::Throttled,
+        Code::Unimplemented => ErrorKind::Unsupported,
+        Code::Ok | Code::Internal | Code::DataLoss => ErrorKind::Server,
+        Code::InvalidArgument
+        | Code::NotFound
+        | Code::AlreadyExists
+        | Code::FailedPrecondition
+        | Code::OutOfRange => ErrorKind::Rejected,
+    };
+    Error::new(kind, format!("gRPC {:?}: {}", status.code(), printable(status.message())))
+}

@@ -1,0 +1,182 @@
+//! The client's TLS configuration.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
+
+use crate::config::TlsOptions;
+use crate::error::{Error, ErrorKind, Result, printable};
+
+/// rustls would rather have aws-lc-rs, for post-quantum key exchange. ring builds with only a C
+/// compiler, and keeps the SDK packages small.
+#[allow(deprecated)]
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+/// Reads the files that `options` name, and the system's roots if it names no CA.
+pub(super) fn client_config(options: &TlsOptions) -> Result<ClientConfig> {
+    let provider = crypto_provider();
+    let verifier: Arc<dyn ServerCertVerifier> = match options.verify {
+        true => Arc::new(Verifier::new(options.ca_file.as_deref(), &provider)?),
+        false => Arc::new(AcceptAny(provider.clone())),
+    };
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
+    let mut config = match (&options.cert_file, &options.key_file) {
+        (Some(cert_file), Some(key_file)) => {
+            // The parser's own error could quote the key.
+            let key = PrivateKeyDer::from_pem_file(key_file).map_err(|cause| match cause {
+                pem::Error::Io(cause) => bad_file("tls.key-file", key_file, cause),
+                _ => bad_file("tls.key-file", key_file, "it holds no unencrypted PEM private key"),
+            })?;
+            builder
+                .with_client_auth_cert(certificates("tls.cert-file", cert_file)?, key)
+                .map_err(|cause| bad_file("tls.key-file", key_file, cause))?
+        }
+        _ => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(config)
+}
+
+fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        Err(pem::Error::Io(cause)) => Err(bad_file(key, path, cause)),
+        _ => Err(bad_file(key, path, "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)")),
+    }
+}
+
+fn bad_file(key: &str, path: &Path, cause: impl Display) -> Error {
+    Error::new(
+        ErrorKind::Config,
+        format!("cannot use {key} {}: {cause}", printable(&path.to_string_lossy())),
+    )
+}
+
+/// The usual checks, which also accept a server that presents the very certificate in the CA
+/// file: `openssl req -x509` marks self-signed ones as CAs, which webpki refuses in a server.
+#[derive(Debug)]
+struct Verifier {
+    webpki: Arc<WebPkiServerVerifier>,
+    pinned: Vec<CertificateDer<'static>>,
+}
+
+impl Verifier {
+    fn new(ca_file: Option<&Path>, provider: &Arc<CryptoProvider>) -> Result<Self> {
+        let pinned = ca_file.map(|path| certificates("tls.ca-file", path)).transpose()?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(
+            pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
+        );
+        let webpki =
+            WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build();
+        let webpki = webpki.map_err(|_| match ca_file {
+            Some(path) => bad_file("tls.ca-file", path, "none of its certificates can be parsed"),
+            None => Error::new(
+                ErrorKind::Tls,
+                "this system has no root certificates; install them, or set tls.ca-file, tls.verify=false or ssl-enabled=false",
+            ),
+        })?;
+        Ok(Self { webpki, pinned: pinned.unwrap_or_default() })
+    }
+}
+
+type Verdict<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        match self.webpki.verify_server_cert(leaf, intermediates, name, ocsp, now) {
+            // webpki checks the dates first, and reports them under variants of their own.
+            Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
+                if self.pinned.contains(leaf) =>
+            {
+                verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        self.webpki.verify_tls12_signature(message, leaf, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        self.webpki.verify_tls13_signature(message, leaf, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.webpki.supported_verify_schemes()
+    }
+}
+
+/// `tls.verify=false`. A signature by an unchecked key proves nothing, so none is checked either.
+#[derive(Debug)]
+struct AcceptAny(Arc<CryptoProvider>);
+
+impl ServerCertVerifier for AcceptAny {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.signature_verification_algorithms.supported_schemes()
+    }
+}
