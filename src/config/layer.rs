@@ -86,6 +86,13 @@ pub(super) struct Setting {
     pub(super) built_from_secret: bool,
 }
 
+impl Setting {
+    pub(super) fn at_run_time(text: &str, sequence: usize) -> Self {
+        let precedence = Precedence { layer: Layer::Runtime, narrowness: 0, sequence };
+        Self { text: text.into(), source: Source::Runtime, precedence, built_from_secret: false }
+    }
+}
+
 /// The winning value of a key, and those that it overrode, nearest first.
 #[derive(Clone)]
 pub(super) struct Stack {
@@ -120,15 +127,9 @@ pub(super) struct Overrides {
 }
 
 impl Overrides {
-    pub(super) fn set(&mut self, key: Key, text: impl Into<String>) {
+    pub(super) fn set(&mut self, key: Key, text: &str) {
         self.writes += 1;
-        let setting = Setting {
-            text: text.into(),
-            source: Source::Runtime,
-            precedence: Precedence { layer: Layer::Runtime, narrowness: 0, sequence: self.writes },
-            built_from_secret: false,
-        };
-        self.values.insert(key, Some(setting));
+        self.values.insert(key, Some(Setting::at_run_time(text, self.writes)));
     }
 
     /// Leaves `key` with no value. A tombstone is kept only where there is something to hide, so

@@ -13,6 +13,8 @@ mod load;
 pub(crate) mod names;
 mod options;
 mod read;
+#[cfg(test)]
+mod reference;
 mod resolve;
 mod snapshot;
 mod suggest;
@@ -29,3 +31,7 @@ pub(crate) use options::{Options, TlsOptions};
 pub use snapshot::{Config, Entry};
 pub use types::{ClientType, Credentials, Filter, FilterType, LogLevel};
 pub(crate) use value::{format_duration, format_size};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/configuration.md")]
+struct Manual;

@@ -77,6 +77,14 @@ pub(super) fn explain(spelled: &str, why: &NotAKey, has_value: bool) -> (Option<
             return (Some(spelled.to_owned()), problem);
         }
     };
+    let head = bare.split(['.', '[']).next().unwrap_or(bare);
+    if let Some(option) = closest_option(head).filter(|option| letters(option) == letters(head))
+        && head != bare
+        && advice(bare).is_none()
+    {
+        let problem = "takes one value, with nothing under it; in YAML, quote the value";
+        return (Some(option.to_owned()), problem.to_owned());
+    }
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-[]%".contains(c);
     if let Some((at, odd)) = spelled.char_indices().find(|(_, c)| !is_plain(*c)) {
         let shown =

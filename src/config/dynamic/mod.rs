@@ -2,6 +2,8 @@
 
 mod registry;
 mod reload;
+#[cfg(test)]
+mod tests;
 mod update;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +20,7 @@ pub use self::reload::Reloaded;
 use self::update::Step;
 pub use self::update::Update;
 use super::key::Key;
-use super::layer::{Overrides, Source};
+use super::layer::{Overrides, Setting};
 use super::load::Loaded;
 use super::resolve::resolve;
 use super::snapshot::{Config, Entry};
@@ -167,9 +169,12 @@ impl DynamicConfig {
         self.guard()?;
         let updates = updates.into_iter().collect();
         let steps = Step::plan(updates, &self.current(), |key| self.settable(key))?;
+        let secrets = self.secrets(&self.loaded());
         let questions: Vec<_> = (steps.iter())
             .filter_map(|step| match step {
-                Step::Set(key, text) => self.question(key, text, &Source::Runtime),
+                Step::Set(key, text) => {
+                    self.question(key, &Setting::at_run_time(text, 0), &secrets)
+                }
                 _ => None,
             })
             .collect();
@@ -225,6 +230,10 @@ impl DynamicConfig {
             }
         }
         Ok(changes)
+    }
+
+    fn loaded(&self) -> Arc<Loaded> {
+        Arc::clone(&self.current().snapshot().loaded)
     }
 
     fn listeners(&self) -> Option<Arc<Listeners<Change>>> {

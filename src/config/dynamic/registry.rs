@@ -11,9 +11,10 @@ use super::update::refused;
 use crate::callback::Decider;
 use crate::config::diagnostic::Diagnostic;
 use crate::config::key::{Key, Role};
-use crate::config::layer::Source;
+use crate::config::layer::{Setting, Source};
+use crate::config::load::Loaded;
+use crate::config::resolve::Secrets;
 use crate::config::table::{Mutability, OPTIONS};
-use crate::config::types::MASK;
 use crate::config::value::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::{self, lock};
@@ -37,10 +38,19 @@ pub struct DynamicKey {
 
 /// A value to put to a validator.
 pub(super) struct Question {
-    pub(super) key: Key,
-    pub(super) text: String,
-    pub(super) source: Source,
-    pub(super) validator: Validator,
+    key: Key,
+    text: String,
+    source: Source,
+    /// Validators like to quote the value, so their reason is then a secret too.
+    is_secret: bool,
+    validator: Validator,
+}
+
+impl Question {
+    fn new(key: &Key, setting: &Setting, secrets: &Secrets, validator: Validator) -> Self {
+        let (text, source) = (setting.text.clone(), setting.source.clone());
+        Self { key: key.clone(), text, source, is_secret: secrets.hide(key, setting), validator }
+    }
 }
 
 impl DynamicConfig {
@@ -70,18 +80,14 @@ impl DynamicConfig {
         let (this, key) = (self.clone(), self.registrable(spelled)?);
         runtime::run(async move {
             loop {
-                let loaded = Arc::clone(&this.current().snapshot().loaded);
-                let question = loaded.stacks.get(&key).zip(validator.clone());
-                this.validate(question.map(|(stack, validator)| Question {
-                    key: key.clone(),
-                    text: stack.top.text.clone(),
-                    source: stack.top.source.clone(),
-                    validator,
-                }))
-                .await?;
+                let loaded = this.loaded();
+                let secrets = this.secrets(&loaded);
+                let question = (loaded.stacks.get(&key).zip(validator.clone()))
+                    .map(|(stack, validator)| Question::new(&key, &stack.top, &secrets, validator));
+                this.validate(question).await?;
                 let _turn = this.0.turn.lock().await;
                 // A reload may have brought a value that the validator has not seen.
-                if Arc::ptr_eq(&loaded, &this.current().snapshot().loaded) {
+                if Arc::ptr_eq(&loaded, &this.loaded()) {
                     return this.insert(key, validator);
                 }
             }
@@ -164,10 +170,19 @@ impl DynamicConfig {
         }
     }
 
+    pub(super) fn secrets(&self, loaded: &Loaded) -> Secrets {
+        Secrets::among(loaded, &self.0.state.load().overrides)
+    }
+
     /// `None` if `key` has no validator.
-    pub(super) fn question(&self, key: &Key, text: &str, source: &Source) -> Option<Question> {
+    pub(super) fn question(
+        &self,
+        key: &Key,
+        setting: &Setting,
+        secrets: &Secrets,
+    ) -> Option<Question> {
         let validator = lock(&self.0.hooks).as_ref()?.validators.get(key)?.clone();
-        Some(Question { key: key.clone(), text: text.into(), source: source.clone(), validator })
+        Some(Question::new(key, setting, secrets, validator))
     }
 
     /// Asks all at once and with no lock held, so that silence costs one timeout and blocks nothing.
@@ -176,10 +191,11 @@ impl DynamicConfig {
         questions: impl IntoIterator<Item = Question>,
     ) -> Result<()> {
         let timeout = self.current().options().callback_timeout;
-        let ask = |Question { key, text, source, validator }| async move {
+        let ask = |Question { key, text, source, is_secret, validator }| async move {
             let problem = match validator.ask(text, timeout).await {
                 Some(Ok(())) => return None,
-                Some(Err(reason)) => format!("refused: {}", printable(&self.redact(reason))),
+                Some(Err(_)) if is_secret => "refused by its validator".to_owned(),
+                Some(Err(reason)) => format!("refused: {}", printable(&reason)),
                 None => format!(
                     "refused: its validator failed, or gave no answer within {} (callback-timeout)",
                     format_duration(timeout)
@@ -190,13 +206,6 @@ impl DynamicConfig {
         let vetoes = join_all(questions.into_iter().map(ask)).await;
         let vetoes: Vec<_> = vetoes.into_iter().flatten().collect();
         if vetoes.is_empty() { Ok(()) } else { Err(refused(vetoes.join("\n"))) }
-    }
-
-    /// Validators like to quote the value, which may be built from a secret.
-    fn redact(&self, reason: String) -> String {
-        let config = self.current();
-        let secrets = config.snapshot().entries.iter().filter(|(key, _)| key.is_secret());
-        secrets.fold(reason, |reason, (_, secret)| reason.replace(secret.unmasked(), MASK))
     }
 }
 

@@ -103,10 +103,6 @@ impl DynamicConfig {
         }
     }
 
-    fn loaded(&self) -> Arc<Loaded> {
-        Arc::clone(&self.current().snapshot().loaded)
-    }
-
     /// The outer error means that the client can no longer reload at all.
     async fn attempt(&self) -> Result<Attempt> {
         for _ in 0..MAX_UNSETTLED_READS {
@@ -154,11 +150,12 @@ impl DynamicConfig {
 
     /// Covers values under an override too, since deleting it puts them in force unasked.
     fn questions(&self, before: &Loaded, next: &Loaded) -> Vec<Question> {
+        let secrets = self.secrets(next);
         (next.stacks.iter())
             .filter(|(key, new)| {
                 before.stacks.get(key).is_none_or(|old| old.top.text != new.top.text)
             })
-            .filter_map(|(key, new)| self.question(key, &new.top.text, &new.top.source))
+            .filter_map(|(key, new)| self.question(key, &new.top, &secrets))
             .collect()
     }
 }

@@ -181,7 +181,6 @@ impl<'a> Expander<'a> {
             } else {
                 [exact, in_force]
             });
-            return found.into_iter().flatten().copied().collect();
         }
         found.into_iter().flatten().copied().collect()
     }

@@ -86,9 +86,8 @@ impl Loader<'_> {
         let shared_path = Arc::<Path>::from(path);
         for document in documents {
             let (guards, pairs): (Document, Document) = document.into_iter().partition(is_guard);
-            if let Some(guard) = guards.iter().find(|guard| guard.value.contains('(')) {
-                let problem = "a profile expression may use `!`, `&`, `|` and `,`, but no brackets";
-                self.give_up(path, Some(guard.line), problem.to_owned());
+            if let Some((line, problem)) = guards.iter().find_map(guard_problem) {
+                self.give_up(path, Some(line), problem.to_owned());
                 continue;
             }
             let profile = self.sources.profile.as_deref().unwrap_or("default");
@@ -109,7 +108,13 @@ impl Loader<'_> {
 
 fn is_guard(pair: &Pair) -> bool {
     let key = split_index(&pair.key).map_or(pair.key.as_str(), |(name, _)| name);
-    !pair.value.is_empty() && PROFILE_GUARDS.iter().any(|guard| same_name(guard, key))
+    (!pair.value.is_empty() || pair.flaw.is_some())
+        && PROFILE_GUARDS.iter().any(|guard| same_name(guard, key))
+}
+
+fn guard_problem(guard: &Pair) -> Option<(usize, &'static str)> {
+    let brackets = "a profile expression may use `!`, `&`, `|` and `,`, but no brackets";
+    Some((guard.line, guard.flaw.or(guard.value.contains('(').then_some(brackets))?))
 }
 
 fn admits(expression: &str, profile: &str) -> bool {

@@ -16,6 +16,9 @@ use super::suggest::explain;
 use super::table::OPTIONS;
 use super::value::Kind;
 
+/// Every value is searched for each of them.
+const MAX_OTHER_SECRETS: usize = 64;
+
 pub(super) type Pairs = Vec<(String, String)>;
 pub(super) type Variables = BTreeMap<String, String>;
 
@@ -45,6 +48,8 @@ pub(super) struct Sources {
 pub(super) struct Loaded {
     pub(super) sources: Arc<Sources>,
     pub(super) stacks: Stacks,
+    /// As written for other clients, so that this one does not show them either.
+    pub(super) other_secrets: Vec<String>,
     pub(super) report: Report,
     /// Keys whose value could not be expanded, which is already reported.
     pub(super) broken: BTreeSet<Key>,
@@ -187,10 +192,13 @@ impl Loader<'_> {
     /// missing secret file is no error where a variable gives the secret.
     fn finish(self, sources: Arc<Sources>) -> Loaded {
         let Self { written, mut report, complete, mut reads, .. } = self;
-        let mut stacks = Stacks::new();
+        let (mut stacks, mut other_secrets) = (Stacks::new(), Vec::new());
         for Written { key, setting, .. } in &written {
-            if let Some((_, key)) = key.as_ref().filter(|(s, key)| sources.target.uses(s, key)) {
+            let Some((scope, key)) = key else { continue };
+            if sources.target.uses(scope, key) {
                 Stack::insert(&mut stacks, key, setting.clone());
+            } else if key.is_secret() && other_secrets.len() < MAX_OTHER_SECRETS {
+                other_secrets.push(setting.text.clone());
             }
         }
         let mut expander = expand::Expander::new(&sources, &written, &stacks, &mut reads);
@@ -208,7 +216,7 @@ impl Loader<'_> {
                 top.text = path.to_string_lossy().into_owned();
             }
         }
-        Loaded { sources, stacks, report, broken, complete, reads }
+        Loaded { sources, stacks, other_secrets, report, broken, complete, reads }
     }
 }
 

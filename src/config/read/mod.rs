@@ -1,7 +1,9 @@
 //! From files to flat lists of keys and values.
 
-pub(super) mod properties;
-pub(super) mod yaml;
+mod properties;
+#[cfg(test)]
+mod tests;
+mod yaml;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

@@ -6,7 +6,7 @@ const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 const BAD_ESCAPE: &str = "has a \\u without four hex digits; write a backslash as \\\\";
 const LONE_SURROGATE: &str = "has a \\u escape that is half of a surrogate pair";
 
-pub(in crate::config) fn parse(text: &str) -> Vec<Document> {
+pub(super) fn parse(text: &str) -> Vec<Document> {
     let text = text.replace("\r\n", "\n");
     let mut lines = text.split(['\n', '\r']).zip(1..);
     let (mut documents, mut document) = (Vec::new(), Document::new());

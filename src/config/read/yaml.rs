@@ -9,9 +9,11 @@ use super::{Document, MAX_DEPTH, MAX_EXPANSION_BYTES, MAX_FILE_BYTES, Malformed,
 
 /// Flattening repeats a key for everything under it, so one long key could square the size.
 const MAX_FLATTENED_BYTES: usize = 16 * MAX_FILE_BYTES;
+const TAGGED: &str = "YAML reads a leading `!` as a tag; quote the value";
 
 struct Node {
     shape: Shape,
+    flaw: Option<&'static str>,
     line: usize,
     /// Bytes and levels, with aliases counted as what they stand for.
     size: usize,
@@ -25,7 +27,7 @@ enum Shape {
     Map(Vec<Rc<Node>>),
 }
 
-pub(in crate::config) fn parse(text: &str) -> Result<Vec<Document>, Malformed> {
+pub(super) fn parse(text: &str) -> Result<Vec<Document>, Malformed> {
     let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, anchors: HashMap::new(), aliased_bytes: 0 };
     let mut flattener = Flattener { path: String::new(), document: Vec::new(), bytes: 0 };
@@ -61,6 +63,10 @@ impl Reader<'_> {
                 Some(Err(cause)) if cause.info().contains("recursion limit") => {
                     return too_deep(cause.marker().line());
                 }
+                Some(Err(cause)) if cause.info().contains("anchor") => {
+                    let problem = "YAML reads a leading `*` or `&` as an alias; quote the value";
+                    return refuse(cause.marker().line(), problem);
+                }
                 Some(Err(cause)) => {
                     return refuse(cause.marker().line(), format!("bad YAML: {}", cause.info()));
                 }
@@ -70,15 +76,13 @@ impl Reader<'_> {
                 Event::Alias(anchor) => return self.alias(anchor, depth, line).map(Some),
                 Event::SequenceStart(anchor, _) => (self.parent(Shape::List, depth, line)?, anchor),
                 Event::MappingStart(anchor, _) => (self.parent(Shape::Map, depth, line)?, anchor),
-                Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => {
-                    return refuse(line, "YAML reads a leading `!` as a tag; quote the value");
-                }
-                Event::Scalar(text, style, anchor, _) => {
+                Event::Scalar(text, style, anchor, tag) => {
+                    let flaw = tag.filter(|tag| !tag.is_yaml_core_schema()).map(|_| TAGGED);
                     let is_null = style == ScalarStyle::Plain
                         && matches!(&*text, "~" | "null" | "Null" | "NULL");
                     let text = if is_null { String::new() } else { text.into_owned() };
                     let size = text.len() + 1;
-                    (Node { shape: Shape::Scalar(text), line, size, height: 0 }, anchor)
+                    (Node { shape: Shape::Scalar(text), flaw, line, size, height: 0 }, anchor)
                 }
                 _ => continue,
             };
@@ -105,7 +109,7 @@ impl Reader<'_> {
             height = height.max(child.height + 1);
             children.push(child);
         }
-        Ok(Node { shape: shape(children), line, size, height })
+        Ok(Node { shape: shape(children), flaw: None, line, size, height })
     }
 
     fn alias(&mut self, anchor: usize, depth: usize, line: usize) -> Result<Rc<Node>, Malformed> {
@@ -137,8 +141,8 @@ impl Flattener {
     fn add(&mut self, node: &Node, line: usize) -> Result<(), Malformed> {
         let parent = self.path.len();
         match &node.shape {
-            Shape::Scalar(text) => self.emit(text, line)?,
-            Shape::List(items) if items.is_empty() => self.emit("", line)?,
+            Shape::Scalar(text) => self.emit(text, line, node.flaw)?,
+            Shape::List(items) if items.is_empty() => self.emit("", line, None)?,
             Shape::List(items) => {
                 for (index, item) in items.iter().enumerate() {
                     self.path.push_str(&format!("[{index}]"));
@@ -162,13 +166,18 @@ impl Flattener {
         Ok(())
     }
 
-    fn emit(&mut self, value: &str, line: usize) -> Result<(), Malformed> {
+    fn emit(
+        &mut self,
+        value: &str,
+        line: usize,
+        flaw: Option<&'static str>,
+    ) -> Result<(), Malformed> {
         self.bytes += self.path.len() + value.len();
         if self.bytes > MAX_FLATTENED_BYTES {
             return refuse(line, "the keys, written out in full, pass the limit of 16 MiB");
         }
         let (key, value) = (self.path.clone(), value.to_owned());
-        self.document.push(Pair { key, value, line, flaw: None });
+        self.document.push(Pair { key, value, line, flaw });
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use self::secrets::Secrets;
+pub(super) use self::secrets::Secrets;
 use super::diagnostic::{Diagnostic, Report};
 use super::key::Key;
 use super::layer::{Overrides, Setting, Source, Stack, Stacks};
@@ -34,7 +34,7 @@ pub(super) fn resolve(loaded: &Arc<Loaded>, overrides: &Overrides) -> (Option<Co
             None => drop(stacks.remove(key)),
         }
     }
-    let secrets = Secrets::among([&loaded.stacks, &stacks]);
+    let secrets = Secrets::among(loaded, overrides);
     let report = loaded.report.clone();
     let mut resolver = Resolver { loaded, stacks, secrets, values: Values::default(), report };
     resolver.parse_values();

@@ -1,0 +1,13 @@
+//! The configuration model, through the public API.
+
+mod environment;
+mod errors;
+mod examples;
+mod files;
+mod layers;
+mod limits;
+mod placeholders;
+mod secrets;
+mod spring;
+mod support;
+mod values;
