@@ -113,7 +113,7 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("reload-interval", Kind::DurationOrOff { min_ms: 10, max_ms: 24 * HOUR_MS },
         "The time between checks of the files for changes").default("0s"),
     option("metrics.export-interval", INTERVAL,
-        "The time between exports of metrics, when the server asks for them").default("60s"),
+        "The time between exports of metrics, when the server asks for them").default("1m"),
     option("max-inflated-size", Kind::Size { min: 1, max: 2 << 30 },
         "The most that a compressed body may inflate to").default("64MB"),
     option("log-level", Kind::Choice(&LogLevel::NAMES),
