@@ -2,9 +2,16 @@
 
 mod admin;
 mod clients;
+mod config;
+mod connect;
 mod failure;
 mod gateway;
+mod interrupt;
+mod lines;
 mod output;
+mod receive;
+mod send;
+mod sources;
 
 use std::process::ExitCode;
 
@@ -26,6 +33,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check, show or encode a client's configuration, offline
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Hold a session open until interrupted, and print its events as JSON
+    Connect(sources::AnyClient),
+    /// Send each line of stdin as a message
+    Send(send::Args),
+    /// Print messages, one a line, and acknowledge them
+    Receive(receive::Args),
     /// Run the gateway
     Gateway(Box<gateway::Args>),
     /// List the connected clients
@@ -44,6 +60,10 @@ async fn main() -> ExitCode {
         .init();
     let output = Output { json };
     let outcome = match command {
+        Command::Config(command) => config::run(command, output),
+        Command::Connect(client) => connect::run(client, output).await,
+        Command::Send(args) => send::run(args, output).await,
+        Command::Receive(args) => receive::run(args, output).await,
         Command::Gateway(args) => gateway::run(*args, output).await,
         Command::Clients(args) => clients::run(args, output).await,
         Command::Completions { shell } => completions(shell, output),

@@ -1,0 +1,150 @@
+//! `rmqctl send`.
+
+use std::time::{Duration, SystemTime};
+
+use rmqcore::{ClientType, Message, PendingSend, Producer, SendReceipt};
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+use crate::{interrupt, lines, sources};
+
+/// Lines whose result is not printed yet. The producer's buffer bounds their bytes.
+const MAX_UNREPORTED: usize = 1024;
+const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to send; without it, the one topic in `topics`
+    #[arg(long, short)]
+    topic: Option<String>,
+    /// The tag of every message
+    #[arg(long)]
+    tag: Option<String>,
+    /// A key that the broker indexes every message by; may be repeated
+    #[arg(long = "key", value_name = "KEY")]
+    keys: Vec<String>,
+    /// A property of every message; may be repeated
+    #[arg(long = "property", value_name = "KEY=VALUE", value_parser = sources::Pair)]
+    properties: Vec<(String, String)>,
+    /// Send FIFO messages of this group
+    #[arg(long, value_name = "GROUP", group = "message_type")]
+    message_group: Option<String>,
+    /// Send delayed messages, each due this long after it is read, as in 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = delay, group = "message_type")]
+    delay: Option<Duration>,
+    /// Send priority messages; higher comes first
+    #[arg(long, value_name = "N", group = "message_type")]
+    priority: Option<u32>,
+    /// The kind of client
+    #[arg(long = "type", value_name = "TYPE", default_value = "producer",
+        value_parser = sources::one_of(&["producer"]))]
+    client_type: ClientType,
+    #[command(flatten)]
+    sources: sources::Args,
+}
+
+/// A line's number, and its message in the buffer or why it is not there.
+type Submitted = (u64, Result<PendingSend, String>);
+
+pub async fn run(args: Args, output: Output) -> Outcome {
+    let mut builder = args.sources.builder(args.client_type);
+    if let Some(topic) = &args.topic {
+        builder.set("topics", topic);
+    }
+    let config = builder.build()?;
+    let topics = config.get("topics")?;
+    if topics.is_none_or(|topics| topics.value().is_empty() || topics.value().contains(',')) {
+        return Err(Failure::Failed("name exactly one topic, with --topic or in `topics`".into()));
+    }
+    let producer = Producer::new(config)?;
+    let stop = interrupt::start(&producer).await?;
+    let (submitted, results) = mpsc::channel(MAX_UNREPORTED);
+    let (read, reported) =
+        tokio::join!(submit(&args, &producer, &stop, submitted), report(results, output));
+    producer.close().await?;
+    read.and(reported)
+}
+
+async fn submit(
+    args: &Args,
+    producer: &Producer,
+    stop: &CancellationToken,
+    submitted: mpsc::Sender<Submitted>,
+) -> Outcome {
+    let (mut lines, mut number) = (lines::from_stdin(), 0);
+    while !stop.is_cancelled()
+        && let Some(line) = stop.run_until_cancelled(lines.recv()).await
+    {
+        let Some(line) = line else { return Ok(()) };
+        number += 1;
+        let pending = match line {
+            Ok(body) if body.is_empty() => {
+                tracing::warn!("line {number} is skipped, as a message cannot be empty");
+                continue;
+            }
+            Ok(body) => producer.enqueue(args.message(body)).await.map_err(|e| e.to_string()),
+            Err(problem) => Err(problem),
+        };
+        // The reporter reads until this sender is dropped.
+        let _ = submitted.send((number, pending)).await;
+    }
+    Err(Failure::Failed(format!("interrupted; nothing after line {number} was sent")))
+}
+
+/// Sending goes on when stdout fails, so that `rmqctl send | head` loses nothing.
+async fn report(mut results: mpsc::Receiver<Submitted>, output: Output) -> Outcome {
+    let (mut total, mut failed, mut printed) = (0, 0, Ok(()));
+    while let Some((number, pending)) = results.recv().await {
+        let result = async { pending?.await.map_err(|error| error.to_string()) }.await;
+        total += 1;
+        if let Err(problem) = &result {
+            failed += 1;
+            Failure::Failed(format!("line {number}: {problem}")).report();
+        }
+        printed = printed.and_then(|()| print(number, &result, output));
+    }
+    match failed {
+        0 => printed,
+        _ => Err(Failure::Failed(format!("{failed} of {total} lines were not confirmed"))),
+    }
+}
+
+fn print(line: u64, result: &Result<SendReceipt, String>, output: Output) -> Outcome {
+    match (result, output.json) {
+        (Ok(receipt), true) => output.json_line(&json!({
+            "line": line,
+            "message_id": receipt.message_id,
+            "topic": receipt.topic,
+            "offset": receipt.offset,
+            "recall_handle": receipt.recall_handle,
+        })),
+        (Err(problem), true) => output.json_line(&json!({"line": line, "error": problem})),
+        (Ok(receipt), false) => output.line(&receipt.message_id),
+        (Err(_), false) => Ok(()),
+    }
+}
+
+impl Args {
+    fn message(&self, body: Vec<u8>) -> Message {
+        let mut message = Message::new("", body);
+        message = self.tag.iter().fold(message, Message::with_tag);
+        message = self.keys.iter().fold(message, Message::with_key);
+        for (key, value) in &self.properties {
+            message = message.with_property(key, value);
+        }
+        message = self.message_group.iter().fold(message, Message::with_message_group);
+        message = self.priority.into_iter().fold(message, Message::with_priority);
+        let due = self.delay.map(|delay| SystemTime::now() + delay);
+        due.into_iter().fold(message, Message::with_deliver_at)
+    }
+}
+
+fn delay(text: &str) -> Result<Duration, &'static str> {
+    (text.parse::<jiff::SignedDuration>().ok())
+        .and_then(|delay| delay.try_into().ok())
+        .filter(|delay| *delay <= MAX_DELAY)
+        .ok_or("write a time of up to a year with its unit, as in 90s, 5m or 2h")
+}
