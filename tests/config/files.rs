@@ -57,6 +57,8 @@ fn a_file_that_cannot_be_understood_names_the_cause() {
         ("tag: !paid\n", ":1: tag: YAML reads a leading `!`"),
         ("topic=a\n", "space after the colon"),
         ("tls:\n\tverify: no\n", "client.yml:2"),
+        ("topic:\u{a0}a\ngroup: g\n", "line 1 holds a no-break space"),
+        ("group: g\ntopic：a\n", "line 2 holds a full-width colon"),
         ("a: &a [*a]\n", "alias"),
     ] {
         assert_refused(&files.load(PushConsumer, "client.yml", content), cause);

@@ -56,7 +56,7 @@ impl Text {
         }
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let mut documents = match extension == "yaml" || extension == "yml" {
-            true => yaml::parse(&self.text)?,
+            true => yaml::parse(&self.text).map_err(|fault| self.name_lookalike(fault))?,
             false => properties::parse(&self.text),
         };
         for pair in documents.iter_mut().flatten().filter(|_| self.lossy) {
@@ -65,6 +65,18 @@ impl Text {
             }
         }
         Ok(documents)
+    }
+
+    /// Pasted text can look right and still be bad YAML. The parser may notice one line late.
+    fn name_lookalike(&self, fault: Malformed) -> Malformed {
+        let lookalikes = [('\u{a0}', "a no-break space"), ('：', "a full-width colon")];
+        let mut near = self.text.lines().zip(1..).skip(fault.line.saturating_sub(2)).take(2);
+        let found = near.find_map(|(text, line)| {
+            Some((line, lookalikes.iter().find(|(c, _)| text.contains(*c))?.1))
+        });
+        let Some((line, name)) = found else { return fault };
+        let problem = format!("{}; line {line} holds {name}, so retype it", fault.problem);
+        Malformed { problem, ..fault }
     }
 }
 
