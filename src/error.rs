@@ -62,6 +62,8 @@ pub enum ErrorKind {
     InvalidMessage = 25,
     /// The producer's buffer has no room.
     BufferFull = 26,
+    /// The key is known, but has no value. Only the C ABI reports this as an error.
+    NoValue = 27,
 }
 
 /// A failure: its kind, a message for people, and the server's code when it gave one.

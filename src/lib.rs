@@ -31,6 +31,9 @@ mod producer;
 
 mod consumer;
 
+#[allow(unsafe_code)]
+mod ffi;
+
 #[cfg(feature = "gateway")]
 pub mod gateway;
 

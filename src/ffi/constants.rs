@@ -1,0 +1,152 @@
+//! The ABI's numbers. None is ever changed or reused.
+
+/// The version of this header. It rises when something is added, and a library serves every
+/// header up to its own `rmq_abi_version()`.
+pub const RMQ_ABI_VERSION: u32 = 1;
+
+/// Success.
+pub const RMQ_OK: i32 = 0;
+/// A bug in this library, such as a caught panic.
+pub const RMQ_ERR_INTERNAL: i32 = 1;
+/// An argument is missing or malformed.
+pub const RMQ_ERR_INVALID_ARGUMENT: i32 = 2;
+/// A handle is zero, released or of another type, or its request has expired.
+pub const RMQ_ERR_INVALID_HANDLE: i32 = 3;
+/// The object was inherited through `fork`; make a new one.
+pub const RMQ_ERR_FORKED: i32 = 4;
+/// The buffer cannot hold the result; the size needed has been stored.
+pub const RMQ_ERR_BUFFER_TOO_SMALL: i32 = 5;
+/// The queue has as many operations as it can hold; poll it.
+pub const RMQ_ERR_QUEUE_FULL: i32 = 6;
+/// The call does not suit the client's type, or it has not started.
+pub const RMQ_ERR_INVALID_STATE: i32 = 7;
+/// The client is closed.
+pub const RMQ_ERR_CLOSED: i32 = 8;
+/// The operation was cancelled.
+pub const RMQ_ERR_CANCELLED: i32 = 9;
+/// A deadline passed.
+pub const RMQ_ERR_TIMEOUT: i32 = 10;
+/// The configuration is wrong or cannot be read.
+pub const RMQ_ERR_CONFIG: i32 = 11;
+/// Client properties break a rule (RocketMQ code 40021).
+pub const RMQ_ERR_INVALID_PROPERTIES: i32 = 12;
+/// The key is not registered, or cannot change at run time.
+pub const RMQ_ERR_NOT_DYNAMIC: i32 = 13;
+/// The key is already registered.
+pub const RMQ_ERR_ALREADY_REGISTERED: i32 = 14;
+/// The option's type or a validator refused the value; nothing changed.
+pub const RMQ_ERR_PRECONDITION_FAILED: i32 = 15;
+/// The server cannot be reached.
+pub const RMQ_ERR_UNAVAILABLE: i32 = 16;
+/// The two sides disagree about TLS, or a certificate was refused.
+pub const RMQ_ERR_TLS: i32 = 17;
+/// Credentials are missing or wrong, or the ACL forbids the call.
+pub const RMQ_ERR_UNAUTHORIZED: i32 = 18;
+/// The topic does not exist.
+pub const RMQ_ERR_TOPIC_NOT_FOUND: i32 = 19;
+/// The consumer group does not exist.
+pub const RMQ_ERR_GROUP_NOT_FOUND: i32 = 20;
+/// The server refused the request as invalid.
+pub const RMQ_ERR_REJECTED: i32 = 21;
+/// The server asks for fewer requests.
+pub const RMQ_ERR_THROTTLED: i32 = 22;
+/// The server failed while handling the request.
+pub const RMQ_ERR_SERVER: i32 = 23;
+/// The peer does not implement the call.
+pub const RMQ_ERR_UNSUPPORTED: i32 = 24;
+/// The message breaks a rule, or does not suit its topic, and was not sent.
+pub const RMQ_ERR_INVALID_MESSAGE: i32 = 25;
+/// The producer's buffer has no room; see `rmq_client_wait_for_room_async`.
+pub const RMQ_ERR_BUFFER_FULL: i32 = 26;
+/// The key is known, but has no value.
+pub const RMQ_ERR_NO_VALUE: i32 = 27;
+
+/// In the `flags` of an error, event or failure: the same call may succeed later.
+pub const RMQ_FLAG_RETRIABLE: u32 = 1;
+
+/// A client that sends.
+pub const RMQ_CLIENT_PRODUCER: u32 = 1;
+/// A client that receives and acknowledges on request.
+pub const RMQ_CLIENT_SIMPLE_CONSUMER: u32 = 2;
+/// A client that fetches by itself, and asks the host to consume each message.
+pub const RMQ_CLIENT_PUSH_CONSUMER: u32 = 3;
+
+/// A filter of tags joined by `||`, or `*` for all.
+pub const RMQ_FILTER_TAG: u32 = 1;
+/// A filter that is a condition on the message's properties.
+pub const RMQ_FILTER_SQL92: u32 = 2;
+
+/// Something was lost or given up.
+pub const RMQ_LOG_ERROR: u32 = 1;
+/// Something is wrong, and the client carries on.
+pub const RMQ_LOG_WARN: u32 = 2;
+/// A step in the life of the client.
+pub const RMQ_LOG_INFO: u32 = 3;
+/// Detail for finding a fault.
+pub const RMQ_LOG_DEBUG: u32 = 4;
+/// Finer detail.
+pub const RMQ_LOG_TRACE: u32 = 5;
+
+/// Overrides the dynamic key `key` with `value`.
+pub const RMQ_UPDATE_SET: u32 = 1;
+/// Drops the override of `key`, so that the next layer's value is in force again.
+pub const RMQ_UPDATE_DELETE: u32 = 2;
+/// Removes the client property named `key`, whichever layer gives it.
+pub const RMQ_UPDATE_REMOVE_PROPERTY: u32 = 3;
+/// Subscribes to the topic `key` with the tag filter `value`.
+pub const RMQ_UPDATE_SUBSCRIBE_TAG: u32 = 4;
+/// Subscribes to the topic `key` with the SQL filter `value`.
+pub const RMQ_UPDATE_SUBSCRIBE_SQL92: u32 = 5;
+/// Ends the subscription to the topic `key`, whichever layer gives it.
+pub const RMQ_UPDATE_UNSUBSCRIBE: u32 = 6;
+
+/// In a message's `flags`: its `priority` counts, even if it is zero.
+pub const RMQ_MESSAGE_HAS_PRIORITY: u32 = 1;
+/// In a message's `flags`: it stays hidden until its transaction is committed.
+pub const RMQ_MESSAGE_TRANSACTIONAL: u32 = 2;
+
+/// Completion, a plain `rmq_event_t`: any failed operation, or one with no kind of its own.
+/// Kinds 1 to 99 are completions.
+pub const RMQ_EVENT_DONE: u32 = 1;
+/// Completion, `rmq_sent_event_t`: the server has stored a message.
+pub const RMQ_EVENT_SENT: u32 = 2;
+/// Completion, `rmq_messages_event_t`: a receive has ended, perhaps with no message.
+pub const RMQ_EVENT_RECEIVED: u32 = 3;
+/// Completion, `rmq_acked_event_t`: `code` is that of the first receipt that failed, if any.
+pub const RMQ_EVENT_ACKED: u32 = 4;
+/// Notice, `rmq_log_event_t`. Kinds 100 to 199 are notices.
+pub const RMQ_EVENT_LOG: u32 = 100;
+/// Notice, a plain `rmq_event_t`: `data` is a JSON object whose `event` field says what happened.
+pub const RMQ_EVENT_SESSION: u32 = 101;
+/// Notice, `rmq_key_event_t`: the value in force of a key has changed.
+pub const RMQ_EVENT_CHANGE: u32 = 102;
+/// Notice, a plain `rmq_event_t` with tag 0: notices were dropped, and `data` says how many.
+pub const RMQ_EVENT_OVERFLOW: u32 = 103;
+/// Request, `rmq_key_event_t`: may the key take `new_value`? Answer OK, or FAILED with the reason.
+/// Silence is a veto. Kinds 200 to 299 are requests.
+pub const RMQ_EVENT_VALIDATE: u32 = 200;
+/// Request, a plain `rmq_event_t`: answer with `rmq_request_answer_credentials`, or FAILED with
+/// the reason. Silence keeps the last credentials.
+pub const RMQ_EVENT_CREDENTIALS: u32 = 201;
+/// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. Silence sends the
+/// core's own state.
+pub const RMQ_EVENT_STACK_TRACE: u32 = 202;
+/// Request, `rmq_messages_event_t` with one message: consume it as a test, and answer OK or
+/// FAILED. Silence tells the server that this is not implemented.
+pub const RMQ_EVENT_VERIFY_MESSAGE: u32 = 203;
+/// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. FAILED and silence
+/// leave the transaction open, and the server asks again.
+pub const RMQ_EVENT_CHECK_TRANSACTION: u32 = 204;
+/// Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may
+/// take up to three hours. At most `consumption-thread-count` are open at once, plus the verify
+/// commands that come as this kind when RMQ_EVENT_VERIFY_MESSAGE is not served.
+pub const RMQ_EVENT_CONSUME: u32 = 205;
+
+/// Yes, or done.
+pub const RMQ_ANSWER_OK: u32 = 1;
+/// No, or the host's code failed. Every request takes this answer.
+pub const RMQ_ANSWER_FAILED: u32 = 2;
+/// Deliver the transactional message.
+pub const RMQ_ANSWER_COMMIT: u32 = 3;
+/// Discard the transactional message.
+pub const RMQ_ANSWER_ROLLBACK: u32 = 4;

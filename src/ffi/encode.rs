@@ -1,0 +1,242 @@
+//! Writes the core's values in the layouts of [`super::events`].
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::constants::*;
+use super::events::*;
+use super::guard::error_flags;
+use super::memory::{Plain, bytes_of};
+use crate::config::Change;
+use crate::error::{Error, Result};
+use crate::message::ReceivedMessage;
+use crate::producer::Sent;
+use crate::session::LogRecord;
+
+pub(super) const ALIGNMENT: usize = 8;
+/// Spans are 32 bits wide. Messages beyond this are left out, and the server delivers them again.
+const MAX_DELIVERY_BYTES: usize = 3 << 30;
+
+/// An event that lacks only its tag and request.
+pub(super) struct Encoded {
+    pub(super) head: rmq_event_t,
+    /// The whole event, whose first bytes `head` is yet to replace.
+    bytes: Vec<u8>,
+}
+
+impl Encoded {
+    pub(super) fn write_to(&self, destination: &mut [std::mem::MaybeUninit<u8>]) {
+        let (head, rest) = destination.split_at_mut(size_of::<rmq_event_t>());
+        super::memory::fill(head, bytes_of(&[self.head]));
+        super::memory::fill(rest, &self.bytes[size_of::<rmq_event_t>()..]);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+/// Appends a struct's place, and then the data that its spans point to.
+struct Writer<'a> {
+    bytes: &'a mut Vec<u8>,
+    start: usize,
+}
+
+impl<'a> Writer<'a> {
+    fn begin<T>(bytes: &'a mut Vec<u8>) -> Self {
+        let start = bytes.len();
+        bytes.resize(start + size_of::<T>(), 0);
+        Self { bytes, start }
+    }
+
+    fn here(&self, len: usize) -> rmq_span_t {
+        rmq_span_t { offset: (self.bytes.len() - self.start) as u32, len: len as u32 }
+    }
+
+    fn put(&mut self, data: impl AsRef<[u8]>) -> rmq_span_t {
+        let span = self.here(data.as_ref().len());
+        self.bytes.reserve(data.as_ref().len() + ALIGNMENT);
+        self.bytes.extend_from_slice(data.as_ref());
+        self.bytes.push(0);
+        span
+    }
+
+    fn put_optional(&mut self, data: Option<impl AsRef<[u8]>>) -> rmq_span_t {
+        data.map(|data| self.put(data)).unwrap_or_default()
+    }
+
+    fn put_array<T: Plain>(&mut self, items: &[T]) -> rmq_span_t {
+        self.align();
+        let span = self.here(items.len());
+        self.bytes.extend_from_slice(bytes_of(items));
+        span
+    }
+
+    fn put_texts<'t>(&mut self, texts: impl Iterator<Item = &'t String>) -> rmq_span_t {
+        let spans: Vec<_> = texts.map(|text| self.put(text)).collect();
+        self.put_array(&spans)
+    }
+
+    /// Pads what has been written, and returns its size.
+    fn align(&mut self) -> u32 {
+        self.bytes.resize(self.bytes.len().next_multiple_of(ALIGNMENT), 0);
+        self.here(0).offset
+    }
+
+    fn finish<T: Plain>(self, fixed: T) {
+        self.bytes[self.start..][..size_of::<T>()].copy_from_slice(bytes_of(&[fixed]));
+    }
+}
+
+fn event<T: Plain>(
+    kind: u32,
+    fill: impl FnOnce(&mut Writer<'_>, &mut rmq_event_t) -> T,
+) -> Encoded {
+    let mut bytes = Vec::with_capacity(256);
+    let mut head = rmq_event_t { kind, ..Default::default() };
+    let mut writer = Writer::begin::<T>(&mut bytes);
+    let fixed = fill(&mut writer, &mut head);
+    head.size = writer.align();
+    writer.finish(fixed);
+    Encoded { head, bytes }
+}
+
+pub(super) fn plain(kind: u32, data: Option<&[u8]>) -> Encoded {
+    event(kind, |writer, head| {
+        head.data = writer.put_optional(data);
+        *head
+    })
+}
+
+pub(super) fn done((): ()) -> Encoded {
+    plain(RMQ_EVENT_DONE, None)
+}
+
+pub(super) fn done_with(data: impl AsRef<[u8]>) -> Encoded {
+    plain(RMQ_EVENT_DONE, Some(data.as_ref()))
+}
+
+pub(super) fn failure(error: &Error) -> Encoded {
+    let mut encoded = done_with(error.message());
+    set_codes(&mut encoded.head, error);
+    encoded
+}
+
+fn set_codes(head: &mut rmq_event_t, error: &Error) {
+    head.code = error.kind() as i32;
+    head.rocketmq_code = error.rocketmq_code().unwrap_or(0);
+    head.flags = error_flags(error);
+}
+
+pub(super) fn log(record: &LogRecord) -> Encoded {
+    use crate::config::LogLevel::{Debug, Error, Info, Off, Trace, Warn};
+    let level = match record.level {
+        Off | Error => RMQ_LOG_ERROR,
+        Warn => RMQ_LOG_WARN,
+        Info => RMQ_LOG_INFO,
+        Debug => RMQ_LOG_DEBUG,
+        Trace => RMQ_LOG_TRACE,
+    };
+    event(RMQ_EVENT_LOG, |writer, head| {
+        head.data = writer.put(&record.message);
+        rmq_log_event_t { level, ..Default::default() }
+    })
+}
+
+pub(super) fn change(change: &Change) -> Encoded {
+    event(RMQ_EVENT_CHANGE, |writer, _| rmq_key_event_t {
+        key: writer.put(&change.key),
+        old_value: writer.put_optional(change.old.as_ref()),
+        new_value: writer.put_optional(change.new.as_ref()),
+        source: writer.put(&change.source),
+        ..Default::default()
+    })
+}
+
+pub(super) fn proposal(key: &str, value: &str) -> Encoded {
+    event(RMQ_EVENT_VALIDATE, |writer, _| rmq_key_event_t {
+        key: writer.put(key),
+        new_value: writer.put(value),
+        ..Default::default()
+    })
+}
+
+pub(super) fn sent(sent: &Sent, transactional: bool) -> Encoded {
+    event(RMQ_EVENT_SENT, |writer, _| rmq_sent_event_t {
+        offset: sent.receipt.offset,
+        message_id: writer.put(&sent.receipt.message_id),
+        topic: writer.put(&sent.receipt.topic),
+        recall_handle: writer.put_optional(sent.receipt.recall_handle.as_ref()),
+        transaction: writer.put_optional(transactional.then(|| sent.ticket.to_bytes())),
+        ..Default::default()
+    })
+}
+
+pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
+    event(RMQ_EVENT_ACKED, |writer, head| {
+        let mut failures = Vec::new();
+        for (index, error) in
+            (0..).zip(&results).filter_map(|(index, result)| Some((index, result.as_ref().err()?)))
+        {
+            let message = writer.put(error.message());
+            if failures.is_empty() {
+                head.data = message;
+                set_codes(head, error);
+            }
+            let (code, rocketmq_code) = (error.kind() as i32, error.rocketmq_code().unwrap_or(0));
+            failures.push(rmq_failure_t {
+                index,
+                code,
+                rocketmq_code,
+                flags: error_flags(error),
+                message,
+            });
+        }
+        rmq_acked_event_t { failures: writer.put_array(&failures), ..Default::default() }
+    })
+}
+
+pub(super) fn messages(kind: u32, messages: &[ReceivedMessage]) -> Encoded {
+    event(kind, |writer, _| {
+        let mut deliveries = writer.here(0);
+        for message in messages {
+            if writer.bytes.len() + message.body().len() > MAX_DELIVERY_BYTES {
+                break;
+            }
+            append_delivery(writer.bytes, message, kind == RMQ_EVENT_RECEIVED);
+            deliveries.len += 1;
+        }
+        rmq_messages_event_t { deliveries, ..Default::default() }
+    })
+}
+
+pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, with_receipt: bool) {
+    let mut writer = Writer::begin::<rmq_delivery_t>(bytes);
+    let delivery = rmq_delivery_t {
+        delivery_attempt: message.delivery_attempt(),
+        queue_id: message.queue_id(),
+        priority: message.priority().map_or(-1, |priority| priority as i32),
+        queue_offset: message.queue_offset(),
+        born_at_ms: unix_millis(message.born_at()),
+        deliver_at_ms: unix_millis(message.deliver_at()),
+        message_id: writer.put(message.id()),
+        topic: writer.put(message.topic()),
+        tag: writer.put_optional(message.tag()),
+        message_group: writer.put_optional(message.message_group()),
+        trace_context: writer.put_optional(message.trace_context()),
+        born_host: writer.put(message.born_host()),
+        receipt: writer.put_optional(with_receipt.then(|| message.ticket().to_bytes())),
+        keys: writer.put_texts(message.keys().iter()),
+        properties: writer
+            .put_texts(message.properties().iter().flat_map(|(key, value)| [key, value])),
+        body: writer.put(message.body()),
+        size: writer.align(),
+    };
+    writer.finish(delivery);
+}
+
+/// Capped at the year 9999, the last that every SDK's time type can hold.
+fn unix_millis(time: Option<SystemTime>) -> i64 {
+    const LAST: u128 = 253_402_214_400_000;
+    time.and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+        .map_or(0, |since| since.as_millis().min(LAST) as i64)
+}

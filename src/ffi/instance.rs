@@ -1,0 +1,101 @@
+//! What stands behind a client handle, and the two ways to run an operation on it.
+
+use tokio_util::sync::CancellationToken;
+
+use super::encode::Encoded;
+use super::handle::{self, Kind, Object};
+use super::mailbox::Mailbox;
+use super::types::{rmq_client_t, rmq_queue_t};
+use crate::config::ClientType;
+use crate::consumer::SimpleConsumer;
+use crate::error::{Error, ErrorKind, Result};
+use crate::producer::Producer;
+use crate::runtime;
+use crate::session::Session;
+
+pub(super) struct Instance {
+    pub(super) session: Session,
+    producer: Option<Producer>,
+    simple_consumer: Option<SimpleConsumer>,
+    pub(super) released: CancellationToken,
+}
+
+impl Object for Instance {
+    const KIND: Kind = Kind::Client;
+}
+
+impl Instance {
+    /// A data path does nothing until it is called, so every client can serve as a bare session.
+    pub(super) fn new(session: Session) -> Result<Self> {
+        let is =
+            |client_type| (session.config().client_type() == client_type).then(|| session.clone());
+        Ok(Self {
+            producer: is(ClientType::Producer).map(Producer::from_session).transpose()?,
+            simple_consumer: is(ClientType::SimpleConsumer)
+                .map(SimpleConsumer::from_session)
+                .transpose()?,
+            session,
+            released: CancellationToken::new(),
+        })
+    }
+
+    pub(super) fn producer(&self) -> Result<&Producer> {
+        self.producer.as_ref().ok_or_else(|| self.is_not(ClientType::Producer))
+    }
+
+    pub(super) fn simple_consumer(&self) -> Result<&SimpleConsumer> {
+        self.simple_consumer.as_ref().ok_or_else(|| self.is_not(ClientType::SimpleConsumer))
+    }
+
+    fn is_not(&self, wanted: ClientType) -> Error {
+        let actual = self.session.config().client_type();
+        Error::new(
+            ErrorKind::InvalidState,
+            format!("this call is for a {wanted}, but the client is a {actual}"),
+        )
+    }
+
+    /// Operations hold the session too, so dropping ours would not be enough.
+    pub(super) fn release(&self) -> Result<()> {
+        self.released.cancel();
+        self.session.client().map(|client| client.abort())
+    }
+}
+
+/// `work` is always polled first, so one that begins on its first poll, as a close does, begins.
+async fn unless_cancelled<T>(
+    cancelled: &CancellationToken,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        result = work => result.map_err(|error| if cancelled.is_cancelled() { Error::cancelled() } else { error }),
+        () = cancelled.cancelled() => Err(Error::cancelled()),
+    }
+}
+
+/// Waits on the host's thread. The work itself still runs on the core's.
+pub(super) fn block<T, F: Future<Output = Result<T>>>(
+    client: rmq_client_t,
+    prepare: impl FnOnce(&Instance) -> Result<F>,
+) -> Result<T> {
+    let instance = handle::get::<Instance>(client)?;
+    runtime::handle()?.block_on(unless_cancelled(&instance.released, prepare(&instance)?))
+}
+
+pub(super) fn submit<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    client: rmq_client_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    encode: fn(T) -> Encoded,
+    prepare: impl FnOnce(&Instance) -> Result<F>,
+) -> Result<()> {
+    let (instance, mailbox) = (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+    let (runtime, work) = (runtime::handle()?, prepare(&instance)?);
+    let cancelled = instance.released.child_token();
+    let mut operation = mailbox.begin(tag, Some(cancelled.clone()))?;
+    runtime.spawn(async move {
+        operation.complete(unless_cancelled(&cancelled, work).await.map(encode))
+    });
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Calls about the library as a whole.
+
+use std::ffi::{CStr, c_char};
+
+use super::constants::*;
+use crate::error::ErrorKind;
+
+const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
+    (ErrorKind::Internal, RMQ_ERR_INTERNAL, c"RMQ_ERR_INTERNAL"),
+    (ErrorKind::InvalidArgument, RMQ_ERR_INVALID_ARGUMENT, c"RMQ_ERR_INVALID_ARGUMENT"),
+    (ErrorKind::InvalidHandle, RMQ_ERR_INVALID_HANDLE, c"RMQ_ERR_INVALID_HANDLE"),
+    (ErrorKind::Forked, RMQ_ERR_FORKED, c"RMQ_ERR_FORKED"),
+    (ErrorKind::BufferTooSmall, RMQ_ERR_BUFFER_TOO_SMALL, c"RMQ_ERR_BUFFER_TOO_SMALL"),
+    (ErrorKind::QueueFull, RMQ_ERR_QUEUE_FULL, c"RMQ_ERR_QUEUE_FULL"),
+    (ErrorKind::InvalidState, RMQ_ERR_INVALID_STATE, c"RMQ_ERR_INVALID_STATE"),
+    (ErrorKind::Closed, RMQ_ERR_CLOSED, c"RMQ_ERR_CLOSED"),
+    (ErrorKind::Cancelled, RMQ_ERR_CANCELLED, c"RMQ_ERR_CANCELLED"),
+    (ErrorKind::Timeout, RMQ_ERR_TIMEOUT, c"RMQ_ERR_TIMEOUT"),
+    (ErrorKind::Config, RMQ_ERR_CONFIG, c"RMQ_ERR_CONFIG"),
+    (ErrorKind::InvalidProperties, RMQ_ERR_INVALID_PROPERTIES, c"RMQ_ERR_INVALID_PROPERTIES"),
+    (ErrorKind::NotDynamic, RMQ_ERR_NOT_DYNAMIC, c"RMQ_ERR_NOT_DYNAMIC"),
+    (ErrorKind::AlreadyRegistered, RMQ_ERR_ALREADY_REGISTERED, c"RMQ_ERR_ALREADY_REGISTERED"),
+    (ErrorKind::PreconditionFailed, RMQ_ERR_PRECONDITION_FAILED, c"RMQ_ERR_PRECONDITION_FAILED"),
+    (ErrorKind::Unavailable, RMQ_ERR_UNAVAILABLE, c"RMQ_ERR_UNAVAILABLE"),
+    (ErrorKind::Tls, RMQ_ERR_TLS, c"RMQ_ERR_TLS"),
+    (ErrorKind::Unauthorized, RMQ_ERR_UNAUTHORIZED, c"RMQ_ERR_UNAUTHORIZED"),
+    (ErrorKind::TopicNotFound, RMQ_ERR_TOPIC_NOT_FOUND, c"RMQ_ERR_TOPIC_NOT_FOUND"),
+    (ErrorKind::GroupNotFound, RMQ_ERR_GROUP_NOT_FOUND, c"RMQ_ERR_GROUP_NOT_FOUND"),
+    (ErrorKind::Rejected, RMQ_ERR_REJECTED, c"RMQ_ERR_REJECTED"),
+    (ErrorKind::Throttled, RMQ_ERR_THROTTLED, c"RMQ_ERR_THROTTLED"),
+    (ErrorKind::Server, RMQ_ERR_SERVER, c"RMQ_ERR_SERVER"),
+    (ErrorKind::Unsupported, RMQ_ERR_UNSUPPORTED, c"RMQ_ERR_UNSUPPORTED"),
+    (ErrorKind::InvalidMessage, RMQ_ERR_INVALID_MESSAGE, c"RMQ_ERR_INVALID_MESSAGE"),
+    (ErrorKind::BufferFull, RMQ_ERR_BUFFER_FULL, c"RMQ_ERR_BUFFER_FULL"),
+    (ErrorKind::NoValue, RMQ_ERR_NO_VALUE, c"RMQ_ERR_NO_VALUE"),
+];
+
+// A kind is returned as its own number, so each must equal its constant.
+const _: () = {
+    let mut index = 0;
+    while index < ERRORS.len() {
+        assert!(ERRORS[index].0 as i32 == ERRORS[index].1);
+        index += 1;
+    }
+};
+
+/// The library's ABI version. A program needs at least the RMQ_ABI_VERSION that it was built with.
+#[unsafe(no_mangle)]
+pub extern "C" fn rmq_abi_version() -> u32 {
+    RMQ_ABI_VERSION
+}
+
+/// The library's release, such as "0.1.0". The string is static.
+#[unsafe(no_mangle)]
+pub extern "C" fn rmq_library_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// The name of a code, such as "RMQ_ERR_TIMEOUT". The string is static and never NULL.
+#[unsafe(no_mangle)]
+pub extern "C" fn rmq_error_name(code: i32) -> *const c_char {
+    match ERRORS.iter().find(|row| row.1 == code) {
+        Some(row) => row.2,
+        None if code == RMQ_OK => c"RMQ_OK",
+        None => c"RMQ_ERR_UNKNOWN",
+    }
+    .as_ptr()
+}

@@ -1,0 +1,198 @@
+//! Every read and write of the host's memory. Callers vouch that a non-null pointer is valid for
+//! the length that comes with it.
+
+use std::ffi::c_char;
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use super::events::*;
+use super::types::{rmq_credentials_t, rmq_message_t, rmq_pair_t, rmq_str_t, rmq_user_agent_t};
+use crate::error::{Error, ErrorKind, Result};
+
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_ELEMENTS: usize = 1 << 20;
+const MAX_STRUCT_BYTES: usize = 4096;
+
+pub(super) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}
+
+/// A `repr(C)` struct with no padding, of which any bytes are a valid value.
+///
+/// # Safety
+/// The type must be just that.
+pub(super) unsafe trait Plain: Copy {}
+
+macro_rules! plain {
+    ($($name:ty),*) => { $(unsafe impl Plain for $name {})* };
+}
+
+plain!(rmq_span_t, rmq_event_t, rmq_log_event_t, rmq_key_event_t, rmq_sent_event_t, rmq_delivery_t);
+plain!(
+    rmq_messages_event_t,
+    rmq_failure_t,
+    rmq_acked_event_t,
+    rmq_user_agent_t,
+    rmq_credentials_t,
+    rmq_message_t
+);
+
+pub(super) fn bytes_of<T: Plain>(items: &[T]) -> &[u8] {
+    // SAFETY: `Plain` types have no padding.
+    unsafe { slice::from_raw_parts(items.as_ptr().cast(), size_of_val(items)) }
+}
+
+/// Writes `source` at the start of `destination`.
+pub(super) fn fill(destination: &mut [MaybeUninit<u8>], source: &[u8]) {
+    let destination = &mut destination[..source.len()];
+    // SAFETY: the lengths are equal, and a shared and a unique slice cannot overlap.
+    unsafe {
+        ptr::copy_nonoverlapping(source.as_ptr(), destination.as_mut_ptr().cast(), source.len())
+    };
+}
+
+unsafe fn elements<'a, T>(
+    name: &str,
+    first: *const T,
+    count: usize,
+    limit: usize,
+) -> Result<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        _ if first.is_null() => {
+            Err(invalid(format!("`{name}` is NULL, but its length is {count}")))
+        }
+        _ if count > limit => {
+            Err(invalid(format!("`{name}` has a length of {count}; the limit is {limit}")))
+        }
+        _ if !first.is_aligned() => Err(invalid(format!("`{name}` is not aligned"))),
+        _ => Ok(slice::from_raw_parts(first, count)),
+    }
+}
+
+pub(super) unsafe fn array<'a, T>(name: &str, first: *const T, count: usize) -> Result<&'a [T]> {
+    elements(name, first, count, MAX_ELEMENTS)
+}
+
+pub(super) unsafe fn bytes<'a>(name: &str, from: rmq_str_t) -> Result<&'a [u8]> {
+    elements(name, from.ptr.cast(), from.len, i32::MAX as usize)
+}
+
+pub(super) unsafe fn text<'a>(name: &str, from: rmq_str_t) -> Result<&'a str> {
+    str::from_utf8(elements(name, from.ptr.cast(), from.len, MAX_TEXT_BYTES)?).map_err(|cause| {
+        invalid(format!("`{name}` is not UTF-8, from byte {}", cause.valid_up_to()))
+    })
+}
+
+pub(super) unsafe fn optional_text<'a>(name: &str, from: rmq_str_t) -> Result<Option<&'a str>> {
+    Ok(Some(text(name, from)?).filter(|text| !text.is_empty()))
+}
+
+pub(super) unsafe fn pairs<'a>(
+    name: &str,
+    first: *const rmq_pair_t,
+    count: usize,
+) -> Result<Vec<(&'a str, &'a str)>> {
+    array(name, first, count)?
+        .iter()
+        .map(|pair| Ok((text(name, pair.key)?, text(name, pair.value)?)))
+        .collect()
+}
+
+/// The size that a struct which starts with its size claims to have.
+pub(super) unsafe fn declared_size<T>(name: &str, from: *const T) -> Result<usize> {
+    if from.is_null() {
+        return Err(invalid(format!("`{name}` is NULL")));
+    }
+    // Every struct still has its first layout, so that is both the default and the least.
+    match from.cast::<u32>().read_unaligned() as usize {
+        0 => Ok(size_of::<T>()),
+        size if (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size) => Ok(size),
+        size => Err(invalid(format!(
+            "`{name}->size` is {size}; zero the struct, then set it to its sizeof"
+        ))),
+    }
+}
+
+/// Reads a struct that starts with its size. Fields from a newer header must be left at zero.
+pub(super) unsafe fn sized<T: Plain>(name: &str, from: *const T) -> Result<T> {
+    let size = declared_size(name, from)?;
+    let newer = slice::from_raw_parts(from.add(1).cast::<u8>(), size - size_of::<T>());
+    match newer.iter().all(|byte| *byte == 0) {
+        true => Ok(from.read_unaligned()),
+        false => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("`{name}` uses a field that this version of the library lacks"),
+        )),
+    }
+}
+
+/// A place for a result, checked before the call has any effect.
+pub(super) struct Out<T>(NonNull<T>);
+
+impl<T> Out<T> {
+    pub(super) unsafe fn new(name: &str, place: *mut T) -> Result<Self> {
+        NonNull::new(place).map(Self).ok_or_else(|| invalid(format!("`{name}` is NULL")))
+    }
+
+    /// Holds `initial` at once, so that a failed call leaves no garbage there.
+    pub(super) unsafe fn cleared(name: &str, place: *mut T, initial: T) -> Result<Self> {
+        let out = Self::new(name, place)?;
+        out.set(initial);
+        Ok(out)
+    }
+
+    pub(super) fn set(&self, value: T) {
+        // SAFETY: `new`'s caller vouched for the place.
+        unsafe { self.0.write_unaligned(value) };
+    }
+}
+
+pub(super) unsafe fn output<'a>(
+    buffer: *mut u8,
+    capacity: usize,
+) -> Result<&'a mut [MaybeUninit<u8>]> {
+    match capacity {
+        0 => Ok(&mut []),
+        _ if buffer.is_null() => Err(invalid("`buffer` is NULL, but `capacity` is not 0")),
+        _ => Ok(slice::from_raw_parts_mut(buffer.cast(), capacity.min(isize::MAX as usize))),
+    }
+}
+
+pub(super) fn too_small(needed: usize, capacity: usize) -> Error {
+    Error::new(
+        ErrorKind::BufferTooSmall,
+        format!("the buffer has {capacity} bytes, and {needed} are needed"),
+    )
+}
+
+/// The header's rule for `buffer`, `capacity` and `length`.
+pub(super) unsafe fn write_result<R: AsRef<[u8]>>(
+    buffer: *mut c_char,
+    capacity: usize,
+    length: *mut usize,
+    produce: impl FnOnce() -> Result<R>,
+) -> Result<()> {
+    let length = Out::cleared("length", length, 0)?;
+    let buffer = output(buffer.cast(), capacity)?;
+    let result = produce()?;
+    let result = result.as_ref();
+    length.set(result.len());
+    let terminator =
+        buffer.get_mut(result.len()).ok_or_else(|| too_small(result.len() + 1, capacity))?;
+    terminator.write(0);
+    fill(buffer, result);
+    Ok(())
+}
+
+/// Copies `text` and a NUL into a fixed field, cutting it at a character and marking the cut.
+pub(super) unsafe fn write_fixed<const N: usize>(field: *mut [c_char; N], text: &str) {
+    let field = slice::from_raw_parts_mut(field.cast::<MaybeUninit<u8>>(), N);
+    let (kept, ending): (_, &[u8]) = match text.len() < N {
+        true => (text.len(), b"\0"),
+        false => ((0..=N - 4).rev().find(|at| text.is_char_boundary(*at)).unwrap_or(0), b"...\0"),
+    };
+    fill(field, &text.as_bytes()[..kept]);
+    fill(&mut field[kept..], ending);
+}

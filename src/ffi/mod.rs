@@ -1,0 +1,32 @@
+//! The C ABI. It converts and queues, and holds no RocketMQ logic. The doc comments here become
+//! `include/rmqcore.h`, whose opening rules are the safety contract of every function.
+
+#![allow(non_camel_case_types, unsafe_op_in_unsafe_fn)]
+
+mod library;
+
+mod builder;
+
+mod config;
+
+mod queue;
+
+mod client;
+
+mod dynamic;
+
+mod request;
+
+mod producer;
+
+mod consumer;
+
+mod constants;
+mod encode;
+mod events;
+mod guard;
+mod handle;
+mod instance;
+mod mailbox;
+mod memory;
+mod types;

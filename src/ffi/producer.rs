@@ -1,0 +1,294 @@
+//! `rmq_client_*`: sending.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use tokio_util::sync::CancellationToken;
+
+use super::constants::*;
+use super::encode::{self, done};
+use super::guard::guard;
+use super::handle;
+use super::instance::{Instance, block, submit};
+use super::mailbox::{Mailbox, Operation};
+use super::memory::{
+    self, Out, array, declared_size, invalid, optional_text, pairs, sized, text, write_fixed,
+};
+use super::types::*;
+use crate::error::{Error, Result};
+use crate::message::{Message, Ticket};
+use crate::producer::{Completion, SendReceipt, Sent};
+
+/// A send completes straight onto the host's queue, with no task between.
+struct QueuedSend {
+    operation: Operation,
+    transactional: bool,
+    released: CancellationToken,
+}
+
+impl Completion for QueuedSend {
+    fn is_withdrawn(&self) -> bool {
+        self.operation.is_cancelled()
+    }
+
+    fn complete(mut self: Box<Self>, result: Result<Sent>) {
+        self.operation.complete(match result {
+            Ok(sent) => Ok(encode::sent(&sent, self.transactional)),
+            Err(_) if self.released.is_cancelled() => Err(Error::cancelled()),
+            Err(error) => Err(error),
+        });
+    }
+}
+
+/// Also tells whether the message is transactional.
+unsafe fn read_message(from: *const rmq_message_t) -> Result<(Message, bool)> {
+    let given = sized("message", from)?;
+    if given.flags & !(RMQ_MESSAGE_HAS_PRIORITY | RMQ_MESSAGE_TRANSACTIONAL) != 0 {
+        return Err(invalid("`flags` has a bit that is not an RMQ_MESSAGE_* constant"));
+    }
+    let mut message =
+        Message::new(text("topic", given.topic)?, memory::bytes("body", given.body)?.to_vec());
+    if let Some(tag) = optional_text("tag", given.tag)? {
+        message = message.with_tag(tag);
+    }
+    if let Some(group) = optional_text("message_group", given.message_group)? {
+        message = message.with_message_group(group);
+    }
+    if let Some(context) = optional_text("trace_context", given.trace_context)? {
+        message = message.with_trace_context(context);
+    }
+    for key in array("keys", given.keys, given.key_count)? {
+        message = message.with_key(text("keys", *key)?);
+    }
+    for (key, value) in pairs("properties", given.properties, given.property_count)? {
+        message = message.with_property(key, value);
+    }
+    if given.deliver_at_ms != 0 {
+        let millis = u64::try_from(given.deliver_at_ms)
+            .map_err(|_| invalid("`deliver_at_ms` is before 1970"))?;
+        message = message.with_deliver_at(UNIX_EPOCH + Duration::from_millis(millis));
+    }
+    if given.priority != 0 || given.flags & RMQ_MESSAGE_HAS_PRIORITY != 0 {
+        message = message.with_priority(given.priority);
+    }
+    Ok((message, given.flags & RMQ_MESSAGE_TRANSACTIONAL != 0))
+}
+
+unsafe fn send_blocking(
+    client: rmq_client_t,
+    messages: *const rmq_message_t,
+    count: usize,
+    results: *mut rmq_send_result_t,
+) -> Result<()> {
+    let mut batch = Vec::new();
+    for index in 0..array("messages", messages, count)?.len() {
+        match read_message(messages.byte_add(index * declared_size("messages", messages)?))? {
+            (message, false) => batch.push(message),
+            (_, true) => {
+                return Err(invalid("a transactional message needs rmq_client_send_async"));
+            }
+        }
+    }
+    let outcomes = block(client, |instance| {
+        let producer = instance.producer()?.clone();
+        Ok(async move { Ok(producer.send_many(batch).await) })
+    })?;
+    if !results.is_null() {
+        for (index, outcome) in outcomes.iter().enumerate() {
+            Out::new("results", results.add(index))?.set(send_result(outcome));
+        }
+    }
+    outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+}
+
+fn send_result(outcome: &Result<SendReceipt>) -> rmq_send_result_t {
+    let mut result =
+        rmq_send_result_t { code: RMQ_OK, rocketmq_code: 0, offset: 0, message_id: [0; 48] };
+    match outcome {
+        Ok(receipt) => {
+            result.offset = receipt.offset;
+            // SAFETY: the field is our own.
+            unsafe { write_fixed(&raw mut result.message_id, &receipt.message_id) };
+        }
+        Err(error) => {
+            (result.code, result.rocketmq_code) =
+                (error.kind() as i32, error.rocketmq_code().unwrap_or(0))
+        }
+    }
+    result
+}
+
+fn flush(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let producer = instance.producer()?.clone();
+    Ok(async move { producer.flush().await })
+}
+
+fn end_transaction(
+    instance: &Instance,
+    transaction: &[u8],
+    resolution: u32,
+) -> Result<impl Future<Output = Result<()>> + use<>> {
+    if !matches!(resolution, RMQ_ANSWER_COMMIT | RMQ_ANSWER_ROLLBACK) {
+        return Err(invalid("`resolution` is neither RMQ_ANSWER_COMMIT nor RMQ_ANSWER_ROLLBACK"));
+    }
+    let (producer, ticket) = (instance.producer()?.clone(), Ticket::from_bytes(transaction)?);
+    Ok(async move { producer.end_transaction(ticket, resolution == RMQ_ANSWER_COMMIT).await })
+}
+
+fn recall(
+    instance: &Instance,
+    topic: &str,
+    recall_handle: &str,
+) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let (producer, topic, recall_handle) =
+        (instance.producer()?.clone(), topic.to_owned(), recall_handle.to_owned());
+    Ok(async move { producer.recall(&topic, &recall_handle).await })
+}
+
+/// Blocks. Sends one message, waiting up to `send-timeout` for room in the buffer and as long again
+/// for the server. `result` may be NULL. Recall handles and transactions need the _async form.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_send(
+    client: rmq_client_t,
+    message: *const rmq_message_t,
+    result: *mut rmq_send_result_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || send_blocking(client, message, 1, result))
+}
+
+/// Blocks. Sends an array of messages, many at a time, and returns the first failure. Unless
+/// `results` is NULL, it gets one element for each, or none if an argument is refused.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_send_many(
+    client: rmq_client_t,
+    messages: *const rmq_message_t,
+    count: usize,
+    results: *mut rmq_send_result_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || send_blocking(client, messages, count, results))
+}
+
+/// Puts a message in the producer's buffer, completing as RMQ_EVENT_SENT within `send-timeout`.
+/// Messages of one FIFO group leave in the order of these calls. A full buffer gives
+/// RMQ_ERR_BUFFER_FULL at once. A cancel withdraws a message that has not left yet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_send_async(
+    client: rmq_client_t,
+    message: *const rmq_message_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let (instance, mailbox) =
+            (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+        let (message, transactional) = read_message(message)?;
+        instance.producer()?.submit(message, transactional, || {
+            Ok(Box::new(QueuedSend {
+                operation: mailbox.begin(tag, None)?,
+                transactional,
+                released: instance.released.clone(),
+            }))
+        })
+    })
+}
+
+/// Completes as RMQ_EVENT_DONE when the producer's buffer is not full, or with RMQ_ERR_BUFFER_FULL
+/// after `send-timeout`. It reserves nothing, so another sender may take the room first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_wait_for_room_async(
+    client: rmq_client_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        submit(client, queue, tag, done, |instance| {
+            let producer = instance.producer()?.clone();
+            Ok(async move { producer.wait_for_room().await })
+        })
+    })
+}
+
+/// Blocks. Waits until every message that is in the producer's buffer now has its completion.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_flush(client: rmq_client_t, error: *mut rmq_error_t) -> i32 {
+    guard(error, || block(client, flush))
+}
+
+/// `rmq_client_flush`, completing as RMQ_EVENT_DONE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_flush_async(
+    client: rmq_client_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || submit(client, queue, tag, done, flush))
+}
+
+/// Blocks. Ends a transaction from an RMQ_EVENT_SENT, with RMQ_ANSWER_COMMIT or RMQ_ANSWER_ROLLBACK.
+/// The proxy forgets one after 30 seconds, which leaves it to RMQ_EVENT_CHECK_TRANSACTION.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_end_transaction(
+    client: rmq_client_t,
+    transaction: rmq_str_t,
+    resolution: u32,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        block(client, |instance| {
+            end_transaction(instance, memory::bytes("transaction", transaction)?, resolution)
+        })
+    })
+}
+
+/// `rmq_client_end_transaction`, completing as RMQ_EVENT_DONE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_end_transaction_async(
+    client: rmq_client_t,
+    transaction: rmq_str_t,
+    resolution: u32,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        submit(client, queue, tag, done, |instance| {
+            end_transaction(instance, memory::bytes("transaction", transaction)?, resolution)
+        })
+    })
+}
+
+/// Blocks. Takes back a delayed message before it is due.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_recall(
+    client: rmq_client_t,
+    topic: rmq_str_t,
+    recall_handle: rmq_str_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        block(client, |instance| {
+            recall(instance, text("topic", topic)?, text("recall_handle", recall_handle)?)
+        })
+    })
+}
+
+/// `rmq_client_recall`, completing as RMQ_EVENT_DONE.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_recall_async(
+    client: rmq_client_t,
+    topic: rmq_str_t,
+    recall_handle: rmq_str_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        submit(client, queue, tag, done, |instance| {
+            recall(instance, text("topic", topic)?, text("recall_handle", recall_handle)?)
+        })
+    })
+}

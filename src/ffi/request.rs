@@ -1,0 +1,204 @@
+//! Questions to the host, and `rmq_request_*` to answer them.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::client::session;
+use super::constants::*;
+use super::encode::{self, Encoded};
+use super::guard::guard;
+use super::handle::{self, Kind, Object};
+use super::mailbox::Mailbox;
+use super::memory::{invalid, sized, text};
+use super::types::*;
+use crate::config::Credentials;
+use crate::consumer::PushConsumer;
+use crate::error::Result;
+use crate::message::ReceivedMessage;
+use crate::runtime::lock;
+use crate::session::{ConsumeResult, ProvidedCredentials, TransactionResolution};
+
+enum Answer {
+    Ok(String),
+    Failed(String),
+    Resolution(TransactionResolution),
+    Credentials(ProvidedCredentials),
+}
+
+struct Request {
+    kind: u32,
+    reply: Mutex<Option<oneshot::Sender<Answer>>>,
+}
+
+impl Object for Request {
+    const KIND: Kind = Kind::Request;
+}
+
+/// Ends a request that the core no longer waits for.
+struct Expiry(Arc<Mailbox>, rmq_request_t);
+
+impl Drop for Expiry {
+    fn drop(&mut self) {
+        if handle::remove::<Request>(self.1).is_ok() {
+            self.0.withdraw(self.1);
+        }
+    }
+}
+
+/// Puts questions on one queue. The core bounds each wait, so silence simply never resolves.
+pub(super) struct Asker {
+    mailbox: Arc<Mailbox>,
+    tag: u64,
+}
+
+impl Asker {
+    pub(super) fn new(queue: rmq_queue_t, tag: u64) -> Result<Self> {
+        Ok(Self { mailbox: handle::get(queue)?, tag })
+    }
+
+    fn ask<T>(&self, question: Encoded, read: fn(Answer) -> T) -> impl Future<Output = T> + use<T> {
+        let (reply, answer) = oneshot::channel();
+        let request =
+            handle::insert(Request { kind: question.head.kind, reply: Mutex::new(Some(reply)) });
+        self.mailbox.ask(self.tag, request, question);
+        let expiry = Expiry(self.mailbox.clone(), request);
+        async move {
+            let _expiry = expiry;
+            read(answer.await.unwrap_or(Answer::Failed(String::new())))
+        }
+    }
+
+    pub(super) fn validate(
+        &self,
+        key: &str,
+        value: &str,
+    ) -> impl Future<Output = Result<(), String>> + use<> {
+        self.ask(encode::proposal(key, value), |answer| match answer {
+            Answer::Failed(reason) => Err(reason),
+            _ => Ok(()),
+        })
+    }
+
+    fn consume(
+        &self,
+        kind: u32,
+        message: ReceivedMessage,
+    ) -> impl Future<Output = ConsumeResult> + use<> {
+        self.ask(encode::messages(kind, &[message]), |answer| match answer {
+            Answer::Ok(_) => ConsumeResult::Success,
+            _ => ConsumeResult::Failure,
+        })
+    }
+}
+
+pub(super) unsafe fn read_credentials(given: &rmq_credentials_t) -> Result<Credentials> {
+    let credentials = Credentials::new(
+        text("access_key", given.access_key)?,
+        text("secret_key", given.secret_key)?,
+    );
+    Ok(credentials.with_security_token(text("security_token", given.security_token)?))
+}
+
+fn deliver(request: rmq_request_t, answer: Answer) -> Result<()> {
+    let fits = match (handle::get::<Request>(request)?.kind, &answer) {
+        (_, Answer::Failed(_)) => true,
+        (RMQ_EVENT_CREDENTIALS, answer) => matches!(answer, Answer::Credentials(_)),
+        (RMQ_EVENT_CHECK_TRANSACTION, answer) => matches!(answer, Answer::Resolution(_)),
+        (_, answer) => matches!(answer, Answer::Ok(_)),
+    };
+    if !fits {
+        return Err(invalid("this kind of request does not take that answer"));
+    }
+    let reply = lock(&handle::remove::<Request>(request)?.reply).take();
+    reply.and_then(|reply| reply.send(answer).ok()).ok_or_else(handle::released::<Request>)
+}
+
+/// Opts in to requests of one `kind`, which then come on `queue` with `tag`: RMQ_EVENT_CREDENTIALS,
+/// RMQ_EVENT_STACK_TRACE, RMQ_EVENT_VERIFY_MESSAGE, RMQ_EVENT_CHECK_TRANSACTION or RMQ_EVENT_CONSUME.
+/// Each but the last must be answered within `callback-timeout`, and may be served again to move it.
+/// RMQ_EVENT_CONSUME is served once, and is what makes a push consumer fetch.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_serve(
+    client: rmq_client_t,
+    kind: u32,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let (session, asker) = (session(client)?, Asker::new(queue, tag)?);
+        match kind {
+            RMQ_EVENT_CREDENTIALS => session.set_credential_provider(move || {
+                asker.ask(encode::plain(kind, None), |answer| match answer {
+                    Answer::Credentials(provided) => Ok(provided),
+                    Answer::Failed(reason) => Err(reason),
+                    _ => Err(String::new()),
+                })
+            }),
+            RMQ_EVENT_STACK_TRACE => session.set_stack_trace_provider(move || {
+                asker.ask(encode::plain(kind, None), |answer| match answer {
+                    Answer::Ok(stacks) => Some(stacks),
+                    _ => None,
+                })
+            }),
+            RMQ_EVENT_CHECK_TRANSACTION => session.set_transaction_checker(move |message| {
+                asker.ask(encode::messages(kind, &[message]), |answer| match answer {
+                    Answer::Resolution(resolution) => resolution,
+                    _ => TransactionResolution::Unknown,
+                })
+            }),
+            RMQ_EVENT_VERIFY_MESSAGE => {
+                session.set_message_verifier(move |message| asker.consume(kind, message))
+            }
+            RMQ_EVENT_CONSUME => {
+                PushConsumer::from_session(session, move |message| asker.consume(kind, message))
+                    .map(drop)
+            }
+            _ => Err(invalid("`kind` is not a kind of request that can be served")),
+        }
+    })
+}
+
+/// Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
+/// One that has expired gives RMQ_ERR_INVALID_HANDLE, which is harmless.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_request_answer(
+    request: rmq_request_t,
+    answer: u32,
+    detail: rmq_str_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let detail = text("detail", detail)?.to_owned();
+        let answer = match answer {
+            RMQ_ANSWER_OK => Answer::Ok(detail),
+            RMQ_ANSWER_FAILED => Answer::Failed(detail),
+            RMQ_ANSWER_COMMIT => Answer::Resolution(TransactionResolution::Commit),
+            RMQ_ANSWER_ROLLBACK => Answer::Resolution(TransactionResolution::Rollback),
+            _ => return Err(invalid("`answer` is not an RMQ_ANSWER_* constant")),
+        };
+        deliver(request, answer)
+    })
+}
+
+/// Answers an RMQ_EVENT_CREDENTIALS request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_request_answer_credentials(
+    request: rmq_request_t,
+    credentials: *const rmq_credentials_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let given = sized("credentials", credentials)?;
+        let provided = match given.lifetime_ms {
+            0 => read_credentials(&given)?.into(),
+            millis => ProvidedCredentials::expiring_in(
+                read_credentials(&given)?,
+                Duration::from_millis(millis),
+            ),
+        };
+        deliver(request, Answer::Credentials(provided))
+    })
+}

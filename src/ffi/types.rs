@@ -1,0 +1,131 @@
+//! The ABI's handles, and the structs that a host fills in or owns.
+
+use std::ffi::c_char;
+
+/// A configuration being put together.
+pub type rmq_builder_t = u64;
+/// A configuration. It never changes.
+pub type rmq_config_t = u64;
+/// One client instance: a session and, if the host uses them, the calls that move messages.
+pub type rmq_client_t = u64;
+/// Where completions, notices and requests wait for the host. Clients may share one.
+pub type rmq_queue_t = u64;
+/// Keeps notices coming until it is released.
+pub type rmq_subscription_t = u64;
+/// A question to the host. It ends when it is answered or expires, and needs no release.
+pub type rmq_request_t = u64;
+/// The messages of a blocking receive.
+pub type rmq_batch_t = u64;
+
+/// Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_str_t {
+    pub ptr: *const c_char,
+    pub len: usize,
+}
+
+/// A key and its value.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_pair_t {
+    pub key: rmq_str_t,
+    pub value: rmq_str_t,
+}
+
+/// The detail of a call's result. Every call that is given one fills it in.
+#[repr(C)]
+pub struct rmq_error_t {
+    pub size: u32,
+    /// What the call returned.
+    pub code: i32,
+    /// The server's `apache.rocketmq.v2.Code`, or 0.
+    pub rocketmq_code: i32,
+    /// RMQ_FLAG_* bits.
+    pub flags: u32,
+    /// The cause and the likely fix, ending with a NUL. One that was cut ends with "...".
+    pub message: [c_char; 4080],
+}
+
+/// Which SDK is calling. Without one a client reports "cpp", as RocketMQ has no name for C.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_user_agent_t {
+    pub size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// cpp, csharp, go, java, nodejs, php, python, ruby, rust or other.
+    pub language: rmq_str_t,
+    /// The SDK's version. The default is the library's.
+    pub version: rmq_str_t,
+}
+
+/// The keys that sign calls.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_credentials_t {
+    pub size: u32,
+    /// Zero.
+    pub reserved: u32,
+    pub access_key: rmq_str_t,
+    pub secret_key: rmq_str_t,
+    /// Optional.
+    pub security_token: rmq_str_t,
+    /// In a provider's answer, how long they hold; it is asked again at three quarters of that.
+    /// Zero: until the server refuses them, or for an hour.
+    pub lifetime_ms: u64,
+}
+
+/// One change to a running client.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_update_t {
+    /// An RMQ_UPDATE_* constant, which says what `key` and `value` are.
+    pub kind: u32,
+    /// Zero.
+    pub reserved: u32,
+    pub key: rmq_str_t,
+    pub value: rmq_str_t,
+}
+
+/// A message to send. Only `body` is required. A message group, a delivery time, a priority and a
+/// transaction exclude each other, and must suit the topic's type.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_message_t {
+    pub size: u32,
+    /// RMQ_MESSAGE_* bits.
+    pub flags: u32,
+    /// The default is the producer's only configured topic.
+    pub topic: rmq_str_t,
+    /// Any bytes, at least one.
+    pub body: rmq_str_t,
+    pub tag: rmq_str_t,
+    /// Makes it a FIFO message.
+    pub message_group: rmq_str_t,
+    /// By convention a W3C `traceparent`.
+    pub trace_context: rmq_str_t,
+    pub keys: *const rmq_str_t,
+    pub key_count: usize,
+    pub properties: *const rmq_pair_t,
+    pub property_count: usize,
+    /// Makes it a delayed message, due at this many milliseconds since 1970.
+    pub deliver_at_ms: i64,
+    /// Makes it a priority message; higher comes first.
+    pub priority: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// The result of a blocking send.
+#[repr(C)]
+pub struct rmq_send_result_t {
+    /// RMQ_OK or an RMQ_ERR_* code.
+    pub code: i32,
+    /// The server's `apache.rocketmq.v2.Code` for a failure, or 0.
+    pub rocketmq_code: i32,
+    /// The message's position in its queue.
+    pub offset: i64,
+    /// Ends with a NUL.
+    pub message_id: [c_char; 48],
+}
