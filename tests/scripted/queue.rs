@@ -1,0 +1,123 @@
+//! Stored messages, for one consumer group.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rmqcore::wire::v2;
+
+/// How long a message stays hidden for a consumer that asks the proxy to renew it.
+const AUTO_RENEWED: Duration = Duration::from_secs(3600);
+
+/// A message as a consumer or a server command gets it.
+pub fn message(topic: &str, id: &str, body: impl Into<Bytes>) -> v2::Message {
+    v2::Message {
+        topic: Some(v2::Resource { name: topic.to_owned(), ..Default::default() }),
+        system_properties: Some(v2::SystemProperties {
+            message_id: id.to_owned(),
+            ..Default::default()
+        }),
+        body: body.into(),
+        ..Default::default()
+    }
+}
+
+struct Stored {
+    broker: String,
+    message: v2::Message,
+    visible_at: Instant,
+    attempts: i32,
+    /// Only the newest one is valid.
+    handle: Option<String>,
+    attempt_id: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    stored: Vec<Stored>,
+    pushed: i64,
+    handles: usize,
+}
+
+impl Queue {
+    /// Returns its offset.
+    pub(super) fn push(&mut self, broker: &str, message: v2::Message) -> i64 {
+        self.stored.push(Stored {
+            broker: broker.to_owned(),
+            message,
+            visible_at: Instant::now(),
+            attempts: 0,
+            handle: None,
+            attempt_id: None,
+        });
+        self.pushed += 1;
+        self.pushed - 1
+    }
+
+    pub(super) fn messages(&self) -> Vec<v2::Message> {
+        self.stored.iter().map(|stored| stored.message.clone()).collect()
+    }
+
+    /// Takes what is visible and, if `fifo`, what a poll with the same attempt id has taken before.
+    pub(super) fn take(
+        &mut self,
+        request: &v2::ReceiveMessageRequest,
+        fifo: bool,
+    ) -> Vec<v2::Message> {
+        let queue = request.message_queue.clone().unwrap_or_default();
+        let (topic, broker) = (queue.topic.unwrap().name, queue.broker.unwrap().name);
+        let invisible = request.invisible_duration.map_or(AUTO_RENEWED, |d| d.try_into().unwrap());
+        let now = Instant::now();
+        let wanted = self.stored.iter_mut().filter(|stored| {
+            stored.broker == broker
+                && stored.message.topic.as_ref().is_some_and(|own| own.name == topic)
+                && (stored.visible_at <= now || (fifo && stored.attempt_id == request.attempt_id))
+        });
+        let deliver = |stored: &mut Stored| {
+            self.handles += 1;
+            stored.attempts += i32::from(stored.visible_at <= now);
+            stored.visible_at = now + invisible;
+            stored.handle = Some(format!("handle-{}", self.handles));
+            stored.attempt_id.clone_from(&request.attempt_id);
+            let mut message = stored.message.clone();
+            let system = message.system_properties.get_or_insert_default();
+            system.receipt_handle.clone_from(&stored.handle);
+            system.delivery_attempt = Some(stored.attempts);
+            message
+        };
+        wanted.take(request.batch_size as usize).map(deliver).collect()
+    }
+
+    pub(super) fn remove(&mut self, handle: &str) -> v2::Status {
+        status(self.position(handle).map(|index| self.stored.remove(index)).is_some())
+    }
+
+    pub(super) fn hide(
+        &mut self,
+        request: &v2::ChangeInvisibleDurationRequest,
+    ) -> v2::ChangeInvisibleDurationResponse {
+        let position = self.position(&request.receipt_handle);
+        self.handles += 1;
+        let receipt_handle = format!("handle-{}", self.handles);
+        if let Some(stored) = position.map(|index| &mut self.stored[index]) {
+            let duration: Duration = request.invisible_duration.unwrap().try_into().unwrap();
+            stored.visible_at = Instant::now() + duration;
+            stored.handle = Some(receipt_handle.clone());
+            stored.attempts -= i32::from(request.suspend());
+        }
+        v2::ChangeInvisibleDurationResponse {
+            status: Some(status(position.is_some())),
+            receipt_handle,
+        }
+    }
+
+    fn position(&self, handle: &str) -> Option<usize> {
+        self.stored.iter().position(|stored| stored.handle.as_deref() == Some(handle))
+    }
+}
+
+fn status(found: bool) -> v2::Status {
+    match found {
+        true => v2::Status::ok(),
+        false => v2::Status::new(v2::Code::InvalidReceiptHandle, "no such handle"),
+    }
+}

@@ -1,0 +1,138 @@
+//! How the proxy behaves.
+
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rmqcore::wire::v2::{self, retry_policy::Strategy, settings::PubSub};
+
+pub(super) const DEFAULT_BROKER: &str = "broker-a";
+
+/// What becomes of a call.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// RocketMQ's status in the reply. On Telemetry the stream then ends with OK.
+    Status(v2::Code),
+    /// A gRPC error.
+    Grpc(tonic::Code, &'static str),
+    /// Nothing is done, and no reply ever comes.
+    Silence,
+    /// The work is done, and the reply is a gRPC UNAVAILABLE.
+    LoseReply,
+}
+
+/// A topic with one queue on each of its brokers.
+#[derive(Clone)]
+pub struct Topic {
+    pub message_type: v2::MessageType,
+    /// Each broker's name, and the address advertised for it if that is not what the client asked.
+    pub brokers: Vec<(String, Option<String>)>,
+}
+
+impl Topic {
+    pub fn of(message_type: v2::MessageType) -> Self {
+        Self { message_type, brokers: vec![(DEFAULT_BROKER.to_owned(), None)] }
+    }
+
+    /// A normal topic on these brokers, each with its advertised address.
+    pub fn on(brokers: &[(&str, &str)]) -> Self {
+        let brokers = brokers.iter().map(|(name, at)| (name.to_string(), Some(at.to_string())));
+        Self { message_type: v2::MessageType::Normal, brokers: brokers.collect() }
+    }
+}
+
+pub(super) type Rule = Box<dyn FnMut(&dyn Any) -> Option<Fault> + Send>;
+
+/// What [`Proxy::script`](super::Proxy::script) edits.
+pub struct Script {
+    pub topics: BTreeMap<String, Topic>,
+    /// Access keys and their secrets. While it is empty, signatures are not checked.
+    pub users: BTreeMap<String, String>,
+    /// Whether the consumer group is FIFO.
+    pub fifo: bool,
+    pub max_attempts: i32,
+    /// The steps of the retry policy.
+    pub backoff: Vec<Duration>,
+    /// Where metrics go; the proxy itself takes OTLP.
+    pub metrics: Option<String>,
+    /// Has the last word on each Settings reply.
+    pub edit_reply: fn(&mut v2::Settings),
+    /// Closes each new connection at once.
+    pub hang_up: bool,
+    pub(super) next: HashMap<TypeId, VecDeque<Fault>>,
+    pub(super) rules: HashMap<TypeId, Rule>,
+}
+
+impl Default for Script {
+    fn default() -> Self {
+        let topic = |name: &str| (name.to_owned(), Topic::of(v2::MessageType::Normal));
+        Self {
+            topics: ["orders", "refunds"].map(topic).into(),
+            users: BTreeMap::new(),
+            fifo: false,
+            max_attempts: 3,
+            backoff: vec![Duration::from_millis(10)],
+            metrics: None,
+            edit_reply: |_| {},
+            hang_up: false,
+            next: HashMap::new(),
+            rules: HashMap::new(),
+        }
+    }
+}
+
+impl Script {
+    pub fn add_topic(&mut self, name: &str, topic: Topic) {
+        self.topics.insert(name.to_owned(), topic);
+    }
+
+    pub fn add_user(&mut self, access_key: &str, secret_key: &str) {
+        self.users.insert(access_key.to_owned(), secret_key.to_owned());
+    }
+
+    pub(super) fn fault<T: 'static>(&mut self, request: &T) -> Option<Fault> {
+        let kind = TypeId::of::<T>();
+        let planned = self.next.get_mut(&kind).and_then(VecDeque::pop_front);
+        planned.or_else(|| self.rules.get_mut(&kind)?(request))
+    }
+
+    /// The client's own Settings, with the server's fields overwritten.
+    pub(super) fn reply_to(&self, mut settings: v2::Settings) -> v2::Settings {
+        let next = self.backoff.iter().map(|step| (*step).try_into().unwrap()).collect();
+        settings.backoff_policy = Some(v2::RetryPolicy {
+            max_attempts: self.max_attempts,
+            strategy: Some(Strategy::CustomizedBackoff(v2::CustomizedBackoff { next })),
+        });
+        settings.metric = Some(v2::Metric {
+            on: self.metrics.is_some(),
+            endpoints: self.metrics.as_deref().map(endpoints),
+        });
+        match &mut settings.pub_sub {
+            Some(PubSub::Publishing(publishing)) => {
+                publishing.max_body_size = 4 << 20;
+                publishing.validate_message_type = true;
+            }
+            Some(PubSub::Subscription(subscription)) => {
+                subscription.fifo = Some(self.fifo);
+                subscription.receive_batch_size = Some(32);
+                subscription.long_polling_timeout = Duration::from_secs(20).try_into().ok();
+            }
+            None => {}
+        }
+        (self.edit_reply)(&mut settings);
+        settings
+    }
+}
+
+/// `ip:port` as the protocol writes it.
+pub fn endpoints(address: &str) -> v2::Endpoints {
+    let address: SocketAddr = address.parse().unwrap();
+    v2::Endpoints {
+        scheme: v2::AddressScheme::IPv4.into(),
+        addresses: vec![v2::Address {
+            host: address.ip().to_string(),
+            port: address.port().into(),
+        }],
+    }
+}
