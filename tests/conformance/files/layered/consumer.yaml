@@ -1,0 +1,4 @@
+group: order-workers
+topic: orders
+tag: paid || shipped
+await-duration: 10
