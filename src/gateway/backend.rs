@@ -1,19 +1,38 @@
 //! Whatever answers one client connection's calls.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::grpc::{Request, Response};
+use super::relay::Relay;
 use super::{Shared, standalone};
 
 pub(super) enum Backend {
     Standalone(Arc<Shared>),
+    Inline(Box<Relay>),
 }
 
 impl Backend {
+    pub(super) fn new(shared: &Arc<Shared>, peer: SocketAddr) -> Self {
+        match &shared.upstream {
+            Some(upstream) => Self::Inline(Box::new(Relay::new(upstream.clone(), peer))),
+            None => Self::Standalone(shared.clone()),
+        }
+    }
+
     pub(super) async fn call(&self, request: Request) -> Response {
         let result = match self {
             Self::Standalone(shared) => standalone::call(shared, request).await,
+            Self::Inline(relay) => relay.call(request).await,
         };
         result.unwrap_or_else(tonic::Status::into_http)
+    }
+
+    /// Returns once the client should make a new connection.
+    pub(super) async fn spent(&self) {
+        match self {
+            Self::Standalone(_) => std::future::pending().await,
+            Self::Inline(relay) => relay.spent().await,
+        }
     }
 }

@@ -35,7 +35,7 @@ struct Connection {
 }
 
 pub(super) async fn serve(shared: Arc<Shared>, socket: Box<dyn Socket>, peer: SocketAddr) {
-    let backend = Backend::Standalone(shared.clone());
+    let backend = Backend::new(&shared, peer);
     let connection =
         Arc::new(Connection { shared: shared.clone(), backend, peer, used: false.into() });
     let draining = shared.draining.child_token();
@@ -52,6 +52,7 @@ pub(super) async fn serve(shared: Arc<Shared>, socket: Box<dyn Socket>, peer: So
     tokio::select! {
         _ = &mut serving => return,
         () = draining.cancelled() => {}
+        () = connection.backend.spent() => {}
         () = connection.unused_for(shared.idle_timeout) => {}
     }
     serving.as_mut().graceful_shutdown();

@@ -11,6 +11,8 @@ use prost::Message;
 use tonic::Status;
 use tonic::body::Body;
 
+use crate::wire::v2;
+
 pub(super) type Request = http::Request<Body>;
 pub(super) type Response = http::Response<Body>;
 
@@ -128,12 +130,20 @@ pub(super) fn body(frames: Vec<Frame<Bytes>>) -> Body {
 }
 
 /// A whole call that gives one message and succeeds.
-pub(super) fn reply(message: &impl Message) -> Response {
-    let end = Frame::trailers(trailers(&Status::ok("")));
-    response(body(vec![Packet::of(message).into_frame(), end]))
+pub(super) fn reply(message: Packet) -> Response {
+    response(body(vec![message.into_frame(), Frame::trailers(trailers(&Status::ok("")))]))
+}
+
+/// On the wire, RocketMQ's status alone is the same in the reply of every call.
+pub(super) fn status_packet(status: v2::Status) -> Packet {
+    Packet::of(&v2::HeartbeatResponse { status: Some(status) })
 }
 
 /// What a client is told when the upstream fails in the middle of a call.
 pub(super) fn upstream_lost(cause: &Status) -> Status {
-    Status::unavailable(format!("the gateway lost its upstream: {}", cause.message()))
+    match cause.code() {
+        // The upstream reset this one stream, as it does when a deadline passes.
+        tonic::Code::Cancelled => Status::cancelled("the gateway's upstream cancelled the call"),
+        _ => Status::unavailable(format!("the gateway lost its upstream: {}", cause.message())),
+    }
 }

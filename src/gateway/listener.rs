@@ -1,9 +1,7 @@
 //! A listening port: its limit on connections, its TLS, and its tasks.
 
-use std::future::Future;
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +15,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::file;
 use super::options::Certificate;
 use crate::error::{Error, ErrorKind, Result};
+use crate::transport::crypto_provider;
 
 /// A whole fleet redials at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -123,26 +123,19 @@ async fn greet(socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Option
 
 /// Offers `protocols` by ALPN, the best first.
 pub(super) fn tls(certificate: &Certificate, protocols: &[&str]) -> Result<TlsAcceptor> {
-    let Certificate { chain_file, key_file } = certificate;
-    let bad = |what: &str, file: &Path, cause: &dyn std::fmt::Display| {
-        Error::new(
-            ErrorKind::Config,
-            format!("cannot use the {what} in {}: {cause}", file.display()),
-        )
-    };
-    let chain = CertificateDer::pem_file_iter(chain_file)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .map_err(|cause| bad("PEM certificate", chain_file, &cause))?;
-    if chain.is_empty() {
-        return Err(bad("PEM certificate", chain_file, &"the file holds none"));
-    }
-    let key = PrivateKeyDer::from_pem_file(key_file)
-        .map_err(|cause| bad("PEM private key", key_file, &cause))?;
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let mut config = rustls::ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|cause| bad("private key", key_file, &cause))?;
+    let chain = file::read("certificate", &certificate.chain_file, |text| {
+        let chain = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
+        chain.ok().filter(|chain| !chain.is_empty()).ok_or("it holds no PEM certificate")
+    })?;
+    let mut config = file::read("private key", &certificate.key_file, |text| {
+        // The parser's own error could quote the key.
+        let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
+            .map_err(|_| "it holds no unencrypted PEM private key".to_owned())?;
+        rustls::ServerConfig::builder_with_provider(crypto_provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(|cause| format!("{cause}; it must be the certificate's own key"))
+    })?;
     config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
     Ok(Arc::new(config).into())
 }

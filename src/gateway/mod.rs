@@ -11,11 +11,13 @@
 //! ```
 
 mod admin;
+mod admin_connection;
 mod admin_port;
 mod audit;
 mod backend;
 mod call;
 mod client_port;
+mod file;
 mod grpc;
 mod identity;
 mod index;
@@ -25,11 +27,15 @@ mod method;
 mod metrics;
 mod options;
 mod registry;
+mod relay;
+mod remote;
+mod routes;
 mod selector;
 mod standalone;
 mod telemetry;
 mod text;
 mod token;
+mod upstream;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -46,13 +52,16 @@ use self::listener::Listener;
 use self::metrics::Metrics;
 pub use self::options::{Certificate, Options};
 use self::registry::Registry;
+pub use self::remote::Remote;
 pub use self::token::Token;
+use self::upstream::Upstream;
 use crate::error::Result;
 use crate::wire::v2::{Code, Status};
 
 /// Shared with `rmqctl`, and no part of the stable API.
 #[doc(hidden)]
-pub mod render {
+pub mod cli {
+    pub use super::admin_connection::AdminConnection;
     pub use super::identity::Summary;
     pub use super::text::{escape, json};
 }
@@ -80,6 +89,7 @@ struct Shared {
     registry: Registry,
     audit: Audit,
     metrics: Arc<Metrics>,
+    upstream: Option<Arc<Upstream>>,
     client_token: Option<Token>,
     idle_timeout: Duration,
     /// No new work is taken. Cancelled with `stopped`, if not before.
@@ -166,12 +176,15 @@ impl Drop for Gateway {
 impl Shared {
     fn new(options: &Options) -> Result<Self> {
         let metrics = Arc::new(Metrics::new(options.metric_labels.clone())?);
+        let upstream = |remote| Upstream::new(remote, options.advertise.as_ref()).map(Arc::new);
+        let upstream = options.upstream.as_ref().map(upstream).transpose()?;
         let audit = options.audit_log.as_deref().map(Audit::open).transpose()?.unwrap_or_default();
         let stopped = CancellationToken::new();
         Ok(Self {
             registry: Registry::new(options.max_clients, audit.clone(), metrics.clone()),
             audit,
             metrics,
+            upstream,
             client_token: options.client_token.clone(),
             idle_timeout: options.idle_timeout,
             draining: stopped.child_token(),

@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::remote::Remote;
 use super::token::Token;
+use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A gateway's options. Start from [`Default`] or [`Options::ephemeral`] and assign fields.
@@ -15,6 +17,10 @@ pub struct Options {
     pub listen: SocketAddr,
     /// Where the admin service and `/metrics` are served.
     pub admin: SocketAddr,
+    /// The proxies to relay to. Without any, the gateway is standalone.
+    pub upstream: Option<Remote>,
+    /// What an inline gateway's routes name, in place of the endpoints that each client used.
+    pub advertise: Option<Endpoints>,
     /// With this, the client port speaks TLS only.
     pub certificate: Option<Certificate>,
     /// With this, the admin port speaks TLS only.
@@ -57,6 +63,8 @@ impl Default for Options {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8091).into(),
             admin: (Ipv4Addr::LOCALHOST, 8092).into(),
+            upstream: None,
+            advertise: None,
             certificate: None,
             admin_certificate: None,
             admin_token: None,
@@ -82,13 +90,14 @@ impl Options {
     pub(super) fn check(&self) -> Result<()> {
         let exposed = |address: SocketAddr| !address.ip().to_canonical().is_loopback();
         let guarded = self.client_token.is_some() || self.allow_anonymous;
+        let inline = self.upstream.is_some();
         let fault = if exposed(self.admin) && self.admin_token.is_none() {
             format!(
                 "the admin port {} is not on loopback, so it needs a token: give \
                  --admin-token-file or set RMQCTL_ADMIN_TOKEN",
                 self.admin
             )
-        } else if exposed(self.listen) && !guarded {
+        } else if exposed(self.listen) && !inline && !guarded {
             format!(
                 "a standalone gateway on {} would list anyone who connects: give \
                  --client-token-file, set RMQCTL_CLIENT_TOKEN, or pass --allow-anonymous",
@@ -96,6 +105,10 @@ impl Options {
             )
         } else if self.client_token.is_some() && self.allow_anonymous {
             "a client token and --allow-anonymous contradict each other; give one".to_owned()
+        } else if inline && guarded {
+            "with --upstream the cluster's ACL alone decides access; remove the client token or --allow-anonymous".to_owned()
+        } else if !inline && self.advertise.is_some() {
+            "--advertise needs --upstream".to_owned()
         } else if self.max_clients == 0 || self.idle_timeout.is_zero() {
             "--max-clients and --idle-timeout must be above zero".to_owned()
         } else {

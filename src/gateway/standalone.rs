@@ -12,14 +12,12 @@ use super::Shared;
 use super::grpc::{self, Packet, Reader, Request, Response};
 use super::method::Method;
 use super::telemetry::MAX_SETTINGS_BYTES;
-use crate::error::printable;
+use crate::config::names;
 use crate::wire::v2::settings::PubSub;
 use crate::wire::v2::telemetry_command::Command;
 use crate::wire::v2::{self, Code, Resource, Settings, Status, retry_policy::Strategy};
 
 const BROKER_NAME: &str = "rmqcore-gateway";
-const MAX_TOPIC_LENGTH: usize = 127;
-const MAX_GROUP_LENGTH: usize = 120;
 const CONSUMER_BACKOFF_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
@@ -39,17 +37,20 @@ pub(super) async fn call(shared: &Shared, request: Request) -> tonic::Result<Res
             let v2::QueryRouteRequest { topic, endpoints } = read(body).await?;
             queue(topic, endpoints).map_or_else(status_reply, |queue| {
                 let status = Some(Status::ok());
-                grpc::reply(&v2::QueryRouteResponse { status, message_queues: vec![queue] })
+                grpc::reply(Packet::of(&v2::QueryRouteResponse {
+                    status,
+                    message_queues: vec![queue],
+                }))
             })
         }
         "QueryAssignment" => {
             let v2::QueryAssignmentRequest { topic, endpoints, .. } = read(body).await?;
             queue(topic, endpoints).map_or_else(status_reply, |queue| {
                 let assignments = vec![v2::Assignment { message_queue: Some(queue) }];
-                grpc::reply(&v2::QueryAssignmentResponse {
+                grpc::reply(Packet::of(&v2::QueryAssignmentResponse {
                     status: Some(Status::ok()),
                     assignments,
-                })
+                }))
             })
         }
         "Heartbeat" if shared.registry.get(id).is_none() => status_reply(Status::new(
@@ -71,9 +72,8 @@ async fn read<M: Message + Default>(body: Body) -> tonic::Result<M> {
     Reader::new(body).only(MAX_SETTINGS_BYTES).await?.decode()
 }
 
-/// On the wire, a status alone is the same in the reply of every call.
 fn status_reply(status: Status) -> Response {
-    grpc::reply(&v2::HeartbeatResponse { status: Some(status) })
+    grpc::reply(grpc::status_packet(status))
 }
 
 fn queue(
@@ -136,8 +136,8 @@ fn with_server_values(mut settings: Settings) -> Result<Settings, Status> {
             (3, Strategy::ExponentialBackoff(backoff))
         }
         Some(PubSub::Subscription(subscription)) => {
-            let group = subscription.group.as_ref();
-            check_name(group, "group", MAX_GROUP_LENGTH, Code::IllegalConsumerGroup)?;
+            names::check_group(name(subscription.group.as_ref()))
+                .map_err(|why| Status::new(Code::IllegalConsumerGroup, why.message()))?;
             subscription.subscriptions.iter().try_for_each(|s| check_topic(s.topic.as_ref()))?;
             subscription.fifo = Some(false);
             subscription.receive_batch_size = Some(32);
@@ -159,18 +159,9 @@ fn with_server_values(mut settings: Settings) -> Result<Settings, Status> {
 }
 
 fn check_topic(topic: Option<&Resource>) -> Result<(), Status> {
-    check_name(topic, "topic", MAX_TOPIC_LENGTH, Code::IllegalTopic)
+    names::check_topic(name(topic)).map_err(|why| Status::new(Code::IllegalTopic, why.message()))
 }
 
-fn check_name(of: Option<&Resource>, what: &str, limit: usize, code: Code) -> Result<(), Status> {
-    let name = of.map_or("", |resource| &resource.name);
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"%_-|".contains(&byte);
-    if (1..=limit).contains(&name.len()) && name.bytes().all(allowed) {
-        return Ok(());
-    }
-    let name = printable(name);
-    Err(Status::new(
-        code,
-        format!("{what} \"{name}\" must be 1 to {limit} letters, digits or %_-|"),
-    ))
+fn name(resource: Option<&Resource>) -> &str {
+    resource.map_or("", |resource| &resource.name)
 }

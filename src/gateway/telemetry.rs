@@ -10,6 +10,7 @@ use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 
 use super::audit::Event;
@@ -37,6 +38,7 @@ struct Session {
     shared: Arc<Shared>,
     link: Arc<Link>,
     caller: Client,
+    opened: Instant,
     progress: Mutex<Progress>,
 }
 
@@ -57,16 +59,26 @@ pub(super) async fn relay(
 ) -> Response {
     let (link, commands) = Link::new(&shared.draining);
     let caller = identity::from_headers(request.headers(), peer);
-    let session = Session { shared, link: Arc::new(link), caller, progress: Mutex::default() };
+    let session = Session {
+        shared,
+        link: Arc::new(link),
+        caller,
+        opened: Instant::now(),
+        progress: Mutex::default(),
+    };
     let attached = Attached(Arc::new(session));
     let session = &attached.0;
     if let Err(refusal) = session.shared.admit(request.headers()) {
         session.refuse(session.caller.clone(), refusal);
     }
     let request = request.map(|body| uplink(session.clone(), body));
-    let call = tokio::time::timeout(session.shared.idle_timeout, Box::pin(backend.call(request)));
-    let late = |_| tonic::Status::unavailable("no Settings were sent and answered in time").into();
-    let answer = session.link.unless_ended(call).await.and_then(|answer| answer.map_err(late));
+    let call = async {
+        tokio::select! {
+            response = Box::pin(backend.call(request)) => Ok(response),
+            late = session.never_accepted() => Err(late),
+        }
+    };
+    let answer = session.link.unless_ended(call).await.and_then(|answer| Ok(answer?));
     match answer {
         Err(ending) => grpc::response(grpc::body(last_frames(ending))),
         Ok(response) if response.headers().contains_key(tonic::Status::GRPC_STATUS) => {
@@ -95,9 +107,10 @@ fn downlink(attached: Attached, body: Body, commands: mpsc::Receiver<Packet>) ->
         let session = &attached.0;
         let next = async {
             tokio::select! {
-                Some(command) = commands.recv() => Ok(Some(command)),
-                packet = session.next_from_server(&mut reader) => packet,
-            }
+                           Some(command) = commands.recv() => Ok(Some(command)),
+                           packet = session.next_from_server(&mut reader) => packet,
+            late = session.never_accepted() => Err(late),
+                       }
         };
         let packet = session.link.unless_ended(next).await.and_then(|packet| Ok(packet?));
         Some(match packet {
@@ -122,9 +135,19 @@ fn last_frames(Ending { refusal, status }: Ending) -> Vec<Frame<Bytes>> {
 }
 
 impl Session {
+    /// Returns only if the stream is still not accepted after the idle timeout.
+    async fn never_accepted(&self) -> tonic::Status {
+        let patience = self.shared.idle_timeout;
+        Box::pin(sleep(patience.saturating_sub(self.opened.elapsed()))).await;
+        if lock(&self.progress).accepted {
+            return std::future::pending().await;
+        }
+        tonic::Status::unavailable(format!("no Settings were accepted in {patience:?}"))
+    }
+
     async fn next_from_client(&self, reader: &mut Reader) -> tonic::Result<Option<Packet>> {
         loop {
-            // Asked as each command begins, for the acceptance comes while this waits.
+            // A closure, because the acceptance may come while the reader waits.
             let limit = || match lock(&self.progress).accepted {
                 true => MAX_CLIENT_COMMAND_BYTES,
                 false => MAX_SETTINGS_BYTES,

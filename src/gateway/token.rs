@@ -1,12 +1,14 @@
 //! A shared secret that callers present in a header.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use http::HeaderValue;
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::file;
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_TOKEN_LENGTH: usize = 1024;
@@ -16,6 +18,11 @@ const MAX_TOKEN_LENGTH: usize = 1024;
 pub struct Token(SecretString);
 
 impl Token {
+    /// Reads a file that holds the token alone.
+    pub fn from_file(path: &Path) -> Result<Self> {
+        file::read("token", path, str::parse::<Self>)
+    }
+
     /// Compares digests, so that the time taken tells nothing about the token.
     pub(super) fn accepts(&self, presented: Option<&[u8]>) -> bool {
         let expected = digest(&SHA256, self.0.expose_secret().as_bytes());
@@ -23,7 +30,7 @@ impl Token {
     }
 
     /// The value of an `authorization` header.
-    pub fn bearer(&self) -> Option<HeaderValue> {
+    pub(super) fn bearer(&self) -> Option<HeaderValue> {
         let mut value = HeaderValue::try_from(format!("Bearer {}", self.0.expose_secret())).ok()?;
         value.set_sensitive(true);
         Some(value)

@@ -1,4 +1,19 @@
 //! The gateway and rmqctl, against raw gRPC clients and a scripted upstream.
 
+mod access;
+mod admin;
+mod audit;
+mod cli;
+mod docs;
+mod fixtures;
+mod inline;
+mod metrics;
+mod registry;
+mod scripted;
+mod sdk;
+mod shutdown;
 mod standalone;
 mod support;
+mod telemetry;
+mod tls;
+mod validation;

@@ -91,12 +91,3 @@ async fn message_calls_are_refused_with_a_hint() {
     let Some(v2::receive_message_response::Content::Status(status)) = content else { panic!() };
     assert_eq!(status.code(), Code::NotImplemented);
 }
-
-#[tokio::test]
-async fn a_reserved_property_is_refused() {
-    let gateway = Gateway::start(Options::ephemeral()).await.unwrap();
-    let client = RawClient::connect(gateway.listen_address(), "a").await;
-    let mut stream = client.open(producer("orders", &[("rocketmq.x", "y")])).await.unwrap();
-    assert_eq!(stream.refusal().await.code(), Code::InvalidClientProperties);
-    assert_eq!(stream.next().await.unwrap_err().code(), tonic::Code::InvalidArgument);
-}

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use rmqcore::gateway::render::escape;
+use rmqcore::gateway::cli::escape;
 
 /// The result of a command, or of a step in one.
 pub type Outcome<T = ()> = Result<T, Failure>;

@@ -1,13 +1,16 @@
 //! `rmqctl gateway`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use rmqcore::gateway::{Gateway, Options};
+use rmqcore::Endpoints;
+use rmqcore::gateway::{Certificate, Gateway, Options, Remote};
 use serde::Serialize;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::output::Output;
+use crate::{flags, interrupt};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +20,102 @@ pub struct Args {
     /// Where the admin service and /metrics are served
     #[arg(long, value_name = "ADDR", value_parser = local_address, default_value_t = Options::default().admin)]
     admin: SocketAddr,
+    /// Append connects, changes, refusals and leaves to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    audit_log: Option<PathBuf>,
+    /// Label the metrics with this client property; up to four
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    metric_label: Vec<String>,
+    /// Refuse clients beyond this many
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_clients)]
+    max_clients: usize,
+    /// Forget a client after this long with no heartbeat [default: 120s]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    idle_timeout: Option<Duration>,
+    /// On SIGTERM, wait this long for calls in flight [default: 25s]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    drain_timeout: Option<Duration>,
+    #[command(flatten)]
+    inline: Inline,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Inline mode")]
+struct Inline {
+    /// Relay to this RocketMQ proxy, after https:// for TLS; split several by `,`
+    #[arg(long, value_name = "ADDR")]
+    upstream: Option<Remote>,
+    /// Use TLS, and trust this CA in place of the system's
+    #[arg(long, value_name = "FILE", requires = "upstream")]
+    upstream_ca_file: Option<PathBuf>,
+    /// Use TLS, and expect this name in the certificate
+    #[arg(long, value_name = "NAME", requires = "upstream")]
+    upstream_server_name: Option<String>,
+    /// Use TLS, and accept any certificate, such as a stock proxy's self-signed one
+    #[arg(long, requires = "upstream", conflicts_with = "upstream_ca_file")]
+    upstream_no_verify: bool,
+    /// Put this address in routes, not the one that each client dialled
+    #[arg(long, value_name = "ADDR", requires = "upstream")]
+    advertise: Option<Endpoints>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+struct Access {
+    /// Serve clients over TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "key_file")]
+    cert_file: Option<PathBuf>,
+    /// The private key of --cert-file
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+    /// Serve the admin port over TLS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "admin_key_file")]
+    admin_cert_file: Option<PathBuf>,
+    /// The private key of --admin-cert-file
+    #[arg(long, value_name = "FILE", requires = "admin_cert_file")]
+    admin_key_file: Option<PathBuf>,
+    /// The file with the token for the admin port [default: the variable RMQCTL_ADMIN_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// The file with the token for a standalone gateway's clients [default: the variable
+    /// RMQCTL_CLIENT_TOKEN]
+    #[arg(long, value_name = "FILE", conflicts_with = "upstream")]
+    client_token_file: Option<PathBuf>,
+    /// Let a standalone gateway listen beyond loopback with no client token
+    #[arg(long, conflicts_with_all = ["upstream", "client_token_file"])]
+    allow_anonymous: bool,
+}
+
+impl Args {
+    fn into_options(self) -> Outcome<Options> {
+        let Self { inline, access, .. } = self;
+        let certificate =
+            |chain: Option<PathBuf>, key: Option<PathBuf>| Some(Certificate::new(chain?, key?));
+        let mut options = Options::default();
+        options.listen = self.listen;
+        options.admin = self.admin;
+        options.audit_log = self.audit_log;
+        options.metric_labels = self.metric_label;
+        options.max_clients = self.max_clients;
+        options.idle_timeout = self.idle_timeout.unwrap_or(options.idle_timeout);
+        options.drain_timeout = self.drain_timeout.unwrap_or(options.drain_timeout);
+        options.upstream = inline.upstream.map(|remote| {
+            let (ca_file, name) =
+                (inline.upstream_ca_file.as_deref(), inline.upstream_server_name.as_deref());
+            flags::with_tls(remote, ca_file, name, inline.upstream_no_verify)
+        });
+        options.advertise = inline.advertise;
+        options.certificate = certificate(access.cert_file, access.key_file);
+        options.admin_certificate = certificate(access.admin_cert_file, access.admin_key_file);
+        options.admin_token =
+            flags::token(access.admin_token_file.as_deref(), flags::ADMIN_TOKEN_VARIABLE)?;
+        options.client_token =
+            flags::token(access.client_token_file.as_deref(), "RMQCTL_CLIENT_TOKEN")?;
+        options.allow_anonymous = access.allow_anonymous;
+        Ok(options)
+    }
 }
 
 #[derive(Serialize)]
@@ -27,15 +126,8 @@ struct Ready {
 }
 
 pub async fn run(args: Args, output: Output) -> Outcome {
-    let mut options = Options::default();
-    (options.listen, options.admin) = (args.listen, args.admin);
-    let watch =
-        |kind| signal(kind).map_err(|e| Failure::Failed(format!("cannot catch signals: {e}")));
-    let (mut terminate, mut interrupt) =
-        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
-    let mut stop =
-        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-
+    let options = args.into_options()?;
+    let stop = interrupt::watch()?;
     let gateway = Gateway::start(options).await?;
     let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
     // A server goes on serving though nobody reads its stdout.
@@ -43,11 +135,9 @@ pub async fn run(args: Args, output: Output) -> Outcome {
         true => output.json_line(&Ready { listen, admin }),
         false => output.line(&format!("gateway ready: clients on {listen}, admin on {admin}")),
     };
-    stop().await;
-    tokio::select! {
-        () = gateway.shutdown() => Ok(()),
-        () = stop() => Err(Failure::Failed("stopped by a second signal before the drain ended".into())),
-    }
+    stop.cancelled().await;
+    gateway.shutdown().await;
+    Ok(())
 }
 
 fn local_address(text: &str) -> Result<SocketAddr, String> {

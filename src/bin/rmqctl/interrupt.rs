@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM, for the commands that run a client.
+//! SIGINT and SIGTERM, for the commands that run until they are stopped.
 
 use rmqcore::Session;
 use tokio::signal::unix::{SignalKind, signal};
@@ -6,9 +6,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
 
-/// Starts `session`, and returns a token that the first signal cancels. A second signal ends the
-/// process, even while a write to stdout is blocked.
-pub async fn start(session: &Session) -> Outcome<CancellationToken> {
+/// A token that the first signal cancels. A second signal ends the process, even while a write to
+/// stdout is blocked.
+pub fn watch() -> Outcome<CancellationToken> {
     let watch =
         |kind| signal(kind).map_err(|e| Failure::Failed(format!("cannot catch signals: {e}")));
     let (mut terminate, mut interrupt) =
@@ -22,6 +22,12 @@ pub async fn start(session: &Session) -> Outcome<CancellationToken> {
         Failure::Failed("stopped by a second signal before the close ended".into()).report();
         std::process::exit(1);
     });
+    Ok(stop)
+}
+
+/// Starts `session`, and returns the token of [`watch`].
+pub async fn start(session: &Session) -> Outcome<CancellationToken> {
+    let stop = watch()?;
     match stop.run_until_cancelled(session.start()).await {
         Some(started) => Ok(started.map(|()| stop)?),
         None => Err(Failure::Failed("interrupted during start-up".into())),

@@ -1,10 +1,13 @@
 //! `rmqctl`: the command line of rmqcore.
 
 mod admin;
+mod client;
 mod clients;
 mod config;
 mod connect;
+mod connections;
 mod failure;
+mod flags;
 mod gateway;
 mod interrupt;
 mod lines;
@@ -46,6 +49,15 @@ enum Command {
     Gateway(Box<gateway::Args>),
     /// List the connected clients
     Clients(clients::Args),
+    /// Ask one connected client for something
+    #[command(subcommand)]
+    Client(client::Command),
+    /// List a topic's producers, as mqadmin does
+    #[command(alias = "producerConnection")]
+    ProducerConnection(connections::ProducerArgs),
+    /// List a group's consumers, as mqadmin does
+    #[command(alias = "consumerConnection")]
+    ConsumerConnection(connections::ConsumerArgs),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -66,6 +78,9 @@ async fn main() -> ExitCode {
         Command::Receive(args) => receive::run(args, output).await,
         Command::Gateway(args) => gateway::run(*args, output).await,
         Command::Clients(args) => clients::run(args, output).await,
+        Command::Client(command) => client::run(command, output).await,
+        Command::ProducerConnection(args) => connections::producers(args, output).await,
+        Command::ConsumerConnection(args) => connections::consumers(args, output).await,
         Command::Completions { shell } => completions(shell, output),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

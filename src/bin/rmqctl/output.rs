@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use comfy_table::{Table, presets};
-use rmqcore::gateway::render::{escape, json};
+use rmqcore::gateway::cli::{escape, json};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};

@@ -9,11 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::{interrupt, lines, sources};
+use crate::{flags, interrupt, lines, sources};
 
 /// Lines whose result is not printed yet. The producer's buffer bounds their bytes.
 const MAX_UNREPORTED: usize = 1024;
-const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "GROUP", group = "message_type")]
     message_group: Option<String>,
     /// Send delayed messages, each due this long after it is read, as in 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = delay, group = "message_type")]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration, group = "message_type")]
     delay: Option<Duration>,
     /// Send priority messages; higher comes first
     #[arg(long, value_name = "N", group = "message_type")]
@@ -140,11 +139,4 @@ impl Args {
         let due = self.delay.map(|delay| SystemTime::now() + delay);
         due.into_iter().fold(message, Message::with_deliver_at)
     }
-}
-
-fn delay(text: &str) -> Result<Duration, &'static str> {
-    (text.parse::<jiff::SignedDuration>().ok())
-        .and_then(|delay| delay.try_into().ok())
-        .filter(|delay| *delay <= MAX_DELAY)
-        .ok_or("write a time of up to a year with its unit, as in 90s, 5m or 2h")
 }

@@ -57,7 +57,11 @@ pub struct RawClient {
 
 impl RawClient {
     pub async fn connect(address: SocketAddr, id: &str) -> Self {
-        let client = Self { channel: channel(address).await, headers: MetadataMap::new(), address };
+        Self::over(channel(address).await, address, id)
+    }
+
+    pub fn over(channel: Channel, address: SocketAddr, id: &str) -> Self {
+        let client = Self { channel, headers: MetadataMap::new(), address };
         client.with("x-mq-client-id", id).with("x-mq-language", "GO")
     }
 
@@ -76,10 +80,16 @@ impl RawClient {
 
     /// Opens Telemetry and sends `settings`, without waiting for the reply.
     pub async fn open(&self, settings: Settings) -> tonic::Result<Telemetry> {
+        self.open_with(Some(settings)).await
+    }
+
+    pub async fn open_with(&self, settings: Option<Settings>) -> tonic::Result<Telemetry> {
         let (commands, outgoing) = mpsc::unbounded_channel();
-        commands
-            .send(TelemetryCommand { status: None, command: Some(Command::Settings(settings)) })
-            .unwrap();
+        if let Some(settings) = settings {
+            commands
+                .send(TelemetryCommand { status: None, command: Some(Command::Settings(settings)) })
+                .unwrap();
+        }
         let request = self.request(UnboundedReceiverStream::new(outgoing));
         Ok(Telemetry { commands, replies: self.stub().telemetry(request).await?.into_inner() })
     }
@@ -147,6 +157,11 @@ impl Telemetry {
             }
             other => panic!("expected Settings, got {other:?}"),
         }
+    }
+
+    /// The gRPC error that ends the stream next.
+    pub async fn error(&mut self) -> tonic::Status {
+        self.next().await.expect_err("the end of the stream")
     }
 
     pub async fn update(&mut self, settings: Settings) {

@@ -1,0 +1,48 @@
+//! Values that several commands take.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rmqcore::gateway::{Remote, Token};
+use rmqcore::wire::v1::Term;
+
+use crate::failure::{Failure, Outcome};
+
+pub const ADMIN_TOKEN_VARIABLE: &str = "RMQCTL_ADMIN_TOKEN";
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// A token from `file`, or else from `variable`. Arguments are visible to every user of a machine,
+/// so none holds a token.
+pub fn token(file: Option<&Path>, variable: &str) -> Outcome<Option<Token>> {
+    if let Some(file) = file {
+        return Ok(Some(Token::from_file(file)?));
+    }
+    let token = std::env::var_os(variable).map(|text| text.to_string_lossy().parse::<Token>());
+    token.transpose().map_err(|cause| Failure::Failed(format!("{variable}: {cause}")))
+}
+
+/// Reads `KEY=VALUE`; the value may hold further `=`.
+pub fn term(text: &str) -> Result<Term, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as app=orders")?;
+    Ok(Term { key: key.to_owned(), value: value.to_owned() })
+}
+
+/// `remote` with the TLS flags that go with it.
+pub fn with_tls(
+    mut remote: Remote,
+    ca_file: Option<&Path>,
+    server_name: Option<&str>,
+    no_verify: bool,
+) -> Remote {
+    remote.ca_file = ca_file.map(Path::to_owned);
+    remote.server_name = server_name.map(str::to_owned);
+    remote.verify = !no_verify;
+    remote
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    (text.parse::<jiff::SignedDuration>().ok())
+        .and_then(|duration| duration.try_into().ok())
+        .filter(|duration| *duration <= MAX_DURATION)
+        .ok_or("write a time of up to a year with its unit, as in 90s, 5m or 2h")
+}

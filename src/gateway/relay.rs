@@ -1,0 +1,104 @@
+//! One client connection's own connection to the upstream. Calls cross as HTTP/2 streams.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::body::Body;
+use tower_service::Service;
+
+use super::grpc::{self, Request, Response};
+use super::method::Method;
+use super::upstream::Upstream;
+use super::{CLIENT_TOKEN_HEADER, identity, routes};
+use crate::transport::Connection;
+
+const CHANNEL_ID: HeaderName = HeaderName::from_static("x-mq-channel-id");
+const REMOTE_ADDRESS: HeaderName = HeaderName::from_static("rpc-remote-address");
+
+/// The proxy fills these in only when they are absent, and its ACL believes them.
+const TRUSTED_HEADERS: [&str; 2] = ["rpc-local-address", "x-mq-authorization-ak"];
+const TRUSTED_PREFIX: &str = "proxy_protocol_";
+
+/// It never redials. When the upstream connection ends the client's is closed too, so the client
+/// sees what it would without a gateway, and sends its Settings first on the next.
+pub(super) struct Relay {
+    upstream: Arc<Upstream>,
+    connection: OnceCell<tonic::Result<Connection>>,
+    /// The client's address and a channel id.
+    own_headers: Vec<(HeaderName, HeaderValue)>,
+    dialled: CancellationToken,
+    spent: CancellationToken,
+}
+
+impl Relay {
+    pub(super) fn new(upstream: Arc<Upstream>, peer: SocketAddr) -> Self {
+        let own = [(REMOTE_ADDRESS, peer.to_string()), (CHANNEL_ID, upstream.new_channel_id())];
+        let own = own.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?)));
+        let (dialled, spent) = Default::default();
+        Self { upstream, connection: OnceCell::new(), own_headers: own.collect(), dialled, spent }
+    }
+
+    pub(super) async fn call(&self, mut request: Request) -> tonic::Result<Response> {
+        let channel_id = request.headers().get(CHANNEL_ID);
+        if channel_id.is_some_and(|id| self.upstream.made_channel_id(id.as_bytes())) {
+            return Err(Status::unavailable("the gateway's --upstream leads back to itself"));
+        }
+        self.vouch(request.headers_mut());
+        let method = Method::of(request.uri().path());
+        let reply_is_read = method.name() == "Telemetry" || routes::Kind::of(method).is_some();
+        if reply_is_read {
+            request.headers_mut().remove("grpc-accept-encoding");
+        }
+        match routes::Kind::of(method) {
+            None => self.forward(request).await,
+            Some(kind) => {
+                let advertise = self.upstream.advertise.as_ref();
+                Box::pin(kind.relay(request, advertise, |request| self.forward(request))).await
+            }
+        }
+    }
+
+    /// Returns once no further call can get through.
+    pub(super) async fn spent(&self) {
+        self.dialled.cancelled().await;
+        if let Some(Ok(connection)) = self.connection.get() {
+            self.spent.run_until_cancelled(connection.closed()).await;
+        }
+    }
+
+    /// Replaces what the client says about itself by what the gateway knows.
+    fn vouch(&self, headers: &mut HeaderMap) {
+        let is_trusted = |name: &&HeaderName| {
+            TRUSTED_HEADERS.contains(&name.as_str()) || name.as_str().starts_with(TRUSTED_PREFIX)
+        };
+        for name in Vec::from_iter(headers.keys().filter(is_trusted).cloned()) {
+            headers.remove(name);
+        }
+        headers.remove(CLIENT_TOKEN_HEADER);
+        for (name, value) in &self.own_headers {
+            headers.insert(name, value.clone());
+        }
+        // Of several ids the gateway reads the first, and the proxy would read the last.
+        if let Some(id) = headers.get(identity::CLIENT_ID_HEADER).cloned() {
+            headers.insert(identity::CLIENT_ID_HEADER, id);
+        }
+    }
+
+    async fn forward(&self, request: Request) -> tonic::Result<Response> {
+        let id = identity::client_id(request.headers()).unwrap_or_default();
+        let dialled = self.connection.get_or_init(|| Box::pin(self.upstream.dial(id))).await;
+        self.dialled.cancel();
+        match Service::call(&mut dialled.clone()?, request).await {
+            Ok(response) => Ok(response.map(Body::new)),
+            Err(cause) if cause.is_canceled() || cause.is_closed() => {
+                self.spent.cancel();
+                Err(Status::unavailable("the gateway's upstream has closed the connection"))
+            }
+            Err(cause) => Err(grpc::upstream_lost(&Status::from_error(cause.into()))),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Points routes and assignments at the gateway. It edits the encoded reply, because decoding and
+//! encoding again would drop the fields that this version does not know.
+
+use std::collections::BTreeSet;
+
+use http_body::Frame;
+use prost::encoding::{DecodeContext, WireType, bytes, decode_key, skip_field};
+use prost::{DecodeError, Message};
+
+use super::grpc::{self, Packet, Reader, Request, Response};
+use super::method::Method;
+use crate::wire::v2::{self, Code, Status};
+
+const MAX_REQUEST_BYTES: usize = 64 << 10;
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Route,
+    Assignment,
+}
+
+impl Kind {
+    pub(super) fn of(method: Method) -> Option<Self> {
+        match method.name() {
+            "QueryRoute" => Some(Self::Route),
+            "QueryAssignment" => Some(Self::Assignment),
+            _ => None,
+        }
+    }
+
+    /// The field numbers that lead from the reply to a broker's endpoints.
+    fn path(self) -> &'static [u32] {
+        match self {
+            // message_queues.broker.endpoints
+            Self::Route => &[2, 4, 3],
+            // assignments.message_queue.broker.endpoints
+            Self::Assignment => &[2, 1, 4, 3],
+        }
+    }
+
+    /// Without `advertise`, the reply names the endpoints by which the client got here.
+    pub(super) async fn relay<F: Future<Output = tonic::Result<Response>>>(
+        self,
+        request: Request,
+        advertise: Option<&v2::Endpoints>,
+        forward: impl FnOnce(Request) -> F,
+    ) -> tonic::Result<Response> {
+        let (head, body) = request.into_parts();
+        let question = Reader::new(body).only(MAX_REQUEST_BYTES).await?;
+        let asked_with = match self {
+            Self::Route => question.decode::<v2::QueryRouteRequest>()?.endpoints,
+            Self::Assignment => question.decode::<v2::QueryAssignmentRequest>()?.endpoints,
+        };
+        let own = advertise.or(asked_with.as_ref()).cloned().unwrap_or_default();
+        let request = Request::from_parts(head, grpc::body(vec![question.into_frame()]));
+        let (mut head, body) = forward(request).await?.into_parts();
+        if !head.status.is_success() || head.headers.contains_key(tonic::Status::GRPC_STATUS) {
+            return Ok(Response::from_parts(head, body));
+        }
+        let mut reader = Reader::new(body);
+        let mut next =
+            async || reader.next(|| MAX_REPLY_BYTES).await.map_err(|e| grpc::upstream_lost(&e));
+        let reply = next().await?.map(|reply| self.point_at(&own, &reply)).transpose()?;
+        if next().await?.is_some() {
+            return Err(tonic::Status::internal("the gateway's upstream sent two replies"));
+        }
+        head.headers.remove(http::header::CONTENT_LENGTH);
+        let frames =
+            reply.map(Packet::into_frame).into_iter().chain(reader.trailers.map(Frame::trailers));
+        Ok(Response::from_parts(head, grpc::body(frames.collect())))
+    }
+
+    fn point_at(self, own: &v2::Endpoints, reply: &Packet) -> tonic::Result<Packet> {
+        let own = own.encode_to_vec();
+        let mut replaced = BTreeSet::new();
+        let edited = replace(reply.payload(), self.path(), &mut |old| {
+            let addresses = v2::Endpoints::decode(old)?.addresses.into_iter();
+            replaced.insert(BTreeSet::from_iter(addresses.map(|a| (a.host, a.port))));
+            Ok(own.clone())
+        });
+        let edited = edited.map_err(|cause| {
+            tonic::Status::internal(format!("the gateway's upstream sent a bad route: {cause}"))
+        })?;
+        if replaced.len() <= 1 {
+            return Ok(Packet::from_payload(&edited));
+        }
+        let why = format!(
+            "the route names {} different proxies, as local mode does with several brokers, and an \
+             inline gateway relays to one; run the proxies in cluster mode, or use beside mode \
+             (control.endpoints)",
+            replaced.len()
+        );
+        tracing::error!("{why}");
+        Ok(grpc::status_packet(Status::new(Code::Unsupported, why)))
+    }
+}
+
+type Edit<'a> = dyn FnMut(&[u8]) -> Result<Vec<u8>, DecodeError> + 'a;
+
+/// `message` with each sub-message at `path` edited, and every other byte as it was.
+fn replace(mut message: &[u8], path: &[u32], edit: &mut Edit) -> Result<Vec<u8>, DecodeError> {
+    let Some((wanted, deeper)) = path.split_first() else { return edit(message) };
+    let mut edited = Vec::with_capacity(message.len());
+    while !message.is_empty() {
+        let field = message;
+        let (number, wire_type) = decode_key(&mut message)?;
+        if number == *wanted && wire_type == WireType::LengthDelimited {
+            let mut inner = Vec::new();
+            bytes::merge(wire_type, &mut inner, &mut message, DecodeContext::default())?;
+            bytes::encode(number, &replace(&inner, deeper, edit)?, &mut edited);
+        } else {
+            skip_field(wire_type, number, &mut message, DecodeContext::default())?;
+            edited.extend_from_slice(&field[..field.len() - message.len()]);
+        }
+    }
+    Ok(edited)
+}

@@ -1,0 +1,91 @@
+//! The audit log, and the gateway's own log.
+
+use rmqcore::wire::v2::{Code, Status};
+use serde_json::json;
+
+use crate::fixtures::{HOSTILE, assert_harmless, gateway_with, join, json_lines};
+use crate::scripted::Scripted;
+use crate::support::raw::{RawClient, producer};
+use crate::support::rmqctl::GatewayProcess;
+use crate::support::{eventually, metric};
+
+#[tokio::test]
+async fn each_connect_change_refusal_and_leave_is_a_line_with_the_properties() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&log, "{\"event\":\"from an earlier run\"}\n").unwrap();
+    let gateway = gateway_with(|options| options.audit_log = Some(log.path().into())).await;
+    let version = |version| producer("t", &[("version", version)]);
+    let a = RawClient::connect(gateway.listen_address(), "a").await;
+    let mut stream = a.session(version("1")).await;
+    stream.update(version("1")).await;
+    stream.update(version("2")).await;
+    a.terminate().await;
+    stream.close().await;
+    a.open(producer("t", &[("9", "x")])).await.unwrap().refusal().await;
+    join(gateway.listen_address(), "b", version("3")).await.close().await;
+    let _stays = join(gateway.listen_address(), "c", version("4")).await;
+    gateway.shutdown().await;
+
+    let lines = json_lines(&std::fs::read_to_string(&log).unwrap());
+    let brief = |line: &serde_json::Value| {
+        let detail = if line["event"] == "refusal" { &line["code"] } else { &line["reason"] };
+        json!([line["event"], line["client_id"], line["properties"], detail])
+    };
+    let expected = [
+        json!(["from an earlier run", null, null, null]),
+        json!(["connect", "a", {"version": "1"}, null]),
+        json!(["change", "a", {"version": "2"}, null]),
+        json!(["leave", "a", {"version": "2"}, "terminated"]),
+        json!(["refusal", "a", {"9": "x"}, 40021]),
+        json!(["connect", "b", {"version": "3"}, null]),
+        json!(["leave", "b", {"version": "3"}, "disconnected"]),
+        json!(["connect", "c", {"version": "4"}, null]),
+        json!(["leave", "c", {"version": "4"}, "shutdown"]),
+    ];
+    assert_eq!(Vec::from_iter(lines.iter().map(brief)), expected);
+    lines[1]["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+}
+
+#[tokio::test]
+async fn refusals_are_logged_with_their_reason_and_hostile_text_forges_no_line() {
+    let (audit, log) =
+        (tempfile::NamedTempFile::new().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let mut upstream = Scripted::start().await;
+    let flags = [
+        "--audit-log",
+        audit.path().to_str().unwrap(),
+        "--upstream",
+        &upstream.address.to_string(),
+    ];
+    let mut start = GatewayProcess::command(&flags);
+    start.stderr(log.reopen().unwrap());
+    let mut gateway = GatewayProcess::start(start).await;
+
+    let client = RawClient::connect(gateway.listen, "a").await;
+    let (mut stream, call) = upstream.offer(&client, producer("t", &[("app", HOSTILE)])).await;
+    call.command(Status::new(Code::Unauthorized, HOSTILE), None).await;
+    stream.refusal().await;
+    client.open(producer("t", &[(HOSTILE, "x")])).await.unwrap().refusal().await;
+    gateway.process.signal("TERM");
+    assert!(gateway.process.exit().await.success());
+
+    let [audit, log] = [audit, log].map(|file| std::fs::read_to_string(file).unwrap());
+    assert_harmless(&audit);
+    assert_harmless(&log);
+    let [by_upstream, by_gateway] = json_lines(&audit).try_into().unwrap();
+    assert_eq!(
+        (&by_upstream["code"], &by_upstream["properties"]),
+        (&json!(40100), &json!({"app": HOSTILE}))
+    );
+    assert_eq!(by_gateway["code"], 40021);
+    assert!(log.lines().count() == 2 && log.contains("has a key that does not match"), "{log}");
+}
+
+#[tokio::test]
+async fn a_full_disk_costs_counted_records_and_no_client() {
+    let gateway = gateway_with(|options| options.audit_log = Some("/dev/full".into())).await;
+    let _session = join(gateway.listen_address(), "a", producer("t", &[])).await;
+    eventually("a loss", async || metric(gateway.admin_address(), "audit_lost_total").await == 1)
+        .await;
+    assert_eq!(metric(gateway.admin_address(), "clients").await, 1);
+}

@@ -1,0 +1,171 @@
+//! An upstream whose every call the test answers by hand, byte by byte.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use rmqcore::wire::v2::telemetry_command::Command;
+use rmqcore::wire::v2::{Settings, Status, TelemetryCommand};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::body::Body;
+use tonic::codegen::Service;
+
+use crate::support::in_time;
+use crate::support::raw::{RawClient, Telemetry};
+
+/// Dropping it cuts its connections, as a crash would.
+pub struct Scripted {
+    pub address: SocketAddr,
+    calls: mpsc::UnboundedReceiver<Call>,
+    _server: AbortOnDropHandle<()>,
+}
+
+pub struct Call {
+    pub path: String,
+    pub headers: HeaderMap,
+    /// The gateway's end of the connection.
+    pub peer: SocketAddr,
+    pub body: Incoming,
+    pub reply: mpsc::Sender<Frame<Bytes>>,
+    unread: Vec<u8>,
+}
+
+impl Scripted {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let (sender, calls) = mpsc::unbounded_channel();
+        let server = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, peer)) = listener.accept().await {
+                socket.set_nodelay(true).unwrap();
+                let sender = sender.clone();
+                let service = hyper::service::service_fn(move |request| {
+                    answer(request, peer, sender.clone())
+                });
+                let builder = http2::Builder::new(TokioExecutor::new());
+                connections.spawn(builder.serve_connection(TokioIo::new(socket), service));
+            }
+        });
+        Self { address, calls, _server: AbortOnDropHandle::new(server) }
+    }
+
+    pub async fn next(&mut self) -> Call {
+        in_time(self.calls.recv()).await.unwrap()
+    }
+
+    /// Lets `client` open Telemetry, and reads its Settings without answering them.
+    pub async fn offer(&mut self, client: &RawClient, settings: Settings) -> (Telemetry, Call) {
+        let telemetry = client.open(settings).await.unwrap();
+        let mut call = self.next().await;
+        call.read().await;
+        (telemetry, call)
+    }
+
+    pub async fn accept(&mut self, client: &RawClient, settings: Settings) -> (Telemetry, Call) {
+        let (mut telemetry, call) = self.offer(client, settings).await;
+        call.accept_settings().await;
+        telemetry.settings().await;
+        (telemetry, call)
+    }
+
+    /// Answers the one call that `caller` makes.
+    pub async fn serve<T>(&mut self, caller: impl Future<Output = T>, reply: &[u8]) -> (T, Call) {
+        let server = async {
+            let mut call = self.next().await;
+            call.read().await;
+            call.send(reply).await;
+            call.finish(tonic::Status::ok("")).await;
+            call
+        };
+        tokio::join!(in_time(caller), server)
+    }
+}
+
+async fn answer(
+    request: http::Request<Incoming>,
+    peer: SocketAddr,
+    calls: mpsc::UnboundedSender<Call>,
+) -> http::Result<http::Response<Body>> {
+    let (head, body) = request.into_parts();
+    let (reply, frames) = mpsc::channel(1);
+    let path = head.uri.path().to_owned();
+    let _ = calls.send(Call { path, headers: head.headers, peer, body, reply, unread: Vec::new() });
+    http::Response::builder()
+        .header("content-type", "application/grpc")
+        .header("x-from-upstream", "head")
+        .body(Body::new(StreamBody::new(ReceiverStream::new(frames).map(Ok::<_, Infallible>))))
+}
+
+impl Call {
+    /// The next message's bytes.
+    pub async fn read(&mut self) -> Vec<u8> {
+        loop {
+            if let Some([_, length @ ..]) = self.unread.first_chunk::<5>()
+                && let end = 5 + u32::from_be_bytes(*length) as usize
+                && end <= self.unread.len()
+            {
+                return self.unread.drain(..end).skip(5).collect();
+            }
+            let frame = in_time(self.body.frame()).await.unwrap().unwrap();
+            self.unread.extend(frame.into_data().unwrap());
+        }
+    }
+
+    /// Sends a short message a byte at a time, so that nothing may count on whole frames.
+    pub async fn send(&self, payload: &[u8]) {
+        let packet = packet(payload);
+        for piece in packet.chunks(if payload.len() < 64 { 1 } else { packet.len() }) {
+            self.reply.send(Frame::data(packet.slice_ref(piece))).await.unwrap();
+        }
+    }
+
+    pub async fn command(&self, status: Status, command: Option<Command>) {
+        self.send(&TelemetryCommand { status: Some(status), command }.encode_to_vec()).await;
+    }
+
+    pub async fn accept_settings(&self) {
+        self.command(Status::ok(), Some(Command::Settings(Settings::default()))).await;
+    }
+
+    pub async fn finish(&self, status: tonic::Status) {
+        let mut trailers = HeaderMap::new();
+        trailers.insert("x-from-upstream", "tail".parse().unwrap());
+        status.add_header(&mut trailers).unwrap();
+        self.reply.send(Frame::trailers(trailers)).await.unwrap();
+    }
+}
+
+pub fn packet(payload: &[u8]) -> Bytes {
+    [&[0], &(payload.len() as u32).to_be_bytes()[..], payload].concat().into()
+}
+
+/// `payload` as the length-delimited field `number`.
+pub fn field(number: u32, payload: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::bytes::encode(number, &payload.to_vec(), &mut bytes);
+    bytes
+}
+
+/// Calls `path` with `body`, with no protobuf in between.
+pub async fn call_raw(client: &RawClient, path: &str, body: Bytes) -> http::Response<Body> {
+    let body = Body::new(http_body_util::Full::new(body));
+    let mut request = http::Request::post(path).body(body).unwrap();
+    *request.headers_mut() = client.headers.clone().into_headers();
+    request.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+    let mut channel = client.channel.clone();
+    std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+    in_time(channel.call(request)).await.unwrap()
+}

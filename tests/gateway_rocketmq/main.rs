@@ -1,0 +1,8 @@
+//! The inline gateway in front of real RocketMQ. Run it as docs/gateway.md shows.
+
+mod authority;
+mod official;
+mod server;
+#[allow(dead_code)]
+#[path = "../gateway/support/mod.rs"]
+mod support;

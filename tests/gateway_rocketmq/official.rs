@@ -1,0 +1,145 @@
+//! The official Java and Python clients, unmodified, through the gateway.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::server::{credentials, gateway, variable};
+use crate::support::certificate::TestCertificate;
+use crate::support::rmqctl::{GatewayProcess, Running, ask, ask_json, finish};
+use crate::support::{eventually, listed, metric};
+
+const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway_rocketmq/peers");
+
+/// Gives a peer its arguments, a home for its logs, and a stdin that stays open.
+fn start(mut peer: Command, gateway: &GatewayProcess, home: &Path, args: &[&str]) -> Running {
+    let (access_key, secret_key) = credentials().unwrap_or_default();
+    peer.args([gateway.listen.to_string(), access_key, secret_key]).args(args);
+    peer.env("HOME", home).stdin(Stdio::piped());
+    Running::start(peer)
+}
+
+async fn java(home: &Path) -> Command {
+    let jar = variable("RMQ_JAVA_CLIENT_JAR");
+    let mut javac = Command::new("javac");
+    javac.args(["-proc:none", "-Xlint:all,-path,-classfile", "-Werror", "-cp", &jar, "-d"]);
+    javac.arg(home).arg(format!("{PEERS}/Peer.java"));
+    let compiled = finish(javac).await;
+    assert_eq!(compiled.status, Some(0), "{compiled:?}");
+    let (mut java, home) = (Command::new("java"), home.display());
+    // With a hosts file of its own, the client's look-up of its host name asks no name server.
+    java.args([format!("-Duser.home={home}"), "-Djdk.net.hosts.file=/etc/hosts".to_owned()]);
+    java.args([
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-cp",
+        &format!("{jar}:{home}"),
+        "Peer",
+    ]);
+    java
+}
+
+fn python() -> Command {
+    let python = PathBuf::from(variable("RMQCORE_CACHE")).join("official-python/bin/python");
+    assert!(python.exists(), "run {PEERS}/fetch-python first");
+    let mut command = Command::new(python);
+    command.args(["-B", &format!("{PEERS}/peer.py")]);
+    command
+}
+
+/// The ports to which a process has TCP connections.
+fn remote_ports(pid: u32) -> BTreeSet<u16> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap();
+    let open =
+        BTreeSet::from_iter(descriptors.filter_map(|fd| fs::read_link(fd.ok()?.path()).ok()));
+    let tables = ["tcp", "tcp6"]
+        .map(|name| fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default());
+    let rows = tables.iter().flat_map(|table| table.lines().skip(1));
+    let ports = rows.filter_map(|row| {
+        let columns = Vec::from_iter(row.split_whitespace());
+        let (remote, inode) = (columns[2], columns[9]);
+        let port = u16::from_str_radix(remote.rsplit(':').next()?, 16).ok()?;
+        open.contains(Path::new(&format!("socket:[{inode}]"))).then_some(port)
+    });
+    ports.collect()
+}
+
+/// Waits for the peer to receive what it sent, and checks that all of it crossed the gateway.
+async fn assert_relayed(peer: &mut Running, gateway: &GatewayProcess, app: &str, calls: &[&str]) {
+    while peer.line().await != "received" {}
+    for call in calls {
+        let series = format!("requests_total{{method=\"{call}\",client_app=\"{app}\"}}");
+        eventually(call, async || metric(gateway.admin, &series).await > 0).await;
+    }
+    assert_eq!(remote_ports(peer.child.id()), [gateway.listen.port()].into());
+}
+
+async fn assert_leaves_when_killed(peer: Running, gateway: &GatewayProcess) {
+    assert_eq!(listed(gateway.admin).await.len(), 2);
+    peer.signal("KILL");
+    eventually("it is gone", async || listed(gateway.admin).await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn java_sends_and_receives_over_tls_and_shows_its_properties_and_threads() {
+    let (home, certificate) = (TempDir::new().unwrap(), TestCertificate::generate());
+    let gateway =
+        gateway(&["--cert-file", &certificate.cert_file, "--key-file", &certificate.key_file])
+            .await;
+    let (topic, group) = ("java-normal-6", "java-group-12");
+    let mut peer = start(java(home.path()).await, &gateway, home.path(), &[topic, group]);
+    let calls = ["SendMessage", "QueryAssignment", "ReceiveMessage", "AckMessage"];
+    assert_relayed(&mut peer, &gateway, "orders", &calls).await;
+
+    let producers = ask_json(gateway.admin, &["producer-connection", "-t", topic]).await;
+    let consumers = ask_json(gateway.admin, &["consumer-connection", "-g", group]).await;
+    for (client, kind) in [(&producers[0], "producer"), (&consumers[0], "push-consumer")] {
+        assert_eq!((&client["type"], &client["language"]), (&json!(kind), &json!("java")));
+        assert_eq!(client["properties"], json!({"app": "orders", "owner": "支付", "zone": ""}));
+        let threads =
+            ask(gateway.admin, &["client", "stack", client["client_id"].as_str().unwrap()]).await;
+        assert!(threads.contains("Peer.main(Peer.java"), "{threads}");
+    }
+
+    let id = producers[0]["client_id"].as_str().unwrap();
+    ask(gateway.admin, &["client", "reconnect", id]).await;
+    eventually("a new connection", async || {
+        let moved = |address: &str| producers[0]["address"] != address;
+        listed(gateway.admin)
+            .await
+            .iter()
+            .any(|client| client.client_id == id && moved(&client.address))
+    })
+    .await;
+    assert_leaves_when_killed(peer, &gateway).await;
+}
+
+#[tokio::test]
+async fn java_with_bad_properties_fails_without_waiting_for_its_timeout() {
+    let (home, certificate) = (TempDir::new().unwrap(), TestCertificate::generate());
+    let gateway =
+        gateway(&["--cert-file", &certificate.cert_file, "--key-file", &certificate.key_file])
+            .await;
+    let mut peer = start(java(home.path()).await, &gateway, home.path(), &["java-normal-6"]);
+    while peer.line().await != "refused" {}
+    let refusals = "errors_total{method=\"Telemetry\",client_app=\"\"}";
+    eventually("a counted refusal", async || metric(gateway.admin, refusals).await > 0).await;
+    assert_eq!(listed(gateway.admin).await, []);
+}
+
+#[tokio::test]
+async fn python_sends_and_receives_and_is_listed_without_properties() {
+    let (home, gateway) = (TempDir::new().unwrap(), gateway(&[]).await);
+    let mut peer = start(python(), &gateway, home.path(), &["python-normal-6", "python-group-12"]);
+    assert_relayed(&mut peer, &gateway, "", &["SendMessage", "ReceiveMessage", "AckMessage"]).await;
+
+    let clients = listed(gateway.admin).await;
+    let seen =
+        BTreeSet::from_iter(clients.iter().map(|c| (&*c.r#type, &*c.language, c.properties.len())));
+    assert_eq!(seen, [("producer", "python", 0), ("simple-consumer", "python", 0)].into());
+    assert_leaves_when_killed(peer, &gateway).await;
+}
