@@ -112,13 +112,14 @@ impl Dialer {
         cause: &io::Error,
         limit: Duration,
     ) -> Error {
-        if let Some(refusal) = tls_error(cause).and_then(explain_tls) {
-            return Error::new(ErrorKind::Tls, refusal);
-        }
+        // First, since a name server answers TLS too, with a certificate that nobody trusts.
         if address.is_name_server_port() {
             return unavailable("this is the name server's port, which does not speak gRPC")
                 .hint("set `endpoints` to the proxy, which listens on 8081 by default")
                 .permanent();
+        }
+        if let Some(refusal) = tls_error(cause).and_then(explain_tls) {
+            return Error::new(ErrorKind::Tls, refusal);
         }
         if self.other_mode_works(address, ip, limit).await {
             let fix = match self.tls {
