@@ -19,6 +19,8 @@ mod sources;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
@@ -65,10 +67,17 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let Cli { json, command } = Cli::parse();
+    // A client logs under the crate's own name, and has already applied its `log-level`.
+    let levels = Targets::new()
+        .with_default(Level::INFO)
+        .with_targets([("rmqcore", Level::DEBUG), ("rmqcore::", Level::INFO)]);
     tracing_subscriber::fmt()
+        .with_max_level(Level::DEBUG)
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        .with(levels)
         .init();
     let output = Output { json };
     let outcome = match command {
