@@ -152,6 +152,8 @@ impl Inbox {
             if let Some(error) = feed.failure.take_if(|error| !error.is_retriable()) {
                 refusal = Some(error);
             } else if let Some(poller) = feed.poller.take() {
+                // This poll may well outlast the receive, which must not report a fault that is over.
+                feed.failure = None;
                 let poll = self.clone().poll(key.clone(), poller, demand, feed.dropped.clone());
                 run.spawn(feed.dropped.clone().run_until_cancelled_owned(poll).map(drop));
             }
@@ -171,7 +173,7 @@ impl Inbox {
             lock(&self.state).feeds.get_mut(&key).filter(|_| !dropped.is_cancelled()).map(change);
             self.news.notify_waiters();
         };
-        match poller.poll(demand).await {
+        match poller.poll(demand, &dropped).await {
             Ok(messages) => {
                 // A corrupt one is left unacknowledged, so the server retries and then dead-letters it.
                 let sound = messages.into_iter().filter(|message| message.corruption().is_none());

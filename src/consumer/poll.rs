@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::config::{Filter, LogLevel};
@@ -81,13 +82,19 @@ impl Poller {
         Self { run, source, slots, attempt_id: new_attempt_id(), delay: RetryDelay::default() }
     }
 
-    /// An empty poll is a success. After an error, call [`Self::back_off`].
-    pub(super) async fn poll(&mut self, demand: Demand) -> Result<Vec<ReceivedMessage>> {
+    /// An empty poll is a success. After an error, call [`Self::back_off`]. `dropped` ends the wait
+    /// but keeps what has arrived, which the proxy might otherwise go on hiding for hours.
+    pub(super) async fn poll(
+        &mut self,
+        demand: Demand,
+        dropped: &CancellationToken,
+    ) -> Result<Vec<ReceivedMessage>> {
         let slots = self.slots.clone();
-        let _slot = slots.acquire().await;
+        let _slot = dropped.run_until_cancelled(slots.acquire()).await;
         let (client, started) = (&self.run.client, Instant::now());
         let mut arrived = Vec::new();
-        let outcome = self.receive(demand, &mut arrived).await;
+        let outcome = dropped.run_until_cancelled(self.receive(demand, &mut arrived)).await;
+        let outcome = outcome.unwrap_or(Ok(()));
         if arrived.is_empty() {
             outcome
                 .map_err(|error| {

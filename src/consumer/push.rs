@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dispatch::Dispatcher;
 use super::poll::{self, Demand, MAX_POLLS, Poller, Source, SourceKey};
@@ -95,12 +95,8 @@ impl Fetcher {
             for (key, source) in sources {
                 loops.entry(key).or_insert_with(|| {
                     let dropped = self.dispatcher.closing.child_token();
-                    let fetch = self.clone().fetch(Poller::new(
-                        self.run.clone(),
-                        source.clone(),
-                        slots.clone(),
-                    ));
-                    self.run.spawn(dropped.clone().run_until_cancelled_owned(fetch).map(drop));
+                    let poller = Poller::new(self.run.clone(), source.clone(), slots.clone());
+                    self.run.spawn(self.clone().fetch(poller, dropped.clone()));
                     (source, dropped.drop_guard())
                 });
             }
@@ -108,12 +104,11 @@ impl Fetcher {
         }
     }
 
-    async fn fetch(self: Arc<Self>, mut poller: Poller) {
+    async fn fetch(self: Arc<Self>, mut poller: Poller, dropped: CancellationToken) {
         let held = Arc::new(Counter::default());
-        loop {
-            let batch_size = self.room(&held).await;
+        while let Some(batch_size) = dropped.run_until_cancelled(self.room(&held)).await {
             let wait = self.run.client.server().long_polling_timeout;
-            match poller.poll(Demand { batch_size, wait, invisible: None }).await {
+            match poller.poll(Demand { batch_size, wait, invisible: None }, &dropped).await {
                 Ok(messages) => messages
                     .into_iter()
                     .for_each(|message| self.dispatcher.dispatch(&self.run, message, &held)),

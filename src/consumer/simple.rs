@@ -1,5 +1,6 @@
 //! The consumer whose application asks for messages and acknowledges them itself.
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -110,6 +111,12 @@ impl SimpleConsumer {
             Ok(Ticket { handle, ..ticket })
         })
         .await
+    }
+}
+
+impl fmt::Debug for SimpleConsumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SimpleConsumer").field(&self.client_id()).finish()
     }
 }
 

@@ -4,6 +4,7 @@ mod buffer;
 mod deliver;
 mod pending;
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -163,6 +164,12 @@ impl Producer {
     }
 }
 
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Producer").field(&self.client_id()).finish()
+    }
+}
+
 impl Deref for Producer {
     type Target = Session;
 
@@ -173,6 +180,7 @@ impl Deref for Producer {
 
 /// A stored message that waits for its verdict. End it within 30 seconds, after which the proxy
 /// forgets it. One that is dropped, or not ended in time, is left to the transaction checker.
+#[derive(Debug)]
 #[must_use = "commit it or roll it back"]
 pub struct Transaction {
     producer: Producer,

@@ -160,13 +160,15 @@ impl Client {
 
     /// Stops everything at once, without telling the server.
     pub(crate) fn abort(&self) {
-        match self.phase.send_replace(Phase::Closed) {
+        let before = self.phase.send_replace(Phase::Closed);
+        match &before {
             Phase::Closed => return,
             Phase::Idle => {}
             Phase::Starting(run) | Phase::Running(run) | Phase::Closing(run) => run.stop(),
         }
         let unsent = self.metrics.totals.buffered_messages.get();
-        if unsent > 0 {
+        // A close reports them itself.
+        if unsent > 0 && matches!(before, Phase::Running(_)) {
             self.reporter.warn(format_args!(
                 "the client ends with {unsent} unsent messages; close it to flush them"
             ));

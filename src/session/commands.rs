@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::{Event, Link, Run};
 use crate::error::Result;
@@ -50,14 +52,18 @@ pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outboun
     };
     let Ok(slot) = run.command_slots.clone().try_acquire_owned() else {
         let busy = Status::new(Code::TooManyRequests, "the client is answering too many commands");
-        return reply(&outbound, &command, busy, None);
+        // Waiting for room would hold up the stream, so a long flood loses some refusals.
+        if let Some((outbound, reply)) = outbound.upgrade().zip(reply(&command, busy, None)) {
+            let _ = outbound.try_send(reply);
+        }
+        return;
     };
     run.client.reporter.emit(Event::Command { command: name.to_owned() });
     let (shared, link) = (run.clone(), link.clone());
     run.spawn(async move {
-        match &command {
+        let answer = match &command {
             Command::VerifyMessageCommand(request) => {
-                reply(&outbound, &command, verify(&shared, &link, request).await, None);
+                reply(&command, verify(&shared, &link, request).await, None)
             }
             Command::RecoverOrphanedTransactionCommand(request) => {
                 if let Err(error) = check_transaction(&shared, &link, request).await {
@@ -66,14 +72,22 @@ pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outboun
                         .reporter
                         .warn(format_args!("an open transaction was not settled: {error}"));
                 }
+                None
             }
-            _ => reply(&outbound, &command, Status::ok(), Some(stack_trace(&shared).await)),
+            _ => reply(&command, Status::ok(), Some(stack_trace(&shared).await)),
+        };
+        if let Some((outbound, answer)) = outbound.upgrade().zip(answer) {
+            let _ = outbound.send(answer).await;
         }
         drop(slot);
     });
 }
 
-fn reply(outbound: &Outbound, to: &Command, status: Status, thread_stack_trace: Option<String>) {
+fn reply(
+    to: &Command,
+    status: Status,
+    thread_stack_trace: Option<String>,
+) -> Option<TelemetryCommand> {
     let command = match to {
         Command::PrintThreadStackTraceCommand(request) => {
             Command::ThreadStackTrace(v2::ThreadStackTrace {
@@ -84,13 +98,9 @@ fn reply(outbound: &Outbound, to: &Command, status: Status, thread_stack_trace: 
         Command::VerifyMessageCommand(request) => {
             Command::VerifyMessageResult(v2::VerifyMessageResult { nonce: request.nonce.clone() })
         }
-        _ => return,
+        _ => return None,
     };
-    // A server that does not read its answers loses them.
-    if let Some(outbound) = outbound.upgrade() {
-        let _ =
-            outbound.try_send(TelemetryCommand { status: Some(status), command: Some(command) });
-    }
+    Some(TelemetryCommand { status: Some(status), command: Some(command) })
 }
 
 async fn stack_trace(run: &Run) -> String {
@@ -103,9 +113,7 @@ async fn stack_trace(run: &Run) -> String {
         None => None,
     }
     .unwrap_or_default();
-    let cut = (0..=MAX_STACK_TRACE_BYTES)
-        .rev()
-        .find(|at| text.is_char_boundary(*at) && *at <= text.len());
+    let cut = (0..=text.len().min(MAX_STACK_TRACE_BYTES)).rfind(|at| text.is_char_boundary(*at));
     text.truncate(cut.unwrap_or(0));
     if !text.is_empty() {
         text.push_str("\n\n");
@@ -143,12 +151,12 @@ async fn verify(run: &Run, link: &Link, request: &v2::VerifyMessageCommand) -> S
         Ok(message) => message,
         Err(error) => return Status::new(Code::MessageCorrupted, error.message()),
     };
-    match verifier.ask(message, run.client.config().options().callback_timeout).await {
-        Some(ConsumeResult::Success) => Status::ok(),
-        Some(ConsumeResult::Failure) => {
-            Status::new(Code::FailedToConsumeMessage, "the listener failed")
-        }
-        None => unanswered,
+    // A panic is a failure, as in any delivery; only silence is no answer.
+    let limit = run.client.config().options().callback_timeout;
+    match timeout(limit, verifier.ask(message, Duration::MAX)).await {
+        Ok(Some(ConsumeResult::Success)) => Status::ok(),
+        Ok(_) => Status::new(Code::FailedToConsumeMessage, "the listener failed"),
+        Err(_) => unanswered,
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::{Phase, invalid_state};
-use super::{Client, Event, RetryDelay, Route, Run, credentials, export, routes};
+use super::{Client, Event, RetryDelay, Route, Run, credentials, export, routes, supervisor};
 use crate::config::{Config, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
@@ -96,7 +96,7 @@ async fn connect(run: &Arc<Run>, config: &Config, deadline: Instant) -> Result<(
     run.spawn(credentials::keep_fresh(client.clone(), good_for));
 
     let access = &run.links.access;
-    access.start(run);
+    supervisor::start(run, access);
     timeout_at(deadline, access.ready()).await.unwrap_or_else(|_| Err(access.last_error()))?;
 
     let prepare = |topic: String| async move {
@@ -198,6 +198,6 @@ async fn say_farewell(run: &Run) {
     // A proxy that misses the notice forgets the client by itself, so failures are of no use.
     join_all(notices).await;
     if !connections.is_empty() {
-        join_all(links.iter().map(|link| link.ended())).await;
+        join_all(links.iter().map(|link| link.ended.cancelled())).await;
     }
 }

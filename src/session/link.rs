@@ -1,28 +1,19 @@
-//! One supervised connection to a set of interchangeable addresses.
+//! The way to a set of interchangeable addresses, which a supervisor keeps open.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::client::Announcement;
-use super::telemetry::Telemetry;
-use super::{Event, RetryDelay, Run};
-use crate::config::LogLevel;
-use crate::endpoint::{Address, Endpoints};
+use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::settings;
-use crate::transport::{Connection, Dialer, random};
-use crate::wire::v2::{self, Code};
+use crate::transport::Connection;
 
-/// A connection that lasted this long resets the redial delay.
-const STABLE_AFTER: Duration = Duration::from_secs(3);
 /// Failed calls cannot ask for heartbeats or Settings more often than this.
 pub(super) const MIN_REPAIR_INTERVAL: Duration = Duration::from_millis(200);
-const MISSED_HEARTBEATS_BEFORE_REDIAL: u32 = 2;
 
 /// New Settings to try, and where the server's verdict goes.
 pub(super) type Proposal = (Announcement, oneshot::Sender<Result<()>>);
@@ -35,16 +26,26 @@ enum State {
     Down(Option<Error>),
 }
 
+impl State {
+    /// A spent connection fails every call at once, which would use up a send's attempts.
+    fn connection(&self) -> Option<&Connection> {
+        match self {
+            Self::Ready(connection) if !connection.is_spent() => Some(connection),
+            _ => None,
+        }
+    }
+}
+
 pub(crate) struct Link {
-    endpoints: Endpoints,
+    pub(super) endpoints: Endpoints,
     key: String,
     state: watch::Sender<State>,
     /// The way to the current Telemetry stream.
     proposals: Mutex<Option<mpsc::Sender<Proposal>>>,
     pub(super) settings_wanted: Notify,
-    heartbeat_wanted: Notify,
+    pub(super) heartbeat_wanted: Notify,
     pub(super) retired: CancellationToken,
-    ended: CancellationToken,
+    pub(super) ended: CancellationToken,
 }
 
 impl Link {
@@ -69,24 +70,22 @@ impl Link {
         &self.key
     }
 
-    pub(super) fn start(self: &Arc<Self>, run: &Arc<Run>) {
-        let (link, shared) = (self.clone(), run.clone());
-        run.spawn(async move {
-            let _ended = link.ended.clone().drop_guard();
-            Supervisor { link: &link, run: &shared, dialer: None }.supervise().await;
-        });
+    pub(super) fn set_ready(&self, connection: Connection, proposals: mpsc::Sender<Proposal>) {
+        *lock(&self.proposals) = Some(proposals);
+        self.state.send_replace(State::Ready(connection));
+    }
+
+    pub(super) fn set_down(&self, reason: Error) {
+        self.state.send_replace(State::Down(Some(reason)));
     }
 
     /// The connection, if its proxy holds our Settings.
     pub(crate) fn connection(&self) -> Option<Connection> {
-        match &*self.state.borrow() {
-            State::Ready(connection) => Some(connection.clone()),
-            State::Down(_) => None,
-        }
+        self.state.borrow().connection().cloned()
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        matches!(*self.state.borrow(), State::Ready(_))
+        self.state.borrow().connection().is_some()
     }
 
     /// Waits through passing faults, and fails on a refusal.
@@ -94,9 +93,9 @@ impl Link {
         let mut state = self.state.subscribe();
         loop {
             match &*state.borrow_and_update() {
-                State::Ready(connection) => return Ok(connection.clone()),
+                State::Ready(connection) if !connection.is_spent() => return Ok(connection.clone()),
                 State::Down(Some(error)) if !error.is_retriable() => return Err(error.clone()),
-                State::Down(_) => {}
+                _ => {}
             }
             state.changed().await.map_err(|_| Error::closed())?;
         }
@@ -135,193 +134,5 @@ impl Link {
     /// Sends no more Settings, and ends the stream in good order.
     pub(super) fn retire(&self) {
         self.retired.cancel();
-    }
-
-    pub(super) async fn ended(&self) {
-        self.ended.cancelled().await;
-    }
-}
-
-struct Supervisor<'a> {
-    link: &'a Arc<Link>,
-    run: &'a Arc<Run>,
-    dialer: Option<Dialer>,
-}
-
-impl Supervisor<'_> {
-    async fn supervise(&mut self) {
-        let link = self.link;
-        // Start anywhere, so that a fleet spreads over the addresses.
-        let mut next = random() as usize % link.endpoints.addresses().len();
-        let mut delay = RetryDelay::default();
-        while let Some(opened) = link.retired.run_until_cancelled(self.open_any(&mut next)).await {
-            match opened {
-                Ok(telemetry) => {
-                    let since = Instant::now();
-                    self.serve(telemetry).await;
-                    if since.elapsed() >= STABLE_AFTER {
-                        delay = RetryDelay::default();
-                    }
-                }
-                Err(error) => {
-                    let level = if delay.is_fresh() { LogLevel::Warn } else { LogLevel::Debug };
-                    self.run.client.reporter.log(level, error);
-                }
-            }
-            link.retired.run_until_cancelled(delay.wait()).await;
-        }
-    }
-
-    /// Tries each address once. The failure is final only if every address's was.
-    async fn open_any(&mut self, next: &mut usize) -> Result<Telemetry> {
-        let addresses = self.link.endpoints.addresses();
-        let mut failures: Vec<Error> = Vec::new();
-        loop {
-            *next = (*next + 1) % addresses.len();
-            match self.open(&addresses[*next]).await {
-                Ok(telemetry) => return Ok(telemetry),
-                Err(error) => failures.push(error),
-            }
-            // A proxy's own refusal speaks for the cluster.
-            let refused = failures.last().filter(|error| {
-                !error.is_retriable()
-                    && !matches!(
-                        error.kind(),
-                        ErrorKind::Tls | ErrorKind::Unavailable | ErrorKind::Unsupported
-                    )
-            });
-            let is_final = refused.is_some() || failures.len() == addresses.len();
-            let summary = refused.cloned().unwrap_or_else(|| summarize(&failures, is_final));
-            self.link.state.send_replace(State::Down(Some(summary.clone())));
-            if is_final {
-                return Err(summary);
-            }
-        }
-    }
-
-    async fn open(&mut self, address: &Address) -> Result<Telemetry> {
-        let config = self.run.client.config();
-        let dialer = match self.dialer.take() {
-            Some(dialer) => dialer,
-            None => Dialer::load(config.options().tls.clone()).await?,
-        };
-        let connection = dialer.dial(address, config.options().request_timeout).await;
-        // After a TLS failure the files are read again: they may have been renewed.
-        if !matches!(&connection, Err(error) if error.kind() == ErrorKind::Tls) {
-            self.dialer = Some(dialer);
-        }
-        Telemetry::open(self.run.clone(), self.link.clone(), connection?).await
-    }
-
-    async fn serve(&self, mut telemetry: Telemetry) {
-        let (link, client) = (self.link, &self.run.client);
-        let connection = telemetry.connection().clone();
-        let address = connection.address().to_string();
-        let (proposals, mut proposed) = mpsc::channel(1);
-        *lock(&link.proposals) = Some(proposals);
-        let online = Online::new(self.run, link, &connection);
-        client.reporter.emit(Event::Connected { address: address.clone() });
-
-        let cut_off = connection.cut_off_on_drop();
-        let reason = tokio::select! {
-            reason = telemetry.hold(&mut proposed) => reason,
-            () = connection.closed() => Some(Error::new(ErrorKind::Unavailable, "the connection was closed")),
-            reason = self.heartbeats(&connection) => Some(reason),
-        };
-        // Calls under way may finish, unless the peer is frozen.
-        if reason.as_ref().is_none_or(|reason| reason.kind() != ErrorKind::Timeout) {
-            cut_off.disarm();
-        }
-        drop(online);
-        self.run.links.reclaim_commands(link);
-        if let Some(reason) = reason {
-            client.metrics.totals.disconnects.add(1);
-            client.reporter.emit(Event::Disconnected { address, reason: reason.to_string() });
-        }
-    }
-
-    /// Returns when the connection is no good. HTTP/2 pings cannot tell: the proxy hangs up on a
-    /// client that sends them more often than every five minutes.
-    async fn heartbeats(&self, connection: &Connection) -> Error {
-        let client = &self.run.client;
-        let mut missed = 0;
-        loop {
-            let interval = client.config().options().heartbeat_interval;
-            if missed == 0 {
-                let asked = async {
-                    sleep(MIN_REPAIR_INTERVAL).await;
-                    self.link.heartbeat_wanted.notified().await;
-                };
-                let _ = tokio::time::timeout(interval, asked).await;
-            }
-            let Err(error) = self.heartbeat(connection).await else {
-                missed = 0;
-                continue;
-            };
-            match error.kind() {
-                _ if error.rocketmq_code() == Some(Code::UnrecognizedClientType.into()) => {
-                    self.link.resend_settings()
-                }
-                ErrorKind::Timeout if error.rocketmq_code().is_none() => {
-                    missed += 1;
-                    if missed < MISSED_HEARTBEATS_BEFORE_REDIAL {
-                        continue;
-                    }
-                    return error.context("heartbeat");
-                }
-                ErrorKind::Unavailable => return error.context("heartbeat"),
-                kind => {
-                    if kind == ErrorKind::Unauthorized {
-                        client.credentials_wanted.notify_one();
-                    }
-                    client
-                        .reporter
-                        .warn(format_args!("heartbeat to {}: {error}", connection.address()));
-                }
-            }
-            missed = 0;
-        }
-    }
-
-    async fn heartbeat(&self, connection: &Connection) -> Result<v2::HeartbeatResponse> {
-        let config = self.run.client.config();
-        let request = v2::HeartbeatRequest {
-            group: settings::group(config.options()),
-            client_type: settings::client_type(config.client_type()).into(),
-        };
-        connection
-            .call(self.run.client.headers(&config)?, request, config.options().request_timeout)
-            .await
-    }
-}
-
-/// Shows a link as ready for as long as it lives, also when its task is cancelled.
-struct Online<'a>(&'a Run, &'a Link);
-
-impl<'a> Online<'a> {
-    fn new(run: &'a Run, link: &'a Link, connection: &Connection) -> Self {
-        run.client.metrics.totals.connections.add(1);
-        link.state.send_replace(State::Ready(connection.clone()));
-        Self(run, link)
-    }
-}
-
-impl Drop for Online<'_> {
-    fn drop(&mut self) {
-        let lost = Error::new(
-            ErrorKind::Unavailable,
-            format!("lost the connection to {}", self.1.endpoints),
-        );
-        self.1.state.send_replace(State::Down(Some(lost)));
-        self.0.client.metrics.totals.connections.subtract(1);
-    }
-}
-
-fn summarize(failures: &[Error], is_final: bool) -> Error {
-    let message = failures.iter().map(Error::message).collect::<Vec<_>>().join(". ");
-    match failures.iter().find(|error| error.is_retriable()) {
-        Some(passing) => passing.clone().with_message(message),
-        None if is_final => failures[0].clone().with_message(message),
-        None => Error::new(ErrorKind::Unavailable, message),
     }
 }

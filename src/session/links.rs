@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Link, Run};
+use super::{Link, Run, supervisor};
 use crate::config::Options;
 use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
@@ -69,7 +69,7 @@ impl Links {
         }
         let (link, last_named) = advertised.entry(key).or_insert_with(|| {
             let link = Link::new(endpoints);
-            link.start(run);
+            supervisor::start(run, &link);
             (link, Instant::now())
         });
         *last_named = Instant::now();

@@ -11,6 +11,7 @@ mod links;
 mod retry;
 mod routes;
 mod run;
+mod supervisor;
 mod telemetry;
 mod updates;
 

@@ -1,6 +1,7 @@
 //! Everything that exists between a start and the stop: links, routes and their tasks.
 
 use std::future::Future;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,6 +30,8 @@ pub(crate) struct Run {
     pub(super) exchange: tokio::sync::Mutex<()>,
     /// Held while a change of Settings is put to the links.
     pub(super) update: tokio::sync::Mutex<()>,
+    /// Set while links hold Settings that are not yet in force, so that they do not take them back.
+    pub(super) is_proposing: AtomicBool,
     /// What a link falls back to when the server refuses the current Settings.
     pub(super) last_accepted: Mutex<Option<v2::Settings>>,
     pub(super) command_slots: Arc<Semaphore>,
@@ -44,6 +47,7 @@ impl Run {
             routes: Routes::default(),
             exchange: Default::default(),
             update: Default::default(),
+            is_proposing: AtomicBool::new(false),
             last_accepted: Mutex::default(),
             command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
             runtime: Handle::current(),

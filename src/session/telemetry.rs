@@ -1,6 +1,7 @@
 //! The Telemetry stream on one connection: keeping the server's copy of our Settings right.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -112,7 +113,9 @@ impl Telemetry {
                 Some((announcement, verdict)) = proposed.recv() => {
                     let _ = verdict.send(self.exchange(announcement).await);
                 }
-                _ = changes.changed() => self.reconcile().await?,
+                _ = changes.changed() => if !self.run.is_proposing.load(Ordering::Relaxed) {
+                    self.reconcile().await?;
+                },
                 () = forgotten => self.announced = None,
                 () = sleep_until(self.announced_at + sync_interval) => self.announced = None,
             }

@@ -2,6 +2,7 @@
 //! because nothing has changed yet.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use futures_util::future::{BoxFuture, FutureExt};
@@ -76,14 +77,16 @@ async fn apply(run: &Arc<Run>, candidate: &Config) -> Result<()> {
 
 /// Succeeds if one proxy accepts and none refuses.
 async fn propose(run: &Run, announcement: Announcement) -> Result<()> {
-    /// Sends the links back to the Settings in force, unless these have been accepted.
-    struct Undo<'a>(Option<&'a Client>);
-    impl Drop for Undo<'_> {
+    /// Ends by sending the links to the Settings in force: the old ones, unless the caller commits.
+    struct Proposing<'a>(&'a Run);
+    impl Drop for Proposing<'_> {
         fn drop(&mut self) {
-            self.0.inspect(|client| client.ring_changed());
+            self.0.is_proposing.store(false, Ordering::Relaxed);
+            self.0.client.ring_changed();
         }
     }
-    let mut undo = Undo(Some(&run.client));
+    run.is_proposing.store(true, Ordering::Relaxed);
+    let _proposing = Proposing(run);
     let mut verdict = None;
     for link in run.links.connected() {
         match link.propose(announcement.clone()).await {
@@ -98,9 +101,7 @@ async fn propose(run: &Run, announcement: Announcement) -> Result<()> {
             ErrorKind::Unavailable,
             format!("no proxy is connected to accept the change: {cause}"),
         ))
-    })?;
-    undo.0 = None;
-    Ok(())
+    })
 }
 
 impl Run {
@@ -113,6 +114,8 @@ impl Run {
                 || client.used_topics.load().contains(topic)
         };
         if !is_announced() {
+            // Sends that waited out an outage holding the lock would shut out every other change.
+            self.connection(&self.links.any(), client.config().options().request_timeout).await?;
             let _one_at_a_time = self.update.lock().await;
             if !is_announced() {
                 self.announce_topic(topic).await?;

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use http::uri::{Authority, Scheme, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
@@ -29,6 +29,8 @@ struct Peer {
     scheme: Scheme,
     authority: Authority,
     closed: CancellationToken,
+    /// Comes with `closed`, or before it if the peer has sent GOAWAY.
+    spent: CancellationToken,
 }
 
 impl Connection {
@@ -46,8 +48,11 @@ impl Connection {
         let unfinished = closed.clone().drop_guard();
         let (socket, greeting) = Socket::new(stream, &closed);
         let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await;
+        let spent = closed.child_token();
         let sender = handshake.map(|(sender, driver)| {
-            tokio::spawn(driver);
+            // The driver ends when no call can start; those under way go on without it.
+            let ended = spent.clone().drop_guard();
+            tokio::spawn(driver.map(move |_| drop(ended)));
             sender
         });
         match (greeting.await, sender) {
@@ -55,7 +60,13 @@ impl Connection {
                 unfinished.disarm();
                 Ok(Self {
                     sender,
-                    peer: Arc::new(Peer { address: address.clone(), scheme, authority, closed }),
+                    peer: Arc::new(Peer {
+                        address: address.clone(),
+                        scheme,
+                        authority,
+                        closed,
+                        spent,
+                    }),
                 })
             }
             (Ok(Err(cause)), _) => Err(cause),
@@ -68,9 +79,13 @@ impl Connection {
         &self.peer.address
     }
 
-    /// Resolves when the connection has ended, for whatever reason.
-    pub(crate) async fn closed(&self) {
-        self.peer.closed.cancelled().await;
+    /// Resolves when the connection takes no new calls, for whatever reason.
+    pub(crate) async fn spent(&self) {
+        self.peer.spent.cancelled().await;
+    }
+
+    pub(crate) fn is_spent(&self) -> bool {
+        self.peer.spent.is_cancelled()
     }
 
     /// Dropping the guard cuts the connection off, and fails the calls on it.
