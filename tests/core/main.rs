@@ -3,6 +3,20 @@
 #[path = "../scripted/mod.rs"]
 mod scripted;
 
+mod close;
+mod commands;
+mod credentials;
+mod incoming;
+mod metrics;
+mod outgoing;
+mod producer;
 mod properties;
+mod push_consumer;
+mod recovery;
 mod schema;
-mod smoke;
+mod settings;
+mod simple_consumer;
+mod startup;
+mod support;
+mod tls;
+mod updates;

@@ -1,0 +1,266 @@
+//! The listener: bounds, retries, order and close.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmqcore::ConsumeResult::{Failure, Success};
+use rmqcore::ErrorKind::Timeout;
+use rmqcore::wire::v2::{self, Code};
+use rmqcore::{ClientType, ConsumeResult, Filter, PushConsumer, ReceivedMessage, Update};
+use tokio::sync::Semaphore;
+
+use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, message, spawn};
+use crate::support::*;
+
+type Nack = v2::ChangeInvisibleDurationRequest;
+type DeadLetter = v2::ForwardMessageToDeadLetterQueueRequest;
+type Poll = v2::ReceiveMessageRequest;
+
+/// A consumer whose listener does what a message's body says.
+struct Obedient {
+    consumer: PushConsumer,
+    /// Each call, as `id/attempt`.
+    calls: Record<String>,
+    /// A `wait` message needs one permit.
+    gate: Arc<Semaphore>,
+}
+
+async fn obey(message: ReceivedMessage, gate: Arc<Semaphore>) -> ConsumeResult {
+    match (&message.body()[..], message.delivery_attempt()) {
+        (b"fail", _) | (b"fail once", 1) => return Failure,
+        (b"panic once", 1) => panic!("as the test asks"),
+        (b"wait", _) => gate.acquire().await.unwrap().forget(),
+        _ => {}
+    }
+    Success
+}
+
+fn start(proxy: &Proxy, options: Options) -> Obedient {
+    let (calls, gate) = (Record::new(), Arc::new(Semaphore::new(0)));
+    let (record, shared) = (calls.clone(), gate.clone());
+    let listener = move |message: ReceivedMessage| {
+        record.push(format!("{}/{}", message.id(), message.delivery_attempt()));
+        obey(message, shared.clone())
+    };
+    let config = config(ClientType::PushConsumer, proxy, &[&[QUICK_HEARTBEAT], options].concat());
+    let consumer = PushConsumer::new(config, listener).unwrap();
+    consumer.start().wait().unwrap();
+    Obedient { consumer, calls, gate }
+}
+
+fn put_many(proxy: &Proxy, count: usize, body: &'static str) {
+    (0..count).for_each(|n| proxy.put(message("orders", &format!("m{n}"), body)));
+}
+
+/// The group is the id's first letter.
+fn fifo_proxy(messages: &[(&str, &'static str)]) -> Proxy {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.fifo = true);
+    for (id, body) in messages {
+        let mut message = message("orders", id, *body);
+        message.system_properties.as_mut().unwrap().message_group = Some(id[..1].to_owned());
+        proxy.put(message);
+    }
+    proxy
+}
+
+#[track_caller]
+fn wait_until_settled(proxy: &Proxy) {
+    eventually("every message to be settled", || proxy.stored().is_empty());
+}
+
+/// Checks that the listener gets to `count` calls, and stays there.
+#[track_caller]
+fn assert_calls_stop_at(proxy: &Proxy, push: &Obedient, count: usize) {
+    push.calls.wait_for_count(count);
+    pass_heartbeats(proxy, 3);
+    assert_eq!(push.calls.all().len(), count);
+}
+
+#[test]
+fn a_failure_comes_again_by_the_servers_policy_and_ends_as_a_dead_letter() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.backoff = [10, 30].map(Duration::from_millis).into());
+    put_many(&proxy, 1, "fail");
+    let push = start(&proxy, &[]);
+    eventually("the dead letter", || push.consumer.statistics().dead_lettered == 1);
+    assert_eq!(push.calls.all(), ["m0/1", "m0/2", "m0/3"]);
+    let delays = proxy.seen::<Nack>().into_iter().map(|n| n.invisible_duration.unwrap().nanos);
+    assert_eq!(delays.collect::<Vec<_>>(), [10_000_000, 30_000_000]);
+    assert!(proxy.stored().is_empty() && proxy.seen::<v2::AckMessageRequest>().is_empty());
+    assert!(proxy.seen::<Poll>()[0].auto_renew);
+}
+
+#[test]
+fn a_panic_fails_that_message_and_nothing_more() {
+    let proxy = Proxy::start();
+    proxy.put(message("orders", "bad", "panic once"));
+    proxy.put(message("orders", "good", "ok"));
+    let push = start(&proxy, &[("consumption-thread-count", "1")]);
+    wait_until_settled(&proxy);
+    let statistics = push.consumer.statistics();
+    assert_eq!((statistics.consumed, statistics.consume_failures), (2, 1));
+}
+
+#[test]
+fn when_each_call_fails_once_nothing_is_lost_and_no_finished_work_is_repeated() {
+    let proxy = Proxy::start();
+    let fault = Fault::Status(Code::InternalServerError);
+    proxy.fail_next::<Poll>(fault.clone());
+    proxy.fail_next::<v2::AckMessageRequest>(fault.clone());
+    proxy.fail_next::<v2::AckMessageRequest>(Fault::LoseReply);
+    proxy.fail_next::<Nack>(fault.clone());
+    proxy.fail_next::<DeadLetter>(fault);
+    proxy.put(message("orders", "a", "ok"));
+    proxy.put(message("orders", "b", "fail"));
+    let push = start(&proxy, &[]);
+    wait_until_settled(&proxy);
+    push.consumer.close().wait().unwrap();
+    assert_eq!(push.calls.all(), ["a/1", "b/1", "b/2", "b/3"]);
+}
+
+#[test]
+fn consumption_and_acknowledgement_resume_after_a_restart() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 1, "wait");
+    let push = start(&proxy, &[]);
+    push.calls.wait_for_count(1);
+    proxy.stop();
+    push.gate.add_permits(1);
+    proxy.put(message("orders", "later", "ok"));
+    proxy.resume();
+    wait_until_settled(&proxy);
+    assert_eq!(push.calls.all(), ["m0/1", "later/1"]);
+}
+
+#[test]
+fn concurrency_is_bounded_and_follows_its_option_up_and_down() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 20, "wait");
+    let push = start(&proxy, &[("consumption-thread-count", "2")]);
+    assert_calls_stop_at(&proxy, &push, 2);
+    set(&push.consumer, "consumption-thread-count", "5");
+    assert_calls_stop_at(&proxy, &push, 5);
+    set(&push.consumer, "consumption-thread-count", "1");
+    pass_heartbeats(&proxy, 1);
+    push.gate.add_permits(5);
+    assert_calls_stop_at(&proxy, &push, 6);
+    push.gate.add_permits(15);
+    wait_until_settled(&proxy);
+}
+
+#[test]
+fn the_cache_is_bounded_by_count_and_follows_its_option() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 20, "wait");
+    let push = start(&proxy, &[("max-cache-message-count", "3")]);
+    assert_calls_stop_at(&proxy, &push, 3);
+    set(&push.consumer, "max-cache-message-count", "7");
+    assert_calls_stop_at(&proxy, &push, 7);
+    let statistics = push.consumer.statistics();
+    assert_eq!((statistics.cached_messages, statistics.cached_bytes), (7, 28));
+    push.gate.add_permits(20);
+    eventually("an empty cache", || {
+        proxy.stored().is_empty() && push.consumer.statistics().cached_bytes == 0
+    });
+}
+
+#[test]
+fn fetching_stops_while_the_cache_is_over_its_size() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 2, "wait");
+    let push = start(&proxy, &[("max-cache-message-size-in-bytes", "8")]);
+    push.calls.wait_for_count(2);
+    proxy.put(message("orders", "held back", "ok"));
+    assert_calls_stop_at(&proxy, &push, 2);
+    set(&push.consumer, "max-cache-message-size-in-bytes", "9");
+    push.calls.wait_for(|call| call == "held back/1");
+}
+
+#[test]
+fn a_fifo_group_keeps_its_order_through_failures_while_others_go_on() {
+    let proxy = fifo_proxy(&[
+        ("a1", "wait"),
+        ("a2", "ok"),
+        ("b1", "fail once"),
+        ("b2", "fail"),
+        ("b3", "ok"),
+    ]);
+    let push = start(&proxy, &[]);
+    push.calls.wait_for(|call| call == "b3/1");
+    push.gate.add_permits(1);
+    wait_until_settled(&proxy);
+    assert_eq!(push.calls.all(), ["a1/1", "b1/1", "b1/2", "b2/1", "b2/2", "b2/3", "b3/1", "a2/1"]);
+    assert_eq!(proxy.seen::<DeadLetter>()[0].message_id, "b2");
+    assert!(proxy.seen::<Nack>().is_empty());
+}
+
+#[test]
+fn close_does_not_wait_out_a_fifo_backoff_or_skip_the_failed_message() {
+    let proxy = fifo_proxy(&[("a1", "fail"), ("a2", "ok")]);
+    proxy.script(|script| script.backoff = vec![Duration::from_secs(3600)]);
+    let push = start(&proxy, &[("close-timeout", "1h")]);
+    push.calls.wait_for_count(1);
+    push.consumer.close().wait().unwrap();
+    assert_eq!((push.calls.all().len(), proxy.stored().len()), (1, 2));
+    eventually("an empty cache", || push.consumer.statistics().cached_messages == 0);
+}
+
+#[test]
+fn subscriptions_can_change_while_it_runs() {
+    let proxy = Proxy::start();
+    let push = start(&proxy, &[]);
+    let subscribe = Update::Subscribe { topic: "refunds".into(), filter: Filter::tag("*") };
+    let updates = [subscribe, Update::Unsubscribe { topic: "orders".into() }];
+    push.consumer.dynamic().update(updates).wait().unwrap();
+    proxy.put(message("refunds", "new", "ok"));
+    wait_until_settled(&proxy);
+    proxy.put(message("orders", "old", "ok"));
+    assert_calls_stop_at(&proxy, &push, 1);
+}
+
+#[test]
+fn close_stops_fetching_drains_acknowledges_and_then_says_farewell() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 2, "wait");
+    let push = start(&proxy, &[]);
+    push.calls.wait_for_count(2);
+    let consumer = push.consumer.clone();
+    let closing = spawn(async move { consumer.close().await });
+    eventually("the close to begin", || push.consumer.route("orders").wait().is_err());
+    pass_heartbeats(&proxy, 1);
+    proxy.put(message("orders", "late", "ok"));
+    assert_calls_stop_at(&proxy, &push, 2);
+    push.gate.add_permits(2);
+    closing.wait().unwrap().unwrap();
+    assert_eq!(proxy.stored().len(), 1);
+    let farewell = proxy.seen::<v2::NotifyClientTerminationRequest>()[0].order;
+    assert!(proxy.seen::<v2::AckMessageRequest>().iter().all(|ack| ack.order < farewell));
+}
+
+#[test]
+fn close_gives_up_on_a_stuck_listener_and_acknowledges_nothing() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 2, "wait");
+    let push = start(&proxy, &[("close-timeout", "100ms")]);
+    push.calls.wait_for_count(2);
+    assert_fails(push.consumer.close().wait(), Timeout, &["2 messages", "`close-timeout`"]);
+    assert_eq!(proxy.stored().len(), 2);
+}
+
+#[test]
+fn a_stuck_consumer_hands_back_what_it_cannot_start() {
+    let proxy = Proxy::start();
+    let topic = Topic::on(&[("a", &proxy.address()), ("b", &proxy.address())]);
+    proxy.script(|script| script.add_topic("orders", topic));
+    let stuck = start(&proxy, &[("consumption-thread-count", "1")]);
+    proxy.wait_for_count::<Poll>(2);
+    proxy.put_on("a", message("orders", "first", "wait"));
+    stuck.calls.wait_for_count(1);
+    proxy.put_on("b", message("orders", "second", "ok"));
+    eventually("the second to arrive", || stuck.consumer.statistics().received == 2);
+
+    let healthy = start(&proxy, &[]);
+    assert_eq!(healthy.calls.wait_for_count(1), ["second/1"]);
+    assert_eq!(stuck.calls.all(), ["first/1"]);
+}
