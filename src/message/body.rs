@@ -36,7 +36,10 @@ pub(super) fn inflate(body: &[u8], limit: usize) -> Result<Vec<u8>, String> {
     };
     let inflated = match body {
         [0x1f, 0x8b, ..] => read(&mut MultiGzDecoder::new(body)),
-        [0x04, 0x22, 0x4d, 0x18, ..] => read(&mut lz4_flex::frame::FrameDecoder::new(body)),
+        // This decoder takes the end of its input for the end of the frame. 0xff starts no block.
+        [0x04, 0x22, 0x4d, 0x18, ..] => {
+            read(&mut lz4_flex::frame::FrameDecoder::new(body.chain(io::repeat(0xff))))
+        }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => ruzstd::decoding::StreamingDecoder::new(body)
             .map_err(io::Error::other)
             .and_then(|mut decoder| read(&mut decoder)),

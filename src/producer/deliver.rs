@@ -48,7 +48,9 @@ impl Courier {
             Ok(result) => result,
             Err(_) => {
                 let limit = format_duration(run.client.config().options().send_timeout);
+                let outage = || Some(run.links.any()).filter(|link| !link.is_ready());
                 let error = obstacle
+                    .or_else(|| outage().map(|link| link.last_error()))
                     .unwrap_or_else(|| Error::new(ErrorKind::Timeout, "the server is too slow"));
                 Err(error
                     .with_kind(ErrorKind::Timeout)

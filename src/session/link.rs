@@ -79,6 +79,15 @@ impl Link {
         self.state.send_replace(State::Down(Some(reason)));
     }
 
+    /// What to report if a deadline passes before the first dial has an outcome.
+    pub(super) fn set_first_obstacle(&self, obstacle: String) {
+        self.state.send_modify(|state| {
+            if let State::Down(reason @ None) = state {
+                *reason = Some(silence(obstacle));
+            }
+        });
+    }
+
     /// The connection, if its proxy holds our Settings.
     pub(crate) fn connection(&self) -> Option<Connection> {
         self.state.borrow().connection().cloned()
@@ -104,8 +113,8 @@ impl Link {
     pub(crate) fn last_error(&self) -> Error {
         match &*self.state.borrow() {
             State::Down(Some(error)) => error.clone(),
-            _ => Error::new(ErrorKind::Timeout, format!("no answer from {}", self.endpoints))
-                .hint("check `endpoints`, and that the proxy is running"),
+            State::Down(None) => silence(format!("connecting to {}: no answer", self.endpoints)),
+            State::Ready(_) => self.lost(),
         }
     }
 
@@ -126,13 +135,19 @@ impl Link {
         if let Some(proposals) = proposals {
             let _ = proposals.send((announcement, verdict)).await;
         }
-        answered.await.unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::Unavailable, format!("lost {}", self.endpoints)))
-        })
+        answered.await.unwrap_or_else(|_| Err(self.lost()))
+    }
+
+    pub(super) fn lost(&self) -> Error {
+        Error::new(ErrorKind::Unavailable, format!("lost the connection to {}", self.endpoints))
     }
 
     /// Sends no more Settings, and ends the stream in good order.
     pub(super) fn retire(&self) {
         self.retired.cancel();
     }
+}
+
+fn silence(message: String) -> Error {
+    Error::new(ErrorKind::Timeout, message).hint("check that `endpoints` names a healthy proxy")
 }

@@ -42,9 +42,12 @@ impl Supervisor<'_> {
         // Start anywhere, so that a fleet spreads over the addresses.
         let mut next = random() as usize % link.endpoints.addresses().len();
         let mut delay = RetryDelay::default();
+        // An outage is a warning once for each kind of cause in turn.
+        let mut reported = None;
         while let Some(opened) = link.retired.run_until_cancelled(self.open_any(&mut next)).await {
             match opened {
                 Ok(telemetry) => {
+                    reported = None;
                     let since = Instant::now();
                     self.serve(telemetry).await;
                     if since.elapsed() >= STABLE_AFTER {
@@ -52,7 +55,8 @@ impl Supervisor<'_> {
                     }
                 }
                 Err(error) => {
-                    let level = if delay.is_fresh() { LogLevel::Warn } else { LogLevel::Debug };
+                    let is_news = reported.replace(error.kind()) != Some(error.kind());
+                    let level = if is_news { LogLevel::Warn } else { LogLevel::Debug };
                     self.run.client.reporter.log(level, error);
                 }
             }
@@ -98,7 +102,9 @@ impl Supervisor<'_> {
         if !matches!(&connection, Err(error) if error.kind() == ErrorKind::Tls) {
             self.dialer = Some(dialer);
         }
-        Telemetry::open(self.run.clone(), self.link.clone(), connection?).await
+        let connection = connection?;
+        self.link.set_first_obstacle(format!("sending Settings to {address}: no reply"));
+        Telemetry::open(self.run.clone(), self.link.clone(), connection).await
     }
 
     async fn serve(&self, mut telemetry: Telemetry) {
@@ -200,11 +206,7 @@ impl<'a> Online<'a> {
 
 impl Drop for Online<'_> {
     fn drop(&mut self) {
-        let lost = Error::new(
-            ErrorKind::Unavailable,
-            format!("lost the connection to {}", self.1.endpoints),
-        );
-        self.1.set_down(lost);
+        self.1.set_down(self.1.lost());
         self.0.client.metrics.totals.connections.subtract(1);
     }
 }

@@ -170,7 +170,9 @@ fn assign<T>(field: &mut T, value: Option<T>) {
 }
 
 fn positive(duration: Option<prost_types::Duration>) -> Option<Duration> {
-    Duration::try_from(duration?).ok().filter(|duration| !duration.is_zero())
+    // The conversion overflows on the most negative value.
+    let duration = duration.filter(|duration| duration.seconds >= 0)?;
+    Duration::try_from(duration).ok().filter(|duration| !duration.is_zero())
 }
 
 #[cfg(test)]

@@ -1,21 +1,25 @@
 //! The client's TLS configuration.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
-use crate::config::TlsOptions;
+use crate::config::{TlsOptions, format_size};
 use crate::error::{Error, ErrorKind, Result, printable};
+
+const MAX_PEM_BYTES: usize = 4 << 20;
 
 /// rustls would rather have aws-lc-rs, for post-quantum key exchange. ring builds with only a C
 /// compiler, and keeps the SDK packages small.
@@ -39,13 +43,22 @@ pub(super) fn client_config(options: &TlsOptions) -> Result<ClientConfig> {
     let mut config = match (&options.cert_file, &options.key_file) {
         (Some(cert_file), Some(key_file)) => {
             // The parser's own error could quote the key.
-            let key = PrivateKeyDer::from_pem_file(key_file).map_err(|cause| match cause {
-                pem::Error::Io(cause) => bad_file("tls.key-file", key_file, cause),
-                _ => bad_file("tls.key-file", key_file, "it holds no unencrypted PEM private key"),
-            })?;
-            builder
-                .with_client_auth_cert(certificates("tls.cert-file", cert_file)?, key)
-                .map_err(|cause| bad_file("tls.key-file", key_file, cause))?
+            let key = PrivateKeyDer::from_pem_slice(&read_pem("tls.key-file", key_file)?).map_err(
+                |_| bad_file("tls.key-file", key_file, "it holds no unencrypted PEM private key"),
+            )?;
+            builder.with_client_auth_cert(certificates("tls.cert-file", cert_file)?, key).map_err(
+                |cause| match cause {
+                    rustls::Error::InvalidCertificate(cause) => {
+                        bad_file("tls.cert-file", cert_file, cause)
+                    }
+                    rustls::Error::InconsistentKeys(_) => bad_file(
+                        "tls.key-file",
+                        key_file,
+                        "it is not the key of the first certificate in tls.cert-file",
+                    ),
+                    cause => bad_file("tls.key-file", key_file, cause),
+                },
+            )?
         }
         _ => builder.with_no_client_auth(),
     };
@@ -54,11 +67,22 @@ pub(super) fn client_config(options: &TlsOptions) -> Result<ClientConfig> {
 }
 
 fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    match CertificateDer::pem_slice_iter(&read_pem(key, path)?).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-        Err(pem::Error::Io(cause)) => Err(bad_file(key, path, cause)),
         _ => Err(bad_file(key, path, "it holds no PEM certificate (-----BEGIN CERTIFICATE-----)")),
     }
+}
+
+/// Without a byte-order mark, behind which the parser would skip the first block in silence.
+fn read_pem(key: &str, path: &Path) -> Result<Vec<u8>> {
+    let mut pem = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_PEM_BYTES as u64 + 1).read_to_end(&mut pem))
+        .map_err(|cause| bad_file(key, path, cause))?;
+    if pem.len() > MAX_PEM_BYTES {
+        return Err(bad_file(key, path, format_args!("it is over {}", format_size(MAX_PEM_BYTES))));
+    }
+    Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
 }
 
 fn bad_file(key: &str, path: &Path, cause: impl Display) -> Error {

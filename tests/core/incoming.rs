@@ -89,6 +89,23 @@ fn every_part_of_a_message_reaches_the_application() {
 }
 
 #[test]
+fn absurd_times_and_counts_in_a_message_are_harmless() {
+    let sent = [i64::MIN, i64::MAX].map(|seconds| {
+        with_system(message("orders", "m1", "x"), |system| {
+            let time =
+                Some(prost_types::Timestamp { seconds, nanos: i32::MAX * seconds.signum() as i32 });
+            (system.born_timestamp, system.delivery_timestamp) = (time, time);
+            system.priority = Some(-1);
+        })
+    });
+    let (received, _) = receive(sent);
+    assert_eq!(received.len(), 2);
+    assert!(
+        received.iter().all(|got| got.born_at() == got.deliver_at() && got.priority().is_none())
+    );
+}
+
+#[test]
 fn digests_match_in_either_case_and_a_crc_with_or_without_padding() {
     let (received, errors) = receive([
         digested("abc", DigestType::Md5, "900150983CD24FB0D6963F7D28E17F72"),

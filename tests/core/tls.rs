@@ -126,6 +126,8 @@ fn an_unusable_pem_file_is_named_with_its_option_and_never_quoted() {
             assert!(!error.message().contains("MARKER"), "{error}");
         }
     }
+    let huge = Pem::new(&" ".repeat((4 << 20) + 1));
+    assert_fails(start(&proxy, &[("tls.ca-file", huge.path())]), Config, &["over 4MB"]);
     let other_key = Pem::new(&authority.issue("b").key);
     let started = start(&proxy, &[&good[..], &[("tls.key-file", other_key.path())]].concat());
     assert_fails(started, Config, &["tls.key-file", other_key.path()]);

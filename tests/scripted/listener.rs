@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use hyper::server::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpSocket;
 use tokio::sync::broadcast;
@@ -106,15 +106,34 @@ impl Drop for Open {
     }
 }
 
+/// Runs a connection's calls, none of which takes another step once it has ended.
+#[derive(Clone)]
+struct Calls(CancellationToken);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Calls {
+    fn execute(&self, call: F) {
+        let ended = self.0.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = ended.cancelled() => {}
+                () = call => {}
+            }
+        });
+    }
+}
+
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     open: Open,
     mut orders: broadcast::Receiver<Order>,
 ) {
+    let ended = CancellationToken::new();
+    let _on_return = ended.clone().drop_guard();
     let service = open.0.clone();
     let service = hyper::service::service_fn(move |request| service.clone().route(request));
     let connection =
-        http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service);
+        http2::Builder::new(Calls(ended.clone())).serve_connection(TokioIo::new(stream), service);
     let mut connection = pin!(connection);
     loop {
         tokio::select! {
