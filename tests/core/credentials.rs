@@ -121,8 +121,9 @@ fn a_provider_that_fails_or_falls_silent_keeps_the_cached_key() {
     accept_keys(&proxy, 0..1);
     let clients = answers.map(|(answer, cause)| {
         let session = with_provider(&proxy, &[("callback-timeout", "50ms")], answer);
+        let logs = logs(&session);
         session.start().wait().unwrap();
-        (logs(&session), session, cause)
+        (logs, session, cause)
     });
     for (logs, session, cause) in clients {
         logs.wait_for(|log| log.message.contains(cause) && log.message.contains("keeping"));

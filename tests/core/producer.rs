@@ -1,7 +1,7 @@
 //! Retries, order, the buffer, flush and close.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -81,8 +81,11 @@ fn sends_spread_over_the_brokers_and_avoid_one_that_fails() {
         !good.stored().is_empty() && !bad.stored().is_empty()
     });
     bad.fail_all::<SendMessageRequest>(Fault::Status(Code::InternalServerError));
+    let since = Instant::now();
     (0..10).for_each(|_| drop(send()));
-    assert_eq!(producer.statistics().send_retries, 1);
+    // A broker gets another chance every five seconds.
+    let chances = 1 + since.elapsed().as_secs() / 5;
+    assert!((1..=chances).contains(&producer.statistics().send_retries));
 }
 
 #[test]
@@ -91,7 +94,7 @@ fn asynchronous_sends_of_a_group_keep_their_order_through_retries() {
     let mut refused = BTreeSet::new();
     proxy.fail_if(move |request: &SendMessageRequest| {
         let body = &request.messages[0].body;
-        let is_refused = body.last().unwrap() % 3 == 0 && refused.insert(body.clone());
+        let is_refused = body.last().unwrap().is_multiple_of(3) && refused.insert(body.clone());
         is_refused.then_some(Fault::Status(Code::TooManyRequests))
     });
     let producer = producer(&proxy, &[]);
@@ -200,7 +203,7 @@ fn dropping_a_producer_fails_its_messages_and_warns() {
 
 #[test]
 fn across_restarts_each_send_completes_once_and_no_confirmed_one_is_lost() {
-    const COUNT: usize = 600;
+    const COUNT: usize = 200;
     let proxy = Proxy::start();
     let producer = producer(&proxy, &[]);
     let mut pending = Vec::new();

@@ -43,7 +43,7 @@ fn a_heartbeat_reminds_a_forgetful_proxy() {
 #[test]
 fn a_failed_receive_reminds_a_forgetful_proxy() {
     let proxy = Proxy::start();
-    let options = [("heartbeat-interval", "1h"), ("await-duration", "1m")];
+    let options = [("heartbeat-interval", "1h"), ("await-duration", "1h")];
     let consumer = simple_consumer(&proxy, &options);
     proxy.forget_settings();
     proxy.put(message("orders", "m1", "x"));

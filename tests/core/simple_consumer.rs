@@ -86,7 +86,8 @@ fn an_unacknowledged_message_comes_again_and_ack_many_gives_each_result() {
     let proxy = Proxy::start();
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
     proxy.put(message("orders", "m1", "x"));
-    let expired = consumer.receive_hidden_for(1, Duration::from_millis(500)).wait().unwrap();
+    let expired = receive(&consumer, 1);
+    consumer.change_invisible_duration(&expired[0], Duration::from_millis(10)).wait().unwrap();
     let again = receive(&consumer, 1);
     assert_eq!((again[0].id(), again[0].delivery_attempt()), ("m1", 2));
     proxy.put(message("orders", "m2", "x"));

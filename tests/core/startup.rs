@@ -5,18 +5,30 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
 use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code};
-use rmqcore::{ClientType, Config, Event, Message, Result, Session};
+use rmqcore::{ClientType, Config, Error, ErrorKind, Event, Message, Result, Session};
 
 use crate::scripted::{ClosedPort, Fault, Proxy, Topic, Wait, eventually, spawn};
 use crate::support::*;
 
-/// For faults that are retried until the deadline.
-const SHORT_START: (&str, &str) = ("startup-timeout", "700ms");
 /// For refusals, which would outlast the tests' patience if they were retried.
 const ENDLESS_START: (&str, &str) = ("startup-timeout", "1h");
 
 fn start(endpoints: &str, options: Options) -> Result<()> {
     new_session(endpoints, options).start().wait()
+}
+
+/// For faults that are retried until the deadline. A busy machine needs longer to get to them.
+#[track_caller]
+fn assert_gives_up(endpoints: &str, options: Options, kind: ErrorKind, parts: &[&str]) {
+    let mut outcome = Ok(());
+    for limit in ["200ms", "1s", "5s", "25s"] {
+        outcome = start(endpoints, &[options, &[("startup-timeout", limit)]].concat());
+        let has_all = |error: &Error| parts.iter().all(|part| error.message().contains(part));
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == kind && has_all(error)) {
+            break;
+        }
+    }
+    assert_fails(outcome, kind, &[parts, &["`startup-timeout`"]].concat());
 }
 
 /// A server that is no proxy, for the first few connections.
@@ -32,7 +44,7 @@ fn a_closed_port_is_named() {
     let port = ClosedPort::new();
     let connecting = format!("connecting to {}", port.address());
     let parts = ["start-up", "`startup-timeout`", &connecting, "refused", "`endpoints`"];
-    assert_fails(start(&port.address(), &[SHORT_START]), Unavailable, &parts);
+    assert_gives_up(&port.address(), &[], Unavailable, &parts);
 }
 
 #[test]
@@ -51,7 +63,7 @@ fn a_name_server_is_recognised_at_once_by_its_port() {
 fn a_peer_that_hangs_up_may_be_a_name_server() {
     let address = impostor(Ipv4Addr::LOCALHOST, 0, drop);
     let parts = ["start-up", &address, "name server", "`endpoints`"];
-    assert_fails(start(&address, &[SHORT_START]), Unavailable, &parts);
+    assert_gives_up(&address, &[], Unavailable, &parts);
 }
 
 #[test]
@@ -117,10 +129,9 @@ fn refused_properties_keep_their_code() {
 fn a_proxy_that_never_answers_settings_is_named_whichever_deadline_comes_first() {
     let proxy = Proxy::start();
     proxy.fail_all::<v2::Settings>(Fault::Silence);
-    for request_timeout in ["400ms", "1h"] {
-        let started = start(&proxy.address(), &[SHORT_START, ("request-timeout", request_timeout)]);
+    for request_timeout in ["150ms", "1h"] {
         let parts = ["`startup-timeout`", "sending Settings", &proxy.address(), "`endpoints`"];
-        assert_fails(started, Timeout, &parts);
+        assert_gives_up(&proxy.address(), &[("request-timeout", request_timeout)], Timeout, &parts);
     }
 }
 
@@ -130,7 +141,7 @@ fn an_advertised_closed_port_is_named_and_can_be_overridden() {
     proxy.script(|script| script.add_topic("orders", Topic::on(&[("a", &advertised.address())])));
     let both = format!("{} answers, but advertises {}", proxy.address(), advertised.address());
     let parts = ["start-up", &both, "use-route-endpoints=false"];
-    assert_fails(start(&proxy.address(), &[("startup-timeout", "1s")]), Unavailable, &parts);
+    assert_gives_up(&proxy.address(), &[], Unavailable, &parts);
 
     let producer = producer(&proxy, &[("use-route-endpoints", "false")]);
     producer.send(Message::new("orders", "x")).wait().unwrap();

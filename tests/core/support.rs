@@ -18,6 +18,7 @@ pub fn builder(client_type: ClientType, endpoints: &str, options: Options) -> Co
     let mut builder = Config::builder(client_type);
     builder.set_default("endpoints", endpoints).set_default("ssl-enabled", "false");
     builder.set_default("request-timeout", "10s");
+    builder.set_default("startup-timeout", "50s").set_default("close-timeout", "50s");
     match client_type {
         ClientType::Producer => builder.set_default("topics", "orders"),
         _ => builder.set_default("group", "billing").set_default("topic", "orders"),
