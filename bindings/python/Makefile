@@ -1,0 +1,48 @@
+# The Python SDK. The root Makefile calls these targets.
+
+PYTHON ?= python3
+HEADER ?= ../../include/rmqcore.h
+DIST ?= ../../dist
+RMQCORE_PREFIX ?= ../../target/stage
+RMQCORE_CACHE ?= ../../.cache
+RMQCORE_LIBRARY ?= $(RMQCORE_PREFIX)/lib/librmqcore.so.1
+
+override RMQCORE_PREFIX := $(abspath $(RMQCORE_PREFIX))
+override RMQCORE_LIBRARY := $(abspath $(RMQCORE_LIBRARY))
+export RMQCORE_PREFIX RMQCORE_LIBRARY
+
+# Named after the interpreter and the pins, so that a change to either makes a new one.
+VENV := $(abspath $(RMQCORE_CACHE))/python/$(firstword $(shell ($(PYTHON) -V; cat requirements-dev.txt) | cksum))
+TOOLS := $(VENV)/installed
+RUN := PYTHONPATH="$(CURDIR)/src" $(VENV)/bin/python
+
+.PHONY: generate lint test test-rocketmq test-full package
+
+$(TOOLS):
+	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' || \
+		{ echo "install Python 3.10 or later with venv (Debian: python3-venv)" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+	touch $@
+
+generate:
+	$(PYTHON) tools/generate_abi.py $(HEADER) src/rmqcore/_abi.py
+
+lint: $(TOOLS)
+	$(RUN) tools/generate_abi.py --check $(HEADER) src/rmqcore/_abi.py
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+test: $(TOOLS)
+	$(RUN) -m pytest -n 3 tests --ignore tests/rocketmq --ignore tests/full $(PYTEST_ARGS)
+	$(RUN) ../../tests/conformance/run.py --language python -- $(VENV)/bin/python "$(CURDIR)/tests/conformance_runner.py"
+
+test-rocketmq: $(TOOLS)
+	$(RUN) -m pytest -n 6 --dist worksteal tests/rocketmq $(PYTEST_ARGS)
+
+test-full: $(TOOLS)
+	$(RUN) -m pytest --timeout 3600 tests/full $(PYTEST_ARGS)
+
+package: $(TOOLS)
+	$(VENV)/bin/python -m build --no-isolation --sdist --wheel --outdir "$(DIST)" .

@@ -1,0 +1,92 @@
+"""The blocking clients. Any thread may call them, and Ctrl-C ends every wait."""
+
+import functools
+from concurrent.futures import Future
+from typing import TypeVar
+
+from . import _abi as abi
+from . import _consumer, _producer, _session
+from ._futures import Callbacks, SendFuture
+from ._messages import Message, SendReceipt
+from ._threads import THREADS, blocking, finish
+
+S = TypeVar("S", bound="Session")
+
+
+class Session(_session.Client):
+    """A client that moves no messages. `with` starts and closes it."""
+
+    _scheduler = THREADS
+
+    start = blocking(_session.start)
+    close = blocking(_session.close)
+    route = blocking(_session.route)
+    register = blocking(_session.register)
+    update = blocking(_session.update)
+    set = blocking(_session.set)
+    delete = blocking(_session.delete)
+    subscribe = blocking(_session.subscribe)
+    unsubscribe = blocking(_session.unsubscribe)
+    replace_properties = blocking(_session.replace_properties)
+    set_credentials = blocking(_session.set_credentials)
+    reload = blocking(_session.reload)
+
+    def __enter__(self: S) -> S:
+        finish(_session.enter(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Transaction(_producer.OpenTransaction):
+    """A hidden message. A `with` block commits it, or rolls it back if the block raises."""
+
+    commit = blocking(_producer.commit)
+    rollback = blocking(_producer.rollback)
+
+    def __enter__(self) -> "Transaction":
+        return self
+
+    __exit__ = blocking(_producer.leave_transaction)
+
+
+class Producer(_producer.Sender, Session):
+    """Sends messages."""
+
+    send = blocking(_producer.send)
+    send_many = blocking(_producer.send_many)
+    flush = blocking(_producer.flush)
+    recall = blocking(_producer.recall)
+
+    def submit(self, message: Message) -> Future[SendReceipt]:
+        """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
+        return finish(self._submit(functools.partial(SendFuture, self, self._callbacks), message))
+
+    def begin_transaction(self, message: Message) -> Transaction:
+        """Sends a message that stays hidden until it is committed."""
+        return Transaction(self, finish(self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL)))
+
+    @property
+    def _callbacks(self) -> Callbacks:
+        # Not `cached_property`, whose lock a fork could leave held.
+        made: Callbacks | None = vars(self).get("_made_callbacks")
+        return made or vars(self).setdefault("_made_callbacks", Callbacks(self._host))
+
+    async def _settle(self) -> None:
+        await self._callbacks.settle()
+
+
+class SimpleConsumer(_consumer.Receiver, Session):
+    """Receives and acknowledges on request."""
+
+    receive = blocking(_consumer.receive)
+    ack = blocking(_consumer.ack)
+    ack_many = blocking(_consumer.ack_many)
+    change_invisible_duration = blocking(_consumer.change_invisible_duration)
+
+
+class PushConsumer(_consumer.Pusher, Session):
+    """Calls a listener with each message, on up to `consumption-thread-count` threads."""
+
+    wait_closed = blocking(_consumer.wait_closed)

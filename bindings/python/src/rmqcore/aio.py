@@ -1,0 +1,102 @@
+"""The clients for asyncio. Their callbacks may be `async`, and run on the loop."""
+
+import asyncio
+from typing import TypeVar
+
+from . import _abi as abi
+from . import _consumer, _producer, _session
+from ._asyncio import ASYNCIO, current_channel
+from ._messages import Message, SendReceipt
+from ._native import Function
+from ._queue import Event, next_tag
+
+__all__ = ["Producer", "PushConsumer", "Session", "SimpleConsumer", "Transaction"]
+
+_S = TypeVar("_S", bound="Session")
+
+
+class Session(_session.Client):
+    """A client that moves no messages. `async with` starts and closes it."""
+
+    _scheduler = ASYNCIO
+
+    start = _session.start
+    close = _session.close
+    route = _session.route
+    register = _session.register
+    update = _session.update
+    set = _session.set
+    delete = _session.delete
+    subscribe = _session.subscribe
+    unsubscribe = _session.unsubscribe
+    replace_properties = _session.replace_properties
+    set_credentials = _session.set_credentials
+    reload = _session.reload
+
+    async def __aenter__(self: _S) -> _S:
+        await _session.enter(self)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class Transaction(_producer.OpenTransaction):
+    """A hidden message. An `async with` block commits it, or rolls it back if the block raises."""
+
+    commit = _producer.commit
+    rollback = _producer.rollback
+
+    async def __aenter__(self) -> "Transaction":
+        return self
+
+    __aexit__ = _producer.leave_transaction
+
+
+class Producer(_producer.Sender, Session):
+    """Sends messages."""
+
+    send = _producer.send
+    send_many = _producer.send_many
+    flush = _producer.flush
+    recall = _producer.recall
+
+    async def submit(self, message: Message) -> asyncio.Future[SendReceipt]:
+        """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
+        return await self._submit(self._begin_future, message)
+
+    async def begin_transaction(self, message: Message) -> Transaction:
+        """Sends a message that stays hidden until it is committed."""
+        return Transaction(self, await self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL))
+
+    def _begin_future(self, function: Function, *arguments: object) -> asyncio.Future[SendReceipt]:
+        channel, tag = current_channel(), next_tag()
+        future: asyncio.Future[SendReceipt] = channel.loop.create_future()
+
+        # Dropping the producer would abort it, so it lives until the result is in.
+        def complete(event: Event, _owner: Producer = self) -> None:
+            if not future.done():
+                future.remove_done_callback(withdraw)
+                _producer.resolve(future, event)
+
+        def withdraw(_: object) -> None:
+            channel.queue.cancel(tag)
+
+        channel.queue.begin(tag, complete, function, *arguments)
+        future.add_done_callback(withdraw)
+        return future
+
+
+class SimpleConsumer(_consumer.Receiver, Session):
+    """Receives and acknowledges on request."""
+
+    receive = _consumer.receive
+    ack = _consumer.ack
+    ack_many = _consumer.ack_many
+    change_invisible_duration = _consumer.change_invisible_duration
+
+
+class PushConsumer(_consumer.Pusher, Session):
+    """Calls a listener with each message, in up to `consumption-thread-count` tasks."""
+
+    wait_closed = _consumer.wait_closed

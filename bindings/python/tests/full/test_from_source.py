@@ -1,0 +1,17 @@
+"""These build the core with cargo. CARGO_TARGET_DIR lets them share its work."""
+
+from support import REPOSITORY, assert_installed_client_is_listed, build_package, install
+
+BUILD_SECONDS = 3000
+
+
+def test_pip_installs_from_a_git_url(tmp_path, gateway):
+    url = f"git+file://{REPOSITORY}#subdirectory=bindings/python"
+    python = install(tmp_path / "venv", url, timeout=BUILD_SECONDS)
+    assert_installed_client_is_listed(python, gateway, tmp_path)
+
+
+def test_the_sdist_installs_on_its_own(tmp_path, gateway):
+    sdist = build_package(tmp_path, "sdist")
+    python = install(tmp_path / "venv", "--no-cache-dir", sdist, timeout=BUILD_SECONDS)
+    assert_installed_client_is_listed(python, gateway, tmp_path)

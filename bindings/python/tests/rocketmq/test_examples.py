@@ -1,0 +1,71 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import PATIENCE, REPOSITORY, SDK, build_package, install, run, without_the_checkout
+
+EXAMPLES = SDK / "examples"
+
+
+def variables(topic, group):
+    return {
+        "ROCKETMQ_ENDPOINTS": os.environ["RMQ_TEST_ENDPOINT"],
+        "ROCKETMQ_TLS_CA_FILE": os.environ["RMQ_TEST_CA_FILE"],
+        "ROCKETMQ_REQUEST_TIMEOUT": "20s",
+        "ROCKETMQ_STARTUP_TIMEOUT": "40s",
+        "ROCKETMQ_TOPIC": topic,
+        "ROCKETMQ_GROUP": group,
+    }
+
+
+@pytest.mark.parametrize(("example", "suite"), [("receive", "python"), ("push_asyncio", "pyasync")])
+def test_what_the_installed_package_sends_is_consumed_until_ctrl_c(tmp_path, example, suite):
+    python = install(tmp_path / "venv", "--no-index", build_package(tmp_path, "wheel"))
+    settings = variables(f"{suite}-normal-5", f"{suite}-group-10")
+    place = {"env": without_the_checkout() | settings, "cwd": tmp_path}
+    message_id = run(python, EXAMPLES / "send.py", **place).stdout.split()[1]
+    command = ["env", "--default-signal=INT", python, EXAMPLES / f"{example}.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **place) as child:
+        try:
+            assert f"{message_id} b'hello'\n" in child.stdout
+            child.send_signal(signal.SIGINT)
+            assert child.wait(PATIENCE) == 0
+        finally:
+            child.kill()
+
+
+def test_the_consume_span_links_to_the_send_span():
+    environment = os.environ | variables("python-normal-1", "python-group-11")
+    output = run(sys.executable, EXAMPLES / "tracing.py", env=environment).stdout
+    spans = {span["name"]: span for span in map(json.loads, output.splitlines())}
+    send, process = spans["send"], spans["process"]
+    assert [link["context"] for link in process["links"]] == [send["context"]]
+    assert process["attributes"] == send["attributes"]
+    assert spans["ship the order"]["parent_id"] == process["context"]["span_id"]
+
+
+def test_the_dynamic_config_example_follows_its_key():
+    environment = os.environ | {"RMQ_ENDPOINT": os.environ["RMQ_TEST_ENDPOINT"]}
+    example = EXAMPLES / "dynamic_config.py", REPOSITORY / "examples/config"
+    refusal, change = run(sys.executable, *example, env=environment).stdout.splitlines()
+    assert refusal.startswith("refused:")
+    assert change == "custom.discount-rate went from 0.1 to 0.2"
+
+
+def test_the_manuals_code_runs():
+    manual = (REPOSITORY / "docs/python.md").read_text()
+    source = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    for theirs, ours in {
+        "localhost:8081": os.environ["RMQ_TEST_ENDPOINT"],
+        '"orders"': '"pyasync-normal-6"',
+        '"payments"': '"pyasync-transaction-3"',
+        '"order-workers"': '"pyasync-group-12"',
+    }.items():
+        assert theirs in source
+        source = source.replace(theirs, ours)
+    output = run(sys.executable, "-W", "error", "-c", source, cwd=REPOSITORY).stdout
+    assert "b'hello'" in output

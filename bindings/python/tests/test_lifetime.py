@@ -1,0 +1,261 @@
+import asyncio
+import contextlib
+import gc
+import signal
+import subprocess
+import threading
+import weakref
+
+import pytest
+from support import NEVER, PATIENCE, done, run, script, until
+
+import rmqcore
+import rmqcore.aio
+
+PATIENT = {"topics": "orders", "send_timeout": NEVER, "request_timeout": NEVER}
+HELLO = rmqcore.Message("orders", "hello")
+
+
+@contextlib.contextmanager
+def child_running(source, **values):
+    pipe = subprocess.PIPE
+    command = script(source, **values)
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+def test_ctrl_c_ends_a_start(offline, silent):
+    source = """
+        import rmqcore, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            rmqcore.Producer(**options, startup_timeout=NEVER, request_timeout=NEVER).start()
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with child_running(source, options=offline, NEVER=NEVER) as child, silent.accept()[0]:
+        child.send_signal(signal.SIGINT)
+        assert child.communicate(timeout=PATIENCE) == ("interrupted\n", "")
+
+
+@pytest.mark.parametrize("call", ["send(hello)", "submit(hello)", "flush()", "close()"])
+def test_ctrl_c_ends_a_producers_waits(gateway, call):
+    source = f"""
+        import rmqcore, signal, sys
+        producer = rmqcore.Producer(**options, close_timeout=NEVER, buffer={{"max_messages": 1}})
+        producer.start()
+        print(flush=True), sys.stdin.readline()
+        hello = rmqcore.Message("orders", "hello")
+        producer.submit(hello)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            producer.{call}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with child_running(source, options=gateway.options | PATIENT, NEVER=NEVER) as child:
+        child.stdout.readline()
+        gateway.freeze()
+        output, errors = child.communicate("\n", timeout=PATIENCE)
+    assert (output, child.returncode) == ("interrupted\n", 0)
+    assert "Traceback" not in errors
+
+
+def test_a_signal_handler_may_close_the_client_that_its_thread_waits_in(offline):
+    source = """
+        import rmqcore, signal
+        client = rmqcore.Producer(**options, startup_timeout=NEVER, request_timeout=NEVER)
+        signal.signal(signal.SIGALRM, lambda *_: (client.set("max-attempts", 1), client.close()))
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            client.start()
+        except rmqcore.ClosedError:
+            print("closed")
+    """
+    assert run(*script(source, options=offline, NEVER=NEVER)).stdout == "closed\n"
+
+
+async def test_cancelling_a_task_ends_its_wait_in_the_core(offline, silent):
+    client = rmqcore.aio.Producer(**offline, startup_timeout=NEVER, request_timeout=NEVER)
+    starting = asyncio.create_task(client.start())
+    with (await asyncio.to_thread(silent.accept))[0] as connection:
+        starting.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await starting
+        while await asyncio.to_thread(connection.recv, 4096):
+            pass
+
+
+async def test_a_cancelled_close_goes_on(gateway):
+    producer = rmqcore.aio.Producer(**gateway.options, **PATIENT, close_timeout=NEVER)
+    await producer.start()
+    gateway.freeze()
+    future = await producer.submit(HELLO)
+    with pytest.raises(asyncio.TimeoutError):
+        await asyncio.wait_for(producer.close(), 0.1)
+    gateway.thaw()
+    with pytest.raises(rmqcore.UnsupportedError):
+        await future
+    await until(lambda: gateway.client(producer.client_id) is None)
+
+
+async def test_close_is_legal_in_any_state(api, offline):
+    unstarted, failed = api.Producer(**offline), api.Producer(**offline, startup_timeout="20ms")
+    aborted = api.Producer(**offline)
+    aborted.abort()
+    with pytest.raises(rmqcore.Error):
+        await done(failed.start())
+    for client in (unstarted, failed, aborted):
+        await done(client.close())
+        await done(client.close())
+        with pytest.raises(rmqcore.ClosedError):
+            await done(client.start())
+
+
+def test_close_races_with_calls_under_forced_collection(gateway):
+    outcomes = []
+
+    def keep_calling(producer, call):
+        while True:
+            try:
+                call(producer)
+            except rmqcore.UnsupportedError:
+                pass
+            except Exception as error:
+                outcomes.append(type(error))
+                return
+
+    calls = [
+        lambda producer: producer.send(HELLO),
+        lambda producer: producer.submit(HELLO).result(),
+        lambda producer: producer.set("max-attempts", 2),
+        lambda producer: (gc.collect(0), producer.route("orders")),
+    ]
+    for _ in range(10):
+        producer = rmqcore.Producer(**gateway.options)
+        producer.start()
+        threads = [threading.Thread(target=keep_calling, args=(producer, call)) for call in calls]
+        for thread in threads:
+            thread.start()
+        with contextlib.suppress(rmqcore.UnavailableError):
+            producer.close()
+        for thread in threads:
+            thread.join()
+    assert outcomes == [rmqcore.ClosedError] * 40
+
+
+async def test_a_dropped_client_ends_and_a_dropped_push_consumer_runs_on(api, gateway):
+    producer = api.Producer(**gateway.options)
+    consumer = api.PushConsumer(**gateway.options, group="g", topic="orders", listener=print)
+    await done(producer.start())
+    await done(consumer.start())
+    ids = producer.client_id, consumer.client_id
+    stop = weakref.ref(consumer)
+    del producer, consumer
+    gc.collect()
+    await until(lambda: gateway.client(ids[0]) is None)
+    assert gateway.client(ids[1])
+    await done(stop().close())
+
+
+EXIT_WITHOUT_CLOSE = """
+    import asyncio, rmqcore, rmqcore.aio, threading
+    blocking, aio = rmqcore.Producer(**options), rmqcore.aio.Producer(**options)
+    stuck = threading.Event()
+    blocking.listen("max-attempts", lambda change: (stuck.set(), threading.Event().wait()))
+    blocking.start()
+    blocking.set("max-attempts", 1)
+    stuck.wait()
+
+    async def main():
+        aio.on_event(repr)
+        await aio.start()
+        await aio.register("custom.n", int)
+
+    asyncio.run(main())
+"""
+
+
+def test_exit_without_close_is_clean(gateway):
+    options = gateway.options | {"close_timeout": NEVER}
+    assert run(*script(EXIT_WITHOUT_CLOSE, options=options)).stderr == ""
+
+
+def test_an_exit_hook_can_still_close(gateway):
+    source = """
+        import atexit, rmqcore
+        atexit.register(lambda: print(producer.route("orders")["topic"], producer.close()))
+        producer = rmqcore.Producer(**options)
+        producer.start()
+    """
+    result = run(*script(source, options=gateway.options))
+    assert (result.stdout, result.stderr) == ("orders None\n", "")
+
+
+def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
+    source = """
+        import asyncio, gc, os, sys, threading, warnings, rmqcore, rmqcore.aio
+        warnings.simplefilter("ignore", DeprecationWarning)
+        hello = rmqcore.Message("orders", "hello")
+
+        def use(client, key):
+            heard = threading.Event()
+            client.register(key, int)
+            client.listen(key, lambda change: heard.set())
+            client.set(key, 1)
+            heard.wait()
+            assert isinstance(client.submit(hello).exception(), rmqcore.UnsupportedError)
+
+        async def use_new_aio():
+            async with rmqcore.aio.Producer(**options) as client:
+                await client.register("custom.n", int)
+                await client.set("custom.n", 1)
+
+        def load():
+            while not stopping:
+                parent.submit(hello).exception()
+
+        parent, stopping = rmqcore.Producer(**options, buffer={"max_messages": 1}), False
+        inherited_aio = rmqcore.aio.Producer(**options)
+        parent.start()
+        threads = [threading.Thread(target=load, daemon=True) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for round in range(3):
+            use(parent, f"custom.before{round}")
+            if (child := os.fork()) == 0:
+                for call in [
+                    lambda: parent.send(hello),
+                    lambda: parent.submit(hello),
+                    lambda: parent.listen("max-attempts", print),
+                    lambda: parent.register("custom.new", int),
+                    lambda: parent.flush(),
+                    lambda: parent.close(),
+                    lambda: asyncio.run(inherited_aio.start()),
+                ]:
+                    try:
+                        call()
+                        sys.exit("an inherited client worked")
+                    except rmqcore.ForkedError as error:
+                        assert "fork" in str(error)
+                with rmqcore.Producer(**options) as new:
+                    assert new.client_id != parent.client_id
+                    use(new, "custom.n")
+                asyncio.run(use_new_aio())
+                parent.abort()
+                del parent, inherited_aio
+                gc.collect()
+                sys.exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        stopping = True
+        for thread in threads:
+            thread.join()
+        use(parent, "custom.after")
+        assert parent.statistics().disconnects == 0
+        parent.close()
+    """
+    assert "Traceback" not in run(*script(source, options=gateway.options)).stderr

@@ -1,0 +1,134 @@
+"""The gateway refuses every message, and while it is frozen they stay in the buffer."""
+
+import asyncio
+import threading
+from datetime import timedelta
+
+import pytest
+from support import NEVER, done, until
+
+import rmqcore
+from rmqcore import Message
+
+PATIENT = {"topics": "orders", "send_timeout": NEVER, "request_timeout": NEVER}
+HELLO = Message("orders", "hello")
+
+
+async def test_send_many_gives_each_failure_its_place(api, gateway):
+    async with api.using(api.Producer(**gateway.options)) as producer:
+        with pytest.raises(rmqcore.BatchError, match="3 of 3") as caught:
+            await done(producer.send_many([HELLO, Message("orders", b""), HELLO]))
+    refused, invalid = rmqcore.UnsupportedError, rmqcore.InvalidMessageError
+    assert [type(result) for result in caught.value.results] == [refused, invalid, refused]
+    assert caught.value.code == refused.code
+
+
+async def test_numbers_that_c_would_wrap_are_refused(api, offline):
+    consumer = api.SimpleConsumer(**offline, group="g", topic="orders")
+    for call in [
+        lambda: api.Producer(**offline).send(Message("orders", "x", priority=-1)),
+        lambda: consumer.receive(2**32 + 1),
+        lambda: consumer.receive(1, invisible_duration=timedelta(seconds=-1)),
+        lambda: consumer.receive(1, invisible_duration=timedelta(0)),
+    ]:
+        with pytest.raises(rmqcore.InvalidArgumentError):
+            await done(call())
+    with pytest.raises(TypeError):
+        await done(api.Producer(**offline).send(Message("orders", 5)))
+
+
+async def test_hooks_nest_see_failures_and_cannot_break_a_send(api, gateway, caplog):
+    steps = []
+
+    def watcher(name):
+        def hook(message):
+            message.properties[name] = "was here"
+            steps.append(name)
+            try:
+                yield
+            except rmqcore.Error as error:
+                steps.append((name, type(error)))
+                raise
+
+        return hook
+
+    def broken(message):
+        raise KeyError("on purpose")
+
+    hooks = [watcher("outer"), broken, watcher("inner")]
+    async with api.using(api.Producer(**gateway.options, hooks=hooks)) as producer:
+        for message, kind in [
+            (HELLO, rmqcore.UnsupportedError),
+            (Message("orders", ""), rmqcore.InvalidMessageError),
+        ]:
+            with pytest.raises(kind):
+                await done(producer.send(message))
+            await asyncio.gather(api.beside(producer.submit, message), return_exceptions=True)
+            await done(producer.flush())
+            assert steps == ["outer", "inner", ("inner", kind), ("outer", kind)] * 2
+            steps.clear()
+    assert HELLO.properties == {}
+    assert caplog.text.count("a hook raised an exception") == 4
+
+
+async def test_a_new_sender_does_not_overtake_those_that_wait_for_room(api, gateway):
+    producer = api.Producer(**gateway.options, **PATIENT, buffer={"max_messages": 1})
+    async with api.using(producer):
+        gateway.freeze()
+        first, waiting = await done(producer.submit(HELLO)), []
+        for count in range(1, 5):
+            waiting.append(api.beside(producer.submit, HELLO))
+            await until(lambda count=count: len(producer._line) == count)
+        gateway.thaw()
+        last = await done(producer.submit(HELLO))
+        # With room for one, the newcomer can be in only once all five have left.
+        assert producer.statistics().send_failures >= 5
+        futures = [first, *await asyncio.gather(*waiting)]
+        await done(producer.flush())
+    assert {type(future.exception()) for future in [*futures, last]} == {rmqcore.UnsupportedError}
+
+
+async def test_a_cancelled_waiter_leaves_the_line(gateway):
+    producer = rmqcore.aio.Producer(**gateway.options, **PATIENT, buffer={"max_messages": 1})
+    async with producer:
+        gateway.freeze()
+        sends = [asyncio.create_task(producer.send(HELLO)) for _ in range(5)]
+        await until(lambda: len(producer._line) == 4)
+        sends[1].cancel()
+        sends[3].cancel()
+        gateway.thaw()
+        outcomes = [type(each) for each in await asyncio.gather(*sends, return_exceptions=True)]
+    refused, cancelled = rmqcore.UnsupportedError, asyncio.CancelledError
+    assert outcomes == [refused, cancelled, refused, cancelled, refused]
+
+
+async def test_close_reports_unsent_messages_once_and_fails_their_futures(api, gateway):
+    producer = api.Producer(**gateway.options, **PATIENT, close_timeout="200ms")
+    async with api.using(producer):
+        gateway.freeze()
+        futures = [await done(producer.submit(HELLO)) for _ in range(3)]
+        assert futures[0].cancel()
+        with pytest.raises(rmqcore.TimeoutError, match="messages not sent"):
+            await done(producer.close())
+    await until(lambda: all(future.done() for future in futures))
+    assert [type(future.exception()) for future in futures[1:]] == [rmqcore.ClosedError] * 2
+    with pytest.raises(rmqcore.ClosedError):
+        await done(producer.submit(HELLO))
+
+
+def test_a_done_callback_may_wait_for_another_future_flush_and_close(gateway):
+    producer, seen = rmqcore.Producer(**gateway.options, **PATIENT), []
+    finished = threading.Event()
+
+    def callback(_):
+        seen.append(type(producer.submit(HELLO).exception()))
+        producer.flush()
+        producer.close()
+        finished.set()
+
+    producer.start()
+    gateway.freeze()
+    producer.submit(HELLO).add_done_callback(callback)
+    gateway.thaw()
+    finished.wait()
+    assert seen == [rmqcore.UnsupportedError]

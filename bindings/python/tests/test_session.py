@@ -1,0 +1,238 @@
+import asyncio
+import logging
+import threading
+from datetime import timedelta
+
+import pytest
+from support import NEVER, done, until
+
+import rmqcore
+from rmqcore import Change, ClientType, ConfigBuilder, Credentials, Filter
+
+
+async def test_a_session_reports_its_life_in_order(api, gateway, caplog):
+    caplog.set_level(logging.INFO, "rmqcore")
+    config = ConfigBuilder(ClientType.PRODUCER).options(**gateway.options).build()
+    session, events = api.Session(config), []
+    session.on_event(events.append)
+    async with api.using(session):
+        assert session.settings() == config.encode_settings()
+        assert session.signed_headers()["x-mq-client-id"] == session.client_id
+        assert session.statistics().connections == 1
+        route = await done(session.route("orders"))
+    records = [each for each in caplog.records if each.client_id == session.client_id]
+    assert (records[-1].levelname, records[-1].getMessage()) == ("INFO", "closed")
+    await until(lambda: events and events[-1].kind == "closed")
+    kinds = [event.kind for event in events]
+    assert kinds.index("connected") < kinds.index("ready")
+    assert events[kinds.index("ready")].details == {"client_id": session.client_id}
+    assert set(route["queues"][0]) >= set(rmqcore.MessageQueue.__annotations__)
+    assert set(vars(session.statistics())) >= set(rmqcore.Statistics.__annotations__)
+
+
+async def test_the_server_sees_changed_properties_and_subscriptions(api, gateway):
+    consumer = api.SimpleConsumer(**gateway.options, group="g", topic="a", properties={"x": "1"})
+    async with api.using(consumer):
+        await done(consumer.replace_properties({"app": "shop", "zone": "a"}))
+        await done(consumer.subscribe("b", Filter.sql92("amount > 1")))
+        await done(consumer.unsubscribe("a"))
+        await done(consumer.update({"properties.env": "ci"}, remove_properties="zone"))
+        listed = gateway.client(consumer.client_id)
+        assert consumer.config.get("subscriptions.b.type") == "sql92"
+    assert (listed["properties"], listed["topics"]) == ({"app": "shop", "env": "ci"}, ["b"])
+
+
+async def test_listeners_hear_changes_in_order_until_cancelled(api, offline):
+    client, heard, kept = api.Producer(**offline, custom={"n": 0}), [], []
+
+    @api.callback
+    async def slow(change):
+        await asyncio.sleep(0.002 * (int(change.new) % 3))
+        heard.append((change.old, change.new))
+
+    await done(client.register("custom.n"))
+    client.listen("custom.n", kept.append)
+    with client.listen("custom.n", slow):
+        for number in range(1, 21):
+            await done(client.set("custom.n", number))
+        await until(lambda: len(heard) == 20)
+    assert client.overrides() == {"custom.n": "20"}
+    await done(client.delete("custom.n"))
+    await done(client.set("custom.n", 1))
+    await until(lambda: len(kept) == 22)
+    assert heard == [(str(number), str(number + 1)) for number in range(20)]
+    assert kept[20] == Change("custom.n", "20", "0", kept[20].source)
+    assert [each["key"] for each in client.dynamic_keys() if each["custom"]] == ["custom.n"]
+
+
+async def test_a_validator_refuses_by_raising_or_by_false(api, offline, caplog):
+    client = api.Producer(**offline)
+    await done(client.register("custom.rate", float))
+    await done(client.register("custom.name", str.isalpha))
+    await done(client.set("custom.rate", 0))
+    with pytest.raises(rmqcore.PreconditionFailedError, match="could not convert"):
+        await done(client.set("custom.rate", "much"))
+    with pytest.raises(rmqcore.PreconditionFailedError, match="returned False"):
+        await done(client.update({"custom.rate": 1, "custom.name": "1"}))
+    assert client.overrides() == {"custom.rate": "0"}
+    with pytest.raises(rmqcore.AlreadyRegisteredError):
+        await done(client.register("custom.rate", float))
+    with pytest.raises(rmqcore.NotDynamicError):
+        client.listen("custom.other", print)
+    await until(lambda: "the validator of custom.rate raised" in caplog.text)
+
+
+async def test_an_async_validator_does_not_pass_for_a_blocking_one(offline):
+    async def refuse(value):
+        return False
+
+    client = rmqcore.Producer(**offline)
+    client.register("custom.n", refuse)
+    with pytest.raises(rmqcore.PreconditionFailedError, match=r"rmqcore\.aio"):
+        client.set("custom.n", 1)
+
+
+@pytest.mark.parametrize("thrown", [ValueError, SystemExit, asyncio.CancelledError])
+async def test_a_listener_that_raises_is_logged_and_called_again(api, offline, caplog, thrown):
+    client, heard = api.Producer(**offline), []
+
+    def listener(change):
+        heard.append(change.new)
+        raise thrown("on purpose")
+
+    client.listen("max-attempts", listener)
+    for number in (4, 5):
+        await done(client.set("max-attempts", number))
+    await until(lambda: caplog.text.count("a listener raised an exception") == 2)
+    assert heard == ["4", "5"]
+
+
+async def test_callbacks_may_call_the_client(api, gateway):
+    client, topics = api.Producer(**gateway.options), []
+
+    @api.callback
+    async def validator(value):
+        topics.append((await done(client.route(value)))["topic"])
+
+    @api.callback
+    async def listener(change):
+        await done(client.set("request-timeout", timedelta(seconds=9)))
+
+    async with api.using(client):
+        await done(client.register("custom.topic", validator))
+        client.listen("custom.topic", listener)
+        await done(client.set("custom.topic", "orders"))
+        await until(lambda: client.config.get("request-timeout") == "9s")
+    assert topics == ["orders"]
+
+
+@pytest.mark.parametrize("role", ["validator", "listener"])
+async def test_callbacks_may_close_the_client(api, gateway, role):
+    client = api.Producer(**gateway.options, close_timeout=NEVER, callback_timeout=NEVER)
+    returned = []
+
+    @api.callback
+    async def close(_):
+        returned.append(await done(client.close()))
+
+    async with api.using(client):
+        await done(client.register("custom.n", close if role == "validator" else None))
+        client.listen("custom.n", close if role == "listener" else repr)
+        update = api.beside(client.set, "custom.n", 1)
+        await until(lambda: returned and gateway.client(client.client_id) is None)
+        [outcome] = await asyncio.gather(update, return_exceptions=True)
+    assert outcome is None or isinstance(outcome, rmqcore.ClosedError)
+
+
+async def test_stuck_callbacks_and_a_stuck_logger_block_nothing_else(api, gateway, caplog):
+    caplog.set_level(logging.INFO, "rmqcore")
+    freed, stuck = threading.Event(), set()
+
+    def stuck_logger(record):
+        stuck.add("logger")
+        return freed.wait()
+
+    @api.callback
+    async def hang(_):
+        stuck.add("callback")
+        await until(freed.is_set)
+
+    logging.getLogger("rmqcore").addFilter(stuck_logger)
+    try:
+        async with api.using(api.Producer(**gateway.options, callback_timeout="1s")) as client:
+            await done(client.register("custom.slow", hang))
+            await done(client.register("custom.quick", int))
+            client.listen("custom.quick", hang)
+            with pytest.raises(rmqcore.PreconditionFailedError):
+                await done(client.set("custom.slow", 1))
+            with pytest.raises(rmqcore.PreconditionFailedError, match="invalid literal"):
+                await done(client.set("custom.quick", "x"))
+            for number in range(3):
+                await done(client.set("custom.quick", number))
+        assert (stuck, client.overrides()) == ({"logger", "callback"}, {"custom.quick": "2"})
+    finally:
+        freed.set()
+        logging.getLogger("rmqcore").removeFilter(stuck_logger)
+
+
+async def test_a_stuck_validator_takes_only_a_few_threads(offline):
+    client, freed, calls = (
+        rmqcore.Producer(**offline, callback_timeout="20ms"),
+        threading.Event(),
+        [],
+    )
+    client.register("custom.n", lambda value: (calls.append(value), freed.wait()))
+    for number in range(30):
+        with pytest.raises(rmqcore.PreconditionFailedError):
+            client.set("custom.n", number)
+    await until(lambda: calls)
+    assert len(calls) <= 8
+    freed.set()
+
+
+async def test_changes_behind_a_stuck_listener_are_bounded_and_reported(offline, caplog):
+    client, freed = rmqcore.Producer(**offline), threading.Event()
+    for _ in range(100):
+        client.listen("max-attempts", lambda change: freed.wait())
+    for number in range(60):
+        client.set("max-attempts", 4 + number)
+    freed.set()
+    await until(lambda: "notices were dropped" in caplog.text)
+
+
+async def test_a_provider_is_asked_until_it_gives_credentials(api, gateway, caplog):
+    answers = [None, Credentials("first", "hush", lifetime=timedelta(seconds=1))]
+
+    @api.callback
+    async def provider():
+        return answers.pop(0) if answers else Credentials("second", "hush", "token")
+
+    client = api.Producer(**gateway.options, credential_provider=provider)
+    with pytest.raises(rmqcore.Error, match="must return a Credentials"):
+        await done(client.start())
+    async with api.using(client):
+        await until(lambda: "second" in client.signed_headers()["authorization"])
+        assert client.signed_headers()["x-mq-session-token"] == "token"
+    assert "hush" not in caplog.text
+
+
+async def test_credentials_are_swapped_and_files_reloaded(api, gateway, tmp_path):
+    file = tmp_path / "client.properties"
+    file.write_text("max-attempts=4\n")
+    async with api.using(api.Producer(**gateway.options, config_dir=tmp_path)) as client:
+        await done(client.set_credentials(Credentials("app", "hush")))
+        assert "Credential=app" in client.signed_headers()["authorization"]
+        file.write_text("max-attempts=5\nnamespace=new\n")
+        report = await done(client.reload())
+    assert report == {"changed": ["max-attempts"], "needs_restart": ["namespace"]}
+
+
+def test_an_asyncio_client_is_not_bound_to_one_loop(gateway):
+    async def provider():
+        return Credentials("app", "hush")
+
+    client = rmqcore.aio.Producer(**gateway.options, credential_provider=provider)
+    asyncio.run(client.start())
+    assert asyncio.run(client.route("orders"))["topic"] == "orders"
+    asyncio.run(client.close())
+    assert gateway.client(client.client_id) is None
