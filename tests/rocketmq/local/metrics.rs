@@ -9,7 +9,7 @@ use opentelemetry_proto::tonic::collector::metrics::v1::{
 };
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
-use rmqcore::{ClientType, ConsumeResult};
+use rmqcore::{ClientType, ConsumeResult, LogRecord, Producer};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tonic::server::{Grpc, UnaryService};
@@ -74,13 +74,19 @@ fn series(export: Export) -> Vec<(String, Option<u64>)> {
 }
 
 #[tokio::test]
-async fn an_otlp_receiver_gets_the_standard_metrics() {
-    let (sender, mut exports) = mpsc::unbounded_channel();
-    tokio::spawn(serve(TcpListener::bind(COLLECTOR).await.unwrap(), Collector(sender)));
+async fn an_otlp_receiver_gets_the_standard_metrics_even_if_it_starts_late() {
     let place = Place::new("rust-metrics");
     let config =
         |client_type| place.config(client_type).set("metrics.export-interval", "500ms").clone();
-    let producer = producer(&config(ClientType::Producer)).await;
+    let producer = Producer::new(config(ClientType::Producer).build().unwrap()).unwrap();
+    let (warnings, mut logged) = mpsc::unbounded_channel();
+    let log = move |record: &LogRecord| {
+        if record.message.contains("metrics to") {
+            let _ = warnings.send(record.message.clone());
+        }
+    };
+    producer.on_log(log).unwrap().detach();
+    producer.start().await.unwrap();
     let named = producer.config().get("server.metrics-endpoints").unwrap();
     assert_eq!(named.as_ref().map(|entry| entry.value()), Some(COLLECTOR), "see main.rs");
     let listening =
@@ -88,6 +94,14 @@ async fn an_otlp_receiver_gets_the_standard_metrics() {
     for body in ["1", "2", "3"] {
         producer.send(place.message(body)).await.unwrap();
     }
+
+    let warning = in_time("a warning", logged.recv()).await.unwrap();
+    assert!(
+        warning.contains("metricCollectorAddress") && !warning.contains("`endpoints`"),
+        "{warning}"
+    );
+    let (sender, mut exports) = mpsc::unbounded_channel();
+    tokio::spawn(serve(TcpListener::bind(COLLECTOR).await.unwrap(), Collector(sender)));
 
     let sender = format!("client_id={}", producer.client_id());
     let receiver =
