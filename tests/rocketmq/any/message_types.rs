@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rmqcore::TransactionResolution;
 
@@ -12,12 +12,12 @@ use crate::support::*;
 async fn a_delayed_message_is_not_early_and_a_recalled_one_never_arrives() {
     let place = Place::new("rust-delay");
     let (producer, consumer) = tokio::join!(place.producer(), place.consumer());
-    // The broker's timer counts whole seconds.
     let now = SystemTime::UNIX_EPOCH + seconds(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs());
     let recalled = place.message("recalled").with_deliver_at(now + seconds(15));
     let handle = producer.send(recalled).await.unwrap().recall_handle.unwrap();
     producer.recall(&place.topic, &handle).await.unwrap();
-    let due = now + seconds(17);
+    // The broker's timer counts whole seconds, so this is where rounding would make it early.
+    let due = now + Duration::from_millis(17_950);
     producer.send(place.message("kept").with_deliver_at(due)).await.unwrap();
 
     let got = take(&consumer, 1).await;
