@@ -68,10 +68,8 @@ async fn keep_receiving(
 #[tokio::test]
 async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arrives() {
     const TOTAL: u64 = 20_000;
-    const LONG: Duration = Duration::from_secs(300);
     let place = Place::new("rust-crash");
-    let mut config = place.config(ClientType::Producer);
-    let producer = producer(config.set("send-timeout", "5m")).await;
+    let producer = place.producer().await;
     let mut config = place.config(ClientType::SimpleConsumer);
     let consumer = consumer(config.set("invisible-duration", "10s")).await;
     let received = Arc::default();
@@ -93,7 +91,7 @@ async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arriv
         assert!(producer.statistics().sent < TOTAL, "the crash came too late to prove anything");
         server(&["start-proxy"]).await;
     };
-    let (results, ()) = timeout(LONG, async { tokio::join!(send, crash) }).await.unwrap();
+    let (results, ()) = timeout(2 * PATIENCE, async { tokio::join!(send, crash) }).await.unwrap();
 
     let confirmed = results
         .iter()
@@ -110,7 +108,7 @@ async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arriv
     assert_eq!(results.iter().find(|result| result.is_err()), None);
 
     let missing = || confirmed.difference(&received.lock().unwrap()).count();
-    let deadline = Instant::now() + LONG;
+    let deadline = Instant::now() + PATIENCE;
     while missing() > 0 && Instant::now() < deadline && !receiving.is_finished() {
         sleep(Duration::from_millis(250)).await;
     }

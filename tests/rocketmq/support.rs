@@ -10,9 +10,10 @@ use rmqcore::{
 };
 use tokio::sync::mpsc;
 
-use crate::shared::PATIENCE;
-pub use crate::shared::eventually;
 use crate::shared::rmqctl::finish;
+
+/// Long enough for a server that shares two busy cores. A passing test never waits this out.
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn variable(name: &str) -> String {
     let hint = "run this test under `scripts/rocketmq run`, as tests/rocketmq/main.rs says";
@@ -25,6 +26,7 @@ pub fn environment() -> Vec<(&'static str, String)> {
         ("ROCKETMQ_ENDPOINTS", variable("RMQ_TEST_ENDPOINT")),
         ("ROCKETMQ_SSL_ENABLED", "false".into()),
         ("ROCKETMQ_REQUEST_TIMEOUT", "20s".into()),
+        ("ROCKETMQ_PRODUCER_SEND_TIMEOUT", "5m".into()),
         ("ROCKETMQ_STARTUP_TIMEOUT", "60s".into()),
         ("ROCKETMQ_CLOSE_TIMEOUT", "60s".into()),
     ];
@@ -139,6 +141,15 @@ impl Listening {
 
 pub async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("never came: {what}"))
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    in_time(what, wait).await;
 }
 
 /// Receives and acknowledges until `count` different messages have come. A send that was retried

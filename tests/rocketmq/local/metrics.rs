@@ -121,7 +121,7 @@ async fn an_otlp_receiver_gets_the_standard_metrics_even_if_it_starts_late() {
             latest.extend(series(exports.recv().await.unwrap()));
         }
     };
-    let finished = tokio::time::timeout(crate::shared::PATIENCE, collect).await;
+    let finished = tokio::time::timeout(PATIENCE, collect).await;
     assert!(finished.is_ok(), "expected {expected:#?}, got {latest:#?}");
     listening.close().await;
 }
