@@ -1,0 +1,107 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+	"time"
+)
+
+// How long a closed client waits for the logger and the send hooks, which may be stuck, or may be
+// the very code that is closing it.
+const flushGrace = time.Second
+
+// Close sends what a producer has buffered, or lets a push consumer's listeners finish, then tells
+// the server and disconnects, all within "close-timeout". An error reports unfinished work; the
+// client is closed all the same. It may be called in any state, and more than once.
+//
+// If ctx ends first, Close returns and the closing goes on: call Close again to wait for it, or
+// [Session.Abort] to cut it short. Inside a [Listener], closing a [PushConsumer] begins the close
+// and returns nil, because the close waits for the listeners.
+func (s *Session) Close(ctx context.Context) error {
+	cl := s.client
+	runtime.SetFinalizer(s, nil)
+	cl.closeOnce.Do(s.beginClose)
+	if cl.clientType == PushConsumerType && isInListener(ctx) {
+		return nil
+	}
+	select {
+	case <-cl.closed:
+	case <-ctx.Done():
+		select {
+		case <-cl.closed:
+		default:
+			return contextError(ctx)
+		}
+	}
+	cl.awaitFlush(ctx)
+	return cl.closeErr
+}
+
+func (s *Session) beginClose() {
+	cl := s.client
+	_, err := s.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_close_async(client, queue, tag, &c.err)
+	}, completerFunc(func(_ record, err error) {
+		cl.closeErr = err
+		cl.release(false)
+	}))
+	if err != nil {
+		cl.release(true)
+	}
+}
+
+// Abort ends the client at once. The server is not told, unsent messages are lost, and calls under
+// way fail with [ErrCancelled].
+func (s *Session) Abort() {
+	runtime.SetFinalizer(s, nil)
+	s.client.abort()
+	s.client.awaitFlush(context.Background())
+}
+
+func (s *Session) finalize() {
+	s.client.report(slog.LevelWarn, "the client was dropped without Close, and is aborted")
+	s.client.abort()
+}
+
+func (cl *client) abort() { cl.release(true) }
+
+// release gives the handle back, and winds the queues down once they have nothing more to tell.
+func (cl *client) release(aborted bool) {
+	// This fails only if the handle has been released, and then the result is not used.
+	statistics, _ := cl.readStatistics()
+	cl.mu.Lock()
+	if cl.released {
+		cl.mu.Unlock()
+		return
+	}
+	cl.released, cl.aborted, cl.statistics = true, aborted, statistics
+	cl.mu.Unlock()
+	C.rmq_client_release(cl.handle, nil)
+	cl.endLifetime()
+
+	go func() {
+		cl.underWay.Wait()
+		cl.main.finish()
+		cl.logs.finish()
+		cl.finishNotices()
+		<-cl.main.ended
+		close(cl.closed)
+		<-cl.logs.ended
+		cl.sendHooks.Wait()
+		cl.awaitReports()
+		close(cl.flushed)
+	}()
+}
+
+func (cl *client) awaitFlush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushGrace)
+	defer cancel()
+	select {
+	case <-cl.flushed:
+	case <-ctx.Done():
+	}
+}

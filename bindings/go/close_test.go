@@ -1,0 +1,166 @@
+package rmqcore_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	rmqcore "rmqcore.invalid/go"
+	. "rmqcore.invalid/go/internal/testenv"
+)
+
+func TestAContextEndsAWaitOnASilentServer(t *testing.T) {
+	producer := newProducer(t, SilentServer(t))
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	defer cancel()
+	Is(t, producer.Start(ctx), context.DeadlineExceeded, rmqcore.ErrTimeout)
+
+	cause := errors.New("shutting down")
+	ctx, cancelWith := context.WithCancelCause(context.Background())
+	time.AfterFunc(50*time.Millisecond, func() { cancelWith(cause) })
+	Is(t, producer.Start(ctx), context.Canceled, cause, rmqcore.ErrCancelled)
+	OK(t, producer.Close(Context(t)))
+}
+
+func TestWaitingGoroutinesHoldNoThreads(t *testing.T) {
+	const waiters = 5000
+	producer := stranded(t)
+	threads := pprof.Lookup("threadcreate")
+	before := threads.Count()
+	ctx, cancel := context.WithCancel(Context(t))
+	results := make(chan error, waiters)
+	for range waiters {
+		go func() {
+			_, err := producer.Send(ctx, order)
+			results <- err
+		}()
+	}
+	Eventually(t, "all are waiting", func() bool { return producer.Statistics().BufferedMessages == waiters })
+	cancel()
+	for range waiters {
+		Is(t, <-results, context.Canceled)
+	}
+	added := threads.Count() - before
+	t.Logf("%d threads were added", added)
+	if added > 8+2*runtime.NumCPU() {
+		t.Fail()
+	}
+}
+
+func TestCloseIsLegalInEveryState(t *testing.T) {
+	ctx, running := startProducer(t)
+	failed := newProducer(t, SilentServer(t), rmqcore.WithDuration("startup-timeout", 20*time.Millisecond))
+	Is(t, failed.Start(ctx), rmqcore.ErrTimeout)
+	aborted := newProducer(t, gateway.Listen)
+	aborted.Abort()
+	for _, producer := range []*rmqcore.Producer{newProducer(t, gateway.Listen), failed, running, aborted} {
+		OK(t, producer.Close(ctx))
+		OK(t, producer.Close(ctx))
+		Is(t, producer.Start(ctx), rmqcore.ErrClosed)
+		_, err := producer.Send(ctx, order)
+		Is(t, err, rmqcore.ErrClosed)
+		_, err = producer.Config()
+		Is(t, err, rmqcore.ErrClosed)
+		_, err = producer.OnEvent(func(rmqcore.SessionEvent) {})
+		Is(t, err, rmqcore.ErrClosed)
+	}
+}
+
+func TestACancelledCloseGoesOnUntilAborted(t *testing.T) {
+	var logs Logs
+	ctx, producer := Context(t), stranded(t, rmqcore.WithLogger(logs.Logger()))
+	pending := Must(producer.SendAsync(ctx, order))
+	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+	defer cancel()
+	Is(t, producer.Close(brief), context.DeadlineExceeded)
+	Equal(t, producer.Statistics().BufferedMessages, 1)
+
+	producer.Abort()
+	logs.Await(t, "1 unsent message")
+	_, err := pending.Wait(ctx)
+	Is(t, err, rmqcore.ErrCancelled)
+}
+
+func TestCloseReportsWhatItCouldNotSend(t *testing.T) {
+	ctx, producer := Context(t), stranded(t, rmqcore.WithDuration("close-timeout", 100*time.Millisecond))
+	pending := Must(producer.SendAsync(ctx, order))
+	Is(t, producer.Close(ctx), rmqcore.ErrTimeout)
+	_, err := pending.Wait(ctx)
+	Is(t, err, rmqcore.ErrClosed)
+}
+
+func TestCloseMayRaceWithCallsUnderForcedCollection(t *testing.T) {
+	ctx := Context(t)
+	collecting, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for collecting.Err() == nil {
+			runtime.GC()
+		}
+	}()
+	for round := range 10 {
+		_, producer := startProducer(t)
+		OK(t, producer.Register(ctx, "custom.rate", func(context.Context, string) error { return nil }))
+		calls := []func() error{
+			func() error { return producer.Set(ctx, "custom.rate", time.Now().String()) },
+			func() error { _, err := producer.Headers(); return err },
+			func() error { _, err := producer.Config(); return err },
+			func() error {
+				brief, cancel := context.WithTimeout(ctx, time.Millisecond)
+				defer cancel()
+				_, err := producer.Route(brief, "refunds")
+				return err
+			},
+			func() error {
+				text := time.Now().Format(time.RFC3339Nano)
+				_, err := producer.Send(ctx, rmqcore.Message{Topic: "orders", Body: []byte(text), Keys: []string{text}, Properties: map[string]string{"at": text}})
+				return err
+			},
+			func() error {
+				stop, err := producer.OnChange("custom.rate", func(rmqcore.Change) {})
+				if err == nil {
+					stop()
+				}
+				return err
+			},
+		}
+		var begun, ended sync.WaitGroup
+		for _, call := range calls {
+			begun.Add(1)
+			ended.Add(1)
+			go func() {
+				defer ended.Done()
+				err := call()
+				for begun.Done(); !errors.Is(err, rmqcore.ErrClosed); err = call() {
+					if err != nil && !errors.Is(err, rmqcore.ErrUnsupported) && !errors.Is(err, rmqcore.ErrCancelled) && !errors.Is(err, rmqcore.ErrTimeout) {
+						t.Error(err)
+						return
+					}
+				}
+			}()
+		}
+		begun.Wait()
+		if round%2 == 0 {
+			go producer.Abort()
+			_ = producer.Close(ctx)
+		} else {
+			OK(t, producer.Close(ctx))
+		}
+		ended.Wait()
+	}
+}
+
+func TestALeakedClientIsReleasedByAFinalizer(t *testing.T) {
+	var logs Logs
+	id := Must(rmqcore.StartProducer(Context(t), at(gateway.Listen, rmqcore.WithLogger(logs.Logger()))...)).ID()
+	Eventually(t, "the finalizer has run", func() bool {
+		runtime.GC()
+		return strings.Contains(logs.String(), "WARN the client was dropped without Close")
+	})
+	Eventually(t, "the server has lost it", func() bool { return gateway.Client(t, id).ID == "" })
+}

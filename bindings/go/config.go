@@ -1,0 +1,61 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+import "runtime"
+
+// Config is a checked configuration. It never changes.
+type Config struct {
+	handle C.rmq_config_t
+}
+
+func newConfig(handle C.rmq_config_t) *Config {
+	config := &Config{handle}
+	runtime.SetFinalizer(config, func(config *Config) { C.rmq_config_release(config.handle, nil) })
+	return config
+}
+
+func (config *Config) read(get getter) ([]byte, error) {
+	defer runtime.KeepAlive(config)
+	return read(invoke, get)
+}
+
+// ClientType is the kind of client that the configuration is for.
+func (config *Config) ClientType() ClientType {
+	defer runtime.KeepAlive(config)
+	var clientType C.uint32_t
+	C.rmq_config_get_client_type(config.handle, &clientType, nil)
+	return ClientType(clientType)
+}
+
+// Get gives the value of a key such as "request-timeout", "properties.app" or "custom.rate", or
+// [ErrNoValue] if it has none. A secret is masked.
+func (config *Config) Get(key string) (string, error) {
+	value, err := config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
+		return C.rmq_config_get(config.handle, str(key), buffer, capacity, &c.length, &c.err)
+	})
+	return string(value), err
+}
+
+// Source tells where the value of a key came from, such as a file and line, or gives [ErrNoValue].
+func (config *Config) Source(key string) (string, error) {
+	source, err := config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
+		return C.rmq_config_get_source(config.handle, str(key), buffer, capacity, &c.length, &c.err)
+	})
+	return string(source), err
+}
+
+// MarshalJSON gives every value with its origin, as "rmqctl config show --json" does.
+func (config *Config) MarshalJSON() ([]byte, error) {
+	return config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
+		return C.rmq_config_to_json(config.handle, buffer, capacity, &c.length, &c.err)
+	})
+}
+
+// Settings gives the protobuf bytes of the Settings message that such a client sends.
+func (config *Config) Settings() ([]byte, error) {
+	return config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
+		return C.rmq_config_encode_settings(config.handle, c.userAgent(), buffer, capacity, &c.length, &c.err)
+	})
+}

@@ -1,0 +1,64 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// Credentials are the keys that sign calls. fmt and slog show only the access key.
+type Credentials struct {
+	AccessKey string
+	SecretKey string
+	// SecurityToken comes with short-lived keys.
+	SecurityToken string
+	// Lifetime is how long a provider's answer holds; it is asked again after three quarters of
+	// that. Zero means until the server refuses them, or for an hour.
+	Lifetime time.Duration
+}
+
+// Format implements [fmt.Formatter].
+func (c Credentials) Format(out fmt.State, _ rune) {
+	fmt.Fprintf(out, "{AccessKey:%s SecretKey:******}", c.AccessKey)
+}
+
+// LogValue implements [slog.LogValuer].
+func (c Credentials) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
+
+func (c *call) credentials(credentials Credentials, lifetime C.uint64_t) *C.rmq_credentials_t {
+	return &C.rmq_credentials_t{
+		size:           C.sizeof_rmq_credentials_t,
+		access_key:     c.pin(credentials.AccessKey),
+		secret_key:     c.pin(credentials.SecretKey),
+		security_token: c.pin(credentials.SecurityToken),
+		lifetime_ms:    lifetime,
+	}
+}
+
+// CredentialProvider is asked for keys at start-up, before they expire, and when the server refuses
+// them. An error, a panic or the end of ctx keeps the last ones.
+type CredentialProvider func(ctx context.Context) (Credentials, error)
+
+func (provider CredentialProvider) bind(record) decision {
+	return func(ctx context.Context) (reply, error) {
+		credentials, err := provider(ctx)
+		if err != nil {
+			return nil, err
+		}
+		lifetime, err := unsignedMilliseconds("Lifetime", credentials.Lifetime)
+		return func(c *call, request C.rmq_request_t) status {
+			return C.rmq_request_answer_credentials(request, c.credentials(credentials, lifetime), &c.err)
+		}, err
+	}
+}
+
+// SetCredentials swaps the keys and the token together. If the server refuses them, the old ones stay.
+func (s *Session) SetCredentials(ctx context.Context, credentials Credentials) error {
+	return s.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_set_credentials_async(client, c.credentials(credentials, 0), queue, tag, &c.err)
+	}, nil)
+}

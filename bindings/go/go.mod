@@ -1,0 +1,3 @@
+module rmqcore.invalid/go
+
+go 1.22

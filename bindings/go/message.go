@@ -1,0 +1,74 @@
+package rmqcore
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Message is a message to send. It is copied by the call that takes it. MessageGroup, DeliverAt,
+// Priority and a transaction exclude each other, and must suit the topic's type.
+type Message struct {
+	// Topic may be left out if the producer's configuration names exactly one.
+	Topic string
+	// Body is any bytes, at least one.
+	Body       []byte
+	Tag        string
+	Keys       []string
+	Properties map[string]string
+	// TraceContext is by convention a W3C traceparent.
+	TraceContext string
+	// MessageGroup makes it a FIFO message.
+	MessageGroup string
+	// DeliverAt makes it a delayed message.
+	DeliverAt time.Time
+	// Priority makes it a priority message; higher comes first. Zero counts only with HasPriority.
+	Priority    uint32
+	HasPriority bool
+}
+
+// SendReceipt is the server's confirmation of a message.
+type SendReceipt struct {
+	MessageID string
+	Topic     string
+	// Offset is the message's position in its queue.
+	Offset int64
+	// RecallHandle is what [Producer.Recall] takes, for a delayed message.
+	RecallHandle string
+}
+
+// ReceivedMessage is a message that has arrived. It is the program's to keep.
+type ReceivedMessage struct {
+	MessageID string
+	Topic     string
+	// Body has been checked against its digest, and inflated.
+	Body         []byte
+	Tag          string
+	Keys         []string
+	Properties   map[string]string
+	TraceContext string
+	MessageGroup string
+	// DeliverAt is when a delayed message was due.
+	DeliverAt   time.Time
+	Priority    uint32
+	HasPriority bool
+	// DeliveryAttempt is 1 on the first delivery.
+	DeliveryAttempt int
+	BornHost        string
+	BornAt          time.Time
+	QueueID         int
+	QueueOffset     int64
+
+	receipt atomic.Pointer[string]
+}
+
+func (m *ReceivedMessage) setReceipt(receipt string) { m.receipt.Store(&receipt) }
+
+// getReceipt gives no text for a message without a receipt, which the library then refuses.
+func (m *ReceivedMessage) getReceipt() string {
+	if m != nil {
+		if receipt := m.receipt.Load(); receipt != nil {
+			return *receipt
+		}
+	}
+	return ""
+}

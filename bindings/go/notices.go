@@ -1,0 +1,135 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+import (
+	"encoding/json"
+	"log/slog"
+	"runtime"
+)
+
+// Change is a change of a key's value in force. Secrets are masked.
+type Change struct {
+	Key      string
+	Old, New string
+	// HasOld and HasNew tell an empty value from none.
+	HasOld, HasNew bool
+	// Source is where the new value came from.
+	Source string
+}
+
+// SessionEventKind says what a [SessionEvent] is about. Later releases may add kinds.
+type SessionEventKind string
+
+// The kinds of session event, each with the fields that it fills.
+const (
+	EventReady          SessionEventKind = "ready"           // ClientID
+	EventConnected      SessionEventKind = "connected"       // Address
+	EventDisconnected   SessionEventKind = "disconnected"    // Address, Reason
+	EventServerSettings SessionEventKind = "server-settings" // Values
+	EventRouteChanged   SessionEventKind = "route-changed"   // Topic
+	EventCommand        SessionEventKind = "command"         // Command
+	EventReloaded       SessionEventKind = "reloaded"        // Changed, NeedsRestart
+	EventReloadFailed   SessionEventKind = "reload-failed"   // Reason
+	EventClosed         SessionEventKind = "closed"
+)
+
+// SessionEvent is something that happened to a client.
+type SessionEvent struct {
+	Kind         SessionEventKind  `json:"event"`
+	ClientID     string            `json:"client_id,omitempty"`
+	Address      string            `json:"address,omitempty"`
+	Reason       string            `json:"reason,omitempty"`
+	Values       map[string]string `json:"values,omitempty"`
+	Topic        string            `json:"topic,omitempty"`
+	Command      string            `json:"command,omitempty"`
+	Changed      []string          `json:"changed,omitempty"`
+	NeedsRestart []string          `json:"needs_restart,omitempty"`
+}
+
+type subscription struct {
+	handle C.rmq_subscription_t
+	notify func(record)
+}
+
+// OnChange calls listener after each change of a dynamic, registered or "server.*" key, until stop
+// is called. A client's OnChange and OnEvent listeners are called one at a time and in order, perhaps
+// after the call that caused the change has returned.
+func (s *Session) OnChange(key string, listener func(Change)) (stop func(), err error) {
+	return s.subscribe(func(c *call, queue C.rmq_queue_t, tag tag, handle *C.rmq_subscription_t) status {
+		return C.rmq_client_listen(s.client.handle, str(key), queue, tag, handle, &c.err)
+	}, func(event record) { listener(event.change()) })
+}
+
+// OnEvent calls listener for each session event, until stop is called. See [Session.OnChange].
+func (s *Session) OnEvent(listener func(SessionEvent)) (stop func(), err error) {
+	cl := s.client
+	return s.subscribe(func(c *call, queue C.rmq_queue_t, tag tag, handle *C.rmq_subscription_t) status {
+		return C.rmq_client_watch(cl.handle, C.RMQ_EVENT_SESSION, queue, tag, handle, &c.err)
+	}, func(event record) {
+		var decoded SessionEvent
+		if err := json.Unmarshal([]byte(event.data()), &decoded); err != nil {
+			cl.report(slog.LevelWarn, "skipped a session event: "+err.Error())
+			return
+		}
+		listener(decoded)
+	})
+}
+
+func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_subscription_t) status, notify func(record)) (func(), error) {
+	defer runtime.KeepAlive(s)
+	cl := s.client
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	if cl.released {
+		return nil, closedError()
+	}
+	if cl.notices == nil {
+		notices, err := newQueue(cl.notify)
+		if err != nil {
+			return nil, err
+		}
+		cl.notices = notices
+	}
+	cl.lastTag++
+	tag := cl.lastTag
+	var handle C.rmq_subscription_t
+	if err := cl.invoke(func(c *call) status { return add(c, cl.notices.handle, tag, &handle) }); err != nil {
+		return nil, err
+	}
+	cl.listeners[tag] = subscription{handle, notify}
+	return func() {
+		C.rmq_subscription_release(handle, nil)
+		cl.mu.Lock()
+		defer cl.mu.Unlock()
+		delete(cl.listeners, tag)
+	}, nil
+}
+
+// notify takes one event of the queue of notices.
+func (cl *client) notify(event record) {
+	switch event.head().kind {
+	case C.RMQ_EVENT_OVERFLOW:
+		cl.report(slog.LevelWarn, "a listener is too slow: "+event.data())
+	case C.RMQ_EVENT_CHANGE, C.RMQ_EVENT_SESSION:
+		cl.mu.Lock()
+		listener, found := cl.listeners[event.head().tag]
+		cl.mu.Unlock()
+		if found {
+			runApart(func() { _ = cl.guard("listener", func() { listener.notify(event) }) })
+		}
+	}
+}
+
+// finishNotices lets the listeners hear what is queued already, and nothing more.
+func (cl *client) finishNotices() {
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	for _, listener := range cl.listeners {
+		C.rmq_subscription_release(listener.handle, nil)
+	}
+	if cl.notices != nil {
+		cl.notices.finish()
+	}
+}

@@ -1,0 +1,101 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// Producer sends messages. When its buffer is full, senders wait for room, first come first served.
+type Producer struct {
+	*Session
+	hooks []SendHook
+	// finishing has an element for each asynchronous send whose hooks are being told its result.
+	finishing chan struct{}
+	// turn is a fair lock for the senders that wait for room, and waiting is their number.
+	turn    chan struct{}
+	waiting atomic.Int64
+}
+
+// NewProducer makes a producer. Nothing connects until it is started.
+func NewProducer(options ...Option) (*Producer, error) {
+	o := gather(options)
+	session, err := newSession(ProducerType, o)
+	if err != nil {
+		return nil, err
+	}
+	return &Producer{
+		Session:   session,
+		hooks:     o.sendHooks,
+		finishing: make(chan struct{}, maxFinishing),
+		turn:      make(chan struct{}, 1),
+	}, nil
+}
+
+// StartProducer makes a producer and starts it.
+func StartProducer(ctx context.Context, options ...Option) (*Producer, error) {
+	producer, err := NewProducer(options...)
+	return started(ctx, producer, err)
+}
+
+// Send sends a message and waits until the server has stored it. If ctx ends first, the message is
+// withdrawn, unless it has already left.
+func (p *Producer) Send(ctx context.Context, message Message) (SendReceipt, error) {
+	send := p.newSend()
+	p.submit(ctx, send, message, 0)
+	send.settle(ctx)
+	return send.receipt, send.err
+}
+
+// SendAsync puts a message in the buffer, waiting only if there is no room. ctx bounds only that
+// wait. Messages of one FIFO group leave in the order of these calls.
+func (p *Producer) SendAsync(ctx context.Context, message Message) (*PendingSend, error) {
+	send := p.newSend()
+	send.detached = true
+	if !p.submit(ctx, send, message, 0) {
+		send.settle(ctx)
+		return nil, send.err
+	}
+	return send, nil
+}
+
+// SendMany sends messages, many at a time, and gives a receipt for each. If any fail, the error is
+// a [*BatchError] and their receipts are zero.
+func (p *Producer) SendMany(ctx context.Context, messages []Message) ([]SendReceipt, error) {
+	sends := make([]*PendingSend, len(messages))
+	for i, message := range messages {
+		sends[i] = p.newSend()
+		p.submit(ctx, sends[i], message, 0)
+	}
+	receipts := make([]SendReceipt, len(messages))
+	var failures []error
+	for i, send := range sends {
+		send.settle(ctx)
+		if receipts[i] = send.receipt; send.err != nil {
+			if failures == nil {
+				failures = make([]error, len(messages))
+			}
+			failures[i] = send.err
+		}
+	}
+	if failures != nil {
+		return receipts, &BatchError{Errors: failures}
+	}
+	return receipts, nil
+}
+
+// Flush waits until every message that is in the buffer now has been stored or has failed.
+func (p *Producer) Flush(ctx context.Context) error {
+	return p.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_flush_async(client, queue, tag, &c.err)
+	}, nil)
+}
+
+// Recall takes back a delayed message before it is due, by the Topic and RecallHandle of its receipt.
+func (p *Producer) Recall(ctx context.Context, topic, recallHandle string) error {
+	return p.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_recall_async(client, str(topic), str(recallHandle), queue, tag, &c.err)
+	}, nil)
+}

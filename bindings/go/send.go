@@ -1,0 +1,212 @@
+package rmqcore
+
+/*
+#include "rmqcore.h"
+
+// The body goes apart from the message. cgo would otherwise refuse one that is an array inside a
+// Go struct with pointers.
+static int32_t send_with_body(rmq_client_t client, const rmq_message_t *message, const char *body,
+                              size_t length, rmq_queue_t queue, uint64_t tag, rmq_error_t *error) {
+    rmq_message_t whole = *message;
+    whole.body.ptr = body;
+    whole.body.len = length;
+    return rmq_client_send_async(client, &whole, queue, tag, error);
+}
+*/
+import "C"
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+)
+
+// The most asynchronous sends whose hooks are being told their result. Beyond it SendAsync waits.
+const maxFinishing = 1024
+
+// SendHook is called before each send, on the sender's goroutine. It may change message, which is a
+// copy but for the bytes of its Body. Unless finish is nil, it is then called once with the result,
+// before the sender gets that. A panic in the hook fails the send; one in finish is only logged.
+type SendHook func(ctx context.Context, message *Message) (finish func(SendReceipt, error))
+
+// PendingSend is a message in a producer's buffer. It has its result within "send-timeout".
+type PendingSend struct {
+	producer *Producer
+	tag      tag
+	finishes []func(SendReceipt, error)
+	// detached means that no caller waits in settle.
+	detached bool
+
+	done    chan struct{}
+	receipt SendReceipt
+	ticket  string
+	err     error
+}
+
+// Done is closed when the result is known.
+func (send *PendingSend) Done() <-chan struct{} { return send.done }
+
+// Wait gives the result. If ctx ends first, the send goes on, and Wait may be called again.
+func (send *PendingSend) Wait(ctx context.Context) (SendReceipt, error) {
+	select {
+	case <-send.done:
+	case <-ctx.Done():
+		select {
+		case <-send.done:
+		default:
+			return SendReceipt{}, contextError(ctx)
+		}
+	}
+	return send.receipt, send.err
+}
+
+// Cancel makes the result [ErrCancelled], unless it is known already. The message is withdrawn,
+// unless it has already left.
+func (send *PendingSend) Cancel() { send.producer.client.main.cancel(send.tag) }
+
+func (p *Producer) newSend() *PendingSend {
+	return &PendingSend{producer: p, done: make(chan struct{})}
+}
+
+// submit runs the hooks and puts the message in the buffer. If it cannot, that is the send's result.
+func (p *Producer) submit(ctx context.Context, send *PendingSend, message Message, flags C.uint32_t) bool {
+	var err error
+	if len(p.hooks) > 0 {
+		message, err = p.runHooks(ctx, send, message)
+	}
+	if err == nil {
+		err = p.admit(ctx, send, &message, flags)
+	}
+	if err != nil {
+		send.err = err
+		close(send.done)
+	}
+	return err == nil
+}
+
+func (p *Producer) runHooks(ctx context.Context, send *PendingSend, message Message) (Message, error) {
+	if send.detached {
+		// Stuck hooks hold senders back, rather than piling up goroutines.
+		select {
+		case p.finishing <- struct{}{}:
+			<-p.finishing
+		case <-ctx.Done():
+		case <-p.client.lifetime.Done():
+		}
+	}
+	message.Keys, message.Properties = slices.Clone(message.Keys), maps.Clone(message.Properties)
+	err := p.client.guard("send hook", func() {
+		for _, hook := range p.hooks {
+			if finish := hook(ctx, &message); finish != nil {
+				send.finishes = append(send.finishes, finish)
+			}
+		}
+	})
+	if err != nil {
+		return message, errorf(ErrInvalidMessage, "%v", err)
+	}
+	return message, nil
+}
+
+// admit puts the message in the buffer, behind the senders that already wait for room.
+func (p *Producer) admit(ctx context.Context, send *PendingSend, message *Message, flags C.uint32_t) error {
+	if ctx.Err() != nil {
+		return contextError(ctx)
+	}
+	if p.waiting.Load() == 0 {
+		if err := p.offer(send, message, flags); !errors.Is(err, ErrBufferFull) {
+			return err
+		}
+	}
+	p.waiting.Add(1)
+	defer p.waiting.Add(-1)
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return contextError(ctx)
+	}
+	for {
+		if err := p.offer(send, message, flags); !errors.Is(err, ErrBufferFull) {
+			return err
+		}
+		err := p.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+			return C.rmq_client_wait_for_room_async(client, queue, tag, &c.err)
+		}, nil)
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (p *Producer) offer(send *PendingSend, message *Message, flags C.uint32_t) (err error) {
+	send.tag, err = p.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		c.setMessage(message, flags)
+		return C.send_with_body(client, &c.message, chars(message.Body), C.size_t(len(message.Body)), queue, tag, &c.err)
+	}, send)
+	return err
+}
+
+// setMessage lends all of a message but its body.
+func (c *call) setMessage(message *Message, flags C.uint32_t) {
+	if message.HasPriority {
+		flags |= C.RMQ_MESSAGE_HAS_PRIORITY
+	}
+	c.message = C.rmq_message_t{
+		size:          C.sizeof_rmq_message_t,
+		flags:         flags,
+		topic:         c.pin(message.Topic),
+		tag:           c.pin(message.Tag),
+		message_group: c.pin(message.MessageGroup),
+		trace_context: c.pin(message.TraceContext),
+		priority:      C.uint32_t(message.Priority),
+	}
+	if !message.DeliverAt.IsZero() {
+		// Rounded up, so that it is never early.
+		c.message.deliver_at_ms = C.int64_t(message.DeliverAt.Add(time.Millisecond - 1).UnixMilli())
+	}
+	if len(message.Keys) > 0 {
+		for _, key := range message.Keys {
+			c.addText(key)
+		}
+		c.message.keys, c.message.key_count = array(c, c.texts)
+	}
+	if len(message.Properties) > 0 {
+		c.addPairs(message.Properties)
+		c.message.properties, c.message.property_count = array(c, c.pairs)
+	}
+}
+
+func (send *PendingSend) complete(event record, err error) {
+	if send.err = err; err == nil {
+		send.receipt, send.ticket = event.sent()
+	}
+	if !send.detached || len(send.finishes) == 0 {
+		close(send.done)
+		return
+	}
+	p := send.producer
+	p.client.sendHooks.Add(1)
+	go func() {
+		defer p.client.sendHooks.Done()
+		defer close(send.done)
+		p.finishing <- struct{}{}
+		defer func() { <-p.finishing }()
+		send.finishHooks()
+	}()
+}
+
+// settle waits for the result on the sender's goroutine, and tells the hooks there.
+func (send *PendingSend) settle(ctx context.Context) {
+	send.producer.client.wait(ctx, send.tag, send.done)
+	send.err = blame(ctx, send.err)
+	send.finishHooks()
+}
+
+func (send *PendingSend) finishHooks() {
+	for i := len(send.finishes) - 1; i >= 0; i-- {
+		_ = send.producer.client.guard("send hook", func() { send.finishes[i](send.receipt, send.err) })
+	}
+}

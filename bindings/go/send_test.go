@@ -1,0 +1,104 @@
+package rmqcore_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	rmqcore "rmqcore.invalid/go"
+	. "rmqcore.invalid/go/internal/testenv"
+)
+
+func TestWaitsOnAFullBufferEndWithTheirContextOrTheClient(t *testing.T) {
+	ctx, producer := Context(t), stranded(t, rmqcore.WithValue("buffer.max-messages", "1"))
+	pending := Must(producer.SendAsync(ctx, order))
+	waiters := make(chan error, 3)
+	for range cap(waiters) {
+		go func() {
+			_, err := producer.Send(ctx, order)
+			waiters <- err
+		}()
+	}
+	for _, wait := range []func(context.Context) error{
+		func(ctx context.Context) error { _, err := producer.SendAsync(ctx, order); return err },
+		func(ctx context.Context) error {
+			_, err := producer.SendMany(ctx, []rmqcore.Message{order, order})
+			return err
+		},
+		func(ctx context.Context) error { _, err := pending.Wait(ctx); return err },
+		producer.Flush,
+	} {
+		brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+		Is(t, wait(brief), context.DeadlineExceeded)
+		cancel()
+	}
+	producer.Abort()
+	for range cap(waiters) {
+		if err := Next(t, waiters); !errors.Is(err, rmqcore.ErrCancelled) {
+			Is(t, err, rmqcore.ErrClosed)
+		}
+	}
+}
+
+func TestAPendingSendCanBeCancelled(t *testing.T) {
+	ctx := Context(t)
+	pending := Must(stranded(t).SendAsync(ctx, order))
+	pending.Cancel()
+	Next(t, pending.Done())
+	_, err := pending.Wait(ctx)
+	Is(t, err, rmqcore.ErrCancelled)
+}
+
+func TestABodyMayLieInsideAStructWithPointers(t *testing.T) {
+	ctx, producer := startProducer(t)
+	holder := &struct {
+		next *int
+		body [8]byte
+	}{next: new(int)}
+	_, err := producer.Send(ctx, rmqcore.Message{Topic: "orders", Body: holder.body[:]})
+	Is(t, err, rmqcore.ErrUnsupported)
+}
+
+func TestHooksNestAndSeeFailuresToo(t *testing.T) {
+	steps := make(chan string, 4)
+	hook := func(name string) rmqcore.Option {
+		return rmqcore.WithSendHook(func(_ context.Context, message *rmqcore.Message) func(rmqcore.SendReceipt, error) {
+			message.Properties[name] = "seen"
+			steps <- name
+			return func(_ rmqcore.SendReceipt, err error) {
+				var detail *rmqcore.Error
+				errors.As(err, &detail)
+				steps <- name + " " + detail.Code.Error()
+				panic("only logged")
+			}
+		})
+	}
+	ctx, producer := startProducer(t, hook("outer"), hook("inner"))
+	sendAsync := func(ctx context.Context, message rmqcore.Message) (rmqcore.SendReceipt, error) {
+		pending, err := producer.SendAsync(ctx, message)
+		if err != nil {
+			return rmqcore.SendReceipt{}, err
+		}
+		return pending.Wait(ctx)
+	}
+	for _, send := range []func(context.Context, rmqcore.Message) (rmqcore.SendReceipt, error){producer.Send, sendAsync} {
+		for body, code := range map[string]rmqcore.Code{"": rmqcore.ErrInvalidMessage, "order": rmqcore.ErrUnsupported} {
+			message := rmqcore.Message{Topic: "orders", Body: []byte(body), Properties: map[string]string{}}
+			_, err := send(ctx, message)
+			Is(t, err, code)
+			Equal(t, len(steps), 4)
+			Equal(t, []string{<-steps, <-steps, <-steps, <-steps}, []string{"outer", "inner", "inner " + code.Error(), "outer " + code.Error()})
+			Equal(t, len(message.Properties), 0)
+		}
+	}
+}
+
+func TestAPanickingHookFailsTheSend(t *testing.T) {
+	ctx, producer := startProducer(t, rmqcore.WithSendHook(func(context.Context, *rmqcore.Message) func(rmqcore.SendReceipt, error) {
+		panic("no key to encrypt with")
+	}))
+	_, err := producer.Send(ctx, order)
+	Is(t, err, rmqcore.ErrInvalidMessage)
+	Contains(t, err.Error(), "no key to encrypt with")
+}

@@ -1,0 +1,138 @@
+package rmqcore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	rmqcore "rmqcore.invalid/go"
+	. "rmqcore.invalid/go/internal/testenv"
+)
+
+func TestTheServerSeesTheLanguageAndTheProperties(t *testing.T) {
+	ctx, producer := startProducer(t, rmqcore.WithProperty("app", "订单"))
+	want := Client{ID: producer.ID(), Language: "go", Version: rmqcore.Version, Properties: map[string]string{"app": "订单"}}
+	Equal(t, gateway.Client(t, producer.ID()), want)
+	Equal(t, rmqcore.LibraryVersion(), rmqcore.Version)
+
+	want.Properties = map[string]string{"env": "prod"}
+	OK(t, producer.ReplaceProperties(ctx, want.Properties))
+	Equal(t, gateway.Client(t, producer.ID()), want)
+	Contains(t, string(Must(producer.Settings())), "prod")
+	OK(t, producer.ReplaceProperties(ctx, nil))
+	Equal(t, len(gateway.Client(t, producer.ID()).Properties), 0)
+}
+
+func TestEventsTellTheLifeOfASession(t *testing.T) {
+	ctx, producer := Context(t), newProducer(t, gateway.Listen)
+	events := make(chan rmqcore.SessionEvent, 100)
+	Must(producer.OnEvent(func(event rmqcore.SessionEvent) {
+		if event.Kind != rmqcore.EventServerSettings {
+			events <- event
+		}
+	}))
+	OK(t, producer.Start(ctx))
+	OK(t, producer.Close(ctx))
+	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventConnected, Address: gateway.Listen})
+	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventReady, ClientID: producer.ID()})
+	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventClosed})
+}
+
+func TestARouteHasItsQueues(t *testing.T) {
+	ctx, producer := startProducer(t)
+	queue := Must(producer.Route(ctx, "orders")).Queues[0]
+	Equal(t, queue.Endpoints, gateway.Listen)
+	Equal(t, queue.Readable && queue.Broker != "" && slices.Contains(queue.MessageTypes, "normal"), true)
+}
+
+func TestHeadersAreSignedWithTheNewestCredentials(t *testing.T) {
+	ctx, producer := startProducer(t, rmqcore.WithCredentials(rmqcore.Credentials{AccessKey: "first", SecretKey: "s"}))
+	Contains(t, Must(producer.Headers())["authorization"], "first")
+	OK(t, producer.SetCredentials(ctx, rmqcore.Credentials{AccessKey: "second", SecretKey: "s", SecurityToken: "token"}))
+	headers := Must(producer.Headers())
+	Contains(t, headers["authorization"], "second")
+	Equal(t, headers["x-mq-session-token"], "token")
+	Equal(t, headers["x-mq-client-id"], producer.ID())
+}
+
+func TestAProviderIsAskedAgainEvenAfterAPanic(t *testing.T) {
+	var calls atomic.Int32
+	_, producer := startProducer(t, rmqcore.WithCredentialProvider(func(context.Context) (rmqcore.Credentials, error) {
+		switch calls.Add(1) {
+		case 1:
+			return rmqcore.Credentials{AccessKey: "first", SecretKey: "s", Lifetime: 100 * time.Millisecond}, nil
+		case 2:
+			panic("the vault is down")
+		}
+		return rmqcore.Credentials{AccessKey: "renewed", SecretKey: "s"}, nil
+	}))
+	Eventually(t, "the keys are renewed", func() bool { return strings.Contains(Must(producer.Headers())["authorization"], "renewed") })
+}
+
+func TestAProvidersErrorIsNamed(t *testing.T) {
+	_, err := rmqcore.StartProducer(Context(t), at(gateway.Listen,
+		rmqcore.WithDuration("startup-timeout", 2*time.Second),
+		rmqcore.WithCredentialProvider(func(context.Context) (rmqcore.Credentials, error) {
+			return rmqcore.Credentials{}, errors.New("the vault is sealed \xff")
+		}))...)
+	Contains(t, fmt.Sprint(err), "the vault is sealed")
+}
+
+func TestTheLastRecordsAreLoggedBeforeCloseReturns(t *testing.T) {
+	var logs Logs
+	ctx, producer := startProducer(t, rmqcore.WithLogger(logs.Logger()))
+	OK(t, producer.Close(ctx))
+	Equal(t, logs.String(), fmt.Sprintf("INFO connected to %s\nINFO started as %s\nINFO closed\n", gateway.Listen, producer.ID()))
+}
+
+func TestLogsGoToTheDefaultLogger(t *testing.T) {
+	var logs Logs
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(logs.Logger())
+	_, producer := startProducer(t)
+	logs.Await(t, "INFO started as "+producer.ID())
+}
+
+func TestAStuckOrPanickingLoggerBlocksNothing(t *testing.T) {
+	unstick := make(chan struct{})
+	defer close(unstick)
+	for _, logger := range []LogFunc{func(string) { <-unstick }, func(string) { panic("no disk") }} {
+		ctx, producer := startProducer(t, rmqcore.WithLogger(slog.New(logger)))
+		heard := make(chan struct{}, 2)
+		Must(producer.OnChange("max-attempts", func(rmqcore.Change) {
+			heard <- struct{}{}
+			panic("to be logged")
+		}))
+		for _, value := range []string{"7", "8"} {
+			OK(t, producer.Set(ctx, "max-attempts", value))
+			Next(t, heard)
+		}
+		OK(t, producer.Close(ctx))
+	}
+}
+
+func TestAServersRefusalCarriesItsCode(t *testing.T) {
+	ctx, producer := startProducer(t)
+	_, err := producer.Send(ctx, order)
+	var detail *rmqcore.Error
+	Equal(t, errors.As(err, &detail), true)
+	Equal(t, *detail, rmqcore.Error{Code: rmqcore.ErrUnsupported, RocketMQCode: 50100, Message: detail.Message})
+}
+
+func TestReceiveRefusesNegativeArguments(t *testing.T) {
+	ctx := Context(t)
+	consumer := Must(rmqcore.StartSimpleConsumer(ctx, at(gateway.Listen, rmqcore.WithGroup("workers"), rmqcore.WithSubscription("orders", rmqcore.Filter{}))...))
+	defer consumer.Abort()
+	_, err := consumer.Receive(ctx, -1, 0)
+	Is(t, err, rmqcore.ErrInvalidArgument)
+	_, err = consumer.Receive(ctx, 1, -time.Second)
+	Is(t, err, rmqcore.ErrInvalidArgument)
+	Is(t, consumer.Ack(ctx, nil), rmqcore.ErrInvalidArgument)
+	Is(t, consumer.ChangeInvisible(ctx, new(rmqcore.ReceivedMessage), time.Minute), rmqcore.ErrInvalidArgument)
+}
