@@ -125,7 +125,7 @@ func WithCredentialProvider(provider CredentialProvider) Option {
 }
 
 // WithLogger sends the client's logs to logger rather than to [slog.Default]. The key "log-level"
-// decides which records the client makes.
+// decides which records the library makes; a panic or a leak in the program is always logged.
 func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
 // WithTransactionChecker has checker settle the transactions that a producer left open.

@@ -57,6 +57,9 @@ func (g *Gateway) Stop() {
 	_ = g.process.Wait()
 }
 
+// Signal freezes it with SIGSTOP, or thaws it with SIGCONT.
+func (g *Gateway) Signal(signal os.Signal) error { return g.process.Process.Signal(signal) }
+
 // Ask runs an operator's command.
 func (g *Gateway) Ask(t testing.TB, arguments ...string) string {
 	t.Helper()

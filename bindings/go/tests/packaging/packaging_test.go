@@ -18,8 +18,8 @@ func TestACleanModuleBuildsAndConnectsAlsoWhenVendored(t *testing.T) {
 	defer gateway.Stop()
 	sdk, app, config := t.TempDir(), t.TempDir(), t.TempDir()
 	for _, entry := range Must(os.ReadDir("../..")) {
-		if !entry.IsDir() {
-			write(t, sdk, entry.Name(), Must(os.ReadFile("../../"+entry.Name())))
+		if entry.Name() != "build" {
+			Output(t, exec.Command("cp", "-R", "../../"+entry.Name(), sdk))
 		}
 	}
 	write(t, app, "main.go", Must(os.ReadFile("testdata/main.go")))
