@@ -1,0 +1,84 @@
+# The C++ SDK. The root Makefile stages the library, then calls these targets.
+
+PREFIX ?= /usr/local
+RMQCORE_PREFIX ?= ../../target/stage
+RMQCORE_CACHE ?= ../../.cache
+
+STAGE := $(abspath $(RMQCORE_PREFIX))
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../../Cargo.toml)
+HEADERS := $(wildcard include/rmqcore/*.hpp include/rmqcore/detail/*.hpp)
+SOURCES := $(HEADERS) $(wildcard examples/*.cpp tests/*.cpp tests/*.hpp)
+
+CLANG_FORMAT_VERSION := 19.1.7
+CLANG_FORMAT_HOME := $(abspath $(RMQCORE_CACHE))/clang-format-$(CLANG_FORMAT_VERSION)
+CLANG_FORMAT := $(CLANG_FORMAT_HOME)/bin/clang-format
+
+WARNINGS := -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion
+# Checks as calls, not inline, compile faster.
+SANITIZERS ?= -fsanitize=address,undefined -fno-sanitize-recover=all \
+	$(if $(findstring clang,$(CXX)),,--param asan-instrumentation-with-call-threshold=0)
+COMPILE = $(CXX) -std=c++17 -O0 -pthread $(WARNINGS) -Iinclude -I"$(STAGE)/include"
+LINK = -L"$(STAGE)/lib" -Wl,-rpath,"$(STAGE)/lib" -lrmqcore
+GENERATE = ./generate.sh ../../include/rmqcore.h $(VERSION)
+
+export RMQCTL := $(STAGE)/bin/rmqctl
+
+.PHONY: install generate format lint programs test test-rocketmq test-full package-test
+
+install:
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/rmqcore" include/rmqcore/*.hpp
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/rmqcore/detail" include/rmqcore/detail/*.hpp
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/cmake/rmqcore" cmake/*.cmake
+	sed 's/@VERSION@/$(VERSION)/' cmake/rmqcore-config-version.cmake.in | install -m 644 /dev/stdin \
+		"$(DESTDIR)$(PREFIX)/lib/cmake/rmqcore/rmqcore-config-version.cmake"
+
+generate:
+	$(GENERATE) >include/rmqcore/constants.hpp
+
+$(CLANG_FORMAT):
+	python3 -m venv "$(CLANG_FORMAT_HOME)"
+	"$(CLANG_FORMAT_HOME)/bin/pip" install --quiet clang-format==$(CLANG_FORMAT_VERSION)
+
+format: $(CLANG_FORMAT)
+	"$(CLANG_FORMAT)" -i $(filter-out %/constants.hpp,$(SOURCES))
+
+# Users choose their own standard and warnings, so the headers must also pass stricter ones.
+lint: $(CLANG_FORMAT)
+	$(GENERATE) | diff include/rmqcore/constants.hpp - || { echo 'run `make generate`'; exit 1; }
+	"$(CLANG_FORMAT)" --dry-run --Werror $(filter-out %/constants.hpp,$(SOURCES))
+	$(CXX) -std=c++20 $(WARNINGS) -Wsign-conversion -Wnon-virtual-dtor -Iinclude -I../../include \
+		-fsyntax-only examples/hello.cpp
+	tests/docs.sh
+
+build/%.o: tests/%.cpp $(HEADERS) $(wildcard tests/*.hpp) $(STAGE)/include/rmqcore.h
+	@mkdir -p build
+	$(COMPILE) $(SANITIZERS) -g1 -c $< -o $@
+
+# Linking two units also shows that every definition in the headers is inline.
+build/tests: build/local.o build/rocketmq.o
+	$(COMPILE) $(SANITIZERS) $^ $(LINK) -o $@
+
+build/conformance: tests/conformance.cpp $(HEADERS) $(STAGE)/include/rmqcore.h
+	@mkdir -p build
+	$(COMPILE) $< $(LINK) -o $@
+
+programs:
+	$(MAKE) -j2 build/tests build/conformance
+
+# Leaves the examples, built against the installed package, in build/examples.
+package-test:
+	CXXFLAGS="$(WARNINGS)" tests/package.sh installed "$(STAGE)"
+
+test: programs package-test
+	../../tests/conformance/run.py --language cpp -- "$(CURDIR)/build/conformance"
+	build/tests package
+	build/tests local
+
+test-rocketmq:
+	@test -x build/tests -a -d build/examples || { echo 'run `make test` first'; exit 1; }
+	build/tests rocketmq
+
+test-full: programs
+	build/tests full
+	CXXFLAGS="$(WARNINGS)" tests/package.sh fetched
+	EXAMPLES=build/fetched build/tests package

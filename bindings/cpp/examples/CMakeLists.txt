@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.21)
+project(rmqcore_examples LANGUAGES CXX)
+
+if(RMQCORE_GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(rmqcore GIT_REPOSITORY ${RMQCORE_GIT_URL} GIT_TAG ${RMQCORE_GIT_TAG})
+  FetchContent_MakeAvailable(rmqcore)
+else()
+  find_package(rmqcore 0.1 REQUIRED)
+endif()
+
+foreach(example hello send receive listen session)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE rmqcore::rmqcore)
+  set_target_properties(${example} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+  install(TARGETS ${example})
+endforeach()
+
+# Ships the library with the programs.
+install(IMPORTED_RUNTIME_ARTIFACTS rmqcore::rmqcore LIBRARY DESTINATION lib)

@@ -1,0 +1,89 @@
+// The application's functions that a client calls, and what they take and give.
+//
+// They run on threads of the client, and may throw, call the client or close it. What one throws
+// is logged, and counts as a refusal or failure.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "message.hpp"
+
+namespace rmqcore {
+
+enum class LogLevel : std::uint32_t {
+    Error = RMQ_LOG_ERROR,
+    Warn = RMQ_LOG_WARN,
+    Info = RMQ_LOG_INFO,
+    Debug = RMQ_LOG_DEBUG,
+    Trace = RMQ_LOG_TRACE,
+};
+
+inline const char* to_string(LogLevel level) noexcept {
+    switch (level) {
+    case LogLevel::Error: return "error";
+    case LogLevel::Warn: return "warn";
+    case LogLevel::Info: return "info";
+    case LogLevel::Debug: return "debug";
+    default: return "trace";
+    }
+}
+
+using Logger = std::function<void(LogLevel, const std::string& text)>;
+
+/// The value in force of a key has changed. Secrets are masked.
+struct Change {
+    std::string key;
+    std::optional<std::string> old_value;
+    std::optional<std::string> new_value;
+    /// Where the new value came from.
+    std::string source;
+};
+
+using ChangeListener = std::function<void(const Change&)>;
+
+/// Whether a key may take the value. To give a reason for a refusal, throw.
+using Validator = std::function<bool(const std::string& value)>;
+
+struct SessionEvent {
+    /// Such as `ready`, `connected`, `disconnected`, `reloaded` or `closed`.
+    std::string name;
+    /// The whole event, as a JSON object.
+    std::string json;
+};
+
+using EventListener = std::function<void(const SessionEvent&)>;
+
+/// The keys that sign calls.
+struct Credentials {
+    std::string access_key;
+    std::string secret_key;
+    std::string security_token{};
+    /// From a provider, how long they hold. Zero: until the server refuses them, or for an hour.
+    std::chrono::milliseconds lifetime{};
+};
+
+using CredentialProvider = std::function<Credentials()>;
+using StackTraceProvider = std::function<std::string()>;
+
+enum class ConsumeResult { Success, Failure };
+
+using MessageListener = std::function<ConsumeResult(const ReceivedMessage&)>;
+
+/// Wraps a listener call, on the listener's thread. `next` runs the later hooks and the listener.
+using ConsumeHook = std::function<ConsumeResult(const ReceivedMessage&,
+                                                const std::function<ConsumeResult()>& next)>;
+
+/// After `Unknown` the server asks again.
+enum class TransactionResolution { Commit, Rollback, Unknown };
+
+using TransactionChecker = std::function<TransactionResolution(const ReceivedMessage&)>;
+
+/// Hears how one send ended.
+using SendObserver = std::function<void(const SendResult&)>;
+/// Runs on the sender's thread, and may change a copy of the message. The observer may be empty.
+using SendHook = std::function<SendObserver(Message&)>;
+
+} // namespace rmqcore

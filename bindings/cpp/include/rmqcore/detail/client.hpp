@@ -1,0 +1,234 @@
+// What stands behind a Session: the core's handle, the pumps, and the order in which they end.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "../subscription.hpp"
+#include "completions.hpp"
+#include "log.hpp"
+#include "turnstile.hpp"
+
+namespace rmqcore::detail {
+
+class Client {
+public:
+    /// The most checkers, verifiers or send observers that run at once.
+    static constexpr std::size_t callback_width = 8;
+
+    explicit Client(const Config& config) {
+        const auto agent = user_agent();
+        call(rmq_client_new, config.native_handle(), &agent, handle_.out());
+        auto pump = std::make_shared<Pump>(
+            this, 1, [sink = log_sink](const rmq_event_t& event) { sink->take(event); });
+        call(rmq_client_watch, handle(), std::uint32_t{RMQ_EVENT_LOG}, pump->queue(), 1U, nullptr);
+        log_ = Log(handle(), pump);
+        pump->start();
+    }
+
+    rmq_client_t handle() const noexcept { return handle_.get(); }
+    const Log& log() const noexcept { return log_; }
+    bool inherited() const noexcept { return is_inherited(log_.pump().queue()); }
+
+    /// Every call starts here, before it takes a lock.
+    Client& usable() {
+        if (inherited()) call(rmq_queue_cancel, log_.pump().queue(), 0U);
+        if (released_) throw gone();
+        return *this;
+    }
+
+    /// Runs the _async `function` and waits for it. Gives what `decode` makes of the completion.
+    template <class Decode, class Function, class... Args>
+    auto run(const Wait& wait, Decode decode, Function function, Args... args) {
+        throw_if_over(wait);
+        Waiter waiter(wait);
+        call(function, handle(), args..., waiter.queue(), 1U);
+        return decode(waiter.next());
+    }
+
+    /// The same, with a future in place of the wait.
+    template <class Decode, class Function, class... Args>
+    auto launch(const CancelToken& token, Decode decode, Function function, Args... args) {
+        const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
+            if (token.cancelled()) throw cancelled();
+            call(function, handle(), args..., queue, tag);
+        };
+        return launch_with(false, token, submit, std::move(decode));
+    }
+
+    /// An `observed` operation runs the application's code in `decode`, and so is kept apart.
+    template <class Submit, class Decode>
+    auto launch_with(bool observed, const CancelToken& token, Submit submit, Decode decode) {
+        return completions_->launch(completion_queue(observed), token, submit, std::move(decode));
+    }
+
+    /// Makes a pump for a callback. It ends with the client, or with `drop`.
+    std::shared_ptr<Pump> add_pump(std::size_t width, Pump::Handler handler) {
+        const std::lock_guard lock(mutex_);
+        return callbacks_.emplace_back(start_pump(width, std::move(handler)));
+    }
+
+    void drop(const std::shared_ptr<Pump>& pump) {
+        pump->finish();
+        pump->join();
+        pump->abandon();
+        const std::lock_guard lock(mutex_);
+        callbacks_.erase(std::remove(callbacks_.begin(), callbacks_.end(), pump), callbacks_.end());
+    }
+
+    /// Answers the requests of one kind, in place of any earlier handler.
+    void serve(std::uint32_t kind, std::size_t width, Pump::Handler handler) {
+        auto pump = add_pump(width, std::move(handler));
+        try {
+            const std::lock_guard lock(mutex_);
+            call(rmq_client_serve, handle(), kind, pump->queue(), 1U);
+            std::swap(pump, served_[kind]);
+        } catch (...) {
+            drop(pump);
+            throw;
+        }
+        if (pump) drop(pump);
+    }
+
+    /// The one queue of changes and session events, which keeps them in order.
+    rmq_queue_t notice_queue() {
+        const std::lock_guard lock(mutex_);
+        if (!notices_ || notices_->finishing()) {
+            notices_ = callbacks_.emplace_back(
+                start_pump(1, [table = listeners, log = log_](const rmq_event_t& event) {
+                    table->take(event, log);
+                }));
+        }
+        return notices_->queue();
+    }
+
+    /// The core's close waits for a push listener, which therefore must not wait for the close.
+    bool in_push_listener() {
+        const std::lock_guard lock(mutex_);
+        const auto found = served_.find(RMQ_EVENT_CONSUME);
+        return found != served_.end() && found->second && found->second.get() == Pump::current();
+    }
+
+    void close(const Wait& wait) {
+        Waiter waiter(wait);
+        if (!call_tolerating(RMQ_ERR_INVALID_HANDLE, rmq_client_close_async, handle(),
+                             waiter.queue(), 1U)) {
+            return; // It has been aborted.
+        }
+        if (in_push_listener()) return;
+        const auto& outcome = waiter.next();
+        if (outcome.code == RMQ_ERR_CANCELLED) throw to_error(outcome);
+        closed_ = true;
+        if (!in_callback()) wind_down();
+        succeeded(outcome);
+    }
+
+    /// What a destructor does. The handle is released only once the close is over.
+    void close_and_release() {
+        if (!closed_ && !released_) {
+            try {
+                call(rmq_client_close, handle());
+            } catch (const Error& error) {
+                log_.warn(error.what());
+            }
+        }
+        release();
+    }
+
+    /// No callback starts once this has returned.
+    void release() {
+        {
+            const std::lock_guard lock(mutex_);
+            released_ = true;
+        }
+        handle_.release();
+        wind_down();
+        const std::shared_ptr<Pump> futures[] = {plain_, observed_};
+        for (const auto& pump : futures) {
+            if (pump) drop(pump);
+        }
+        completions_->fail_the_rest();
+        for (const auto& pump : callbacks()) pump->abandon();
+        log_.pump().abandon();
+    }
+
+    /// Waits for nothing but the last log records, such as the warning about unsent messages.
+    void release_at_exit() {
+        log_sink->use_stderr();
+        for (const auto& pump : callbacks()) pump->abandon();
+        if (const std::lock_guard lock(mutex_); observed_) observed_->abandon();
+        handle_.release();
+        log_.pump().finish();
+        log_.pump().join();
+    }
+
+    const std::shared_ptr<LogSink> log_sink = std::make_shared<LogSink>();
+    const std::shared_ptr<Listeners> listeners = std::make_shared<Listeners>();
+    const std::shared_ptr<Shared<std::vector<ConsumeHook>>> consume_hooks =
+        std::make_shared<Shared<std::vector<ConsumeHook>>>();
+    Shared<std::vector<SendHook>> send_hooks;
+    Turnstile senders;
+
+private:
+    static Error gone() { return {ErrorCode::Closed, "the client has been aborted or destroyed"}; }
+
+    bool in_callback() const noexcept {
+        return Pump::current() && Pump::current()->owner() == this;
+    }
+
+    /// The caller holds the lock.
+    std::shared_ptr<Pump> start_pump(std::size_t width, Pump::Handler handler) {
+        if (released_) throw gone();
+        auto pump = std::make_shared<Pump>(this, width, std::move(handler));
+        pump->start();
+        return pump;
+    }
+
+    rmq_queue_t completion_queue(bool observed) {
+        const std::lock_guard lock(mutex_);
+        auto& pump = observed ? observed_ : plain_;
+        if (!pump) {
+            pump = start_pump(observed ? callback_width : 1,
+                              [all = completions_](const rmq_event_t& event) { all->take(event); });
+        }
+        return pump->queue();
+    }
+
+    std::vector<std::shared_ptr<Pump>> callbacks() {
+        const std::lock_guard lock(mutex_);
+        return callbacks_;
+    }
+
+    /// Lets the callbacks and the logger take what is queued, all within one grace.
+    void wind_down() {
+        const auto give_up_at = Clock::now() + callback_grace;
+        const auto pumps = callbacks();
+        for (const auto& pump : pumps) pump->finish();
+        log_.pump().finish();
+        if (!in_callback()) completions_->settle(give_up_at);
+        for (const auto& pump : pumps) pump->join();
+        log_.pump().join();
+    }
+
+    Handle<rmq_client_release> handle_;
+    Log log_;
+    const std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();
+    std::atomic<bool> closed_{false};
+    std::atomic<bool> released_{false};
+
+    std::mutex mutex_;
+    std::vector<std::shared_ptr<Pump>> callbacks_;
+    std::map<std::uint32_t, std::shared_ptr<Pump>> served_;
+    std::shared_ptr<Pump> notices_;
+    std::shared_ptr<Pump> plain_;
+    std::shared_ptr<Pump> observed_;
+};
+
+/// For an operation that gives nothing back.
+inline void no_result(const rmq_event_t& event) { succeeded(event); }
+
+inline std::string text_result(const rmq_event_t& event) {
+    return text(&succeeded(event), event.data);
+}
+
+} // namespace rmqcore::detail

@@ -1,0 +1,120 @@
+// Messages in the layout of the C ABI.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+#include "../message.hpp"
+#include "abi.hpp"
+
+namespace rmqcore::detail {
+
+/// Borrows from the message. One object serves a whole send-many, so its arrays are reused.
+class Encoder {
+public:
+    const rmq_message_t* encode(const Message& message, std::uint32_t flags) {
+        keys_.clear();
+        properties_.clear();
+        for (const auto& key : message.keys) keys_.push_back(str(key));
+        for (const auto& [key, value] : message.properties) {
+            properties_.push_back({str(key), str(value)});
+        }
+        raw_.size = sizeof raw_;
+        raw_.flags = message.priority ? flags | RMQ_MESSAGE_HAS_PRIORITY : flags;
+        raw_.topic = str(message.topic);
+        raw_.body = str(message.body);
+        raw_.tag = str(message.tag);
+        raw_.message_group = str(message.message_group);
+        raw_.trace_context = str(message.trace_context);
+        raw_.keys = keys_.data();
+        raw_.key_count = keys_.size();
+        raw_.properties = properties_.data();
+        raw_.property_count = properties_.size();
+        raw_.deliver_at_ms = message.deliver_at ? since_1970(*message.deliver_at) : 0;
+        raw_.priority = message.priority.value_or(0);
+        return &raw_;
+    }
+
+private:
+    /// Rounds up so that the message is never early. Zero would mean that it is not delayed.
+    static std::int64_t since_1970(std::chrono::system_clock::time_point time) {
+        const auto count =
+            std::chrono::ceil<std::chrono::milliseconds>(time.time_since_epoch()).count();
+        return count == 0 ? 1 : count;
+    }
+
+    rmq_message_t raw_{};
+    std::vector<rmq_str_t> keys_;
+    std::vector<rmq_pair_t> properties_;
+};
+
+inline SendResult to_send_result(const rmq_event_t& event) {
+    if (event.code != RMQ_OK) return to_error(event);
+    const auto& sent = as<rmq_sent_event_t>(event);
+    return SendReceipt{text(&sent, sent.message_id), text(&sent, sent.topic), sent.offset,
+                       text(&sent, sent.recall_handle)};
+}
+
+struct Deliveries {
+    static std::vector<ReceivedMessage> all(const rmq_event_t& event) {
+        const auto count = as<rmq_messages_event_t>(succeeded(event)).deliveries.len;
+        std::vector<ReceivedMessage> messages;
+        messages.reserve(count);
+        for (auto* raw = first(event); messages.size() < count; raw = rmq_delivery_next(raw)) {
+            messages.push_back(decode(*raw));
+        }
+        return messages;
+    }
+
+    static ReceivedMessage only(const rmq_event_t& event) { return decode(*first(event)); }
+
+    static const std::shared_ptr<Receipt>& receipt(const ReceivedMessage& message) {
+        if (message.receipt_) return message.receipt_;
+        throw Error(ErrorCode::InvalidArgument, "the message did not come from `receive`");
+    }
+
+private:
+    static const rmq_delivery_t* first(const rmq_event_t& event) {
+        const auto span = as<rmq_messages_event_t>(event).deliveries;
+        return static_cast<const rmq_delivery_t*>(rmq_span_array(&event, span));
+    }
+
+    static std::optional<std::chrono::system_clock::time_point> to_time(std::int64_t since_1970) {
+        using namespace std::chrono;
+        if (since_1970 == 0) return std::nullopt;
+        // The sender chose this number, and the clock's range is narrower.
+        const auto most = floor<milliseconds>(system_clock::duration::max());
+        return system_clock::time_point(std::clamp(milliseconds(since_1970), -most, most));
+    }
+
+    static ReceivedMessage decode(const rmq_delivery_t& raw) {
+        ReceivedMessage message;
+        message.message_id = text(&raw, raw.message_id);
+        message.topic = text(&raw, raw.topic);
+        message.body = text(&raw, raw.body);
+        message.tag = text(&raw, raw.tag);
+        const auto* keys = static_cast<const rmq_span_t*>(rmq_span_array(&raw, raw.keys));
+        for (std::uint32_t i = 0; i < raw.keys.len; ++i)
+            message.keys.push_back(text(&raw, keys[i]));
+        const auto* parts = static_cast<const rmq_span_t*>(rmq_span_array(&raw, raw.properties));
+        for (std::uint32_t i = 0; i < raw.properties.len; i += 2) {
+            message.properties.emplace(text(&raw, parts[i]), text(&raw, parts[i + 1]));
+        }
+        message.trace_context = text(&raw, raw.trace_context);
+        message.message_group = text(&raw, raw.message_group);
+        message.deliver_at = to_time(raw.deliver_at_ms);
+        if (raw.priority >= 0) message.priority = static_cast<std::uint32_t>(raw.priority);
+        message.born_host = text(&raw, raw.born_host);
+        message.born_at = to_time(raw.born_at_ms);
+        message.delivery_attempt = raw.delivery_attempt;
+        message.queue_id = raw.queue_id;
+        message.queue_offset = raw.queue_offset;
+        if (raw.receipt.len > 0) {
+            message.receipt_ = std::make_shared<Receipt>(text(&raw, raw.receipt));
+        }
+        return message;
+    }
+};
+
+} // namespace rmqcore::detail

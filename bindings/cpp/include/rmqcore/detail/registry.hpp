@@ -1,0 +1,67 @@
+// The live clients of this process, for the sake of exit and fork.
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "client.hpp"
+
+namespace rmqcore::detail {
+
+/// It is never freed. So in the child of a fork it keeps the inherited clients, whose threads and
+/// locks are in an unknown state, from ever being torn down.
+class Registry {
+public:
+    static void add(std::shared_ptr<Client> client) {
+        auto& registry = get();
+        const std::lock_guard lock(registry.mutex_);
+        registry.clients_.insert(std::move(client));
+    }
+
+    static void remove(const std::shared_ptr<Client>& client) {
+        auto& registry = get();
+        const std::lock_guard lock(registry.mutex_);
+        registry.clients_.erase(client);
+    }
+
+    static void release_all() {
+        auto* registry = newest_.load();
+        if (!registry || registry->process_ != getpid()) return;
+        std::unique_lock lock(registry->mutex_);
+        const auto clients = registry->clients_;
+        lock.unlock();
+        for (const auto& client : clients) client->release_at_exit();
+    }
+
+private:
+    explicit Registry(const Registry* inherited) : inherited_(inherited) {}
+
+    static Registry& get() {
+        auto* registry = newest_.load();
+        if (registry && registry->process_ == getpid()) return *registry;
+        std::unique_ptr<Registry> fresh(new Registry(registry));
+        return newest_.compare_exchange_strong(registry, fresh.get()) ? *fresh.release()
+                                                                      : *registry;
+    }
+
+    static inline std::atomic<Registry*> newest_{nullptr};
+
+    const pid_t process_ = getpid();
+    /// Keeps the parent's within sight of leak checkers.
+    [[maybe_unused]] const Registry* const inherited_;
+    std::mutex mutex_;
+    std::set<std::shared_ptr<Client>> clients_;
+};
+
+struct ExitHook {
+    ~ExitHook() { Registry::release_all(); }
+};
+
+/// Made before any static client, so it sees only those that no destructor will close.
+inline const ExitHook exit_hook;
+
+} // namespace rmqcore::detail

@@ -1,0 +1,105 @@
+// Listeners for changes and session events.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "detail/log.hpp"
+
+namespace rmqcore {
+namespace detail {
+
+/// Hands each notice to the listener that its tag names.
+class Listeners {
+public:
+    /// `subscribe(tag, subscription)` asks the core for the notices.
+    template <class Subscribe>
+    std::uint64_t add(Pump::Handler handler, Subscribe subscribe) {
+        const auto listener = std::make_shared<Listener>(Listener{std::move(handler), {}});
+        const std::lock_guard lock(mutex_);
+        subscribe(++last_tag_, listener->subscription.out());
+        by_tag_.emplace(last_tag_, listener);
+        return last_tag_;
+    }
+
+    /// Waits for a call of that listener to end, unless this thread is making it.
+    void remove(std::uint64_t tag) {
+        decltype(by_tag_)::node_type removed; // Destroyed after the lock is gone.
+        std::unique_lock lock(mutex_);
+        removed = by_tag_.extract(tag);
+        if (caller_ == std::this_thread::get_id()) return;
+        returned_.wait_for(lock, callback_grace, [&] { return calling_ != tag; });
+    }
+
+    void take(const rmq_event_t& event, const Log& log) {
+        if (event.kind == RMQ_EVENT_OVERFLOW) {
+            return log.warn("a listener is slow: " + text(&event, event.data));
+        }
+        std::unique_lock lock(mutex_);
+        const auto found = by_tag_.find(event.tag);
+        if (found == by_tag_.end()) return;
+        auto listener = found->second;
+        calling_ = event.tag;
+        caller_ = std::this_thread::get_id();
+        lock.unlock();
+        log.guard("a listener", [&] { listener->handler(event); });
+        listener.reset();
+        lock.lock();
+        calling_ = 0;
+        caller_ = {};
+        returned_.notify_all();
+    }
+
+private:
+    struct Listener {
+        Pump::Handler handler;
+        Handle<rmq_subscription_release> subscription;
+    };
+
+    std::mutex mutex_;
+    std::condition_variable returned_;
+    std::map<std::uint64_t, std::shared_ptr<Listener>> by_tag_;
+    std::uint64_t last_tag_ = 0;
+    std::uint64_t calling_ = 0;
+    std::thread::id caller_;
+};
+
+} // namespace detail
+
+/// Keeps a listener in place until it is destroyed or reset. It may outlive its client.
+class [[nodiscard]] Subscription {
+public:
+    Subscription() = default;
+    Subscription(Subscription&& other) noexcept { swap(other); }
+    Subscription& operator=(Subscription other) noexcept {
+        swap(other);
+        return *this;
+    }
+    ~Subscription() { reset(); }
+
+    /// Removes the listener, and waits briefly for a call of it that is under way.
+    void reset() noexcept {
+        const auto listeners = listeners_.lock();
+        if (listeners && !detail::is_inherited(queue_)) listeners->remove(tag_);
+        detach();
+    }
+
+    /// Leaves the listener in place for the life of the client.
+    void detach() noexcept { listeners_.reset(); }
+
+private:
+    friend class Session;
+
+    void swap(Subscription& other) noexcept {
+        std::swap(listeners_, other.listeners_);
+        std::swap(queue_, other.queue_);
+        std::swap(tag_, other.tag_);
+    }
+
+    std::weak_ptr<detail::Listeners> listeners_;
+    rmq_queue_t queue_ = 0;
+    std::uint64_t tag_ = 0;
+};
+
+} // namespace rmqcore

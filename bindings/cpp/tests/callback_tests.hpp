@@ -1,0 +1,189 @@
+// Validators, listeners, providers, loggers and hooks.
+#pragma once
+
+#include "process.hpp"
+
+TEST(local, listeners_hear_changes_in_order_though_one_throws) {
+    const Gateway gateway;
+    const Journal heard, log;
+    auto session = Session::connect(gateway.producer().set("log-level", "warn").build());
+    session.set_logger(log.logger());
+    session.register_key("custom.n");
+    CHECK_THROWS(AlreadyRegistered, session.register_key("custom.n", [](auto&) { return true; }));
+    CHECK_THROWS(NotDynamic, session.on_change("custom.other", [](auto&) {}));
+    session.on_change("custom.n", [](auto&) { throw std::runtime_error("two\nlines"); }).detach();
+    const auto subscription = session.on_change("custom.n", [=](const Change& change) {
+        heard.add(change.key + ' ' + change.old_value.value_or("-") + '>' +
+                  change.new_value.value_or("-"));
+    });
+
+    Journal::Lines expected;
+    std::string old = "-";
+    for (int n = 0; n < 50; old = std::to_string(n++)) {
+        session.set("custom.n", n);
+        expected.push_back("custom.n " + old + '>' + std::to_string(n));
+    }
+    session.erase("custom.n");
+    expected.push_back("custom.n 49>-");
+    session.close();
+    CHECK(heard.first(51) == expected);
+    log.await("warn a listener threw: two lines");
+}
+
+TEST(local, a_subscription_ends_its_listener_and_may_outlive_the_client) {
+    const Gateway gateway;
+    const Journal heard;
+    Subscription once, lasting;
+    auto session = Session::connect(gateway.producer().build());
+    once = session.on_change("max-attempts", [&](auto&) {
+        once.reset();
+        heard.add("once");
+    });
+    lasting = session.on_change("max-attempts", [&](auto&) { heard.add("lasting"); });
+    session.set("max-attempts", 5);
+    session.set("max-attempts", 6);
+    CHECK(heard.first(3) == Journal::Lines{"once", "lasting", "lasting"});
+}
+
+TEST(local, a_validator_refuses_by_returning_false_or_throwing_anything) {
+    const Gateway gateway;
+    auto session = Session::connect(gateway.producer().build());
+    session.register_key("custom.word", [&](const std::string& word) {
+        if (word == "reason") throw std::runtime_error("not today");
+        if (word == "bytes") throw std::runtime_error("\xff");
+        if (word == "number") throw 7;
+        return word == session.client_id();
+    });
+    CHECK_HAS(CHECK_THROWS(PreconditionFailed, session.set("custom.word", "reason")).what(),
+              "not today");
+    for (const auto* word : {"bytes", "number", "other"}) {
+        CHECK_THROWS(PreconditionFailed, session.set("custom.word", word));
+    }
+    CHECK(!session.config().get("custom.word"));
+    session.set("custom.word", session.client_id());
+    CHECK(session.config().get("custom.word") == session.client_id());
+}
+
+TEST(local, a_listener_may_update_the_client_and_close_it) {
+    const Gateway gateway;
+    const Journal heard;
+    auto session = Session::connect(gateway.producer().build());
+    const auto subscription = session.on_change("max-attempts", [&](const Change& change) {
+        if (change.new_value == "4")
+            return session.update_async({Update::set("max-attempts", 5)}).get();
+        session.close();
+        heard.add("closed");
+    });
+    session.set("max-attempts", 4);
+    heard.await("closed");
+    CHECK_THROWS(Closed, session.route_json("orders"));
+}
+
+TEST(local, a_validator_may_close_the_client) {
+    const Gateway gateway;
+    const Journal heard;
+    auto session = Session::connect(gateway.producer().build());
+    session.register_key("custom.a", [&](auto&) {
+        session.close();
+        heard.add("closed");
+        return true;
+    });
+    CHECK_THROWS(Closed, session.set("custom.a", 1));
+    heard.await("closed");
+}
+
+TEST(local, a_listener_may_destroy_the_client) {
+    const Gateway gateway;
+    const Journal heard, caller;
+    auto session = std::make_unique<Session>(Session::connect(gateway.producer().build()));
+    const auto subscription = session->on_change("max-attempts", [&, heard, caller](auto&) {
+        caller.await("returned");
+        session.reset();
+        heard.add("destroyed");
+    });
+    session->set("max-attempts", 4);
+    caller.add("returned");
+    heard.await("destroyed");
+}
+
+TEST(local, a_stuck_logger_and_validator_hold_up_nothing_else) {
+    const Gateway gateway;
+    const Journal stuck, release, heard;
+    const auto stick = [=](const char* who) {
+        stuck.add(who);
+        release.await("go");
+    };
+    {
+        Session session(gateway.producer().set("log-level", "trace").build());
+        session.set_logger([=](auto, auto&) { stick("logger"); });
+        session.start();
+        session.register_key("custom.free", [](auto&) { return true; });
+        session.on_change("custom.free", [=](auto&) { heard.add("free"); }).detach();
+        session.register_key("custom.stuck", [=](auto&) { return stick("validator"), true; });
+        const CancelSource source;
+        auto update = session.update_async({Update::set("custom.stuck", 1)}, source.token());
+        stuck.await("logger");
+        stuck.await("validator");
+        CHECK_HAS(session.route_json("refunds"), "refunds");
+        source.cancel();
+        CHECK_THROWS(Cancelled, update.get());
+        session.set("custom.free", 1);
+        heard.await("free");
+    }
+    CHECK(stuck.lines().size() == 2);
+    release.add("go");
+}
+
+TEST(local, events_and_logs_have_arrived_when_close_returns) {
+    const Gateway gateway;
+    const Journal events, log;
+    Session session(gateway.producer().set("log-level", "info").build());
+    session.set_logger(log.logger());
+    const auto subscription =
+        session.on_event([=](const SessionEvent& event) { events.add(event.name + event.json); });
+    session.start_async().get();
+    session.close();
+    CHECK_HAS(events.text(), R"(ready{"event":"ready","client_id":")" + session.client_id());
+    CHECK(events.lines().back() == R"(closed{"event":"closed"})");
+    CHECK_HAS(log.lines().back(), "closed");
+}
+
+TEST(local, the_credential_provider_is_asked_again_and_may_throw) {
+    const Gateway gateway;
+    const Journal asked, log;
+    Session session(gateway.producer().set("log-level", "warn").build());
+    session.set_logger(log.logger());
+    session.set_credential_provider([] { return Credentials{"replaced", "secret"}; });
+    session.set_credential_provider([=] {
+        asked.add("once more");
+        if (asked.lines().size() > 1) throw std::runtime_error("the vault is down");
+        return Credentials{"provided", "secret", "", 100ms};
+    });
+    session.start();
+    log.await("the credential provider threw: the vault is down");
+    const auto headers = session.signed_headers();
+    CHECK_HAS(Properties(headers.begin(), headers.end()).at("authorization"), "provided");
+}
+
+TEST(local, every_kind_of_send_tells_its_observers_of_a_failure) {
+    const Gateway gateway;
+    const Journal heard;
+    auto producer = Producer::connect(gateway.producer().build());
+    producer.add_send_hook([](auto&) -> SendObserver { throw std::runtime_error("a bad hook"); });
+    for (const std::string name : {"outer", "inner"}) {
+        producer.add_send_hook([=](auto&) {
+            return [=](const SendResult& result) {
+                heard.add(name + ' ' + to_string(result.error()->code()));
+                throw std::runtime_error("a bad observer");
+            };
+        });
+    }
+    CHECK_THROWS(Unsupported, producer.send({"orders", "a"}));
+    CHECK_THROWS(Unsupported, producer.send_async({"orders", "a"}).get());
+    CHECK_THROWS(Unsupported, producer.send_many({{"orders", "a"}}).at(0).value());
+    CHECK_THROWS(InvalidMessage, producer.send_async({"orders", ""}));
+    const std::string inner = "inner RMQ_ERR_UNSUPPORTED", outer = "outer RMQ_ERR_UNSUPPORTED";
+    CHECK(heard.lines() == Journal::Lines{inner, outer, inner, outer, inner, outer,
+                                          "inner RMQ_ERR_INVALID_MESSAGE",
+                                          "outer RMQ_ERR_INVALID_MESSAGE"});
+}

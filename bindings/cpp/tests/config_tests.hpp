@@ -1,0 +1,132 @@
+// Configuration, and what a session tells about itself. The conformance suite covers the rules.
+#pragma once
+
+#include "process.hpp"
+
+template <class... T>
+inline constexpr bool move_only =
+    ((std::is_nothrow_move_constructible_v<T> && !std::is_copy_constructible_v<T>) && ...);
+static_assert(move_only<ConfigBuilder, Config, Session, Producer, SimpleConsumer, PushConsumer,
+                        Subscription, Transaction>);
+static_assert(std::is_nothrow_copy_constructible_v<AckError>);
+static_assert(!std::is_convertible_v<double, Value>, "it would pass as a boolean");
+
+static thread_local std::uint32_t loaded_abi_version = RMQ_ABI_VERSION;
+
+// Stands in for the library's own, so that one test can pose as an older library.
+std::uint32_t rmq_abi_version() { return loaded_abi_version; }
+
+TEST(local, an_older_library_is_refused) {
+    loaded_abi_version = RMQ_ABI_VERSION - 1;
+    CHECK_HAS(CHECK_THROWS(Unsupported, Producer::builder()).what(), "install version");
+}
+
+TEST(local, values_of_each_type_reach_the_core) {
+    const auto config = Producer::builder()
+                            .set("endpoints", std::string("127.0.0.1:1"))
+                            .set("request-timeout", 1500us)
+                            .set("send-timeout", 0.5s)
+                            .set("max-attempts", 7)
+                            .set("tls.verify", false)
+                            .set("custom.long", std::string(5000, 'x'))
+                            .build();
+    CHECK(config.client_type() == ClientType::Producer);
+    CHECK(config.get("request-timeout") == "2ms");
+    CHECK(config.get("send-timeout") == "500ms");
+    CHECK(config.get("max-attempts") == "7");
+    CHECK(config.get("tls.verify") == "false");
+    CHECK(config.get("custom.long") == std::string(5000, 'x'));
+    CHECK(!config.get("namespace"));
+    CHECK_HAS(config.to_json(), "\"max-attempts\"");
+}
+
+TEST(local, errors_carry_the_codes_and_the_cause) {
+    auto builder = Producer::builder();
+    const auto error = CHECK_THROWS(InvalidProperties, builder.set_property("1st", "x"));
+    CHECK(error.rocketmq_code() == 40021 && !error.retriable());
+    CHECK_HAS(error.what(), "1st");
+    CHECK_HAS(builder.check_json(), "endpoints");
+    CHECK_HAS(CHECK_THROWS(Config, builder.build()).what(), "endpoints");
+    CHECK_THROWS(InvalidArgument, builder.set("custom.a", "\xff"));
+}
+
+TEST(local, a_given_environment_replaces_the_real_one_even_if_empty) {
+    const TemporaryFolder folder;
+    folder.write("client.properties", "endpoints=127.0.0.1:1\ncustom.tool=${RMQCTL:none}\n");
+    const auto tool = [](ConfigBuilder& builder) { return builder.build().get("custom.tool"); };
+    CHECK(tool(Producer::builder().load_dir(folder.path).load_env()) == variable("RMQCTL"));
+    CHECK(tool(Producer::builder().load_dir(folder.path).load_env({})) == "none");
+    CHECK(tool(Producer::builder().load_external(
+              {{"ROCKETMQ_CONFIG_DIR", folder.path}, {"RMQCTL", "given"}})) == "given");
+}
+
+TEST(local, misuse_is_an_error) {
+    const SilentServer server;
+    const auto config = server.producer().build();
+    CHECK_HAS(CHECK_THROWS(InvalidArgument, SimpleConsumer(config)).what(), "SimpleConsumer::");
+    CHECK_THROWS(InvalidArgument,
+                 PushConsumer(server.consumer(ClientType::PushConsumer).build(), nullptr));
+
+    Producer producer(config);
+    CHECK_THROWS(InvalidState, producer.send({"orders", "too early"}));
+    const Producer moved = std::move(producer);
+    CHECK_THROWS(InvalidHandle, producer.client_id());
+    CHECK(!moved.client_id().empty());
+
+    SimpleConsumer consumer(server.consumer(ClientType::SimpleConsumer).build());
+    CHECK_THROWS(InvalidArgument, consumer.ack({}));
+    CHECK_THROWS(InvalidArgument, consumer.receive_hidden_for(1, -1s));
+}
+
+TEST(local, a_bare_session_serves_an_sdk_author) {
+    const Gateway gateway;
+    const auto config = gateway.producer().set_property("app", "first").build();
+    auto session = Session::connect(config);
+    CHECK(session.settings() == config.settings());
+    CHECK_HAS(session.route_json("orders"), "\"queues\"");
+    CHECK(session.statistics().at("connections") == 1);
+    CHECK_THROWS(InvalidArgument, session.statistics().at("nonsense"));
+
+    session.set_credentials({"ann", "a-secret", "a-token"});
+    const auto headers = session.signed_headers();
+    const Properties by_name(headers.begin(), headers.end());
+    CHECK(by_name.at("x-mq-client-id") == session.client_id());
+    CHECK(by_name.at("x-mq-session-token") == "a-token");
+    CHECK_HAS(by_name.at("authorization"), "Credential=ann");
+
+    session.replace_properties({{"app", "second"}, {"zone", "a"}});
+    session.update_async({Update::remove_property("zone"), Update::set_property("env", "test")})
+        .get();
+    CHECK_HAS(gateway.clients(), R"("properties":{"app":"second","env":"test"})");
+
+    session.set("max-attempts", 9);
+    CHECK_HAS(session.overrides_json(), R"("max-attempts":"9")");
+    CHECK_HAS(session.dynamic_keys_json(), "request-timeout");
+}
+
+TEST(local, reload_applies_the_files) {
+    const Gateway gateway;
+    const TemporaryFolder folder;
+    folder.write("producer.properties", "max-attempts=4\n");
+    auto session = Session::connect(gateway.producer().load_dir(folder.path).build());
+    folder.write("producer.properties", "max-attempts=6\n");
+    CHECK_HAS(session.reload(), "max-attempts");
+    CHECK(session.config().get("max-attempts") == "6");
+    CHECK_HAS(session.config().source("max-attempts").value(), "producer.properties");
+}
+
+TEST(package, an_installed_program_loads_a_directory_and_is_listed) {
+    const Gateway gateway;
+    Process program({example("session"), "../../examples/config"},
+                    {"RMQ_ENDPOINT=" + gateway.endpoint});
+    program.output.await("connected as");
+    const auto clients = gateway.clients();
+    CHECK_HAS(clients, R"("language":"cpp")");
+    CHECK_HAS(clients, R"("version":")" + std::string(version));
+    CHECK_HAS(clients, R"("app":"order-service")");
+    CHECK_HAS(clients, R"("owner":"checkout")");
+    program.type("7\n0.25\n");
+    const auto output = program.finish();
+    CHECK_HAS(output, "returned false");
+    CHECK_HAS(output, "the rate is 0.25");
+}

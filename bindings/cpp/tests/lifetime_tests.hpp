@@ -1,0 +1,128 @@
+// Close, abort and the destructor.
+#pragma once
+
+#include "process.hpp"
+
+TEST(local, close_is_legal_in_any_state) {
+    const Gateway gateway;
+    const SilentServer silent;
+    Session unstarted(gateway.producer().build());
+    unstarted.close();
+    unstarted.close();
+    CHECK_THROWS(Closed, unstarted.start());
+
+    Session failed(silent.producer().set("startup-timeout", 50ms).build());
+    CHECK_THROWS(Timeout, failed.start());
+    failed.close_async().get();
+
+    auto aborted = Session::connect(gateway.producer().build());
+    aborted.abort();
+    aborted.abort();
+    aborted.close();
+    CHECK_THROWS(Closed, aborted.client_id());
+}
+
+TEST(local, assignment_and_destruction_close_the_client) {
+    const Gateway gateway;
+    const Journal events;
+    const auto watched = [&](const std::string& name) {
+        auto session = Session::connect(gateway.producer().build());
+        session.on_event([=](auto& event) { events.add(name + ' ' + event.name); }).detach();
+        return session;
+    };
+    {
+        auto session = watched("first");
+        session = watched("second");
+        CHECK_HAS(events.text(), "first closed");
+    }
+    CHECK_HAS(events.text(), "second closed");
+}
+
+TEST(local, the_destructor_gives_up_on_a_silent_server_and_logs_the_loss) {
+    const Gateway gateway;
+    const Journal log;
+    std::future<SendReceipt> unsent;
+    {
+        auto producer = Producer::connect(
+            gateway.producer().set("close-timeout", 200ms).set("log-level", "warn").build());
+        producer.set_logger(log.logger());
+        gateway.freeze();
+        unsent = producer.send_async({"orders", "a"});
+    }
+    CHECK(unsent.wait_for(0s) == std::future_status::ready);
+    try {
+        unsent.get();
+        throw std::logic_error("the message counts as sent");
+    } catch (const Error& error) {
+        CHECK(error.code() == ErrorCode::Closed || error.code() == ErrorCode::Cancelled);
+    }
+    CHECK_HAS(log.text(), "not sent");
+}
+
+TEST(local, abort_warns_of_unsent_messages) {
+    const Gateway gateway;
+    const Journal log;
+    auto producer = Producer::connect(gateway.producer().set("log-level", "warn").build());
+    producer.set_logger(log.logger());
+    gateway.freeze();
+    producer.send_async({"orders", "a"});
+    producer.abort();
+    CHECK_HAS(log.text(), "1 unsent");
+}
+
+/// Calls the producer from several threads, each until it finds it closed, while `end` runs twice.
+inline void race_calls_with(const Gateway& gateway, const std::function<void(Producer&)>& end) {
+    auto producer = Producer::connect(gateway.producer().build());
+    producer.add_send_hook([](auto&) { return [](auto&) {}; });
+    std::atomic<int> next{0};
+    const std::function<void()> calls[] = {
+        [&] { producer.send({"orders", "a"}); },
+        [&] { producer.send_async({"orders", "a"}).get(); },
+        [&] { producer.update_async({Update::set("max-attempts", 1 + ++next % 9)}).get(); },
+        [&] {
+            const auto subscription = producer.on_change("max-attempts", [](auto&) {});
+            producer.set_stack_trace_provider([] { return "none"; });
+            producer.route_json("orders");
+        },
+    };
+    const Journal begun;
+    std::vector<std::future<void>> threads;
+    for (const auto& call : calls) {
+        threads.push_back(in_background([&] {
+            for (begun.add("one");; std::this_thread::sleep_for(1ms)) {
+                try {
+                    call();
+                } catch (const Error& error) {
+                    const auto code = error.code();
+                    if (code == ErrorCode::Closed) return;
+                    check(code == ErrorCode::Unsupported || code == ErrorCode::Cancelled ||
+                              code == ErrorCode::InvalidHandle,
+                          __FILE__, __LINE__, error.what());
+                }
+            }
+        }));
+    }
+    begun.first(std::size(calls));
+    for (int i = 0; i < 2; ++i) threads.push_back(in_background([&] { end(producer); }));
+    for (auto& thread : threads) thread.get();
+}
+
+TEST(local, close_may_race_with_calls) {
+    const Gateway gateway;
+    for (int round = 0; round < 10; ++round) {
+        race_calls_with(gateway, [](Producer& producer) {
+            try {
+                producer.close();
+            } catch (const Error& error) {
+                CHECK_HAS(error.what(), "not sent");
+            }
+        });
+    }
+}
+
+TEST(local, abort_may_race_with_calls) {
+    const Gateway gateway;
+    for (int round = 0; round < 10; ++round) {
+        race_calls_with(gateway, [](Producer& producer) { producer.abort(); });
+    }
+}

@@ -1,0 +1,41 @@
+#!/bin/sh
+# Builds the examples as a user would, outside the checkout, and installs them under build/.
+#   package.sh installed STAGE   with find_package, from a package moved after its installation
+#   package.sh fetched           with FetchContent, from the repository's last commit
+set -eu
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cp -R examples "$work/source"
+
+configure() {
+    cmake -S "$work/source" -B "$work/build" --log-level=WARNING "$@"
+}
+
+if [ "$1" = installed ]; then
+    result=build/examples
+    make -s install PREFIX=/opt/rmqcore DESTDIR="$work/root"
+    prefix="$work/moved here"
+    mv "$work/root/opt/rmqcore" "$prefix"
+    cp "$2/include/rmqcore.h" "$prefix/include"
+    cp "$2/lib/librmqcore.so.1" "$prefix/lib"
+
+    mkdir "$work/newer"
+    cat >"$work/newer/CMakeLists.txt" <<'END'
+cmake_minimum_required(VERSION 3.16)
+project(newer NONE)
+find_package(rmqcore 99 QUIET)
+if(rmqcore_FOUND OR NOT rmqcore_CONSIDERED_VERSIONS)
+  message(FATAL_ERROR "the version file did not refuse a request for a later release")
+endif()
+END
+    cmake -S "$work/newer" -B "$work/newer/build" -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+    configure -DCMAKE_PREFIX_PATH="$prefix"
+else
+    result=build/fetched
+    configure -DRMQCORE_GIT_URL="file://$(git rev-parse --show-toplevel)" \
+        -DRMQCORE_GIT_TAG="$(git rev-parse HEAD)"
+fi
+
+MAKEFLAGS= MAKELEVEL= cmake --build "$work/build" --parallel 2
+rm -rf "$result"
+cmake --install "$work/build" --prefix "$PWD/$result" >/dev/null

@@ -1,0 +1,179 @@
+// Exit, fork and leaks. Each scenario runs in a process of its own, under the same sanitizers.
+#pragma once
+
+#include "process.hpp"
+
+inline Process scenario(const std::string& name, const Server& server, bool check_leaks = true) {
+    return Process({"/proc/self/exe", "scenario", name},
+                   {"ENDPOINT=" + server.endpoint,
+                    "ASAN_OPTIONS=detect_leaks=" + std::to_string(check_leaks)});
+}
+
+inline Config scenario_config() {
+    return Server{variable("ENDPOINT")}
+        .producer()
+        .set("log-level", "info")
+        .set("close-timeout", 30min)
+        .build();
+}
+
+inline std::ptrdiff_t entries(const char* folder) {
+    return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+TEST(scenario, exit_without_close) {
+    auto producer = Producer::connect(scenario_config());
+    producer.register_key("custom.a", [](auto&) { return true; });
+    producer.on_change("custom.a", [](auto&) {}).detach();
+    producer.update_async({Update::set("custom.a", 1)}).get();
+    std::exit(0);
+}
+
+TEST(local, exit_without_close_is_prompt_and_clean) {
+    const Gateway gateway;
+    CHECK_HAS(scenario("exit_without_close", gateway).finish(), "rmqcore info: ");
+}
+
+TEST(full, two_hundred_exits_without_close_are_clean) {
+    const Gateway gateway;
+    for (int i = 0; i < 200; ++i) scenario("exit_without_close", gateway).finish();
+}
+
+TEST(scenario, exit_with_unsent_messages) {
+    auto producer = Producer::connect(scenario_config());
+    std::cout << "may freeze" << std::endl;
+    std::cin.get();
+    producer.add_send_hook([](auto&) { return [](auto&) { std::abort(); }; });
+    producer.set_logger([](auto, auto&) {});
+    producer.send_async({"orders", "a"});
+    std::exit(0);
+}
+
+TEST(local, exit_with_unsent_messages_warns_on_stderr_and_runs_no_callback) {
+    const Gateway gateway;
+    auto program = scenario("exit_with_unsent_messages", gateway);
+    program.output.await("may freeze");
+    gateway.freeze();
+    CHECK_HAS(program.finish(), "1 unsent");
+}
+
+static std::unique_ptr<Producer> global_producer;
+
+TEST(scenario, static_clients) {
+    const auto use = [](Producer& producer, const char* name) {
+        producer.on_event([=](auto& event) { std::printf("%s %s\n", name, event.name.c_str()); })
+            .detach();
+        producer.flush_async().get();
+    };
+    static auto local_producer = Producer::connect(scenario_config());
+    use(local_producer, "local");
+    global_producer = std::make_unique<Producer>(Producer::connect(scenario_config()));
+    use(*global_producer, "global");
+}
+
+TEST(local, static_clients_are_closed_at_exit) {
+    const Gateway gateway;
+    const auto output = scenario("static_clients", gateway).finish();
+    CHECK_HAS(output, "local closed");
+    CHECK_HAS(output, "global closed");
+}
+
+TEST(scenario, exit_in_a_listener) {
+    static auto producer = Producer::connect(scenario_config());
+    producer.on_change("max-attempts", [](auto&) { std::exit(std::cin.get() == EOF ? 0 : 1); })
+        .detach();
+    producer.set("max-attempts", 4);
+    std::cout << "waiting" << std::endl;
+    pause();
+}
+
+TEST(local, a_listener_may_exit) {
+    const Gateway gateway;
+    auto program = scenario("exit_in_a_listener", gateway);
+    program.output.await("waiting");
+    program.finish();
+}
+
+TEST(scenario, blocked_start) { Producer::connect(scenario_config()); }
+
+TEST(local, ctrl_c_ends_a_wait) {
+    const SilentServer server;
+    auto program = scenario("blocked_start", server);
+    server.await_connection();
+    program.signal(SIGINT);
+    program.finish(SIGINT);
+}
+
+/// ASan's allocator is not safe across a fork while another thread is inside it.
+inline void await_sleep_of_other_threads() {
+    int calm_rounds = 0;
+    eventually([&] {
+        int awake = 0;
+        for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+            std::string status;
+            std::getline(std::ifstream(task.path() / "stat"), status);
+            awake += status.find(") S ") == std::string::npos;
+        }
+        calm_rounds = awake <= 1 ? calm_rounds + 1 : 0;
+        return calm_rounds == 3;
+    });
+}
+
+TEST(scenario, forks) {
+    const auto config = scenario_config();
+    auto producer = std::make_unique<Producer>(Producer::connect(config));
+    auto subscription = producer->on_change("max-attempts", [](auto&) { std::puts("heard"); });
+    producer->flush_async().get();
+    const auto parent_id = producer->client_id();
+
+    await_sleep_of_other_threads();
+    const auto child = fork();
+    if (child == 0) {
+        CHECK_HAS(CHECK_THROWS(Forked, producer->send({"orders", "a"})).what(), "fork");
+        CHECK_THROWS(Forked, producer->send_async({"orders", "a"}));
+        CHECK_THROWS(Forked, producer->on_event([](auto&) {}));
+        CHECK_THROWS(Forked, producer->close());
+        CHECK_THROWS(Forked, config.get("endpoints"));
+        subscription.reset();
+        producer.reset();
+        auto fresh = Producer::connect(scenario_config());
+        fresh.flush_async().get();
+        CHECK(fresh.client_id() != parent_id);
+        std::exit(0);
+    }
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    producer->set("max-attempts", 4);
+    CHECK_HAS(producer->route_json("refunds"), "refunds");
+    CHECK(producer->statistics().at("disconnects") == 0);
+    producer->close();
+}
+
+TEST(local, after_fork_the_old_client_throws_a_new_one_works_and_the_parent_is_unharmed) {
+    const Gateway gateway;
+    // The child keeps, on purpose, what belonged to threads that it does not have.
+    CHECK_HAS(scenario("forks", gateway, false).finish(), "heard");
+}
+
+TEST(scenario, cycles) {
+    CHECK(entries("/proc/self/task") == 1);
+    const auto config = Server{variable("ENDPOINT")}.producer().build();
+    const auto cycle = [&] {
+        auto producer = Producer::connect(config);
+        producer.register_key("custom.a", [](auto&) { return true; });
+        producer.on_change("custom.a", [](auto&) {}).detach();
+        producer.update_async({Update::set("custom.a", 1)}).get();
+    };
+    cycle();
+    const auto threads = entries("/proc/self/task");
+    const auto descriptors = entries("/proc/self/fd");
+    for (int i = 0; i < 200; ++i) cycle();
+    eventually([&] {
+        return entries("/proc/self/task") <= threads && entries("/proc/self/fd") <= descriptors;
+    });
+}
+
+TEST(full, two_hundred_clients_leave_no_thread_descriptor_or_memory_behind) {
+    const Gateway gateway;
+    scenario("cycles", gateway).finish();
+}

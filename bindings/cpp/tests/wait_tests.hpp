@@ -1,0 +1,84 @@
+// Timeouts and tokens, against servers that never answer and timeouts of half an hour.
+#pragma once
+
+#include "process.hpp"
+
+TEST(local, a_timeout_or_deadline_ends_a_start) {
+    const SilentServer server;
+    const auto config = server.producer().build();
+    CHECK(CHECK_THROWS(Timeout, Producer::connect(config, 50ms)).retriable());
+    CHECK_THROWS(Timeout, Producer::connect(config, Wait::Clock::now() + 50ms));
+    CHECK_THROWS(Timeout, Producer::connect(config, -1s));
+    CHECK(!Wait(std::chrono::hours::max()).deadline());
+}
+
+TEST(local, a_token_ends_blocking_and_asynchronous_calls) {
+    const SilentServer server;
+    const CancelSource source;
+    Session session(server.producer().set("close-timeout", 100ms).build());
+    auto blocking = in_background([&] { session.start({1h, source.token()}); });
+    server.await_connection();
+    auto future = session.start_async(source.token());
+    source.cancel();
+    CHECK_THROWS(Cancelled, blocking.get());
+    CHECK_THROWS(Cancelled, future.get());
+    CHECK_THROWS(Cancelled, session.start(source.token()));
+}
+
+TEST(local, senders_who_wait_for_room_can_give_up) {
+    const Gateway gateway;
+    auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 1).build());
+    gateway.freeze();
+    auto buffered = producer.send_async({"orders", "fills the buffer"});
+
+    const CancelSource source;
+    std::vector<std::future<void>> waiting;
+    for (int i = 0; i < 3; ++i) {
+        waiting.push_back(in_background([&] { producer.send({"orders", "a"}, source.token()); }));
+    }
+    CHECK_THROWS(Timeout, producer.send_async({"orders", "b"}, 100ms));
+    CHECK_THROWS(Timeout, producer.flush(50ms));
+    source.cancel();
+    for (auto& sender : waiting) CHECK_THROWS(Cancelled, sender.get());
+    producer.abort();
+    CHECK_THROWS(Cancelled, buffered.get());
+}
+
+TEST(local, a_timeout_gives_every_message_of_send_many_a_result) {
+    const Gateway gateway;
+    auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 2).build());
+    gateway.freeze();
+    const auto results = producer.send_many(std::vector<Message>(4, {"orders", "a"}), 100ms);
+    CHECK(results.size() == 4);
+    for (const auto& result : results) CHECK_THROWS(Timeout, result.value());
+    producer.abort();
+}
+
+TEST(local, the_line_of_senders_is_fair_and_closes_its_gaps) {
+    using Place = detail::Turnstile::Place;
+    detail::Turnstile line;
+    const Journal order;
+    auto first = std::make_unique<Place>(line);
+    std::vector<std::future<void>> senders;
+    for (int i = 0; i < 5; ++i) {
+        senders.push_back(in_background([&, i, place = new Place(line)] {
+            const std::unique_ptr<Place> held(place);
+            held->wait_for_turn(i == 2 ? Wait(1ms) : Wait());
+            order.add(std::to_string(i));
+        }));
+    }
+    CHECK_THROWS(Timeout, senders[2].get());
+    first.reset();
+    CHECK(order.first(4) == Journal::Lines{"0", "1", "3", "4"});
+}
+
+TEST(local, a_close_goes_on_after_its_wait_and_reports_what_was_lost) {
+    const Gateway gateway;
+    auto producer = Producer::connect(gateway.producer().set("close-timeout", 500ms).build());
+    gateway.freeze();
+    auto unsent = producer.send_async({"orders", "a"});
+    const CancelSource source;
+    source.cancel();
+    CHECK_THROWS(Cancelled, producer.close(source.token()));
+    CHECK_THROWS(Closed, unsent.get());
+}
