@@ -1,0 +1,81 @@
+RMQCORE_PREFIX ?= ../../target/stage
+RMQCORE_CACHE ?= ../../.cache
+RMQCORE_LIBRARY ?= $(RMQCORE_PREFIX)/lib/librmqcore.so.1
+DIST ?= ../../dist
+
+DOTNET_VERSION := 8.0.408
+CACHE := $(abspath $(RMQCORE_CACHE))
+CACHED_DOTNET := $(CACHE)/dotnet/lib/dotnet/dotnet
+DOTNET := $(or $(shell dotnet --list-sdks 2>/dev/null | grep -q '^8\.' && command -v dotnet),$(CACHED_DOTNET))
+HEADER := ../../include/rmqcore.h
+
+# dotnet must not dial out, write to the home folder or leave servers running.
+export DOTNET_CLI_TELEMETRY_OPTOUT := 1
+export DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE := true
+export DOTNET_SKIP_FIRST_TIME_EXPERIENCE := 1
+export DOTNET_SKIP_WORKLOAD_INTEGRITY_CHECK := 1
+export DOTNET_GENERATE_ASPNET_CERTIFICATE := false
+export DOTNET_ADD_GLOBAL_TOOLS_TO_PATH := false
+export DOTNET_NOLOGO := 1
+export DOTNET_CLI_HOME := $(CACHE)/dotnet-home
+export DOTNET_CLI_USE_MSBUILD_SERVER := 0
+export MSBUILDDISABLENODEREUSE := 1
+export UseSharedCompilation := false
+export NuGetAudit := false
+export NUGET_CERT_REVOCATION_MODE := offline
+# So that neither ICU nor LTTng has to be installed.
+export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT := 1
+export DOTNET_LTTNG := 0
+
+SOURCES := $(shell find src tests examples -type f) Directory.Build.props .editorconfig ../../Cargo.toml
+BUILT := artifacts/built
+PREFIX := $(abspath $(RMQCORE_PREFIX))
+TESTS := env RMQCORE_PREFIX=$(PREFIX) LD_LIBRARY_PATH=$(PREFIX)/lib \
+	$(DOTNET) $(CURDIR)/artifacts/bin/Tests/release/Tests.dll
+
+# $(call pack,LIBRARY,FOLDER)
+pack = $(DOTNET) pack src --no-build -v quiet -m:1 -p:RmqCoreLibrary="$(abspath $(1))" -o "$(abspath $(2))"
+
+.PHONY: build generate format lint test test-rocketmq test-full package
+.NOTPARALLEL:
+
+build: $(BUILT)
+
+generate:
+	python3 generate.py $(HEADER)
+
+format: | $(DOTNET)
+	$(DOTNET) format whitespace --folder --exclude artifacts
+
+# The build runs the analyzers and the style rules, with warnings as errors.
+lint: $(BUILT)
+	python3 generate.py --check $(HEADER)
+	$(DOTNET) format whitespace --folder --exclude artifacts --verify-no-changes
+
+# ONLY=text runs the tests whose names contain it.
+test: $(BUILT) artifacts/feed
+	python3 ../../tests/conformance/run.py --language csharp -- $(TESTS) conformance
+	$(TESTS) Offline $(ONLY)
+
+test-rocketmq: $(BUILT) artifacts/feed
+	$(TESTS) RocketMq $(ONLY)
+
+test-full: $(BUILT)
+	$(TESTS) Slow $(ONLY)
+
+package: $(BUILT)
+	$(call pack,$(RMQCORE_LIBRARY),$(DIST))
+
+# The tests' project refers to the others, so this builds them all.
+$(BUILT): $(SOURCES) | $(DOTNET)
+	$(DOTNET) build tests -c Release -v quiet -m:1
+	touch $@
+
+artifacts/feed: $(BUILT) $(PREFIX)/lib/librmqcore.so.1
+	rm -rf $@
+	$(call pack,$(PREFIX)/lib/librmqcore.so.1,$@)
+
+$(CACHED_DOTNET):
+	@command -v micromamba >/dev/null || { \
+		echo "Install the .NET 8 SDK, or micromamba to have it fetched from conda-forge." >&2; exit 1; }
+	micromamba create -y -q -p "$(CACHE)/dotnet" -c conda-forge dotnet-sdk=$(DOTNET_VERSION)

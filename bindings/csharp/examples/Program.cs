@@ -1,0 +1,21 @@
+using Examples;
+
+// Each example is configured by ROCKETMQ_* variables, or by the directory that ROCKETMQ_CONFIG_DIR names.
+var examples = new Dictionary<string, Func<Task>>
+{
+    ["send"] = Send.RunAsync,
+    ["receive"] = Receive.RunAsync,
+    ["push"] = Push.RunAsync,
+    ["transaction"] = Transactions.RunAsync,
+    ["tracing"] = Tracing.RunAsync,
+    ["dynamic"] = Dynamic.RunAsync,
+    ["hosting"] = Hosting.RunAsync,
+};
+if (args is not [var name] || !examples.TryGetValue(name, out var example))
+{
+    Console.Error.WriteLine($"Name one example: {string.Join(", ", examples.Keys)}");
+    return 2;
+}
+
+await example();
+return 0;

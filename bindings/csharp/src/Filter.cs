@@ -1,0 +1,28 @@
+using RmqCore.Interop;
+
+namespace RmqCore;
+
+/// <summary>The language of a filter.</summary>
+public enum FilterType
+{
+    /// <summary>Tags joined by <c>||</c>, or <c>*</c> for all.</summary>
+    Tag = (int)Native.RMQ_FILTER_TAG,
+
+    /// <summary>A condition on the message's properties.</summary>
+    Sql92 = (int)Native.RMQ_FILTER_SQL92,
+}
+
+/// <summary>Which of a topic's messages a consumer gets.</summary>
+/// <param name="Type">The language of the expression.</param>
+/// <param name="Expression">What the server evaluates.</param>
+public sealed record Filter(FilterType Type, string Expression)
+{
+    /// <summary>Every message.</summary>
+    public static Filter All { get; } = Tag("*");
+
+    /// <summary>Messages with one of these tags, as in <c>paid || shipped</c>.</summary>
+    public static Filter Tag(string expression) => new(FilterType.Tag, expression);
+
+    /// <summary>Messages whose properties meet a condition, as in <c>amount > 100</c>.</summary>
+    public static Filter Sql92(string expression) => new(FilterType.Sql92, expression);
+}

@@ -1,0 +1,70 @@
+using System.Runtime.CompilerServices;
+using System.Runtime.InteropServices;
+using System.Text;
+
+namespace RmqCore.Interop;
+
+/// <summary>Memory for the arguments of one call. Each thread reuses one, so most calls allocate nothing.</summary>
+internal sealed unsafe class Arena : IDisposable
+{
+    private const int BlockSize = 4096;
+
+    [ThreadStatic]
+    private static Arena? t_idle;
+
+    private readonly ulong[] _block = GC.AllocateUninitializedArray<ulong>(BlockSize / sizeof(ulong), pinned: true);
+    private readonly List<nint> _overflow = [];
+    private int _used;
+
+    public static Arena Rent()
+    {
+        Arena arena = t_idle ?? new();
+        t_idle = null;
+        return arena;
+    }
+
+    public T* Allocate<T>(int count)
+        where T : unmanaged
+    {
+        long size = (((long)count * sizeof(T)) + 7) & ~7;
+        if (size > BlockSize - _used)
+        {
+            _overflow.Add((nint)NativeMemory.Alloc((nuint)size));
+            return (T*)_overflow[^1];
+        }
+
+        byte* start = (byte*)Unsafe.AsPointer(ref _block[0]) + _used;
+        _used += (int)size;
+        return (T*)start;
+    }
+
+    public rmq_str_t Text(string text, [CallerArgumentExpression(nameof(text))] string? name = null)
+    {
+        ArgumentNullException.ThrowIfNull(text, name);
+        int length = Encoding.UTF8.GetByteCount(text);
+        byte* start = Allocate<byte>(length);
+        Encoding.UTF8.GetBytes(text, new Span<byte>(start, length));
+        return new() { ptr = start, len = (nuint)length };
+    }
+
+    public rmq_str_t OptionalText(string? text) => text is null ? default : Text(text);
+
+    public rmq_str_t Bytes(ReadOnlySpan<byte> bytes)
+    {
+        byte* start = Allocate<byte>(bytes.Length);
+        bytes.CopyTo(new Span<byte>(start, bytes.Length));
+        return new() { ptr = start, len = (nuint)bytes.Length };
+    }
+
+    public rmq_pair_t Pair(KeyValuePair<string, string> pair) => new() { key = Text(pair.Key), value = Text(pair.Value) };
+
+    public rmq_pair_t[] Pairs(IEnumerable<KeyValuePair<string, string>> pairs) => pairs.Select(Pair).ToArray();
+
+    public void Dispose()
+    {
+        _overflow.ForEach(static memory => NativeMemory.Free((void*)memory));
+        _overflow.Clear();
+        _used = 0;
+        t_idle = this;
+    }
+}

@@ -1,0 +1,49 @@
+using System.Buffers;
+using System.Runtime.InteropServices;
+
+namespace RmqCore.Interop;
+
+/// <summary>One of the core's queues, with the buffer that its only reader polls into.</summary>
+internal sealed class EventQueue
+{
+    // Words, since the core wants the buffer aligned.
+    private readonly ulong[] _buffer;
+
+    public EventQueue(int bufferSize)
+    {
+        _buffer = new ulong[bufferSize / sizeof(ulong)];
+        Errors.Check(Native.rmq_queue_new(0, out QueueHandle handle));
+        Handle = handle;
+    }
+
+    public delegate void Visitor(EventView view);
+
+    public QueueHandle Handle { get; }
+
+    /// <summary>Visits as many events as one poll gives.</summary>
+    /// <returns>False if there was none.</returns>
+    public bool Poll(int timeoutMs, Visitor visit) => Poll(timeoutMs, visit, _buffer);
+
+    private bool Poll(int timeoutMs, Visitor visit, ulong[] words)
+    {
+        Span<byte> buffer = MemoryMarshal.AsBytes(words.AsSpan());
+        int code = Native.rmq_queue_poll(Handle, timeoutMs, buffer, (nuint)buffer.Length, out nuint length);
+        if (code == Native.RMQ_ERR_BUFFER_TOO_SMALL)
+        {
+            ulong[] larger = ArrayPool<ulong>.Shared.Rent((int)(length / sizeof(ulong)));
+            bool found = Poll(0, visit, larger);
+            ArrayPool<ulong>.Shared.Return(larger);
+            return found;
+        }
+
+        Errors.Check(code);
+        for (Span<byte> rest = buffer[..(int)length]; !rest.IsEmpty;)
+        {
+            int size = (int)new EventView(rest).Head.size;
+            visit(new EventView(rest[..size]));
+            rest = rest[size..];
+        }
+
+        return length > 0;
+    }
+}

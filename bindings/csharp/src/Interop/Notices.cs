@@ -1,0 +1,173 @@
+using System.Collections.Concurrent;
+
+namespace RmqCore.Interop;
+
+/// <summary>
+/// A client's logger and listeners, each on a lane of its own. It holds the client's handle only weakly, so that
+/// a client that was never disposed can be collected.
+/// </summary>
+internal sealed class Notices
+{
+    /// <summary>How long a close or an exit waits for a logger or listener that may be stuck.</summary>
+    public static readonly TimeSpan Patience = TimeSpan.FromSeconds(2);
+
+    private readonly ConcurrentDictionary<ulong, Subscription> _subscriptions = new();
+    private readonly WeakReference<ClientHandle> _client;
+    private readonly string _clientId;
+    private readonly Action<LogRecord> _logger;
+    private readonly Lane _logLane;
+    private readonly SubscriptionHandle _logWatch;
+    private readonly Lazy<Lane> _listenerLane;
+
+    public Notices(ClientHandle client, string clientId, Action<LogRecord> logger)
+    {
+        (_client, _clientId, _logger) = (new(client), clientId, logger);
+        (_logLane, _listenerLane) = (new(DecodeLog), new(() => new(DecodeForListener)));
+        Errors.Check(Native.rmq_client_watch(client, Native.RMQ_EVENT_LOG, _logLane.Queue, 0, out _logWatch));
+    }
+
+    public delegate int Subscriber(QueueHandle queue, ulong tag, out SubscriptionHandle subscription);
+
+    public IDisposable Subscribe<T>(ClientHandle client, Subscriber subscribe, Decoder<T> decode, Func<T, Task> listener)
+    {
+        ArgumentNullException.ThrowIfNull(listener);
+        bool isHeld = false;
+        // Holding the client keeps Stop from running meanwhile.
+        client.DangerousAddRef(ref isHeld);
+        var subscription = new Subscription(this, view =>
+        {
+            T notice = decode(view);
+            return () => listener(notice);
+        });
+        try
+        {
+            _subscriptions[subscription.Tag] = subscription;
+            Errors.Check(subscribe(_listenerLane.Value.Queue, subscription.Tag, out SubscriptionHandle handle));
+            subscription.Handle = handle;
+            return subscription;
+        }
+        catch
+        {
+            subscription.Dispose();
+            throw;
+        }
+        finally
+        {
+            client.DangerousRelease();
+        }
+    }
+
+    /// <summary>Logs something that the core cannot know.</summary>
+    public void Log(LogSeverity severity, string message, Exception? exception = null) =>
+        _logLane.Post(() => IsWanted(severity) ? Write(severity, message, exception) : Task.CompletedTask);
+
+    /// <summary>Waits until the listeners and the logger have caught up, or are taken to be stuck.</summary>
+    public Task FlushAsync() =>
+        Task.WhenAny(
+            Task.WhenAll(_logLane.FlushAsync(), _listenerLane.IsValueCreated ? _listenerLane.Value.FlushAsync() : Task.CompletedTask),
+            Task.Delay(Patience));
+
+    public void Stop()
+    {
+        _logWatch.Dispose();
+        _logLane.Stop();
+        foreach (Subscription subscription in _subscriptions.Values)
+        {
+            subscription.Handle?.Dispose();
+        }
+
+        if (_listenerLane.IsValueCreated)
+        {
+            _listenerLane.Value.Stop();
+        }
+    }
+
+    private bool IsWanted(LogSeverity severity)
+    {
+        try
+        {
+            using Config? config = _client.TryGetTarget(out ClientHandle? client) ? Config.InForce(client, _logger) : null;
+            return config?.Get("log-level") switch { "off" => false, "error" => severity == LogSeverity.Error, _ => true };
+        }
+        catch (ObjectDisposedException)
+        {
+            return true;
+        }
+    }
+
+    private Func<Task>? DecodeLog(EventView view)
+    {
+        if (view.Head.kind is not (Native.RMQ_EVENT_LOG or Native.RMQ_EVENT_OVERFLOW))
+        {
+            return null;
+        }
+
+        string message = view.Text(view.Head.data);
+        LogSeverity severity = (view.Head.kind == Native.RMQ_EVENT_LOG ? view.As<rmq_log_event_t>().level : Native.RMQ_LOG_WARN) switch
+        {
+            Native.RMQ_LOG_ERROR => LogSeverity.Error,
+            Native.RMQ_LOG_WARN => LogSeverity.Warning,
+            Native.RMQ_LOG_INFO => LogSeverity.Information,
+            Native.RMQ_LOG_DEBUG => LogSeverity.Debug,
+            _ => LogSeverity.Trace,
+        };
+        return () => Write(severity, message, null);
+    }
+
+    private Task Write(LogSeverity severity, string message, Exception? exception)
+    {
+        using var scope = new CallbackScope(this);
+        try
+        {
+            _logger(new LogRecord(severity, _clientId, message, exception));
+        }
+        catch (Exception error)
+        {
+            LogRecord.WriteToStandardError(new LogRecord(LogSeverity.Error, _clientId, $"the logger threw on: {message}", error));
+        }
+
+        return Task.CompletedTask;
+    }
+
+    private Func<Task>? DecodeForListener(EventView view)
+    {
+        if (view.Head.kind == Native.RMQ_EVENT_OVERFLOW)
+        {
+            Log(LogSeverity.Warning, $"the listeners have fallen behind: {view.Text(view.Head.data)}");
+        }
+
+        ulong tag = view.Head.tag;
+        Func<Task>? call = view.Head.kind is Native.RMQ_EVENT_CHANGE or Native.RMQ_EVENT_SESSION
+            ? _subscriptions.GetValueOrDefault(tag)?.Decode(view)
+            : null;
+        return call is null ? null : () => _subscriptions.ContainsKey(tag) ? NotifyAsync(call) : Task.CompletedTask;
+    }
+
+    private async Task NotifyAsync(Func<Task> call)
+    {
+        using var scope = new CallbackScope(this);
+        try
+        {
+            await call().ConfigureAwait(false);
+        }
+        catch (Exception error)
+        {
+            Log(LogSeverity.Error, "a listener threw", error);
+        }
+    }
+
+    private sealed class Subscription(Notices owner, Decoder<Func<Task>> decode) : IDisposable
+    {
+        public ulong Tag { get; } = Dispatcher.NewTag();
+
+        public Decoder<Func<Task>> Decode => decode;
+
+        public SubscriptionHandle? Handle { get; set; }
+
+        public void Dispose()
+        {
+            owner._subscriptions.TryRemove(Tag, out _);
+            Handle?.Dispose();
+        }
+    }
+}

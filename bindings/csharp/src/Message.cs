@@ -1,0 +1,117 @@
+using System.Collections.ObjectModel;
+using System.Text;
+using RmqCore.Interop;
+
+namespace RmqCore;
+
+/// <summary>
+/// A message to send. A message group, a delivery time, a priority and a transaction exclude each other, and must
+/// suit the topic's type. Leave its body and collections unchanged until the send has completed.
+/// </summary>
+public sealed record Message
+{
+    /// <summary>A message of any bytes, at least one, for the producer's only configured topic.</summary>
+    public Message(ReadOnlyMemory<byte> body) => Body = body;
+
+    /// <summary>A message of text, sent as UTF-8, for the producer's only configured topic.</summary>
+    public Message(string body) => Body = Encoding.UTF8.GetBytes(body);
+
+    /// <summary>A message of any bytes, at least one.</summary>
+    public Message(string topic, ReadOnlyMemory<byte> body) => (Topic, Body) = (topic, body);
+
+    /// <summary>A message of text, sent as UTF-8.</summary>
+    public Message(string topic, string body) => (Topic, Body) = (topic, Encoding.UTF8.GetBytes(body));
+
+    /// <summary>Where it goes. Null means the producer's only configured topic.</summary>
+    public string? Topic { get; init; }
+
+    /// <summary>What it carries.</summary>
+    public ReadOnlyMemory<byte> Body { get; init; }
+
+    /// <summary>What a tag filter matches.</summary>
+    public string? Tag { get; init; }
+
+    /// <summary>What an operator can look it up by.</summary>
+    public IReadOnlyList<string> Keys { get; init; } = [];
+
+    /// <summary>What an SQL filter matches.</summary>
+    public IReadOnlyDictionary<string, string> Properties { get; init; } = ReadOnlyDictionary<string, string>.Empty;
+
+    /// <summary>By convention a W3C <c>traceparent</c>, such as <c>Activity.Id</c>.</summary>
+    public string? TraceContext { get; init; }
+
+    /// <summary>Makes it a FIFO message, in order with the others of this group.</summary>
+    public string? MessageGroup { get; init; }
+
+    /// <summary>Makes it a delayed message, due at this time.</summary>
+    public DateTimeOffset? DeliverAt { get; init; }
+
+    /// <summary>Makes it a priority message; higher comes first.</summary>
+    public int? Priority { get; init; }
+
+    internal unsafe int Submit(ClientHandle client, uint flags, Arena arena, QueueHandle queue, ulong tag)
+    {
+        ArgumentOutOfRangeException.ThrowIfNegative(Priority ?? 0, nameof(Priority));
+        (int keyCount, int propertyCount) = (Keys.Count, Properties.Count);
+        var message = new rmq_message_t
+        {
+            size = (uint)sizeof(rmq_message_t),
+            flags = flags | (Priority is null ? 0 : Native.RMQ_MESSAGE_HAS_PRIORITY),
+            topic = arena.OptionalText(Topic),
+            tag = arena.OptionalText(Tag),
+            message_group = arena.OptionalText(MessageGroup),
+            trace_context = arena.OptionalText(TraceContext),
+            keys = arena.Allocate<rmq_str_t>(keyCount),
+            properties = arena.Allocate<rmq_pair_t>(propertyCount),
+            deliver_at_ms = DeliverAt?.ToUnixTimeMilliseconds() ?? 0,
+            priority = (uint)(Priority ?? 0),
+        };
+
+        // Through spans, so that a collection that grows meanwhile throws rather than overruns.
+        var keys = new Span<rmq_str_t>(message.keys, keyCount);
+        foreach (string key in Keys)
+        {
+            keys[(int)message.key_count++] = arena.Text(key, nameof(Keys));
+        }
+
+        var properties = new Span<rmq_pair_t>(message.properties, propertyCount);
+        foreach (KeyValuePair<string, string> property in Properties)
+        {
+            properties[(int)message.property_count++] = arena.Pair(property);
+        }
+
+        fixed (byte* body = Body.Span)
+        {
+            message.body = new() { ptr = body, len = (nuint)Body.Length };
+            return Native.rmq_client_send_async(client, message, queue, tag);
+        }
+    }
+}
+
+/// <summary>The server's confirmation of a message.</summary>
+public sealed class SendReceipt
+{
+    internal SendReceipt(EventView view)
+    {
+        rmq_sent_event_t sent = view.As<rmq_sent_event_t>();
+        (MessageId, Topic, Offset) = (view.Text(sent.message_id), view.Text(sent.topic), sent.offset);
+        (RecallHandle, Transaction) = (view.OptionalText(sent.recall_handle), view.Bytes(sent.transaction).ToArray());
+    }
+
+    /// <summary>The id that consumers see.</summary>
+    public string MessageId { get; }
+
+    /// <summary>The topic that stores it.</summary>
+    public string Topic { get; }
+
+    /// <summary>Its position in its queue.</summary>
+    public long Offset { get; }
+
+    /// <summary>For a delayed message, what <see cref="Producer.RecallAsync"/> takes.</summary>
+    public string? RecallHandle { get; }
+
+    internal byte[] Transaction { get; }
+
+    /// <summary>The id and the topic.</summary>
+    public override string ToString() => $"message {MessageId} of {Topic}";
+}

@@ -1,0 +1,68 @@
+using System.Collections.Immutable;
+using RmqCore.Interop;
+
+namespace RmqCore;
+
+/// <summary>How a listener fared with a message.</summary>
+public enum ConsumeResult
+{
+    /// <summary>It comes again by the group's retry policy, and at last goes to the dead-letter queue.</summary>
+    Failure,
+
+    /// <summary>It is acknowledged.</summary>
+    Success,
+}
+
+/// <summary>Consumes one message. If it throws, the exception is logged and that message has failed.</summary>
+/// <param name="message">What has arrived.</param>
+/// <param name="cancellationToken">Fires when the client has closed, and so no longer waits for the result.</param>
+public delegate Task<ConsumeResult> MessageListener(ReceivedMessage message, CancellationToken cancellationToken);
+
+/// <summary>Wraps each call of the listener.</summary>
+/// <param name="message">What has arrived.</param>
+/// <param name="next">Calls the listener.</param>
+public delegate Task<ConsumeResult> ConsumeInterceptor(ReceivedMessage message, Func<Task<ConsumeResult>> next);
+
+/// <summary>
+/// Fetches by itself, and calls a listener on the thread pool, for up to <c>consumption-thread-count</c> messages at
+/// once. It runs until it is closed, even if nothing refers to it.
+/// </summary>
+public sealed class PushConsumer : Consumer
+{
+    private readonly MessageListener _listener;
+    private ImmutableArray<ConsumeInterceptor> _interceptors = [];
+
+    /// <summary>Makes a consumer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
+    public PushConsumer(Config config, MessageListener listener)
+        : base(Config.Require(ClientType.PushConsumer, config))
+    {
+        ArgumentNullException.ThrowIfNull(listener);
+        _listener = listener;
+        Serve(Native.RMQ_EVENT_CONSUME, "the listener", ReceivedMessage.ReadOne, async message =>
+            Answer.From(await Intercept(message, _interceptors, 0).ConfigureAwait(false)));
+    }
+
+    /// <inheritdoc cref="PushConsumer(Config, MessageListener)"/>
+    public PushConsumer(Action<ConfigBuilder> configure, MessageListener listener)
+        : this(ConfigBuilder.Build(ClientType.PushConsumer, configure), listener)
+    {
+    }
+
+    /// <summary>Makes a consumer and starts it.</summary>
+    public static Task<PushConsumer> ConnectAsync(Config config, MessageListener listener, CancellationToken cancellationToken = default) =>
+        StartNewAsync(new PushConsumer(config, listener), cancellationToken);
+
+    /// <inheritdoc cref="ConnectAsync(Config, MessageListener, CancellationToken)"/>
+    public static Task<PushConsumer> ConnectAsync(Action<ConfigBuilder> configure, MessageListener listener, CancellationToken cancellationToken = default) =>
+        StartNewAsync(new PushConsumer(configure, listener), cancellationToken);
+
+    /// <summary>Wraps every call of the listener from now on. The first interceptor added is the outermost.</summary>
+    public void AddInterceptor(ConsumeInterceptor interceptor)
+    {
+        ArgumentNullException.ThrowIfNull(interceptor);
+        ImmutableInterlocked.Update(ref _interceptors, all => all.Add(interceptor));
+    }
+
+    private Task<ConsumeResult> Intercept(ReceivedMessage message, ImmutableArray<ConsumeInterceptor> all, int index) =>
+        index < all.Length ? all[index](message, () => Intercept(message, all, index + 1)) : _listener(message, Ended);
+}

@@ -1,0 +1,42 @@
+namespace RmqCore;
+
+/// <summary>A failure reported by the core or the server. Its message names the cause and the likely fix.</summary>
+/// <param name="code">Why the call failed.</param>
+/// <param name="message">The cause and the likely fix.</param>
+/// <param name="rocketMqCode">The server's code, or 0.</param>
+/// <param name="isRetriable">Whether the same call may succeed later.</param>
+public class RmqException(ErrorCode code, string message, int rocketMqCode = 0, bool isRetriable = false) : Exception(message)
+{
+    /// <summary>Why the call failed.</summary>
+    public ErrorCode Code { get; } = code;
+
+    /// <summary>The server's <c>apache.rocketmq.v2.Code</c>, or 0.</summary>
+    public int RocketMqCode { get; } = rocketMqCode;
+
+    /// <summary>Whether the same call may succeed later.</summary>
+    public bool IsRetriable { get; } = isRetriable;
+}
+
+/// <summary>Some of a call's messages failed, and the others succeeded. The codes are those of the first failure.</summary>
+public class BatchException : RmqException
+{
+    internal BatchException(SortedList<int, RmqException> failures, int total)
+        : base(
+            failures.Values[0].Code,
+            $"{failures.Count} of {total} messages failed, first that at index {failures.Keys[0]}: {failures.Values[0].Message}",
+            failures.Values[0].RocketMqCode,
+            failures.Values[0].IsRetriable) => Failures = failures;
+
+    /// <summary>Each failure, by its message's position in the call.</summary>
+    public IReadOnlyDictionary<int, RmqException> Failures { get; }
+}
+
+/// <summary>Some of the messages given to <see cref="Producer.SendManyAsync"/> failed.</summary>
+public sealed class SendManyException : BatchException
+{
+    internal SendManyException(SortedList<int, RmqException> failures, SendReceipt?[] receipts)
+        : base(failures, receipts.Length) => Receipts = receipts;
+
+    /// <summary>A receipt for each message, or null where it failed.</summary>
+    public IReadOnlyList<SendReceipt?> Receipts { get; }
+}

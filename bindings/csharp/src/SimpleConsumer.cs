@@ -1,0 +1,102 @@
+using System.Runtime.CompilerServices;
+using RmqCore.Interop;
+
+namespace RmqCore;
+
+/// <summary>Receives and acknowledges on request. A message that is not acknowledged comes again.</summary>
+/// <param name="config">Nothing connects until <see cref="RmqClient.StartAsync"/>.</param>
+public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(ClientType.SimpleConsumer, config))
+{
+    /// <summary>Makes a consumer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
+    public SimpleConsumer(Action<ConfigBuilder> configure)
+        : this(ConfigBuilder.Build(ClientType.SimpleConsumer, configure))
+    {
+    }
+
+    /// <summary>Makes a consumer and starts it.</summary>
+    public static Task<SimpleConsumer> ConnectAsync(Config config, CancellationToken cancellationToken = default) =>
+        StartNewAsync(new SimpleConsumer(config), cancellationToken);
+
+    /// <inheritdoc cref="ConnectAsync(Config, CancellationToken)"/>
+    public static Task<SimpleConsumer> ConnectAsync(Action<ConfigBuilder> configure, CancellationToken cancellationToken = default) =>
+        StartNewAsync(new SimpleConsumer(configure), cancellationToken);
+
+    /// <summary>Receives from whichever topic and broker has messages first, or none after <c>await-duration</c>.</summary>
+    /// <param name="maxMessages">The most to return.</param>
+    /// <param name="invisibleDuration">How long they are hidden from other consumers, in place of <c>invisible-duration</c>.</param>
+    /// <param name="cancellationToken">Ends the wait.</param>
+    public Task<IReadOnlyList<ReceivedMessage>> ReceiveAsync(
+        int maxMessages, TimeSpan? invisibleDuration = null, CancellationToken cancellationToken = default)
+    {
+        ArgumentOutOfRangeException.ThrowIfNegative(maxMessages);
+        ulong invisible = invisibleDuration is { } duration ? Milliseconds(duration, nameof(invisibleDuration)) : 0;
+        return RunAsync(
+            (_, queue, tag) => Native.rmq_client_receive_async(Handle, (uint)maxMessages, invisible, queue, tag), ReceivedMessage.ReadAll, cancellationToken);
+    }
+
+    /// <summary>Receives again and again, for <c>await foreach</c>, until a receive throws.</summary>
+    /// <param name="maxMessages">The most to receive at once.</param>
+    /// <param name="invisibleDuration">How long they are hidden from other consumers, in place of <c>invisible-duration</c>.</param>
+    /// <param name="cancellationToken">Ends the wait.</param>
+    public async IAsyncEnumerable<ReceivedMessage> ReceiveAllAsync(
+        int maxMessages, TimeSpan? invisibleDuration = null, [EnumeratorCancellation] CancellationToken cancellationToken = default)
+    {
+        while (true)
+        {
+            foreach (ReceivedMessage message in await ReceiveAsync(maxMessages, invisibleDuration, cancellationToken).ConfigureAwait(false))
+            {
+                yield return message;
+            }
+        }
+    }
+
+    /// <summary>Tells the server that a message is done.</summary>
+    public Task AckAsync(ReceivedMessage message, CancellationToken cancellationToken = default)
+    {
+        ArgumentNullException.ThrowIfNull(message);
+        return AckAsync([message], static failures => failures[0], cancellationToken);
+    }
+
+    /// <summary>Tells the server that messages are done, in as few calls as possible.</summary>
+    /// <exception cref="BatchException">Some failed, and the others were acknowledged.</exception>
+    public Task AckManyAsync(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default)
+    {
+        ReceivedMessage[] all = messages.ToArray();
+        return AckAsync(all, failures => new BatchException(failures, all.Length), cancellationToken);
+    }
+
+    /// <summary>Hides a message for this long from now. The same object can then be acknowledged, or hidden again.</summary>
+    public Task ChangeInvisibleDurationAsync(ReceivedMessage message, TimeSpan duration, CancellationToken cancellationToken = default)
+    {
+        ArgumentNullException.ThrowIfNull(message);
+        ulong invisible = Milliseconds(duration, nameof(duration));
+        return RunAsync(
+            (arena, queue, tag) => Native.rmq_client_change_invisible_async(Handle, arena.Bytes(message.Receipt), invisible, queue, tag),
+            view => message.Receipt = view.Bytes(view.Head.data).ToArray(),
+            cancellationToken);
+    }
+
+    private static ulong Milliseconds(TimeSpan duration, string name)
+    {
+        ArgumentOutOfRangeException.ThrowIfLessThanOrEqual(duration, TimeSpan.Zero, name);
+        return (ulong)Math.Ceiling(duration.TotalMilliseconds);
+    }
+
+    private static SortedList<int, RmqException> ReadFailures(EventView view)
+    {
+        var failures = new SortedList<int, RmqException>();
+        foreach (rmq_failure_t failure in view.Array<rmq_failure_t>(view.As<rmq_acked_event_t>().failures))
+        {
+            failures.Add((int)failure.index, Errors.From(failure.code, failure.rocketmq_code, failure.flags, view.Text(failure.message)));
+        }
+
+        return failures;
+    }
+
+    private Task<bool> AckAsync(ReceivedMessage[] messages, Func<SortedList<int, RmqException>, RmqException> report, CancellationToken cancellationToken) =>
+        RunAsync(
+            (arena, queue, tag) => Native.rmq_client_ack_async(
+                Handle, Array.ConvertAll(messages, message => arena.Bytes(message.Receipt)), (nuint)messages.Length, queue, tag),
+            view => view.Head.code == Native.RMQ_OK ? true : throw report(ReadFailures(view)),
+            cancellationToken);
+}

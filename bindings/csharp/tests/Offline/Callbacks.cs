@@ -1,0 +1,172 @@
+using System.Collections.Concurrent;
+
+namespace Tests.Offline;
+
+public static class Callbacks
+{
+    public static async Task AValidatorRefusesByFalseOrByThrowing()
+    {
+        var logs = new ConcurrentQueue<LogRecord>();
+        await using Producer producer = Gateway.NewProducer(config => config.LogTo(logs.Enqueue));
+        await producer.RegisterAsync("custom.size", value => int.Parse(value) > 0);
+        await producer.SetAsync("custom.size", 3);
+        await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.size", -3));
+        Contains("correct format", (await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.size", "big"))).Message);
+        await Fails(ErrorCode.AlreadyRegistered, () => producer.RegisterAsync("custom.size", _ => true));
+        Equal("3", producer.Get("custom.size"));
+        await Until(() => logs.Any(log => log is { Severity: LogSeverity.Error, Exception: FormatException }));
+    }
+
+    public static async Task LogLevelOffSilencesTheSdkToo()
+    {
+        var logs = new ConcurrentQueue<LogRecord>();
+        await using Producer producer = Gateway.NewProducer(config => config.Set("log-level", "off").LogTo(logs.Enqueue));
+        await producer.RegisterAsync("custom.size", value => int.Parse(value) > 0);
+        await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.size", "big"));
+        await producer.CloseAsync();
+        Sequence([], logs);
+    }
+
+    public static async Task ListenersKeepTheirOrderThroughAwaitsAndThrows()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        await producer.RegisterAsync("custom.step");
+        var heard = new ConcurrentQueue<Change>();
+        producer.OnChange("custom.step", async change =>
+        {
+            await Task.Delay(heard.Count % 3);
+            heard.Enqueue(change);
+            throw new InvalidOperationException("on purpose");
+        });
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+        string[] steps = [.. Enumerable.Range(0, 50).Select(step => $"{step}")];
+        foreach (string step in steps)
+        {
+            await producer.SetAsync("custom.step", step);
+        }
+
+        await producer.DeleteAsync("custom.step");
+        await Until(() => heard.Count == 51);
+        Sequence([.. steps, null], heard.Select(change => change.NewValue));
+        Sequence([null, .. steps], heard.Select(change => change.OldValue));
+    }
+
+    public static async Task ADisposedListenerHearsNoMore()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        (int calls, var later) = (0, new Signal());
+        producer.OnChange("max-attempts", _ => calls++).Dispose();
+        producer.OnChange("max-attempts", _ => later.Set());
+        await producer.SetAsync("max-attempts", 9);
+        await later.Task;
+        Equal(0, calls);
+    }
+
+    public static async Task AValidatorAndAListenerMayCallTheClient()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        await producer.StartAsync();
+        await producer.RegisterAsync("custom.topic", async topic => (await producer.GetRouteAsync(topic)).Topic == producer.Get("topics"));
+        producer.OnChange("custom.topic", _ => producer.SetAsync("max-attempts", 8));
+        await producer.SetAsync("custom.topic", "orders").WaitAsync(Promptly);
+        await Until(() => producer.Get("max-attempts") == "8");
+    }
+
+    public static async Task EveryKindOfCallbackMayDisposeOfTheClient()
+    {
+        foreach (string kind in new[] { "validator", "listener", "logger", "provider" })
+        {
+            var disposed = new Signal();
+            Producer? producer = null;
+            bool DisposeIn(string callback)
+            {
+                if (callback == kind)
+                {
+                    producer!.Dispose();
+                    disposed.Set();
+                }
+
+                return true;
+            }
+
+            producer = Gateway.NewProducer(config => config.Set("custom.key", 1).LogTo(_ => DisposeIn("logger")));
+            producer.OnEvent(_ => DisposeIn("listener"));
+            producer.SetCredentialProvider(_ => Task.FromResult(new Credentials("user", $"{DisposeIn("provider")}")));
+            Task calls = Task.WhenAll(producer.StartAsync(), producer.RegisterAsync("custom.key", _ => DisposeIn("validator")));
+            await disposed.Task;
+            await Task.WhenAny(calls).WaitAsync(Promptly);
+            await producer.DisposeAsync().AsTask().WaitAsync(Promptly);
+            await Throws<ObjectDisposedException>(() => producer.StartAsync());
+        }
+    }
+
+    public static async Task AStuckLoggerOrValidatorBlocksNothingElse()
+    {
+        var release = new ManualResetEventSlim();
+        Signal logging = new(), heard = new();
+        Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "100ms").LogTo(_ =>
+        {
+            logging.Set();
+            release.Wait();
+        }));
+        await producer.StartAsync();
+        await logging.Task;
+        await producer.RegisterAsync("custom.stuck", _ => release.Wait(Timeout.Infinite));
+        await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.stuck", 1));
+        producer.OnChange("max-attempts", _ => heard.Set());
+        await producer.SetAsync("max-attempts", 9);
+        await heard.Task;
+        await producer.DisposeAsync().AsTask().WaitAsync(Promptly);
+        release.Set();
+    }
+
+    public static async Task StuckValidatorCallsDoNotPileUp()
+    {
+        await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "20ms"));
+        int calls = 0;
+        await producer.RegisterAsync("custom.stuck", _ =>
+        {
+            Interlocked.Increment(ref calls);
+            return new TaskCompletionSource<bool>().Task;
+        });
+        while (!(await Throws<RmqException>(() => producer.SetAsync("custom.stuck", 1))).Message.Contains("have not returned"))
+        {
+            True(calls <= 64);
+        }
+    }
+
+    public static async Task ABlockingContinuationHoldsUpNoOtherCall()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        await producer.StartAsync()
+            .ContinueWith(_ => True(producer.SetAsync("max-attempts", 2).Wait(Promptly)), TaskContinuationOptions.ExecuteSynchronously);
+    }
+
+    public static async Task CredentialsComeFromAProviderOrAreSwapped()
+    {
+        await using Producer provided = Gateway.NewProducer();
+        int calls = 0;
+        provided.SetCredentialProvider(async _ =>
+        {
+            await Task.Yield();
+            return Interlocked.Increment(ref calls) == 1
+                ? new Credentials("first", "secret") { Lifetime = TimeSpan.FromMilliseconds(100) }
+                : new Credentials("second", "secret", "token");
+        });
+        await provided.StartAsync();
+        await Until(() => provided.GetHeaders()["authorization"].Contains("second"));
+        Equal("token", provided.GetHeaders()["x-mq-session-token"]);
+
+        await using Producer swapped = Gateway.NewProducer();
+        await swapped.SetCredentialsAsync(new Credentials("third", "secret"));
+        Contains("third", swapped.GetHeaders()["authorization"]);
+    }
+
+    public static async Task AProviderThatThrowsFailsTheStart()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        producer.SetCredentialProvider(_ => throw new IOException("the vault is sealed"));
+        Contains("the vault is sealed", (await Throws<RmqException>(() => producer.StartAsync())).Message);
+    }
+}

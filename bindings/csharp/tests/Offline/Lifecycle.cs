@@ -1,0 +1,165 @@
+using System.Collections.Concurrent;
+
+namespace Tests.Offline;
+
+public static class Lifecycle
+{
+    public static async Task ABareSessionGivesSettingsHeadersRoutesAndEvents()
+    {
+        using Config config = new ConfigBuilder(ClientType.Producer).At(Gateway.Endpoint).Build();
+        await using var session = new Session(config);
+        var events = new ConcurrentQueue<SessionEvent>();
+        session.OnEvent(events.Enqueue);
+        await session.StartAsync();
+        Equal(session.ClientId, session.GetHeaders()["x-mq-client-id"]);
+        True(session.GetSettings().AsSpan().IndexOf("orders"u8) > 0);
+        True((await session.GetRouteAsync("orders")).Queues[0] is { IsWritable: true, Endpoints.Length: > 0, MessageTypes.Count: > 0 });
+        Equal(1, session.GetStatistics().Connections);
+
+        await session.ReplacePropertiesAsync(new Dictionary<string, string> { ["owner"] = "bare-session" });
+        Equal("bare-session", (await Gateway.FindAsync(session.ClientId)).GetProperty("properties").GetProperty("owner").GetString());
+        await session.CloseAsync();
+        await Until(() => events.LastOrDefault() is SessionEvent.Closed);
+        True(events.Contains(new SessionEvent.Ready(session.ClientId)) && events.Contains(new SessionEvent.Connected(Gateway.Endpoint)));
+        True(events.OfType<SessionEvent.ServerSettings>().First().Values.Count > 0);
+    }
+
+    public static async Task EveryStatisticHasAProperty()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        Statistics statistics = producer.GetStatistics();
+        Equal(statistics.All.Count, typeof(Statistics).GetProperties().Count(property => property.GetValue(statistics) is 0L));
+    }
+
+    public static async Task ATokenEndsAStartThatGetsNoAnswer()
+    {
+        using var silent = new Relay(Gateway.Endpoint, stalled: true);
+        using var cancel = new CancellationTokenSource();
+        Task starting = Producer.ConnectAsync(config => config.At(silent.Endpoint), cancel.Token);
+        await silent.Accepted.Task;
+        await cancel.CancelAsync();
+        Equal(cancel.Token, (await Throws<OperationCanceledException>(() => starting)).CancellationToken);
+        True(starting.IsCanceled);
+    }
+
+    public static async Task AStartThatTimesOutIsRetriable()
+    {
+        using var silent = new Relay(Gateway.Endpoint, stalled: true);
+        RmqException error = await Throws<RmqException>(() => Producer.ConnectAsync(config => config.At(silent.Endpoint).Set("startup-timeout", "50ms")));
+        True(error.IsRetriable);
+        Contains(silent.Endpoint, error.Message);
+    }
+
+    public static async Task CloseIsLegalInAnyStateAndDisposeEndsAllCalls()
+    {
+        Producer producer = Gateway.NewProducer();
+        await Task.WhenAll(producer.CloseAsync(), producer.CloseAsync());
+        await Fails(ErrorCode.Closed, () => producer.StartAsync());
+        Equal(0, producer.GetStatistics().Sent);
+        producer.Dispose();
+        await producer.DisposeAsync();
+        await producer.CloseAsync();
+        await Throws<ObjectDisposedException>(() => producer.SendAsync(new Message("late")));
+        await Throws<ObjectDisposedException>(() => Task.FromResult(producer.OnEvent(_ => { })));
+    }
+
+    public static async Task ACancelledCloseGoesOnUntilAborted()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1).LogTo(_ => { }));
+        relay.Stall();
+        Task buffered = producer.SendAsync(new Message("buffered"));
+        await Throws<OperationCanceledException>(() => producer.CloseAsync(new CancellationToken(canceled: true)));
+        Equal(1, producer.GetStatistics().BufferedMessages);
+        producer.Abort();
+        await Fails(ErrorCode.Cancelled, () => buffered);
+        await producer.DisposeAsync().AsTask().WaitAsync(Promptly);
+    }
+
+    public static async Task ATokenEndsASendWhetherBufferedOrWaitingForRoom()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        await using Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1));
+        relay.Stall();
+        using CancellationTokenSource first = new(), second = new();
+        Task buffered = producer.SendAsync(new Message("buffered"), first.Token);
+        Task waiting = producer.SendAsync(new Message("waiting"), second.Token);
+        Task last = producer.SendAsync(new Message("last"));
+        await second.CancelAsync();
+        await Throws<OperationCanceledException>(() => waiting);
+        True(!buffered.IsCompleted);
+        await first.CancelAsync();
+        await Throws<OperationCanceledException>(() => buffered);
+        relay.Resume();
+        // A standalone gateway stores no messages.
+        await Fails(ErrorCode.Unsupported, () => last);
+    }
+
+    public static async Task DisposeLogsWhatItCouldNotSend()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        var logs = new ConcurrentQueue<LogRecord>();
+        Producer producer = await Producer.ConnectAsync(config => config
+            .At(relay.Endpoint).Set("buffer.max-messages", 1).Set("close-timeout", "100ms").LogTo(logs.Enqueue));
+        relay.Stall();
+        Task[] sends = [producer.SendAsync(new Message("buffered")), producer.SendAsync(new Message("waiting"))];
+        await producer.DisposeAsync();
+        RmqException unfinished = await Throws<RmqException>(() => producer.CloseAsync());
+        await Until(() => logs.Any(log => log.Severity >= LogSeverity.Warning && log.Message.Contains(unfinished.Message)));
+        await Throws<RmqException>(() => Task.WhenAll(sends));
+    }
+
+    public static async Task CloseRacingCallsUnderForcedCollectionIsClean()
+    {
+        static async Task HammerAsync(Func<Task> call, Task closed)
+        {
+            while (!closed.IsCompleted)
+            {
+                await Task.Yield();
+                try
+                {
+                    await call();
+                }
+                catch (Exception error) when (error is ObjectDisposedException or OperationCanceledException
+                    or RmqException { Code: ErrorCode.Closed or ErrorCode.Cancelled or ErrorCode.Unsupported or ErrorCode.Timeout })
+                {
+                    await Task.Delay(1);
+                }
+            }
+        }
+
+        for (int round = 0; round < 15; round++)
+        {
+            Producer producer = Gateway.NewProducer(config => config.Set("buffer.max-messages", 1));
+            await producer.StartAsync();
+            await producer.RegisterAsync("custom.key", _ => true);
+            var closed = new Signal();
+            int calls = 0;
+            Func<Task>[] kinds =
+            [
+                () => producer.SendAsync(new Message(new byte[10_000])),
+                () => producer.SendAsync(new Message("x"), new CancellationTokenSource(1).Token),
+                () => producer.SetAsync("custom.key", Interlocked.Increment(ref calls)),
+                () => Task.Run(() => producer.OnChange("custom.key", _ => producer.GetStatistics()).Dispose()),
+                () => Task.Run(() => GC.Collect(2, GCCollectionMode.Forced, blocking: true, compacting: true)).ContinueWith(_ => Task.Delay(10)).Unwrap(),
+            ];
+            Task hammering = Task.WhenAll(kinds.Select(call => HammerAsync(call, closed.Task)).ToArray());
+            await Until(() => calls > 3);
+            await (round % 3 == 0 ? Task.Run(producer.Abort) : Task.WhenAll(producer.DisposeAsync().AsTask(), Task.Run(producer.Dispose))).WaitAsync(Promptly);
+            closed.Set();
+            await hammering.WaitAsync(Promptly);
+        }
+    }
+
+    public static async Task ThousandsOfWaitsAddFewThreads() => (await Scenarios.StartAsync("many-waits", Gateway.Endpoint)).Succeeded();
+
+    public static async Task AForgottenClientIsCollectedAndFreed() => (await Scenarios.StartAsync("forget", Gateway.Endpoint)).Succeeded();
+
+    public static async Task ExitWithoutCloseIsPromptAndQuiet() => Equal(new Child(0, "", ""), await Scenarios.StartAsync("exit-busy", Gateway.Endpoint));
+
+    public static async Task ExitWithUnsentMessagesWarns() =>
+        Contains("exiting with 3 unsent messages", (await Scenarios.StartAsync("exit-unsent", Gateway.Endpoint)).Succeeded().Error);
+
+    public static async Task TheWarningOfAnAbortIsLoggedBeforeExit() =>
+        Contains("2 unsent messages", (await Scenarios.StartAsync("abort-unsent", Gateway.Endpoint)).Succeeded().Error);
+}

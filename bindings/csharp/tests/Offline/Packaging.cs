@@ -1,0 +1,77 @@
+using System.Diagnostics;
+using System.Reflection;
+using System.Runtime.InteropServices;
+using System.Text.Json;
+using System.Text.RegularExpressions;
+
+namespace Tests.Offline;
+
+public static class Packaging
+{
+    private static readonly string Header = $"{Child.Repository}/include/rmqcore.h";
+
+    public static async Task TheInstalledPackageConnectsAndIsListed()
+    {
+        using InstalledApp app = await InstalledApp.BuildAsync();
+        Process process = app.Start(new() { ["ROCKETMQ_CONFIG_DIR"] = $"{Child.Repository}/examples/config", ["RMQ_ENDPOINT"] = Gateway.Endpoint });
+        JsonElement listed = await Gateway.FindAsync(await process.StandardOutput.ReadLineAsync());
+        (await Child.FinishAsync(process)).Succeeded();
+        Equal("csharp", listed.GetProperty("language").GetString());
+        Equal(Library.Version, listed.GetProperty("version").GetString());
+        Equal("payments", listed.GetProperty("properties").GetProperty("owner").GetString());
+    }
+
+    public static async Task StructsAndConstantsMatchTheCCompiler()
+    {
+        Type[] types = typeof(Library).Assembly.GetTypes();
+        Type[] structs = [.. types.Where(type => type.Name.StartsWith("rmq_"))];
+        Equal(Regex.Count(File.ReadAllText(Header), "typedef struct"), structs.Length);
+        IEnumerable<string> claims = structs
+            .SelectMany(type => type.GetFields()
+                .Select(field => $"offsetof({type.Name}, {field.Name}) == {Marshal.OffsetOf(type, field.Name)}"
+                    + $" && sizeof((({type.Name} *)0)->{field.Name}) == {Marshal.SizeOf(field.FieldType)}")
+                .Append($"sizeof({type.Name}) == {Marshal.SizeOf(type)}"))
+            .Concat(types.Single(type => type.Name == "Native").GetFields(BindingFlags.Public | BindingFlags.Static)
+                .Select(constant => $"{constant.Name} == {constant.GetRawConstantValue()}"));
+        using var folder = new Folder();
+        string source = folder.Write("layout.c", string.Concat(claims.Select(claim => $"_Static_assert({claim}, \"{claim}\");\n")));
+        (await Child.RunAsync("cc", ["-fsyntax-only", "-include", Header, source])).Succeeded();
+    }
+
+    public static async Task TheGeneratedLayerFollowsTheHeader()
+    {
+        (await Child.RunAsync("python3", [$"{Child.Sdk}/generate.py", "--check", Header])).Succeeded();
+        using var folder = new Folder();
+        string changed = folder.Write("rmqcore.h", File.ReadAllText(Header).Replace("int64_t queue_offset;", "int32_t queue_offset;"));
+        Contains("is stale", (await Child.RunAsync("python3", [$"{Child.Sdk}/generate.py", "--check", changed])).Error);
+    }
+
+    public static async Task ABrokenOrOldLibraryIsExplained()
+    {
+        using var folder = new Folder();
+        string library = folder.Write("librmqcore.so", "");
+        Dictionary<string, string?> variables = new() { ["LD_LIBRARY_PATH"] = folder.Path };
+        Contains("put librmqcore.so beside the application", (await Scenarios.StartAsync("load", variables: variables)).Output);
+        string source = folder.Write("old.c", "unsigned rmq_abi_version(void) { return 0; }");
+        (await Child.RunAsync("cc", ["-shared", "-fPIC", "-o", library, source])).Succeeded();
+        Contains("has ABI version 0", (await Scenarios.StartAsync("load", variables: variables)).Output);
+    }
+
+    public static async Task TheExamplesThatSendNothingRun()
+    {
+        Dictionary<string, string?> variables = new() { ["ROCKETMQ_ENDPOINTS"] = $"http://{Gateway.Endpoint}" };
+        Equal("batch size: 50\n", (await Child.ExampleAsync("dynamic", variables)).Succeeded().Output);
+        string hosted = (await Child.ExampleAsync("hosting", variables)).Succeeded().Output;
+        Contains("order-service sends to orders,refunds", hosted);
+        Contains("info: RmqCore", hosted);
+    }
+
+    public static void TheManualQuotesTheExamples()
+    {
+        static string Squeeze(string code) => Regex.Replace(code, @"\s+", " ").Trim();
+        string examples = Squeeze(string.Concat(Directory.GetFiles($"{Child.Sdk}/examples", "*.cs").Select(File.ReadAllText)));
+        MatchCollection blocks = Regex.Matches(File.ReadAllText($"{Child.Repository}/docs/csharp.md"), "```csharp(.*?)```", RegexOptions.Singleline);
+        True(blocks.Count > 0);
+        Sequence([], blocks.Select(block => Squeeze(block.Groups[1].Value)).Where(code => !examples.Contains(code)));
+    }
+}

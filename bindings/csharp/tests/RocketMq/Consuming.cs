@@ -1,0 +1,136 @@
+using System.Collections.Concurrent;
+
+namespace Tests.RocketMq;
+
+public static class Consuming
+{
+    public static async Task AMessageKeepsItsNewestReceipt()
+    {
+        var stage = new Stage("normal-3", "group-6");
+        await stage.SendAsync("slow");
+        await using SimpleConsumer consumer = await stage.ConsumerAsync();
+        ReceivedMessage first = (await Stage.ReceiveAsync(consumer, 1, ack: false)).Single();
+        await consumer.ChangeInvisibleDurationAsync(first, TimeSpan.FromHours(1));
+        // With the old receipt, the change above would hold.
+        await consumer.ChangeInvisibleDurationAsync(first, TimeSpan.FromSeconds(1));
+        ReceivedMessage again = (await Stage.ReceiveAsync(consumer, 1, ack: false)).Single();
+        Equal((first.MessageId, 2), (again.MessageId, again.DeliveryAttempt));
+        await consumer.AckAsync(again);
+    }
+
+    public static async Task AckManyTellsWhichFailed()
+    {
+        var stage = new Stage("normal-3", "group-7");
+        await stage.SendAsync("a", "b");
+        await using SimpleConsumer consumer = await stage.ConsumerAsync();
+        List<ReceivedMessage> messages = await Stage.ReceiveAsync(consumer, 2, ack: false);
+        using var relay = new Relay(Stage.Endpoint);
+        await using SimpleConsumer cutOff = await SimpleConsumer.ConnectAsync(config => config
+            .At(relay.Endpoint).Set("group", stage.Group).Subscribe(stage.Topic, Filter.Tag(stage.Tag)).Set("close-timeout", "10ms").LogTo(_ => { }));
+        await cutOff.SetAsync("request-timeout", "50ms");
+        relay.Stall();
+        BatchException error = await Throws<BatchException>(() => cutOff.AckManyAsync(messages));
+        Sequence([0, 1], error.Failures.Keys);
+        await Fails(error.Code, () => cutOff.AckAsync(messages[0]));
+        await consumer.AckManyAsync(messages);
+        Equal(2, consumer.GetStatistics().Acked);
+    }
+
+    public static async Task SubscriptionsChangeWhileRunningAndATokenEndsAReceive()
+    {
+        Stage before = new("normal-3", "group-8"), after = new("normal-4", "group-8");
+        await using SimpleConsumer consumer = await before.ConsumerAsync();
+        await consumer.SubscribeAsync(after.Topic, Filter.Sql92($"TAGS = '{after.Tag}'"));
+        await consumer.UnsubscribeAsync(before.Topic);
+        await before.SendAsync("unwanted");
+        await after.SendAsync("wanted");
+        Equal("wanted", (await Stage.ReceiveAsync(consumer, 1)).Single().Text);
+
+        await consumer.SetAsync("await-duration", TimeSpan.FromHours(1));
+        using var cancel = new CancellationTokenSource(TimeSpan.FromSeconds(1));
+        await Throws<OperationCanceledException>(() => consumer.ReceiveAsync(1, TimeSpan.FromMinutes(1), cancel.Token));
+    }
+
+    public static async Task AListenerThatThrowsFailsOnlyThatMessage()
+    {
+        var stage = new Stage("normal-4", "retry-group-1");
+        ConcurrentQueue<string> outcomes = new();
+        ConcurrentQueue<LogRecord> logs = new();
+        await using var consumer = new PushConsumer(config => stage.Configure(config).LogTo(logs.Enqueue), async (message, _) =>
+        {
+            await Task.Yield();
+            return (message.Text, message.DeliveryAttempt) switch
+            {
+                ("throws", 1) => throw new IOException("on purpose"),
+                ("fails", 1) => ConsumeResult.Failure,
+                _ => ConsumeResult.Success,
+            };
+        });
+        consumer.AddInterceptor(async (message, next) =>
+        {
+            ConsumeResult result = await next();
+            outcomes.Enqueue($"{message.Text} {message.DeliveryAttempt} {result}");
+            return result;
+        });
+        await consumer.StartAsync();
+        IReadOnlyList<SendReceipt> receipts = await stage.SendAsync("throws", "fails", "works");
+        await Until(() => consumer.GetStatistics().Consumed == 3);
+        Sequence(["fails 1 Failure", "fails 2 Success", "throws 2 Success", "works 1 Success"], outcomes.Order());
+        await Until(() => logs.Any(log => log.Exception is IOException && log.Message.Contains(receipts[0].MessageId)));
+    }
+
+    public static async Task AListenerMayCallAndCloseItsConsumer()
+    {
+        var stage = new Stage("normal-4", "group-9");
+        var returned = new Signal();
+        PushConsumer? consumer = null;
+        consumer = new PushConsumer(config => stage.Configure(config).Set("close-timeout", "1h"), async (message, cancellationToken) =>
+        {
+            await consumer!.GetRouteAsync(message.Topic, cancellationToken);
+            await consumer.CloseAsync(cancellationToken);
+            returned.Set();
+            return ConsumeResult.Success;
+        });
+        await consumer.StartAsync();
+        await stage.SendAsync("last");
+        await returned.Task;
+        await consumer.CloseAsync().WaitAsync(Promptly);
+        Equal(1, consumer.GetStatistics().Acked);
+        await consumer.DisposeAsync();
+    }
+
+    public static async Task AListenerThatOutlastsTheCloseIsCancelled()
+    {
+        var stage = new Stage("normal-4", "group-10");
+        Signal entered = new(), cancelled = new();
+        await using PushConsumer consumer = await PushConsumer.ConnectAsync(
+            config => stage.Configure(config).Set("close-timeout", "200ms").LogTo(_ => { }),
+            async (_, cancellationToken) =>
+            {
+                entered.Set();
+                await Task.Delay(Timeout.Infinite, cancellationToken).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+                cancelled.Set();
+                return ConsumeResult.Failure;
+            });
+        await stage.SendAsync("endless");
+        await entered.Task;
+        await Throws<RmqException>(() => consumer.CloseAsync());
+        await cancelled.Task;
+    }
+
+    public static async Task AVerifierAnswersInPlaceOfTheListener()
+    {
+        var stage = new Stage("normal-3", "group-11");
+        var consumed = new Signal();
+        await using PushConsumer consumer = await PushConsumer.ConnectAsync(config => stage.Configure(config), (_, _) =>
+        {
+            consumed.Set();
+            return Task.FromResult(ConsumeResult.Failure);
+        });
+        consumer.SetMessageVerifier((message, _) => Task.FromResult(message.Text == "verify" ? ConsumeResult.Success : ConsumeResult.Failure));
+        SendReceipt receipt = (await stage.SendAsync("verify")).Single();
+        await consumed.Task;
+        string[] command = ["verify-message", stage.Group, consumer.ClientId, stage.Topic, receipt.MessageId];
+        Contains("CR_SUCCESS", (await Child.RunAsync($"{Child.Repository}/scripts/rocketmq", command)).Succeeded().Output);
+    }
+}
