@@ -80,9 +80,11 @@ class Header:
         if parameters[-1:] == ["ref rmq_error_t error"]:
             kept = parameters[:-1]
             passed = [re.sub(r"^(in |out )?\S+ (\w+)$", r"\1\2", each) for each in kept]
+            # A SafeHandle may be released as another call returns, whose detail must survive.
+            detail = "Errors.NoDetail" if name.endswith("_release") else "Errors.Detail"
             text += (
                 f"    public static int {name}({', '.join(kept)}) =>\n"
-                f"        {name}({', '.join(passed)}, ref Errors.Detail);\n"
+                f"        {name}({', '.join(passed)}, ref {detail});\n"
             )
         return text
 

@@ -1,3 +1,4 @@
+using System.Runtime.CompilerServices;
 using System.Runtime.InteropServices;
 
 namespace RmqCore.Interop;
@@ -10,6 +11,8 @@ internal static unsafe class Errors
 
     /// <summary>What this thread's last call filled in. It is 4 KiB, so each thread keeps one.</summary>
     public static ref rmq_error_t Detail => ref (t_detail ??= [new() { size = (uint)sizeof(rmq_error_t) }])[0];
+
+    public static ref rmq_error_t NoDetail => ref Unsafe.NullRef<rmq_error_t>();
 
     public static void Check(int code)
     {

@@ -381,7 +381,7 @@ internal static unsafe partial class Native
     [LibraryImport("rmqcore")]
     public static partial int rmq_builder_release(ulong builder, ref rmq_error_t error);
     public static int rmq_builder_release(ulong builder) =>
-        rmq_builder_release(builder, ref Errors.Detail);
+        rmq_builder_release(builder, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_config_get_client_type(ConfigHandle config, out uint client_type, ref rmq_error_t error);
@@ -411,7 +411,7 @@ internal static unsafe partial class Native
     [LibraryImport("rmqcore")]
     public static partial int rmq_config_release(ulong config, ref rmq_error_t error);
     public static int rmq_config_release(ulong config) =>
-        rmq_config_release(config, ref Errors.Detail);
+        rmq_config_release(config, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_queue_new(uint capacity, out QueueHandle queue, ref rmq_error_t error);
@@ -436,7 +436,7 @@ internal static unsafe partial class Native
     [LibraryImport("rmqcore")]
     public static partial int rmq_queue_release(ulong queue, ref rmq_error_t error);
     public static int rmq_queue_release(ulong queue) =>
-        rmq_queue_release(queue, ref Errors.Detail);
+        rmq_queue_release(queue, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_new(ConfigHandle config, in rmq_user_agent_t user_agent, out ClientHandle client, ref rmq_error_t error);
@@ -466,7 +466,7 @@ internal static unsafe partial class Native
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_release(ulong client, ref rmq_error_t error);
     public static int rmq_client_release(ulong client) =>
-        rmq_client_release(client, ref Errors.Detail);
+        rmq_client_release(client, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_get_id(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
@@ -511,7 +511,7 @@ internal static unsafe partial class Native
     [LibraryImport("rmqcore")]
     public static partial int rmq_subscription_release(ulong subscription, ref rmq_error_t error);
     public static int rmq_subscription_release(ulong subscription) =>
-        rmq_subscription_release(subscription, ref Errors.Detail);
+        rmq_subscription_release(subscription, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_register(ClientHandle client, rmq_str_t key, QueueHandle validator_queue, ulong validator_tag, ref rmq_error_t error);
@@ -671,7 +671,7 @@ internal static unsafe partial class Native
     [LibraryImport("rmqcore")]
     public static partial int rmq_batch_release(ulong batch, ref rmq_error_t error);
     public static int rmq_batch_release(ulong batch) =>
-        rmq_batch_release(batch, ref Errors.Detail);
+        rmq_batch_release(batch, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_ack(ClientHandle client, ReadOnlySpan<rmq_str_t> receipts, nuint count, ref rmq_error_t error);

@@ -151,6 +151,17 @@ public static class Lifecycle
         }
     }
 
+    public static async Task AReleaseLeavesTheLastErrorIntact()
+    {
+        // Only a race puts a release between a failed call and the reading of its detail, so this reads it directly.
+        await using Producer producer = Gateway.NewProducer();
+        Config config = producer.GetConfig();
+        Task<RmqException> failure = Throws<RmqException>(() => Task.FromResult(config.Get("no-such-key")));
+        config.Dispose();
+        var last = (RmqException)typeof(Library).Assembly.GetType("RmqCore.Interop.Errors")!.GetMethod("Last")!.Invoke(null, null)!;
+        Equal((await failure).Message, last.Message);
+    }
+
     public static async Task ThousandsOfWaitsAddFewThreads() => (await Scenarios.StartAsync("many-waits", Gateway.Endpoint)).Succeeded();
 
     public static async Task AForgottenClientIsCollectedAndFreed() => (await Scenarios.StartAsync("forget", Gateway.Endpoint)).Succeeded();
