@@ -163,6 +163,15 @@ public static class Callbacks
         Contains("third", swapped.GetHeaders()["authorization"]);
     }
 
+    public static async Task AnOperatorGetsTheProvidersStacksOrElseTheCoresState()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        await producer.StartAsync();
+        Contains(producer.ClientId, await Gateway.AdminAsync("client", "stack", producer.ClientId));
+        producer.SetStackTraceProvider(_ => Task.FromResult("at Orders.Place()"));
+        Contains("at Orders.Place()", await Gateway.AdminAsync("client", "stack", producer.ClientId));
+    }
+
     public static async Task AProviderThatThrowsFailsTheStart()
     {
         await using Producer producer = Gateway.NewProducer();
