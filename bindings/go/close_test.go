@@ -72,7 +72,8 @@ func TestCloseIsLegalInEveryState(t *testing.T) {
 }
 
 func TestACancelledCloseGoesOnUntilAborted(t *testing.T) {
-	ctx, producer := Context(t), stranded(t)
+	var logs Logs
+	ctx, producer := Context(t), stranded(t, rmqcore.WithLogger(logs.Logger()))
 	pending := Must(producer.SendAsync(ctx, order))
 	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
 	defer cancel()
@@ -80,6 +81,7 @@ func TestACancelledCloseGoesOnUntilAborted(t *testing.T) {
 	Equal(t, producer.Statistics().BufferedMessages, 1)
 
 	producer.Abort()
+	logs.Await(t, "1 unsent message")
 	_, err := pending.Wait(ctx)
 	Is(t, err, rmqcore.ErrCancelled)
 }

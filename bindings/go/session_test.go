@@ -136,3 +136,8 @@ func TestReceiveRefusesNegativeArguments(t *testing.T) {
 	Is(t, consumer.Ack(ctx, nil), rmqcore.ErrInvalidArgument)
 	Is(t, consumer.ChangeInvisible(ctx, new(rmqcore.ReceivedMessage), time.Minute), rmqcore.ErrInvalidArgument)
 }
+
+func TestAnOperatorGetsTheGoroutinesStacks(t *testing.T) {
+	_, producer := startProducer(t)
+	Contains(t, gateway.Ask(t, "client", "stack", producer.ID()), t.Name())
+}
