@@ -14,9 +14,7 @@ CLANG_FORMAT_HOME := $(abspath $(RMQCORE_CACHE))/clang-format-$(CLANG_FORMAT_VER
 CLANG_FORMAT := $(CLANG_FORMAT_HOME)/bin/clang-format
 
 WARNINGS := -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion
-# Checks as calls, not inline, compile faster.
-SANITIZERS ?= -fsanitize=address,undefined -fno-sanitize-recover=all \
-	$(if $(findstring clang,$(CXX)),,--param asan-instrumentation-with-call-threshold=0)
+SANITIZERS ?= -fsanitize=address,undefined -fno-sanitize-recover=all
 COMPILE = $(CXX) -std=c++17 -O0 -pthread $(WARNINGS) -Iinclude -I"$(STAGE)/include"
 LINK = -L"$(STAGE)/lib" -Wl,-rpath,"$(STAGE)/lib" -lrmqcore
 GENERATE = ./generate.sh ../../include/rmqcore.h $(VERSION)
