@@ -185,6 +185,24 @@ def test_exit_without_close_is_clean(gateway):
     assert run(*script(EXIT_WITHOUT_CLOSE, options=options)).stderr == ""
 
 
+@pytest.mark.parametrize("submit", ["producer.submit(hello)", "asyncio.run(aio.submit(hello))"])
+def test_exit_with_unsent_messages_logs_a_warning(gateway, submit):
+    source = f"""
+        import asyncio, logging, rmqcore, rmqcore.aio, sys
+        logging.basicConfig()
+        producer, aio = rmqcore.Producer(**options), rmqcore.aio.Producer(**options)
+        producer.start(), asyncio.run(aio.start())
+        print(flush=True), sys.stdin.readline()
+        hello = rmqcore.Message("orders", "hello")
+        {submit}
+    """
+    with child_running(source, options=gateway.options | PATIENT) as child:
+        child.stdout.readline()
+        gateway.freeze()
+        _, errors = child.communicate("\n", timeout=PATIENCE)
+    assert errors.startswith("WARNING:rmqcore:the client ends with 1 unsent")
+
+
 def test_an_exit_hook_can_still_close(gateway):
     source = """
         import atexit, rmqcore

@@ -23,6 +23,24 @@ async def test_send_many_gives_each_failure_its_place(api, gateway):
     assert caught.value.code == refused.code
 
 
+async def test_send_many_takes_results_as_it_goes(api, gateway, monkeypatch):
+    monkeypatch.setattr("rmqcore._producer._UNCOLLECTED_RESULTS", 2)
+    open_sends, levels = [], []
+
+    def count(message):
+        open_sends.append(message)
+        levels.append(len(open_sends))
+        try:
+            yield
+        finally:
+            open_sends.pop()
+
+    async with api.using(api.Producer(**gateway.options, hooks=[count])) as producer:
+        with pytest.raises(rmqcore.BatchError, match="10 of 10"):
+            await done(producer.send_many([HELLO] * 10))
+    assert (max(levels), open_sends) == (3, [])
+
+
 async def test_numbers_that_c_would_wrap_are_refused(api, offline):
     consumer = api.SimpleConsumer(**offline, group="g", topic="orders")
     for call in [

@@ -175,6 +175,24 @@ async def test_stuck_callbacks_and_a_stuck_logger_block_nothing_else(api, gatewa
         logging.getLogger("rmqcore").removeFilter(stuck_logger)
 
 
+async def test_a_logger_may_close_the_client_and_raise(gateway, caplog):
+    caplog.set_level(logging.INFO, "rmqcore")
+    client, written = rmqcore.Producer(**gateway.options), []
+
+    def unruly_logger(record):
+        written.append(record.getMessage())
+        if record.getMessage().startswith("started"):
+            client.close()
+        raise OSError("the disk is full")
+
+    logging.getLogger("rmqcore").addFilter(unruly_logger)
+    try:
+        client.start()
+        await until(lambda: "closed" in written)
+    finally:
+        logging.getLogger("rmqcore").removeFilter(unruly_logger)
+
+
 async def test_a_stuck_validator_takes_only_a_few_threads(offline):
     client, freed, calls = (
         rmqcore.Producer(**offline, callback_timeout="20ms"),
@@ -227,12 +245,31 @@ async def test_credentials_are_swapped_and_files_reloaded(api, gateway, tmp_path
     assert report == {"changed": ["max-attempts"], "needs_restart": ["namespace"]}
 
 
+async def test_an_operator_gets_pythons_stacks_even_from_a_blocked_loop(api, gateway):
+    async def parked_in_a_task():
+        await asyncio.Event().wait()
+
+    task = asyncio.create_task(parked_in_a_task())
+    async with api.using(api.Producer(**gateway.options, callback_timeout="30s")) as client:
+        stacks = gateway.ask("client", "stack", client.client_id)
+    task.cancel()
+    assert "in test_an_operator_gets_pythons_stacks_even_from_a_blocked_loop" in stacks
+    assert ("in parked_in_a_task" in stacks) == api.is_async
+
+
 def test_an_asyncio_client_is_not_bound_to_one_loop(gateway):
     async def provider():
         return Credentials("app", "hush")
 
     client = rmqcore.aio.Producer(**gateway.options, credential_provider=provider)
+
+    async def hear(number):
+        heard = asyncio.Queue()
+        client.listen("max-attempts", heard.put)
+        await client.set("max-attempts", number)
+        return (await heard.get()).new
+
     asyncio.run(client.start())
-    assert asyncio.run(client.route("orders"))["topic"] == "orders"
+    assert [asyncio.run(hear(number)) for number in (4, 5)] == ["4", "5"]
     asyncio.run(client.close())
     assert gateway.client(client.client_id) is None

@@ -134,7 +134,9 @@ class Asyncio:
         return "".join(
             f"Task {task.get_name()}:\n"
             + "".join(traceback.StackSummary.extract(_frames(task.get_coro())).format())
-            for channel in list(_channels.values())
+            # A snapshot, as this runs on another thread.
+            for reference in _channels.valuerefs()
+            if (channel := reference())
             for task in asyncio.all_tasks(channel.loop)
         )
 

@@ -179,6 +179,9 @@ def _descendants(parent: type[Error]) -> list[type[Error]]:
 
 
 _BY_CODE = {each.code: each for each in _descendants(Error) if each is not BatchError}
+# Tracebacks and pickles then use the public names.
+for _kind in [Error, *_descendants(Error)]:
+    _kind.__module__ = "rmqcore"
 
 
 def from_core(code: int, rocketmq_code: int, flags: int, message: str) -> Error:

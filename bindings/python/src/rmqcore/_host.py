@@ -170,7 +170,8 @@ class Host:
 
         self.check_process()
         with self._lock:
-            if self._listeners is None:
+            # An asyncio client's lane ends with its loop.
+            if self._listeners is None or self._listeners.finished.done:
                 self._listeners = Lane("rmqcore-listeners", self.scheduler)
                 self._listeners.queue.handlers[0] = self._report_overflow
             if self._stopped:

@@ -14,8 +14,11 @@ from ._errors import BufferFullError, Error, raise_for_batch
 from ._messages import Message, SendReceipt, TransactionResolution, decode_receipt, encode_message
 from ._native import lib, text
 from ._queue import Event
-from ._scheduler import Signal, result_of
+from ._scheduler import Port, Signal, result_of
 from ._session import Checker, Client, CredentialProvider
+
+# A long `send_many` takes results as it goes, or it would fill its queue and hold up its loop.
+_UNCOLLECTED_RESULTS = 16384
 
 T = TypeVar("T")
 Report = Callable[[object], None]
@@ -144,6 +147,15 @@ async def send_many(self: Sender, messages: Iterable[Message]) -> list[SendRecei
     """Sends messages, many at a time. If any fails, a `BatchError` has the result of each."""
     results: list[Any] = []
     under_way: collections.deque[tuple[int, int, Report | None]] = collections.deque()
+
+    async def collect(port: Port, leave: int) -> None:
+        while len(under_way) > leave:
+            event = await port.completion(under_way[0][1])
+            index, _, report = under_way.popleft()
+            results[index] = event.failure() or decode_receipt(event)
+            if report:
+                report(results[index])
+
     with self._scheduler.port() as port:
         try:
             for index, message in enumerate(messages):
@@ -152,12 +164,8 @@ async def send_many(self: Sender, messages: Iterable[Message]) -> list[SendRecei
                     results.append(None)
                 except Error as refusal:
                     results.append(refusal)
-            while under_way:
-                event = await port.completion(under_way[0][1])
-                index, _, report = under_way.popleft()
-                results[index] = event.failure() or decode_receipt(event)
-                if report:
-                    report(results[index])
+                await collect(port, _UNCOLLECTED_RESULTS)
+            await collect(port, 0)
         except BaseException as cause:
             for _, _, report in under_way:
                 if report:

@@ -61,4 +61,5 @@ def test_200_cycles_return_threads_descriptors_and_objects(gateway):
             assert time.monotonic() < deadline, (levels(), baseline)
             time.sleep(0.1)
     """
-    assert run(*script(source, options=gateway.options), timeout=600).stderr == ""
+    options = gateway.options | {"log_level": "error"}
+    assert run(*script(source, options=options), timeout=600).stderr == ""

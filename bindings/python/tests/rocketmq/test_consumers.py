@@ -3,7 +3,7 @@ import contextvars
 from datetime import timedelta
 
 import pytest
-from support import NEVER, done, until
+from support import NEVER, REPOSITORY, done, run, until
 
 import rmqcore
 from rmqcore import ConsumeResult, Filter
@@ -118,3 +118,21 @@ async def test_a_listener_may_call_the_client_and_close_it(suite):
         steps.append("closed")
     assert steps == ["listener returned", "closed"]
     assert consumer.statistics().acked == 1
+
+
+@pytest.mark.parametrize("api", ["blocking"], indirect=True)
+async def test_a_verifier_answers_an_operators_test(suite):
+    verified = []
+    async with suite.producer() as producer, suite.consumer("single-1", "fifo-group-2") as consumer:
+        consumer.set_message_verifier(verified.append)
+        receipt = producer.send(suite.message("single-1", "x"))
+        target = (
+            suite.prefix + "fifo-group-2",
+            consumer.client_id,
+            receipt.topic,
+            receipt.message_id,
+        )
+        assert (
+            "CR_SUCCESS" in run(REPOSITORY / "scripts/rocketmq", "verify-message", *target).stdout
+        )
+    assert [message.message_id for message in verified] == [receipt.message_id]

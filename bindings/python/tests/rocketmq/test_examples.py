@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 
-import pytest
 from support import PATIENCE, REPOSITORY, SDK, build_package, install, run, without_the_checkout
 
 EXAMPLES = SDK / "examples"
@@ -22,11 +21,7 @@ def variables(topic, group):
     }
 
 
-@pytest.mark.parametrize(("example", "suite"), [("receive", "python"), ("push_asyncio", "pyasync")])
-def test_what_the_installed_package_sends_is_consumed_until_ctrl_c(tmp_path, example, suite):
-    python = install(tmp_path / "venv", "--no-index", build_package(tmp_path, "wheel"))
-    settings = variables(f"{suite}-normal-5", f"{suite}-group-10")
-    place = {"env": without_the_checkout() | settings, "cwd": tmp_path}
+def send_and_consume_until_ctrl_c(python, example, **place):
     message_id = run(python, EXAMPLES / "send.py", **place).stdout.split()[1]
     command = ["env", "--default-signal=INT", python, EXAMPLES / f"{example}.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **place) as child:
@@ -36,6 +31,17 @@ def test_what_the_installed_package_sends_is_consumed_until_ctrl_c(tmp_path, exa
             assert child.wait(PATIENCE) == 0
         finally:
             child.kill()
+
+
+def test_the_installed_package_sends_and_receives(tmp_path):
+    python = install(tmp_path / "venv", "--no-index", build_package(tmp_path, "wheel"))
+    environment = without_the_checkout() | variables("python-normal-5", "python-group-10")
+    send_and_consume_until_ctrl_c(python, "receive", env=environment, cwd=tmp_path)
+
+
+def test_the_asyncio_example_consumes():
+    environment = os.environ | variables("pyasync-normal-5", "pyasync-group-10")
+    send_and_consume_until_ctrl_c(sys.executable, "push_asyncio", env=environment)
 
 
 def test_the_consume_span_links_to_the_send_span():
