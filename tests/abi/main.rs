@@ -1,3 +1,12 @@
 //! The C ABI, tested as C programs use it. It needs only Rust and a C compiler.
 
+#[path = "../scripted/mod.rs"]
+mod scripted;
+
+mod compile;
+mod process;
+
+mod examples;
 mod header;
+mod library;
+mod suite;

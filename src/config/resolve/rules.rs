@@ -38,7 +38,8 @@ impl Resolver<'_> {
         let role = self.loaded.sources.target.role();
         for spec in OPTIONS.iter().filter(|spec| spec.required && spec.applies_to(role)) {
             if !self.is_given(spec.name) {
-                let (doc, variable) = (spec.doc.to_lowercase(), spec.name.to_uppercase());
+                let (doc, variable) =
+                    (spec.doc[..1].to_lowercase() + &spec.doc[1..], spec.name.to_uppercase());
                 let problem = format!(
                     "is required: {doc}; set it in a file, in code or as ROCKETMQ_{variable}"
                 );
