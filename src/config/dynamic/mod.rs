@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use arc_swap::ArcSwap;
 use futures_util::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
 
 pub use self::registry::DynamicKey;
 use self::registry::Validator;
@@ -71,6 +72,8 @@ struct Shared {
     committing: Mutex<()>,
     /// `None` once closed. Never held while the application's code runs.
     hooks: Mutex<Option<Hooks>>,
+    /// Ends the waits for validators.
+    closed: CancellationToken,
     last_reload: Mutex<Option<Result<Reloaded>>>,
 }
 
@@ -118,6 +121,7 @@ impl DynamicConfig {
             turn: Arc::default(),
             committing: Mutex::default(),
             hooks: Mutex::new(Some(Hooks::default())),
+            closed: CancellationToken::new(),
             last_reload: Mutex::default(),
         }))
     }
@@ -146,7 +150,7 @@ impl DynamicConfig {
     ) -> Result<Subscription> {
         self.guard()?;
         let key = self.changeable(key.as_ref())?.to_string();
-        Ok(self.listeners().ok_or_else(closed)?.add(move |change: &Change| {
+        Ok(self.listeners().ok_or_else(Error::closed)?.add(move |change: &Change| {
             if change.key == key {
                 listener(change);
             }
@@ -208,7 +212,7 @@ impl DynamicConfig {
             }
             this.commit(|state| state.edited(&edit), takes_effect)
         });
-        finish.await.map_err(|e| Error::new(ErrorKind::Internal, format!("an update failed: {e}")))
+        finish.await.map_err(runtime::task_failed)
     }
 
     fn commit(
@@ -254,10 +258,9 @@ impl DynamicConfig {
     /// Fails in a forked child, before any lock is taken, and after `close`.
     pub(crate) fn guard(&self) -> Result<()> {
         if sys::fork_epoch() != self.0.fork_epoch {
-            let message = "this client was inherited through fork; make a new one in this process";
-            return Err(Error::new(ErrorKind::Forked, message));
+            return Err(Error::forked());
         }
-        lock(&self.0.hooks).as_ref().map(drop).ok_or_else(closed)
+        lock(&self.0.hooks).as_ref().map(drop).ok_or_else(Error::closed)
     }
 
     /// Drops validators and listeners, and refuses all further changes.
@@ -265,6 +268,7 @@ impl DynamicConfig {
         if self.guard().is_ok() {
             let hooks = lock(&self.0.hooks).take();
             drop(hooks);
+            self.0.closed.cancel();
         }
     }
 }
@@ -273,10 +277,6 @@ impl fmt::Debug for DynamicConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("DynamicConfig").field(&self.current()).finish()
     }
-}
-
-fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the client is closed")
 }
 
 /// How `after` differs from `before`, sorted by key.

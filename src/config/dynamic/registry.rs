@@ -119,7 +119,7 @@ impl DynamicConfig {
             return Err(refused(format!("the limit is {MAX_CUSTOM_KEYS} registered keys")));
         }
         let mut hooks = lock(&self.0.hooks);
-        let hooks = hooks.as_mut().ok_or_else(super::closed)?;
+        let hooks = hooks.as_mut().ok_or_else(Error::closed)?;
         hooks.validators.extend(validator.map(|validator| (key, validator)));
         self.0.registered.store(Arc::new(registered));
         Ok(())
@@ -203,7 +203,8 @@ impl DynamicConfig {
             };
             Some(Diagnostic::about(&source, &key, problem).to_string())
         };
-        let vetoes = join_all(questions.into_iter().map(ask)).await;
+        let answers = join_all(questions.into_iter().map(ask));
+        let vetoes = self.0.closed.run_until_cancelled(answers).await.ok_or_else(Error::closed)?;
         let vetoes: Vec<_> = vetoes.into_iter().flatten().collect();
         if vetoes.is_empty() { Ok(()) } else { Err(refused(vetoes.join("\n"))) }
     }

@@ -166,8 +166,8 @@ static void a_reload_applies_what_is_dynamic_and_a_broken_file_changes_nothing(v
 
     save("producer.properties", "endpoints=b:1\nmax-attempts=5\n");
     OK(rmq_client_reload_async(client, queue, 1, &error));
-    SPAN_IS(expect_done(queue, 1, RMQ_OK), data,
-            "{\"changed\":[\"max-attempts\"],\"needs_restart\":[\"endpoints\"]}");
+    const rmq_event_t *done = expect_done(queue, 1, RMQ_OK);
+    SPAN_IS(done, data, "{\"changed\":[\"max-attempts\"],\"needs_restart\":[\"endpoints\"]}");
 
     save("producer.properties", "endpoints=a:1\nmax-atempts=6\n");
     FAILS(RMQ_ERR_CONFIG, rmq_client_reload(client, &error));

@@ -169,7 +169,9 @@ static void transactions_end_and_delayed_messages_are_recalled(void) {
     const rmq_sent_event_t *sent = expect(queue, RMQ_EVENT_SENT);
     OK(rmq_client_end_transaction(producer, rmq_span_str(sent, sent->transaction),
                                   RMQ_ANSWER_COMMIT, &error));
-    SPAN_IS(receive_one(simple_consumer_of("c-transaction-1", "c-group-3")), body, "kept");
+    const rmq_delivery_t *committed =
+        receive_one(simple_consumer_of("c-transaction-1", "c-group-3"));
+    SPAN_IS(committed, body, "kept");
 
     rmq_message_t delayed = {.topic = S("c-delay-1"), .body = S("x")};
     OK(rmq_client_send_async(producer, &delayed, queue, 2, &error));

@@ -133,7 +133,8 @@ static void logs_and_session_events_come_as_notices(void) {
     while (!is_empty(logs)) expect(logs, RMQ_EVENT_LOG);
     OK(rmq_client_set(client, S("log-level"), S("warn"), &error));
     OK(rmq_client_close(client, &error));
-    SPAN_IS((const rmq_event_t *)expect(events, RMQ_EVENT_SESSION), data, "{\"event\":\"closed\"}");
+    const rmq_event_t *last = expect(events, RMQ_EVENT_SESSION);
+    SPAN_IS(last, data, "{\"event\":\"closed\"}");
     CHECK(is_empty(logs));
 }
 

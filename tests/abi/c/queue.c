@@ -111,7 +111,7 @@ static void the_wake_socket_turns_readable_and_a_closed_one_is_harmless(void) {
     CHECK(poll(&readable, 1, PATIENCE_MS) == 1 && readable.revents == POLLIN);
     CHECK(!is_empty(queue));
 
-    // Every wake from here on writes to a closed socket, on this thread, with SIGPIPE fatal.
+    // A poll that leaves an event behind now writes to a closed socket, with SIGPIPE fatal.
     close(sockets[0]);
     expect_done(queue, 1, RMQ_OK);
 }

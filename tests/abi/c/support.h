@@ -19,6 +19,7 @@ void fail(const char *file, int line, const char *what);
 #define OK(call) CHECK((call) == RMQ_OK)
 #define FAILS(expected, call) CHECK((call) == (expected) && error.code == (expected))
 #define SAYS(text) CHECK(strstr(error.message, text))
+// `owner` is evaluated twice.
 #define SPAN_IS(owner, span, text) CHECK(span_is(owner, (owner)->span, text))
 #define S(text) rmq_str(text)
 
