@@ -6,13 +6,15 @@ use prost::Message;
 
 const ROCKETMQ_SERVICE: &str = "apache/rocketmq/v2/service.proto";
 const ADMIN_SERVICE: &str = "rmqcore/v1/admin.proto";
+const CONTROL_SERVICE: &str = "rmqcore/v1/control.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     let with_servers = env::var_os("CARGO_FEATURE_GATEWAY").is_some();
 
-    let descriptors = protox::compile([ROCKETMQ_SERVICE, ADMIN_SERVICE], ["proto"])?;
+    let descriptors =
+        protox::compile([ROCKETMQ_SERVICE, ADMIN_SERVICE, CONTROL_SERVICE], ["proto"])?;
     fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .build_server(with_servers)

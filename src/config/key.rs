@@ -2,9 +2,11 @@
 
 use std::fmt;
 
+use super::suggest::explain;
 use super::table::{FILTER_TYPE, Mutability, OPTIONS, SERVER_KEYS, Spec};
 use super::types::ClientType;
 use super::value::Kind;
+use crate::error::{Error, ErrorKind, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Role {
@@ -132,11 +134,31 @@ impl Key {
         }
     }
 
+    /// A scope is refused, since it would look like a selector and be none.
+    pub(super) fn parse_for_operator(spelled: &str) -> crate::Result<Self> {
+        let (kind, problem) = match Self::parse(spelled, &Scope::Client, Role::Producer) {
+            Ok((Scope::Client, key @ Self::Custom(_))) => return Ok(key),
+            Ok((Scope::Client, key))
+                if key.spec().is_some_and(|spec| spec.mutability == Mutability::Operator) =>
+            {
+                return Ok(key);
+            }
+            Ok((Scope::Client, _)) => {
+                (ErrorKind::NotDynamic, "is not a key that an operator may set".to_owned())
+            }
+            Ok(_) => (ErrorKind::NotDynamic, "has a scope; write the key alone".to_owned()),
+            Err(why) => (ErrorKind::InvalidArgument, explain(spelled, &why, false).1),
+        };
+        Err(Error::new(kind, format!("{}: {problem}", printable(spelled))))
+    }
+
     fn parse_bare(text: &str, role: Role) -> Result<Self, NotAKey<'_>> {
         let (head, name) = split_head(text);
         let is = |section| same_name(head, section);
         if name.is_empty()
-            && ["", "properties", "custom", "subscriptions", "tls"].into_iter().any(is)
+            && ["", "properties", "custom", "subscriptions", "tls", "control", "buffer", "metrics"]
+                .into_iter()
+                .any(is)
         {
             return Err(NotAKey::Section);
         }

@@ -21,6 +21,7 @@ pub(super) enum Layer {
     Environment,
     Code,
     Runtime,
+    Operator,
 }
 
 /// The greater wins: by layer, then by the narrower scope, then by coming later.
@@ -54,6 +55,8 @@ pub enum Source {
     Code,
     /// An update to the running client.
     Runtime,
+    /// An operator, through the gateway.
+    Operator,
     /// The server.
     Server,
 }
@@ -71,6 +74,7 @@ impl fmt::Display for Source {
             Self::Env(name) => write!(f, "env {}", printable(name)),
             Self::Code => f.write_str("code"),
             Self::Runtime => f.write_str("runtime"),
+            Self::Operator => f.write_str("operator"),
             Self::Server => f.write_str("server"),
         }
     }
@@ -90,6 +94,11 @@ impl Setting {
     pub(super) fn at_run_time(text: &str, sequence: usize) -> Self {
         let precedence = Precedence { layer: Layer::Runtime, narrowness: 0, sequence };
         Self { text: text.into(), source: Source::Runtime, precedence, built_from_secret: false }
+    }
+
+    pub(super) fn by_operator(text: &str) -> Self {
+        let precedence = Precedence { layer: Layer::Operator, narrowness: 0, sequence: 0 };
+        Self { text: text.into(), source: Source::Operator, precedence, built_from_secret: false }
     }
 }
 
@@ -118,11 +127,13 @@ impl Stack {
 
 pub(super) type Stacks = BTreeMap<Key, Stack>;
 
-/// The run-time layer.
+/// The layers that change while the client runs.
 #[derive(Clone, Default)]
 pub(super) struct Overrides {
     /// `None` hides what the lower layers give.
     pub(super) values: BTreeMap<Key, Option<Setting>>,
+    /// What operators have set.
+    pub(super) imposed: BTreeMap<Key, Setting>,
     writes: usize,
 }
 

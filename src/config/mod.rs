@@ -25,6 +25,8 @@ mod value;
 pub use builder::ConfigBuilder;
 pub use diagnostic::{Diagnostic, Report};
 pub(crate) use dynamic::Applier;
+#[cfg(feature = "gateway")]
+pub(crate) use dynamic::check_operator_key;
 pub use dynamic::{Change, DynamicConfig, DynamicKey, Reloaded, Update};
 pub use layer::Source;
 pub(crate) use options::{Options, TlsOptions};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::key::Key;
-use super::types::{Credentials, Filter, LogLevel};
+use super::types::{Credentials, Filter, LogLevel, Secret};
 use super::value::Value;
 use crate::endpoint::Endpoints;
 
@@ -17,6 +17,7 @@ pub(crate) struct Options {
     pub(crate) use_route_endpoints: bool,
     /// `None` is plaintext.
     pub(crate) tls: Option<TlsOptions>,
+    pub(crate) control: ControlOptions,
     pub(crate) credentials: Option<Credentials>,
     pub(crate) request_timeout: Duration,
     pub(crate) startup_timeout: Duration,
@@ -52,23 +53,95 @@ pub(crate) struct TlsOptions {
     pub(crate) server_name: Option<String>,
 }
 
+/// How operators reach this client.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ControlOptions {
+    /// A gateway beside the cluster.
+    pub(crate) endpoints: Option<Endpoints>,
+    pub(crate) tls: Option<TlsOptions>,
+    token: Option<Secret>,
+    allow_keys: BTreeSet<String>,
+    pub(crate) startup_wait: Duration,
+}
+
+impl ControlOptions {
+    fn new(values: &Values) -> Self {
+        Self {
+            endpoints: values.endpoints(GATEWAY.endpoints).map(|(list, _)| list.clone()),
+            tls: GATEWAY.tls(values),
+            token: values.text("control.token").map(Secret::new),
+            allow_keys: values.names("control.allow-keys"),
+            startup_wait: values.duration("control.startup-wait"),
+        }
+    }
+
+    pub(crate) fn token(&self) -> Option<&str> {
+        self.token.as_ref().map(Secret::expose)
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        !self.allow_keys.is_empty()
+    }
+
+    pub(super) fn allows(&self, key: &str) -> bool {
+        self.allow_keys.iter().any(|allowed| match allowed.strip_suffix('*') {
+            Some(prefix) => key.starts_with(prefix),
+            None => key == allowed,
+        })
+    }
+}
+
+/// The options that say how to reach one kind of peer.
+pub(super) struct PeerKeys {
+    pub(super) endpoints: &'static str,
+    pub(super) ssl_enabled: &'static str,
+    verify: &'static str,
+    pub(super) ca_file: &'static str,
+    pub(super) cert_file: &'static str,
+    key_file: &'static str,
+    pub(super) server_name: &'static str,
+}
+
+macro_rules! peer_keys {
+    ($prefix:literal) => {
+        PeerKeys {
+            endpoints: concat!($prefix, "endpoints"),
+            ssl_enabled: concat!($prefix, "ssl-enabled"),
+            verify: concat!($prefix, "tls.verify"),
+            ca_file: concat!($prefix, "tls.ca-file"),
+            cert_file: concat!($prefix, "tls.cert-file"),
+            key_file: concat!($prefix, "tls.key-file"),
+            server_name: concat!($prefix, "tls.server-name"),
+        }
+    };
+}
+
+pub(super) const PROXY: PeerKeys = peer_keys!("");
+pub(super) const GATEWAY: PeerKeys = peer_keys!("control.");
+
+impl PeerKeys {
+    fn tls(&self, values: &Values) -> Option<TlsOptions> {
+        values.flag(self.ssl_enabled).then(|| TlsOptions {
+            verify: values.flag(self.verify),
+            ca_file: values.text(self.ca_file).map(PathBuf::from),
+            cert_file: values.text(self.cert_file).map(PathBuf::from),
+            key_file: values.text(self.key_file).map(PathBuf::from),
+            server_name: values.text(self.server_name),
+        })
+    }
+}
+
 impl Options {
     /// `None` if a value that every client needs is missing.
     pub(super) fn new(values: &Values, subscriptions: BTreeMap<String, Filter>) -> Option<Self> {
-        let tls = values.flag("ssl-enabled").then(|| TlsOptions {
-            verify: values.flag("tls.verify"),
-            ca_file: values.text("tls.ca-file").map(PathBuf::from),
-            cert_file: values.text("tls.cert-file").map(PathBuf::from),
-            key_file: values.text("tls.key-file").map(PathBuf::from),
-            server_name: values.text("tls.server-name"),
-        });
         let keys = values.text("access-key").zip(values.text("secret-key"));
         let token = values.text("security-token").unwrap_or_default();
         Some(Self {
             endpoints: values.endpoints("endpoints")?.0.clone(),
             namespace: values.text("namespace").unwrap_or_default(),
             use_route_endpoints: values.flag("use-route-endpoints"),
-            tls,
+            tls: PROXY.tls(values),
+            control: ControlOptions::new(values),
             credentials: keys.map(|(id, key)| Credentials::new(id, key).with_security_token(token)),
             request_timeout: values.duration("request-timeout"),
             startup_timeout: values.duration("startup-timeout"),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
+use super::key::Key;
 use super::key::same_name;
 use super::names::{check_group, check_topic};
 use crate::endpoint::Endpoints;
@@ -42,6 +43,8 @@ pub(super) enum Kind {
     Endpoints,
     Topic,
     Topics,
+    /// Keys that an operator may set, or their beginnings followed by `*`.
+    OperatorKeys,
     Group,
     Expression,
     Path,
@@ -69,7 +72,7 @@ impl Kind {
     }
 
     pub(super) fn is_list(self) -> bool {
-        matches!(self, Self::Endpoints | Self::Topics)
+        matches!(self, Self::Endpoints | Self::Topics | Self::OperatorKeys)
     }
 
     /// What a value must be; completes "expected ...".
@@ -94,6 +97,7 @@ impl Kind {
             Self::Endpoints => "a list of host:port".into(),
             Self::Topic => "a topic name".into(),
             Self::Topics => "a list of topic names".into(),
+            Self::OperatorKeys => "a list of keys, which may end in *".into(),
             Self::Group => "a group name".into(),
             Self::Expression => "a filter expression".into(),
             Self::Path => "a path".into(),
@@ -142,9 +146,17 @@ impl Kind {
             Self::Topic => check_topic(text).map(|()| as_text(text)).map_err(|e| e.to_string())?,
             Self::Group => check_group(text).map(|()| as_text(text)).map_err(|e| e.to_string())?,
             Self::Topics => {
-                let names = text.split([',', ';']).map(str::trim).filter(|name| !name.is_empty());
+                let names = list_items(text);
                 names.clone().try_for_each(check_topic).map_err(|e| e.to_string())?;
                 Some(Value::Names(names.map(str::to_owned).collect()))
+            }
+            Self::OperatorKeys => {
+                let canonical = |key: &str| match key.ends_with('*') {
+                    true => Ok(key.to_owned()),
+                    false => Key::parse_for_operator(key).map(|key| key.to_string()),
+                };
+                let keys: crate::Result<_> = list_items(text).map(canonical).collect();
+                Some(Value::Names(keys.map_err(|e| e.to_string())?))
             }
             Self::Path if text.contains(char::is_control) => {
                 return Err(format!("{}; in a .properties file, write \\ as \\\\ or /", refusal()));
@@ -185,6 +197,10 @@ impl Kind {
             (Value::Text(text), _) => text.clone(),
         }
     }
+}
+
+fn list_items(text: &str) -> impl Iterator<Item = &str> + Clone {
+    text.split([',', ';']).map(str::trim).filter(|item| !item.is_empty())
 }
 
 fn parse_bool(text: &str) -> Option<bool> {

@@ -12,6 +12,11 @@ pub mod v2 {
 #[allow(missing_docs)]
 pub mod v1 {
     tonic::include_proto!("rmqcore.v1");
+
+    /// Carries the token of a control stream: offered on Telemetry, presented on Control.
+    pub const CONTROL_OFFER_HEADER: &str = "x-rmq-control-offer";
+    /// Carries a standalone gateway's client token.
+    pub const CLIENT_TOKEN_HEADER: &str = "x-rmq-control-token";
 }
 
 /// The encoded `FileDescriptorSet` of every schema in `proto/`.

@@ -1,5 +1,6 @@
 //! The configuration of a running client: updates, listeners and reloads.
 
+mod operator;
 mod registry;
 mod reload;
 #[cfg(test)]
@@ -15,6 +16,8 @@ use futures_util::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
+#[cfg(feature = "gateway")]
+pub(crate) use self::operator::check_operator_key;
 pub use self::registry::DynamicKey;
 use self::registry::Validator;
 pub use self::reload::Reloaded;
@@ -66,6 +69,7 @@ struct Shared {
     fork_epoch: u32,
     state: ArcSwap<State>,
     registered: ArcSwap<BTreeSet<Key>>,
+    registrations: tokio::sync::watch::Sender<()>,
     /// Held across `apply`. Only its holder changes anything but custom and server values.
     turn: Arc<tokio::sync::Mutex<()>>,
     /// Held from reading `state` until listeners have heard of the next, which keeps their order.
@@ -118,6 +122,7 @@ impl DynamicConfig {
             fork_epoch: sys::fork_epoch(),
             state: ArcSwap::from_pointee(state),
             registered: ArcSwap::default(),
+            registrations: Default::default(),
             turn: Arc::default(),
             committing: Mutex::default(),
             hooks: Mutex::new(Some(Hooks::default())),
@@ -131,12 +136,13 @@ impl DynamicConfig {
         self.0.state.load().config.clone()
     }
 
-    /// The values set at run time and not deleted since. Secrets are masked.
+    /// The values set at run time, by the application or an operator, and not deleted since. Secrets are masked.
     pub fn overrides(&self) -> BTreeMap<String, String> {
         let state = self.0.state.load();
         let set = state.overrides.values.iter().filter(|(_, setting)| setting.is_some());
         let value = |key| state.config.snapshot().entries.get(key).map_or("", Entry::value);
-        set.map(|(key, _)| (key.to_string(), value(key).to_owned())).collect()
+        let keys = set.map(|(key, _)| key).chain(state.overrides.imposed.keys());
+        keys.map(|key| (key.to_string(), value(key).to_owned())).collect()
     }
 
     /// Calls `listener` after each change of the value in force of `key`, in order.
@@ -185,14 +191,19 @@ impl DynamicConfig {
         let this = self.clone();
         runtime::run(async move {
             this.validate(questions).await?;
-            if steps.iter().all(Step::is_custom) {
-                this.guard()?;
-                return this.commit(|state| state.edited(&Edit::Steps(steps)), false).map(drop);
-            }
-            let turn = Arc::clone(&this.0.turn).lock_owned().await;
-            this.apply(turn, Edit::Steps(steps)).await?.map(drop)
+            this.run_steps(steps).await
         })
         .await
+    }
+
+    /// Steps that touch only custom keys concern no server, and so wait for none.
+    async fn run_steps(&self, steps: Vec<Step>) -> Result<()> {
+        if steps.iter().all(Step::is_custom) {
+            self.guard()?;
+            return self.commit(|state| state.edited(&Edit::Steps(steps)), false).map(drop);
+        }
+        let turn = Arc::clone(&self.0.turn).lock_owned().await;
+        self.apply(turn, Edit::Steps(steps)).await?.map(drop)
     }
 
     /// Puts `edit` to the applier and commits it. The inner error is the applier's refusal.

@@ -32,7 +32,7 @@ pub struct DynamicKey {
     pub key: String,
     /// Whether the application registered it.
     pub custom: bool,
-    /// Whether it is marked as safe for an operator to set.
+    /// Whether an operator may set it: it is marked so, and `control.allow-keys` has it.
     pub operator_settable: bool,
 }
 
@@ -122,12 +122,14 @@ impl DynamicConfig {
         let hooks = hooks.as_mut().ok_or_else(Error::closed)?;
         hooks.validators.extend(validator.map(|validator| (key, validator)));
         self.0.registered.store(Arc::new(registered));
+        self.0.registrations.send_replace(());
         Ok(())
     }
 
     /// The built-in dynamic keys of this client and the registered ones, sorted.
     pub fn keys(&self) -> Vec<DynamicKey> {
-        let role = self.current().target().role();
+        let config = self.current();
+        let role = config.target().role();
         let built_in = (OPTIONS.iter())
             .filter(|spec| spec.mutability != Mutability::Fixed && spec.applies_to(role))
             .map(|spec| (Key::Option(spec.name), spec.mutability == Mutability::Operator));
@@ -138,9 +140,10 @@ impl DynamicConfig {
         let mut keys: Vec<_> = built_in
             .chain(patterns.into_iter().map(|key| (key, false)))
             .chain(self.0.registered.load().iter().map(|key| (key.clone(), true)))
-            .map(|(key, operator_settable)| {
-                let custom = matches!(key, Key::Custom(_));
-                DynamicKey { key: key.to_string(), custom, operator_settable }
+            .map(|(key, is_for_operators)| {
+                let (custom, key) = (matches!(key, Key::Custom(_)), key.to_string());
+                let operator_settable = is_for_operators && config.options().control.allows(&key);
+                DynamicKey { key, custom, operator_settable }
             })
             .collect();
         keys.sort_by(|a, b| a.key.cmp(&b.key));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::config::key::{ACCESS_KEY, Key, Role, SECRET_KEY, SECURITY_TOKEN, TOPIC};
-use crate::config::layer::Overrides;
+use crate::config::layer::{Overrides, Setting};
 use crate::config::load::Loaded;
 use crate::config::names::check_topic;
 use crate::config::snapshot::Config;
@@ -86,6 +86,9 @@ pub(super) enum Step {
     Delete(Key),
     Hide(Key),
     HideProperties,
+    /// Sets an operator's override.
+    Impose(Key, String),
+    Lift(Key),
 }
 
 impl Step {
@@ -132,22 +135,23 @@ impl Step {
             }
         }
         for step in &steps {
-            if let Self::Set(key, value) = step
-                && value.len() > MAX_VALUE_BYTES
-                && !matches!(key, Key::Property(_))
-            {
-                let key = printable(&key.to_string());
-                return Err(refused(format!("{key}: the value is over the limit of 64 KiB")));
+            if let Self::Set(key, value) = step {
+                check_size(key, value)?;
             }
         }
         Ok(steps)
     }
 
     pub(super) fn is_custom(&self) -> bool {
-        matches!(self, Self::Set(Key::Custom(_), _) | Self::Delete(Key::Custom(_)))
+        match self {
+            Self::Set(key, _) | Self::Delete(key) | Self::Impose(key, _) | Self::Lift(key) => {
+                matches!(key, Key::Custom(_))
+            }
+            Self::Hide(_) | Self::HideProperties => false,
+        }
     }
 
-    /// The run-time layer after all of `steps`.
+    /// The run-time layers after all of `steps`.
     pub(super) fn run(steps: &[Self], loaded: &Loaded, before: &Overrides) -> Result<Overrides> {
         let mut overrides = before.clone();
         let is_property = |key: &Key| matches!(key, Key::Property(_));
@@ -155,6 +159,10 @@ impl Step {
             match step {
                 Self::Set(key, value) => overrides.set(key.clone(), value),
                 Self::Delete(key) => drop(overrides.values.remove(key)),
+                Self::Impose(key, value) => {
+                    drop(overrides.imposed.insert(key.clone(), Setting::by_operator(value)))
+                }
+                Self::Lift(key) => drop(overrides.imposed.remove(key)),
                 Self::Hide(key) => overrides.hide(key.clone(), gives(loaded, key)),
                 Self::HideProperties => {
                     overrides.values.retain(|key, _| !is_property(key));
@@ -169,6 +177,17 @@ impl Step {
             return Err(refused(format!("{count} run-time values; the limit is {MAX_OVERRIDES}")));
         }
         Ok(overrides)
+    }
+}
+
+/// A property has a rule of its own, with a lower limit.
+pub(super) fn check_size(key: &Key, value: &str) -> Result<()> {
+    match value.len() <= MAX_VALUE_BYTES || matches!(key, Key::Property(_)) {
+        true => Ok(()),
+        false => Err(refused(format!(
+            "{}: the value is over the limit of 64 KiB",
+            printable(&key.to_string())
+        ))),
     }
 }
 

@@ -13,7 +13,7 @@ use super::diagnostic::{Diagnostic, Report};
 use super::key::Key;
 use super::layer::{Overrides, Setting, Source, Stack, Stacks};
 use super::load::Loaded;
-use super::options::{Options, Values};
+use super::options::{GATEWAY, Options, PROXY, Values};
 use super::snapshot::{Config, Entry, Snapshot};
 use super::value::Kind;
 
@@ -34,12 +34,16 @@ pub(super) fn resolve(loaded: &Arc<Loaded>, overrides: &Overrides) -> (Option<Co
             None => drop(stacks.remove(key)),
         }
     }
+    for (key, setting) in &overrides.imposed {
+        Stack::insert(&mut stacks, key, setting.clone());
+    }
     let secrets = Secrets::among(loaded, overrides);
     let report = loaded.report.clone();
     let mut resolver = Resolver { loaded, stacks, secrets, values: Values::default(), report };
     resolver.parse_values();
     resolver.check_presence();
-    resolver.settle_tls();
+    resolver.settle_tls(&PROXY);
+    resolver.settle_tls(&GATEWAY);
     let subscriptions = resolver.subscriptions(overrides);
     let properties = resolver.properties();
     resolver.report.sort();

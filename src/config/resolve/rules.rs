@@ -4,6 +4,7 @@ use super::Resolver;
 use crate::config::diagnostic::Diagnostic;
 use crate::config::key::{Key, same_name};
 use crate::config::layer::{Layer, Setting, Source, Stack};
+use crate::config::options::PeerKeys;
 use crate::config::suggest::letters;
 use crate::config::table::OPTIONS;
 use crate::config::value::Value;
@@ -11,16 +12,15 @@ use crate::endpoint::Address;
 use crate::error::printable;
 use crate::properties::ClientProperties;
 
-const ENDPOINTS: Key = Key::Option("endpoints");
-const SSL_ENABLED: Key = Key::Option("ssl-enabled");
-
 /// The first is of no use without the second.
-const NEEDS: [(&str, &str); 5] = [
+const NEEDS: [(&str, &str); 7] = [
     ("access-key", "secret-key"),
     ("secret-key", "access-key"),
     ("security-token", "access-key"),
     ("tls.cert-file", "tls.key-file"),
     ("tls.key-file", "tls.cert-file"),
+    ("control.tls.cert-file", "control.tls.key-file"),
+    ("control.tls.key-file", "control.tls.cert-file"),
 ];
 
 const SECRET_WORDS: [&str; 7] =
@@ -54,30 +54,36 @@ impl Resolver<'_> {
     }
 
     /// Lets the scheme of `endpoints` be the default of `ssl-enabled`.
-    pub(super) fn settle_tls(&mut self) {
-        let Some((endpoints, wants_tls)) = self.values.endpoints("endpoints") else { return };
+    pub(super) fn settle_tls(&mut self, peer: &PeerKeys) {
+        let (endpoints_key, ssl_enabled) =
+            (Key::Option(peer.endpoints), Key::Option(peer.ssl_enabled));
+        let Some((endpoints, wants_tls)) = self.values.endpoints(peer.endpoints) else { return };
         if endpoints.addresses().iter().any(Address::is_name_server_port) {
             let problem = "9876 is the name server's port; give the proxy's, 8081 by default";
-            self.warn(&ENDPOINTS, problem);
+            self.warn(&endpoints_key, problem);
         }
-        if !self.values.0.contains_key(&SSL_ENABLED) {
+        if !self.values.0.contains_key(&ssl_enabled) {
             return;
         }
-        if let Some(wants_tls) = wants_tls.filter(|tls| *tls != self.values.flag("ssl-enabled")) {
-            let (scheme, flag) = (&self.stacks[&ENDPOINTS].top, &self.stacks[&SSL_ENABLED].top);
+        if let Some(wants_tls) = wants_tls.filter(|tls| *tls != self.values.flag(peer.ssl_enabled))
+        {
+            let (scheme, flag) = (&self.stacks[&endpoints_key].top, &self.stacks[&ssl_enabled].top);
             let layer = flag.precedence.layer;
             if layer <= Layer::CodeDefault && layer < scheme.precedence.layer {
                 let implied = Setting { text: wants_tls.to_string(), ..scheme.clone() };
-                Stack::insert(&mut self.stacks, &SSL_ENABLED, implied);
-                self.values.0.insert(SSL_ENABLED, Value::Bool(wants_tls));
+                Stack::insert(&mut self.stacks, &ssl_enabled, implied);
+                self.values.0.insert(ssl_enabled.clone(), Value::Bool(wants_tls));
             } else {
                 let scheme = if wants_tls { "https://" } else { "http://" };
-                self.warn(&SSL_ENABLED, format!("wins over the {scheme} in `endpoints`"));
+                self.warn(&ssl_enabled, format!("wins over the {scheme} in `{endpoints_key}`"));
             }
         }
-        for name in ["tls.ca-file", "tls.cert-file", "tls.server-name"] {
-            if self.is_given(name) && !self.values.flag("ssl-enabled") {
-                self.warn(&Key::Option(name), "has no effect while `ssl-enabled` is false");
+        for name in [peer.ca_file, peer.cert_file, peer.server_name] {
+            if self.is_given(name) && !self.values.flag(peer.ssl_enabled) {
+                self.warn(
+                    &Key::Option(name),
+                    format!("has no effect while `{ssl_enabled}` is false"),
+                );
             }
         }
     }
