@@ -60,8 +60,8 @@ pub unsafe extern "C" fn rmq_client_new(
 }
 
 /// Blocks. Has the server accept the Settings and fetches the routes, within `startup-timeout`.
-/// After a failure it may be called again. It needs the answer to RMQ_EVENT_CREDENTIALS, if that is
-/// served, so another thread must poll that queue.
+/// After a failure it may be called again. It needs the answers to RMQ_EVENT_CREDENTIALS and,
+/// for operators' overrides, RMQ_EVENT_VALIDATE, so another thread must poll those queues.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_start(client: rmq_client_t, error: *mut rmq_error_t) -> i32 {
     guard(error, || block(client, start))

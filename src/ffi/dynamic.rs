@@ -281,7 +281,8 @@ pub unsafe extern "C" fn rmq_client_get_dynamic_keys(
     })
 }
 
-/// Gives the values set at run time and not deleted since, as a JSON object. Secrets are masked.
+/// Gives the values set at run time, by the host or an operator, and not deleted since, as a JSON
+/// object. Secrets are masked.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_get_overrides(
     client: rmq_client_t,

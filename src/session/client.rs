@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::event::Reporter;
 use super::updates::SessionApplier;
-use super::{ConsumeResult, Event, ProvidedCredentials, Run, TransactionResolution};
+use super::{ConsumeResult, Event, Link, ProvidedCredentials, Run, TransactionResolution};
 use crate::callback::Decider;
 use crate::config::{ClientType, Config, Credentials, DynamicConfig};
 use crate::error::{Error, ErrorKind, Result};
@@ -52,7 +52,14 @@ pub(crate) struct Deciders {
 #[derive(Clone, PartialEq)]
 pub(super) struct Announcement {
     pub(super) settings: v2::Settings,
-    pub(super) credentials: Option<Credentials>,
+    pub(super) proof: Proof,
+}
+
+/// How a client proves itself.
+#[derive(Clone, PartialEq)]
+pub(super) enum Proof {
+    Signature(Option<Credentials>),
+    GatewayToken(Option<String>),
 }
 
 pub(crate) struct Client {
@@ -194,6 +201,20 @@ impl Client {
         )
     }
 
+    pub(super) fn proof_for(&self, link: &Link, config: &Config) -> Proof {
+        match link.is_beside {
+            true => Proof::GatewayToken(config.options().control.token().map(str::to_owned)),
+            false => Proof::Signature(self.credentials(config)),
+        }
+    }
+
+    pub(super) fn headers_with(&self, proof: &Proof) -> Result<HeaderMap> {
+        match proof {
+            Proof::Signature(credentials) => self.identity.headers(credentials.as_ref()),
+            Proof::GatewayToken(token) => self.identity.gateway_headers(token.as_deref()),
+        }
+    }
+
     pub(super) fn announcement(&self, config: &Config) -> Announcement {
         self.announcement_with(config, &self.used_topics.load())
     }
@@ -205,7 +226,7 @@ impl Client {
     ) -> Announcement {
         Announcement {
             settings: settings::build(config, &self.user_agent, used_topics),
-            credentials: self.credentials(config),
+            proof: Proof::Signature(self.credentials(config)),
         }
     }
 

@@ -45,6 +45,7 @@ pub enum TransactionResolution {
 pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outbound: Outbound) {
     let name = match &command {
         Command::PrintThreadStackTraceCommand(_) => "stack-trace",
+        _ if link.is_beside => return,
         Command::VerifyMessageCommand(_) => "verify-message",
         Command::RecoverOrphanedTransactionCommand(_) => "check-transaction",
         // Lite topics are never subscribed to, and the rest are not a server's to send.

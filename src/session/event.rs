@@ -23,6 +23,12 @@ pub enum Event {
     /// That connection has ended, and the session is redialling.
     #[non_exhaustive]
     Disconnected { address: String, reason: String },
+    /// The gateway in `control.endpoints` has accepted the Settings.
+    #[non_exhaustive]
+    GatewayConnected { address: String },
+    /// That connection has ended. Messaging and the overrides in force are not affected.
+    #[non_exhaustive]
+    GatewayDisconnected { address: String, reason: String },
     /// The `server.*` values have arrived or changed; these are all of them.
     #[non_exhaustive]
     ServerSettings { values: BTreeMap<String, String> },
@@ -45,11 +51,15 @@ pub enum Event {
 impl Event {
     fn level(&self) -> LogLevel {
         match self {
-            Self::Disconnected { .. } | Self::ReloadFailed { .. } => LogLevel::Warn,
+            Self::Disconnected { .. }
+            | Self::GatewayDisconnected { .. }
+            | Self::ReloadFailed { .. } => LogLevel::Warn,
             Self::Reloaded { needs_restart, .. } if !needs_restart.is_empty() => LogLevel::Warn,
-            Self::Ready { .. } | Self::Connected { .. } | Self::Reloaded { .. } | Self::Closed => {
-                LogLevel::Info
-            }
+            Self::Ready { .. }
+            | Self::Connected { .. }
+            | Self::GatewayConnected { .. }
+            | Self::Reloaded { .. }
+            | Self::Closed => LogLevel::Info,
             Self::ServerSettings { .. } | Self::RouteChanged { .. } | Self::Command { .. } => {
                 LogLevel::Debug
             }
@@ -63,6 +73,12 @@ impl fmt::Display for Event {
             Self::Ready { client_id } => write!(f, "started as {client_id}"),
             Self::Connected { address } => write!(f, "connected to {address}"),
             Self::Disconnected { address, reason } => write!(f, "lost {address}: {reason}"),
+            Self::GatewayConnected { address } => {
+                write!(f, "connected to the gateway at {address}")
+            }
+            Self::GatewayDisconnected { address, reason } => {
+                write!(f, "lost the gateway at {address}: {reason}")
+            }
             Self::ServerSettings { values } => write!(f, "the server's settings are {values:?}"),
             Self::RouteChanged { topic } => write!(f, "new route for topic {topic}"),
             Self::Command { command } => write!(f, "the server sent a {command} command"),

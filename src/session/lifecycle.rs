@@ -9,7 +9,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::{Phase, invalid_state};
-use super::{Client, Event, RetryDelay, Route, Run, credentials, export, routes, supervisor};
+use super::{
+    Client, Event, RetryDelay, Route, Run, control, credentials, export, routes, supervisor,
+};
 use crate::config::{Config, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
@@ -103,10 +105,11 @@ async fn connect(run: &Arc<Run>, config: &Config, deadline: Instant) -> Result<(
         let route = fetch_route(run, config, &topic, deadline).await?;
         reach(&route, config, deadline).await
     };
-    stream::iter(routes::configured_topics(config))
-        .map(Ok)
-        .try_for_each_concurrent(routes::CONCURRENT_QUERIES, prepare)
-        .await
+    let topics = stream::iter(routes::configured_topics(config)).map(Ok);
+    topics.try_for_each_concurrent(routes::CONCURRENT_QUERIES, prepare).await?;
+    // Last, so that a gateway lists no client that the cluster refuses.
+    control::start(run, deadline).await;
+    Ok(())
 }
 
 async fn fetch_route(
@@ -187,7 +190,8 @@ pub(super) async fn close(client: Arc<Client>) -> Result<()> {
 async fn say_farewell(run: &Run) {
     let links = run.links.all();
     let connections: Vec<_> = links.iter().filter_map(|link| link.connection()).collect();
-    links.iter().for_each(|link| link.retire());
+    // A gateway beside the cluster needs no notice: it forgets a client whose stream ends.
+    links.iter().chain([run.links.gateway()]).for_each(|link| link.retire());
     let config = run.client.config();
     let request = v2::NotifyClientTerminationRequest { group: settings::group(config.options()) };
     let notices = connections.iter().map(|connection| async {

@@ -7,6 +7,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::client::Announcement;
+use super::control::Offer;
 use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
@@ -39,24 +40,41 @@ impl State {
 pub(crate) struct Link {
     pub(super) endpoints: Endpoints,
     key: String,
+    /// It leads to a gateway beside the cluster. That gets the Settings for its registry, but no
+    /// signature and no say in messaging, and nothing ever waits for it.
+    pub(super) is_beside: bool,
+    /// The current Telemetry stream's offer of a control stream.
+    pub(super) offer: watch::Sender<Option<Offer>>,
     state: watch::Sender<State>,
     /// The way to the current Telemetry stream.
     proposals: Mutex<Option<mpsc::Sender<Proposal>>>,
     pub(super) settings_wanted: Notify,
     pub(super) heartbeat_wanted: Notify,
+    pub(super) reconnect_wanted: Notify,
     pub(super) retired: CancellationToken,
     pub(super) ended: CancellationToken,
 }
 
 impl Link {
-    pub(super) fn new(endpoints: &Endpoints) -> Arc<Self> {
+    pub(super) fn to_proxy(endpoints: &Endpoints) -> Arc<Self> {
+        Self::new(endpoints, false)
+    }
+
+    pub(super) fn beside(endpoints: &Endpoints) -> Arc<Self> {
+        Self::new(endpoints, true)
+    }
+
+    fn new(endpoints: &Endpoints, is_beside: bool) -> Arc<Self> {
         Arc::new(Self {
             endpoints: endpoints.clone(),
             key: Self::key_of(endpoints),
+            is_beside,
+            offer: watch::Sender::new(None),
             state: watch::Sender::new(State::Down(None)),
             proposals: Mutex::default(),
             settings_wanted: Notify::new(),
             heartbeat_wanted: Notify::new(),
+            reconnect_wanted: Notify::new(),
             retired: CancellationToken::new(),
             ended: CancellationToken::new(),
         })
@@ -76,6 +94,7 @@ impl Link {
     }
 
     pub(super) fn set_down(&self, reason: Error) {
+        self.offer.send_replace(None);
         self.state.send_replace(State::Down(Some(reason)));
     }
 

@@ -18,6 +18,8 @@ const UNUSED_LINK_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) struct Links {
     pub(crate) access: Arc<Link>,
+    /// To `control.endpoints`. It carries no messages, so only [`Self::gateway`] gives it out.
+    beside: Option<Arc<Link>>,
     use_route_endpoints: bool,
     /// By key, each with the last time that a route named it.
     advertised: Mutex<BTreeMap<String, (Arc<Link>, Instant)>>,
@@ -26,10 +28,16 @@ pub(crate) struct Links {
 impl Links {
     pub(super) fn new(options: &Options) -> Self {
         Self {
-            access: Link::new(&options.endpoints),
+            access: Link::to_proxy(&options.endpoints),
+            beside: options.control.endpoints.as_ref().map(Link::beside),
             use_route_endpoints: options.use_route_endpoints,
             advertised: Mutex::default(),
         }
+    }
+
+    /// The one link whose offer of a control stream is taken up.
+    pub(super) fn gateway(&self) -> &Arc<Link> {
+        self.beside.as_ref().unwrap_or(&self.access)
     }
 
     /// The link with this key, or the configured one if that has gone.
@@ -68,7 +76,7 @@ impl Links {
             return Err(Error::new(ErrorKind::Server, message).permanent());
         }
         let (link, last_named) = advertised.entry(key).or_insert_with(|| {
-            let link = Link::new(endpoints);
+            let link = Link::to_proxy(endpoints);
             supervisor::start(run, &link);
             (link, Instant::now())
         });

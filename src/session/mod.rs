@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod control;
 mod credentials;
 mod event;
 mod export;

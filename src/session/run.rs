@@ -35,6 +35,7 @@ pub(crate) struct Run {
     /// What a link falls back to when the server refuses the current Settings.
     pub(super) last_accepted: Mutex<Option<v2::Settings>>,
     pub(super) command_slots: Arc<Semaphore>,
+    min_link_timeout: Duration,
     runtime: Handle,
     stop: CancellationToken,
 }
@@ -42,6 +43,7 @@ pub(crate) struct Run {
 impl Run {
     pub(super) fn new(client: Arc<Client>) -> Arc<Self> {
         Arc::new(Self {
+            min_link_timeout: client.config().options().request_timeout.min(Duration::from_secs(1)),
             links: Links::new(client.config().options()),
             client,
             routes: Routes::default(),
@@ -69,6 +71,12 @@ impl Run {
 
     pub(super) fn stop(&self) {
         self.stop.cancel();
+    }
+
+    /// `request-timeout` for dials, Settings and heartbeats. A change at run time cannot take it
+    /// under a second, or it could cut the client off from the operator who would undo it.
+    pub(super) fn link_timeout(&self) -> Duration {
+        self.client.config().options().request_timeout.max(self.min_link_timeout)
     }
 
     /// One signed call within `request-timeout`, after waiting as long for a link that is down.

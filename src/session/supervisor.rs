@@ -18,6 +18,8 @@ use crate::wire::v2::{self, Code};
 
 /// A connection that lasted this long resets the redial delay.
 const STABLE_AFTER: Duration = Duration::from_secs(3);
+const BESIDE_CONTEXT: &str =
+    "the gateway (read the options named here with `control.` before them; messaging goes on)";
 const MISSED_HEARTBEATS_BEFORE_REDIAL: u32 = 2;
 
 /// Keeps `link` open until it is retired or the run stops.
@@ -57,6 +59,7 @@ impl Supervisor<'_> {
                 Err(error) => {
                     let is_news = reported.replace(error.kind()) != Some(error.kind());
                     let level = if is_news { LogLevel::Warn } else { LogLevel::Debug };
+                    let error = if link.is_beside { error.context(BESIDE_CONTEXT) } else { error };
                     self.run.client.reporter.log(level, error);
                 }
             }
@@ -95,9 +98,12 @@ impl Supervisor<'_> {
         let config = self.run.client.config();
         let dialer = match self.dialer.take() {
             Some(dialer) => dialer,
+            None if self.link.is_beside => {
+                Dialer::load(config.options().control.tls.clone()).await?
+            }
             None => Dialer::load(config.options().tls.clone()).await?,
         };
-        let connection = dialer.dial(address, config.options().request_timeout).await;
+        let connection = dialer.dial(address, self.run.link_timeout()).await;
         // After a TLS failure the files are read again: they may have been renewed.
         if !matches!(&connection, Err(error) if error.kind() == ErrorKind::Tls) {
             self.dialer = Some(dialer);
@@ -113,7 +119,10 @@ impl Supervisor<'_> {
         let address = connection.address().to_string();
         let (proposals, mut proposed) = mpsc::channel(1);
         let online = Online::new(self.run, link, connection.clone(), proposals);
-        client.reporter.emit(Event::Connected { address: address.clone() });
+        client.reporter.emit(match link.is_beside {
+            true => Event::GatewayConnected { address: address.clone() },
+            false => Event::Connected { address: address.clone() },
+        });
 
         let cut_off = connection.cut_off_on_drop();
         let reason = tokio::select! {
@@ -126,11 +135,15 @@ impl Supervisor<'_> {
             cut_off.disarm();
         }
         drop(online);
-        self.run.links.reclaim_commands(link);
-        if let Some(reason) = reason {
-            client.metrics.totals.disconnects.add(1);
-            client.reporter.emit(Event::Disconnected { address, reason: reason.to_string() });
+        if !link.is_beside {
+            self.run.links.reclaim_commands(link);
         }
+        let Some(reason) = reason.map(|reason| reason.to_string()) else { return };
+        if link.is_beside {
+            return client.reporter.emit(Event::GatewayDisconnected { address, reason });
+        }
+        client.metrics.totals.disconnects.add(1);
+        client.reporter.emit(Event::Disconnected { address, reason });
     }
 
     /// Returns when the connection is no good. HTTP/2 pings cannot tell: the proxy hangs up on a
@@ -164,7 +177,7 @@ impl Supervisor<'_> {
                 }
                 ErrorKind::Unavailable => return error.context("heartbeat"),
                 kind => {
-                    if kind == ErrorKind::Unauthorized {
+                    if kind == ErrorKind::Unauthorized && !self.link.is_beside {
                         client.credentials_wanted.notify_one();
                     }
                     client
@@ -182,9 +195,9 @@ impl Supervisor<'_> {
             group: settings::group(config.options()),
             client_type: settings::client_type(config.client_type()).into(),
         };
-        connection
-            .call(self.run.client.headers(&config)?, request, config.options().request_timeout)
-            .await
+        let headers =
+            self.run.client.headers_with(&self.run.client.proof_for(self.link, &config))?;
+        connection.call(headers, request, self.run.link_timeout()).await
     }
 }
 
@@ -198,7 +211,7 @@ impl<'a> Online<'a> {
         connection: Connection,
         proposals: mpsc::Sender<Proposal>,
     ) -> Self {
-        run.client.metrics.totals.connections.add(1);
+        run.client.metrics.totals.connections.add(usize::from(!link.is_beside));
         link.set_ready(connection, proposals);
         Self(run, link)
     }
@@ -207,7 +220,7 @@ impl<'a> Online<'a> {
 impl Drop for Online<'_> {
     fn drop(&mut self) {
         self.1.set_down(self.1.lost());
-        self.0.client.metrics.totals.connections.subtract(1);
+        self.0.client.metrics.totals.connections.subtract(usize::from(!self.1.is_beside));
     }
 }
 

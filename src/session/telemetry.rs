@@ -1,5 +1,6 @@
 //! The Telemetry stream on one connection: keeping the server's copy of our Settings right.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,10 +10,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::client::Announcement;
+use super::client::{Announcement, Proof};
+use super::control::Offer;
 use super::link::{MIN_REPAIR_INTERVAL, Proposal};
 use super::{Event, Link, Run, commands};
-use crate::config::{Config, Credentials};
+use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
 use crate::transport::{Connection, grpc_error, no_reply};
@@ -27,7 +29,9 @@ const HALF_CLOSE_WAIT: Duration = Duration::from_millis(250);
 struct Stream {
     outbound: mpsc::Sender<TelemetryCommand>,
     inbound: Streaming<TelemetryCommand>,
-    credentials: Option<Credentials>,
+    proof: Proof,
+    /// Until the stream is accepted.
+    offer: Option<Offer>,
 }
 
 impl Stream {
@@ -91,6 +95,8 @@ impl Telemetry {
     async fn serve(&mut self, proposed: &mut mpsc::Receiver<Proposal>) -> Result<()> {
         let mut changes = self.run.client.changes();
         changes.mark_changed();
+        let link = self.link.clone();
+        let mut reconnect_wanted = pin!(link.reconnect_wanted.notified());
         let sync_interval = self.run.client.config().options().settings_sync_interval;
         while !self.reconnect_requested {
             // A refusal ends the stream.
@@ -116,6 +122,7 @@ impl Telemetry {
                 _ = changes.changed() => if !self.run.is_proposing.load(Ordering::Relaxed) {
                     self.reconcile().await?;
                 },
+                () = &mut reconnect_wanted => break,
                 () = forgotten => self.announced = None,
                 () = sleep_until(self.announced_at + sync_interval) => self.announced = None,
             }
@@ -127,7 +134,11 @@ impl Telemetry {
     /// ones that were accepted, so that a change made during an outage cannot lock the client out.
     async fn reconcile(&mut self) -> Result<()> {
         let client = self.run.client.clone();
-        let wanted = client.announcement(&client.config());
+        let config = client.config();
+        let wanted = Announcement {
+            proof: client.proof_for(&self.link, &config),
+            ..client.announcement(&config)
+        };
         if self.announced.as_ref() == Some(&wanted) {
             return Ok(());
         }
@@ -138,8 +149,7 @@ impl Telemetry {
         {
             None => Err(refusal),
             Some(settings) => {
-                self.exchange(Announcement { settings, credentials: wanted.credentials.clone() })
-                    .await?;
+                self.exchange(Announcement { settings, proof: wanted.proof.clone() }).await?;
                 client.reporter.warn(format_args!(
                     "{refusal}. The server keeps the last Settings that it accepted"
                 ));
@@ -151,14 +161,17 @@ impl Telemetry {
 
     async fn exchange(&mut self, announcement: Announcement) -> Result<()> {
         let run = self.run.clone();
-        let _one_at_a_time = run.exchange.lock().await;
-        let limit = run.client.config().options().request_timeout;
+        let _one_at_a_time =
+            if self.link.is_beside { None } else { Some(run.exchange.lock().await) };
+        let limit = run.link_timeout();
         self.announced = None;
         let outcome = timeout(limit, self.send_and_await(&announcement)).await;
         self.announced_at = Instant::now();
         match outcome.unwrap_or_else(|_| Err(no_reply(limit))) {
             Ok(()) => {
-                *lock(&run.last_accepted) = Some(announcement.settings.clone());
+                if !self.link.is_beside {
+                    *lock(&run.last_accepted) = Some(announcement.settings.clone());
+                }
                 self.announced = Some(announcement);
                 Ok(())
             }
@@ -173,33 +186,39 @@ impl Telemetry {
             status: None,
             command: Some(Command::Settings(announcement.settings.clone())),
         };
-        let mut stream =
-            match self.stream.take_if(|stream| stream.credentials == announcement.credentials) {
-                Some(stream) => {
-                    // If the stream has ended, reading it tells why.
-                    let _ = stream.outbound.send(command).await;
-                    stream
-                }
-                // An old stream stays open until the new one is accepted.
-                None => self.open_stream(command, announcement.credentials.clone()).await?,
-            };
+        let mut stream = match self.stream.take_if(|stream| stream.proof == announcement.proof) {
+            Some(stream) => {
+                // If the stream has ended, reading it tells why.
+                let _ = stream.outbound.send(command).await;
+                stream
+            }
+            // An old stream stays open until the new one is accepted.
+            None => self.open_stream(command, announcement.proof.clone()).await?,
+        };
         loop {
             if let Some(verdict) = self.handle(stream.next().await?, stream.outbound.downgrade()) {
-                return verdict.map(|()| self.stream = Some(stream));
+                verdict?;
+                if let Some(offer) = stream.offer.take() {
+                    self.link.offer.send_replace(Some(offer));
+                }
+                self.stream = Some(stream);
+                return Ok(());
             }
         }
     }
 
-    async fn open_stream(
-        &mut self,
-        first: TelemetryCommand,
-        credentials: Option<Credentials>,
-    ) -> Result<Stream> {
+    async fn open_stream(&mut self, first: TelemetryCommand, proof: Proof) -> Result<Stream> {
         let (outbound, commands) = mpsc::channel(OUTBOUND_CAPACITY);
         let _ = outbound.try_send(first);
-        let headers = self.run.client.identity.headers(credentials.as_ref())?;
-        let inbound = self.connection.telemetry(headers, ReceiverStream::new(commands)).await?;
-        Ok(Stream { outbound, inbound, credentials })
+        let headers = self.run.client.headers_with(&proof)?;
+        let (reply, inbound) =
+            self.connection.telemetry(headers.clone(), ReceiverStream::new(commands)).await?;
+        Ok(Stream {
+            outbound,
+            inbound,
+            proof,
+            offer: Offer::found_in(&reply, &self.connection, headers),
+        })
     }
 
     /// Acts on a command, and returns its verdict on our Settings if it has one.
@@ -213,12 +232,22 @@ impl Telemetry {
         match (command.command, status) {
             (None | Some(Command::Settings(_)), Err(refusal)) => return Some(Err(refusal)),
             (Some(Command::Settings(reply)), Ok(())) => {
-                self.run.client.merge_server_settings(&reply);
+                if !self.link.is_beside {
+                    self.run.client.merge_server_settings(&reply);
+                }
                 return Some(Ok(()));
             }
             (Some(Command::ReconnectEndpointsCommand(_)), _) => {
                 self.run.client.reporter.emit(Event::Command { command: "reconnect".to_owned() });
                 self.reconnect_requested = true;
+                // The operator means the connections that carry messages.
+                if self.link.is_beside {
+                    self.run
+                        .links
+                        .all()
+                        .iter()
+                        .for_each(|link| link.reconnect_wanted.notify_waiters());
+                }
             }
             (Some(other), _) => commands::answer(&self.run, &self.link, other, outbound),
             (None, Ok(())) => {}
@@ -227,6 +256,9 @@ impl Telemetry {
     }
 
     fn explain(&self, error: Error) -> Error {
+        if self.link.is_beside {
+            return error;
+        }
         if error.kind() == ErrorKind::Unauthorized {
             self.run.client.credentials_wanted.notify_one();
         }

@@ -13,6 +13,7 @@ use crate::config::Credentials;
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings::UserAgent;
 use crate::sys;
+use crate::wire::v1;
 
 /// For ids and jitter, not for secrets. A forked child inherits the keys, so the pid and the
 /// time go in as well.
@@ -47,6 +48,18 @@ impl Identity {
 
     pub(crate) fn client_id(&self) -> &str {
         &self.client_id
+    }
+
+    /// The headers for one call to a gateway beside the cluster, which never gets a signature: it
+    /// could replay one for good.
+    pub(crate) fn gateway_headers(&self, token: Option<&str>) -> Result<HeaderMap> {
+        let mut headers = self.headers(None)?;
+        if let Some(token) = token {
+            let mut value = header_value(v1::CLIENT_TOKEN_HEADER, token)?;
+            value.set_sensitive(true);
+            headers.insert(v1::CLIENT_TOKEN_HEADER, value);
+        }
+        Ok(headers)
     }
 
     /// The headers for one call, signed now.

@@ -13,7 +13,7 @@ use tonic_prost::ProstCodec;
 use super::Connection;
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::wire::v2;
+use crate::wire::{v1, v2};
 
 /// The most that a server may send as one gRPC message; the proxy has the same limit on ours.
 const MAX_REPLY_BYTES: usize = 130 << 20;
@@ -93,17 +93,28 @@ impl Connection {
     }
 
     /// Opens a Telemetry stream. The proxy sends no headers until it has a command to answer, so
-    /// `commands` must already hold the first.
+    /// `commands` must already hold the first. Also gives the reply's headers.
     pub(crate) async fn telemetry(
         &self,
         headers: HeaderMap,
         commands: impl Stream<Item = v2::TelemetryCommand> + Send + 'static,
-    ) -> Result<Streaming<v2::TelemetryCommand>> {
+    ) -> Result<(HeaderMap, Streaming<v2::TelemetryCommand>)> {
         let path = PathAndQuery::from_static(path!(Telemetry));
-        let reply = self
-            .grpc()
-            .streaming(with_headers(commands, headers, None), path, ProstCodec::default())
-            .await;
+        let request = with_headers(commands, headers, None);
+        let reply = self.grpc().streaming(request, path, ProstCodec::default()).await;
+        let (metadata, inbound, _) = reply.map_err(grpc_error)?.into_parts();
+        Ok((metadata.into_headers(), inbound))
+    }
+
+    /// Opens a gateway's control stream.
+    pub(crate) async fn control(
+        &self,
+        headers: HeaderMap,
+        requests: impl Stream<Item = v1::ControlRequest> + Send + 'static,
+    ) -> Result<Streaming<v1::ControlResponse>> {
+        let path = PathAndQuery::from_static("/rmqcore.v1.ControlService/Control");
+        let request = with_headers(requests, headers, None);
+        let reply = self.grpc().streaming(request, path, ProstCodec::default()).await;
         Ok(reply.map_err(grpc_error)?.into_inner())
     }
 

@@ -1,0 +1,226 @@
+//! The control stream: operators' overrides and questions, from a gateway that offers them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use http::HeaderMap;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout_at};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::Streaming;
+
+use super::{Client, RetryDelay, Run, supervisor};
+use crate::config::LogLevel;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::transport::{Connection, grpc_error};
+use crate::wire::v1::{self, control_request::Content as Said, control_response::Content as Heard};
+
+const MAX_OVERRIDES: usize = 2048;
+/// Questions being answered at once. The stream is not read while there are this many.
+const MAX_QUESTIONS: usize = 16;
+const MAX_CONFIG_BYTES: usize = 3 << 20;
+
+/// A gateway's invitation to open a control stream, good for one accepted Telemetry stream.
+#[derive(Clone)]
+pub(super) struct Offer {
+    connection: Connection,
+    /// Those of the Telemetry stream, and the offer's token.
+    headers: HeaderMap,
+}
+
+impl Offer {
+    /// The offer in the reply to a Telemetry call that was made with `headers`, if there is one.
+    pub(super) fn found_in(
+        reply: &HeaderMap,
+        connection: &Connection,
+        mut headers: HeaderMap,
+    ) -> Option<Self> {
+        headers.insert(v1::CONTROL_OFFER_HEADER, reply.get(v1::CONTROL_OFFER_HEADER)?.clone());
+        Some(Self { connection: connection.clone(), headers })
+    }
+}
+
+/// Joins the gateway, if there is one, and waits up to `control.startup-wait` for its overrides.
+pub(super) async fn start(run: &Arc<Run>, deadline: Instant) {
+    let config = run.client.config();
+    let (options, link) = (&config.options().control, run.links.gateway());
+    if link.is_beside {
+        supervisor::start(run, link);
+    }
+    if !options.is_enabled() {
+        return;
+    }
+    let applied = CancellationToken::new();
+    run.spawn(follow_offers(run.client.clone(), link.offer.subscribe(), applied.clone()));
+    if link.is_beside || link.offer.borrow().is_some() {
+        let _ =
+            timeout_at(deadline.min(Instant::now() + options.startup_wait), applied.cancelled())
+                .await;
+    }
+}
+
+/// Overrides stay in force between streams, so an outage of the gateway changes nothing.
+async fn follow_offers(
+    client: Arc<Client>,
+    mut offers: watch::Receiver<Option<Offer>>,
+    applied: CancellationToken,
+) {
+    loop {
+        let offer = offers.borrow_and_update().clone();
+        let hold = async {
+            let mut delay = RetryDelay::default();
+            while let Some(offer) = &offer {
+                let Err(error) = serve(&client, offer, &applied).await;
+                client
+                    .reporter
+                    .log(LogLevel::Debug, format_args!("the control stream ended: {error}"));
+                delay.wait().await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            _ = offers.changed() => {}
+            () = hold => {}
+        }
+    }
+}
+
+async fn serve(
+    client: &Client,
+    offer: &Offer,
+    applied: &CancellationToken,
+) -> Result<std::convert::Infallible> {
+    let (outbound, requests) = mpsc::channel(MAX_QUESTIONS);
+    let outbound = Outbound(outbound);
+    let registrations = client.dynamic.registrations();
+    outbound.send_keys(client).await?;
+    let inbound =
+        offer.connection.control(offer.headers.clone(), ReceiverStream::new(requests)).await?;
+    let (latest, overrides) = watch::channel(None);
+    tokio::select! {
+        ended = read(client, inbound, &outbound, latest) => ended,
+        ended = keep_applying(client, overrides, registrations, &outbound, applied) => ended,
+    }
+}
+
+struct Outbound(mpsc::Sender<v1::ControlRequest>);
+
+impl Outbound {
+    async fn send(&self, content: Said) -> Result<()> {
+        self.0.send(v1::ControlRequest { content: Some(content) }).await.map_err(|_| ended())
+    }
+
+    async fn send_keys(&self, client: &Client) -> Result<()> {
+        self.send(Said::Keys(v1::DynamicKeys { keys: client.dynamic.operator_keys() })).await
+    }
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Unavailable, "the gateway closed it")
+}
+
+/// Only the newest overrides matter, so a slow validator builds up no backlog of them.
+async fn read(
+    client: &Client,
+    mut inbound: Streaming<v1::ControlResponse>,
+    outbound: &Outbound,
+    latest: watch::Sender<Option<Arc<v1::Overrides>>>,
+) -> Result<std::convert::Infallible> {
+    let mut answering = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(sent) = answering.next() => sent?,
+            response = inbound.message(), if answering.len() < MAX_QUESTIONS => {
+                match response.map_err(grpc_error)?.ok_or_else(ended)?.content {
+                    Some(Heard::Overrides(overrides)) if overrides.values.len() > MAX_OVERRIDES => {
+                        return Err(Error::new(ErrorKind::Server, format!("it sent over {MAX_OVERRIDES} overrides")));
+                    }
+                    Some(Heard::Overrides(overrides)) => drop(latest.send_replace(Some(Arc::new(overrides)))),
+                    Some(question) => answering.push(answer(client, question, outbound)),
+                    None => {}
+                }
+            }
+        }
+    }
+}
+
+async fn answer(client: &Client, question: Heard, outbound: &Outbound) -> Result<()> {
+    let (id, outcome) = match question {
+        Heard::Check(check) => {
+            let verdict = client.dynamic.check_imposed(&check.key, &check.value).await;
+            (check.id, verdict.map(|()| String::new()).map_err(|error| error.to_string()))
+        }
+        Heard::Show(show) => {
+            let json =
+                Some(client.config().to_json()).filter(|json| json.len() <= MAX_CONFIG_BYTES);
+            (show.id, json.ok_or_else(|| "the configuration is over 3 MiB".to_owned()))
+        }
+        Heard::Overrides(_) => return Ok(()),
+    };
+    let refusal = outcome.as_ref().err().cloned();
+    outbound
+        .send(Said::Answer(v1::ControlAnswer {
+            id,
+            refusal,
+            config_json: outcome.unwrap_or_default(),
+        }))
+        .await
+}
+
+/// Applies each new set, and the same one again when the application registers a key.
+async fn keep_applying(
+    client: &Client,
+    mut overrides: watch::Receiver<Option<Arc<v1::Overrides>>>,
+    mut registrations: watch::Receiver<()>,
+    outbound: &Outbound,
+    applied: &CancellationToken,
+) -> Result<std::convert::Infallible> {
+    let mut logged = BTreeMap::new();
+    loop {
+        tokio::select! {
+            _ = overrides.changed() => {}
+            _ = registrations.changed() => outbound.send_keys(client).await?,
+        }
+        let Some(wanted) = overrides.borrow_and_update().clone() else { continue };
+        let errors = apply(client, &wanted.values).await?;
+        for (key, error) in errors.iter().filter(|(key, error)| logged.get(*key) != Some(*error)) {
+            // A selector often matches clients that have no use for the key.
+            let level = if error.kind() == ErrorKind::NotDynamic {
+                LogLevel::Debug
+            } else {
+                LogLevel::Warn
+            };
+            client.reporter.log(
+                level,
+                format_args!(
+                    "an operator's override of {} was not applied: {error}",
+                    printable(key)
+                ),
+            );
+        }
+        applied.cancel();
+        let refusals = errors.iter().map(|(key, error)| (key.clone(), error.to_string())).collect();
+        outbound
+            .send(Said::Report(v1::OverridesReport { revision: wanted.revision, refusals }))
+            .await?;
+        logged = errors;
+    }
+}
+
+/// Each key stands alone, so one veto or one slow validator holds up no other.
+async fn apply(
+    client: &Client,
+    values: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, Error>> {
+    client.dynamic.lift_unless(values.keys()).await?;
+    let mut attempts = Vec::new();
+    for (key, value) in values {
+        attempts.push(async move {
+            Some((key.clone(), client.dynamic.impose(key, value).await.err()?))
+        });
+    }
+    Ok(join_all(attempts).await.into_iter().flatten().collect())
+}
