@@ -167,17 +167,16 @@ impl Client {
 
     /// Stops everything at once, without telling the server.
     pub(crate) fn abort(&self) {
-        let before = self.phase.send_replace(Phase::Closed);
-        match &before {
+        // Read first: stopping the run empties the buffer.
+        let unsent = self.metrics.totals.buffered_messages.get();
+        match self.phase.send_replace(Phase::Closed) {
             Phase::Closed => return,
             Phase::Idle => {}
             Phase::Starting(run) | Phase::Running(run) | Phase::Closing(run) => run.stop(),
         }
-        let unsent = self.metrics.totals.buffered_messages.get();
-        // A close reports them itself.
-        if unsent > 0 && matches!(before, Phase::Running(_)) {
+        if unsent > 0 {
             self.reporter.warn(format_args!(
-                "the client ends with {unsent} unsent messages; close it to flush them"
+                "the client ends with {unsent} unsent messages; only a finished close flushes them"
             ));
         }
         self.dynamic.close();

@@ -5,7 +5,9 @@ mod scripted;
 
 mod close;
 mod commands;
+mod control;
 mod credentials;
+mod fake_gateway;
 mod incoming;
 mod metrics;
 mod outgoing;
