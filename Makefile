@@ -1,9 +1,10 @@
-# `make help` lists the targets. Each SDK has the same ones in bindings/<name>/Makefile.
+# The targets for people are demo, test, test-full, install, packages and generate.
+# Each SDK has its share of them in bindings/<name>/Makefile.
 
 PREFIX ?= /usr/local
 # Lets programs find the library under any PREFIX. Distributions set it to nothing.
 RPATH ?= -Wl,-rpath,$${libdir}
-SDKS ?= $(notdir $(patsubst %/Makefile,%,$(wildcard bindings/*/Makefile)))
+SDKS ?= cpp csharp go python
 
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
 export RMQCORE_CACHE ?= $(CURDIR)/.cache
@@ -27,10 +28,85 @@ endef
 
 each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
 
-.PHONY: stage install
+RELEASE := $(CARGO_TARGET_DIR)/release
+# These need a server, so plain `cargo test` leaves them out.
+SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq
+CARGO_TEST := cargo test --frozen
+
+.PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
+	test-sdks test-rocketmq on-local-server on-cluster-server test-install
 .NOTPARALLEL:
 
+demo: stage
+	@scripts/demo
+
+install: release-library
+	$(call install-library,$(RELEASE),$(abspath $(PREFIX)),$(DESTDIR))
+	cargo build --release --locked --bin rmqctl
+	install -D "$(RELEASE)/rmqctl" "$(DESTDIR)$(abspath $(PREFIX))/bin/rmqctl"
+
+packages: release-library
+	set -e; for sdk in $(filter csharp python,$(SDKS)); do \
+		$(MAKE) -C bindings/$$sdk package RMQCORE_LIBRARY="$(RELEASE)/librmqcore.so"; done
+
+generate:
+	RMQCORE_REGENERATE=1 cargo test --locked --lib --test abi -- reference header
+	$(call each-sdk,generate)
+
+# With the tests' features, which `--examples` turns on, the tests reuse this build.
 stage:
-	cargo build --locked
+	cargo build --locked --lib --bins --examples
 	$(call install-library,$(CARGO_TARGET_DIR)/debug,$(RMQCORE_PREFIX),)
 	install -D "$(CARGO_TARGET_DIR)/debug/rmqctl" "$(RMQCORE_PREFIX)/bin/rmqctl"
+
+# What applications load has neither the gateway nor the command line in it.
+release-library:
+	cargo build --release --locked --no-default-features --lib
+
+test: tools lint test-core test-sdks test-rocketmq
+
+test-full: test test-install
+	$(call each-sdk,test-full)
+	cargo bench --locked
+
+tools:
+	@scripts/check-tools $(SDKS)
+
+lint: stage
+	cargo fmt --check
+	cargo clippy --locked --all-targets $(SERVER_TESTS) -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
+	$(call each-sdk,lint)
+
+test-core: stage
+	cargo test --locked
+	$(CC) -std=c99 -pedantic -Wall -Wextra -Werror -Iinclude tests/conformance/runner.c \
+		-L"$(RMQCORE_PREFIX)/lib" -Wl,-rpath,"$(RMQCORE_PREFIX)/lib" -lrmqcore \
+		-o "$(CARGO_TARGET_DIR)/conformance-runner"
+	tests/conformance/run.py --language cpp -- "$(CARGO_TARGET_DIR)/conformance-runner"
+	scripts/demo
+
+test-sdks: stage
+	$(call each-sdk,test)
+
+# The servers run where there is no network, so everything is fetched and built first.
+test-rocketmq: stage
+	cargo test --locked --no-run $(SERVER_TESTS)
+	tests/gateway_rocketmq/peers/fetch-python
+	scripts/rocketmq run --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
+	scripts/rocketmq run --mode cluster --acl -- $(MAKE) on-cluster-server
+
+on-local-server:
+	$(CARGO_TEST) --test rocketmq -- --test-threads=40 any:: local::
+	$(CARGO_TEST) --test abi_rocketmq -- --test-threads=4 local::
+	$(CARGO_TEST) --test gateway_rocketmq
+	$(call each-sdk,test-rocketmq)
+	$(CARGO_TEST) --test rocketmq -- --test-threads=1 --nocapture restart::
+
+on-cluster-server:
+	$(CARGO_TEST) --test rocketmq -- --test-threads=40 any:: acl::
+	$(CARGO_TEST) --test abi_rocketmq -- acl::
+	$(CARGO_TEST) --test gateway_rocketmq
+
+test-install:
+	tests/install/run
