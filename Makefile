@@ -101,6 +101,7 @@ on-local-server:
 	$(CARGO_TEST) --test abi_rocketmq -- --test-threads=4 local::
 	$(CARGO_TEST) --test gateway_rocketmq
 	$(call each-sdk,test-rocketmq)
+	tests/fleet/run.py $(SDKS)
 	$(CARGO_TEST) --test rocketmq -- --test-threads=1 --nocapture restart::
 
 on-cluster-server:

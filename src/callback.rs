@@ -63,6 +63,12 @@ impl<T: 'static> Listeners<T> {
         })
     }
 
+    /// A listener may hold its own client, which would otherwise never be freed.
+    pub(crate) fn clear(&self) {
+        let listeners = std::mem::take(&mut *lock(&self.0));
+        drop(listeners);
+    }
+
     /// No lock is held meanwhile, and a listener's panic harms nobody else.
     pub(crate) fn notify(&self, value: &T) {
         let listeners = lock(&self.0).clone();

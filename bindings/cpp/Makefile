@@ -21,7 +21,7 @@ GENERATE = ./generate.sh ../../include/rmqcore.h $(VERSION)
 
 export RMQCTL := $(STAGE)/bin/rmqctl
 
-.PHONY: install generate format lint programs test test-rocketmq test-full package-test
+.PHONY: install generate format lint programs test test-rocketmq test-full package-test run-fleet-client
 
 install:
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/rmqcore" include/rmqcore/*.hpp
@@ -56,12 +56,12 @@ build/%.o: tests/%.cpp $(HEADERS) $(wildcard tests/*.hpp) $(STAGE)/include/rmqco
 build/tests: build/local.o build/rocketmq.o
 	$(COMPILE) $(SANITIZERS) $^ $(LINK) -o $@
 
-build/conformance: tests/conformance.cpp $(HEADERS) $(STAGE)/include/rmqcore.h
+build/conformance build/fleet_client: build/%: tests/%.cpp $(HEADERS) $(STAGE)/include/rmqcore.h
 	@mkdir -p build
 	$(COMPILE) $< $(LINK) -o $@
 
 programs:
-	$(MAKE) -j2 build/tests build/conformance
+	$(MAKE) -j2 build/tests build/conformance build/fleet_client
 
 # Leaves the examples, built against the installed package, in build/examples.
 package-test:
@@ -80,3 +80,6 @@ test-full: programs
 	build/tests full
 	CXXFLAGS="$(WARNINGS)" tests/package.sh fetched
 	EXAMPLES=build/fetched build/tests package
+
+run-fleet-client:
+	build/fleet_client

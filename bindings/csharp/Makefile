@@ -36,7 +36,7 @@ TESTS := env RMQCORE_PREFIX=$(PREFIX) LD_LIBRARY_PATH=$(PREFIX)/lib \
 # $(call pack,LIBRARY,FOLDER)
 pack = $(DOTNET) pack src --no-build -v quiet -m:1 -p:RmqCoreLibrary="$(abspath $(1))" -o "$(abspath $(2))"
 
-.PHONY: build generate format lint test test-rocketmq test-full package
+.PHONY: build generate format lint test test-rocketmq test-full package run-fleet-client
 .NOTPARALLEL:
 
 build: $(BUILT)
@@ -65,6 +65,9 @@ test-full: $(BUILT)
 
 package: $(BUILT)
 	$(call pack,$(RMQCORE_LIBRARY),$(DIST))
+
+run-fleet-client: $(BUILT)
+	$(TESTS) scenario fleet-client ""
 
 # The tests' project refers to the others, so this builds them all.
 $(BUILT): $(SOURCES) | $(DOTNET)

@@ -13,7 +13,7 @@ GENERATED := rmqcore.h constants.go LICENSE
 OTEL := examples/opentelemetry
 CHECKED := GOEXPERIMENT=cgocheck2 go test -race -vet=off -count=1 -timeout=5m -parallel=16
 
-.PHONY: tools generate lint programs test test-rocketmq test-full
+.PHONY: tools generate lint programs test test-rocketmq test-full run-fleet-client
 
 tools:
 	@command -v go >/dev/null || { echo "install Go 1.24 or later: https://go.dev/dl" >&2; exit 1; }
@@ -35,7 +35,7 @@ lint: tools
 	cd $(OTEL) && go vet ./...
 
 programs: tools
-	go build -o build/ ./examples/... ./internal/conformance
+	go build -o build/ ./examples/... ./internal/conformance ./internal/fleetclient
 	cd $(OTEL) && go test -vet=off -c -o ../../build/opentelemetry.test
 
 test: programs
@@ -50,3 +50,6 @@ test-rocketmq: programs
 
 test-full: tools
 	go test -vet=off -count=1 ./tests/soak
+
+run-fleet-client:
+	build/fleetclient

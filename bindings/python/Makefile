@@ -15,8 +15,10 @@ export RMQCORE_PREFIX RMQCORE_LIBRARY
 VENV := $(abspath $(RMQCORE_CACHE))/python/$(firstword $(shell ($(PYTHON) -V; cat requirements-dev.txt) | cksum))
 TOOLS := $(VENV)/installed
 RUN := PYTHONPATH="$(CURDIR)/src" $(VENV)/bin/python
+# This has the tools, so it lints all of the repository's Python.
+LINTED := . ../../tests ../csharp/generate.py
 
-.PHONY: generate lint test test-rocketmq test-full package
+.PHONY: generate lint test test-rocketmq test-full package run-fleet-client
 
 $(TOOLS):
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' || \
@@ -30,8 +32,8 @@ generate:
 
 lint: $(TOOLS)
 	$(RUN) tools/generate_abi.py --check $(HEADER) src/rmqcore/_abi.py
-	$(VENV)/bin/ruff check .
-	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check --config pyproject.toml $(LINTED)
+	$(VENV)/bin/ruff format --config pyproject.toml --check $(LINTED)
 	$(VENV)/bin/mypy
 
 test: $(TOOLS)
@@ -46,3 +48,6 @@ test-full: $(TOOLS)
 
 package: $(TOOLS)
 	$(VENV)/bin/python -m build --no-isolation --sdist --wheel --outdir "$(DIST)" .
+
+run-fleet-client: $(TOOLS)
+	$(RUN) tests/fleet_client.py

@@ -1,4 +1,5 @@
-// Holds a bare session open until it is interrupted, and answers the server's commands:
+// Holds a bare session open until it is interrupted. It answers the server's commands, and lets an
+// operator change one key of its own:
 //   session producer|simple-consumer|push-consumer CONFIG_DIR
 #define _POSIX_C_SOURCE 200809L
 #include <rmqcore.h>
@@ -8,17 +9,20 @@
 #include <string.h>
 
 static rmq_error_t error;
-static volatile sig_atomic_t interrupted;
+static volatile sig_atomic_t waiting = 1;
 
 static void on_signal(int number) {
     (void)number;
-    interrupted = 1;
+    waiting = 0;
+}
+
+static void fail(int32_t code, const char *message) {
+    fprintf(stderr, "%s: %s\n", rmq_error_name(code), message);
+    exit(1);
 }
 
 static void check(int32_t code) {
-    if (code == RMQ_OK) return;
-    fprintf(stderr, "%s: %s\n", rmq_error_name(code), error.message);
-    exit(1);
+    if (code != RMQ_OK) fail(code, error.message);
 }
 
 static uint32_t client_type(const char *name) {
@@ -68,10 +72,34 @@ static void answer_about_message(const rmq_event_t *event, const char *verdict, 
     rmq_request_answer(event->request, answer, rmq_str(NULL), NULL);
 }
 
+static void validate_rate(const rmq_key_event_t *proposal) {
+    const char *text = rmq_span_str(proposal, proposal->new_value).ptr;
+    char *end;
+    double rate = strtod(text, &end);
+    int is_fine = end != text && !*end && rate >= 0 && rate <= 1;
+    rmq_request_answer(proposal->event.request, is_fine ? RMQ_ANSWER_OK : RMQ_ANSWER_FAILED,
+                       rmq_str("a discount rate is from 0 to 1"), NULL);
+}
+
+static void print_change(const rmq_key_event_t *change) {
+    printf("%s is now %s (%s)\n", rmq_span_str(change, change->key).ptr,
+           rmq_span_str(change, change->new_value).ptr, rmq_span_str(change, change->source).ptr);
+}
+
 static void handle(const rmq_event_t *event) {
     switch (event->kind) {
     case RMQ_EVENT_LOG:
         fprintf(stderr, "log: %s\n", rmq_span_str(event, event->data).ptr);
+        break;
+    case RMQ_EVENT_DONE:
+        if (event->code != RMQ_OK) fail(event->code, rmq_span_str(event, event->data).ptr);
+        waiting = 0;
+        break;
+    case RMQ_EVENT_VALIDATE:
+        validate_rate((const rmq_key_event_t *)event);
+        break;
+    case RMQ_EVENT_CHANGE:
+        print_change((const rmq_key_event_t *)event);
         break;
     case RMQ_EVENT_STACK_TRACE:
         rmq_request_answer(event->request, RMQ_ANSWER_OK, rmq_str("main: polling"), NULL);
@@ -88,10 +116,12 @@ static void handle(const rmq_event_t *event) {
     }
 }
 
+// Handles events until an operation completes or a signal comes.
 static void serve(rmq_queue_t queue) {
-    size_t capacity = 0, length;
-    void *buffer = NULL;
-    while (!interrupted) {
+    static size_t capacity;
+    static void *buffer;
+    while (waiting) {
+        size_t length;
         int32_t code = rmq_queue_poll(queue, 100, buffer, capacity, &length, &error);
         if (code == RMQ_ERR_BUFFER_TOO_SMALL) {
             capacity = 2 * length;
@@ -105,7 +135,7 @@ static void serve(rmq_queue_t queue) {
             at += event->size;
         }
     }
-    free(buffer);
+    waiting = 1;
 }
 
 int main(int argc, char **argv) {
@@ -122,7 +152,14 @@ int main(int argc, char **argv) {
     check(rmq_client_serve(client, RMQ_EVENT_STACK_TRACE, queue, 0, &error));
     check(rmq_client_serve(client, RMQ_EVENT_VERIFY_MESSAGE, queue, 0, &error));
     check(rmq_client_serve(client, RMQ_EVENT_CHECK_TRANSACTION, queue, 0, &error));
-    check(rmq_client_start(client, &error));
+
+    // These two may need this thread's validator, so they must not block it.
+    rmq_str_t rate = rmq_str("custom.discount-rate");
+    check(rmq_client_register_async(client, rate, queue, 0, queue, 0, &error));
+    serve(queue);
+    check(rmq_client_listen(client, rate, queue, 0, NULL, &error));
+    check(rmq_client_start_async(client, queue, 0, &error));
+    serve(queue);
     signal(SIGINT, on_signal);
     signal(SIGTERM, on_signal);
 

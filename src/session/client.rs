@@ -184,6 +184,8 @@ impl Client {
         let deciders = std::mem::take(&mut *lock(&self.deciders));
         drop(deciders);
         self.reporter.emit(Event::Closed);
+        self.reporter.events.clear();
+        self.reporter.logs.clear();
     }
 
     pub(super) fn credentials(&self, config: &Config) -> Option<Credentials> {

@@ -180,6 +180,9 @@ pub(super) async fn close(client: Arc<Client>) -> Result<()> {
                     .await;
             }
             let _ = timeout_at(deadline, run.until_stopped(say_farewell(&run).map(Ok))).await;
+            client.abort();
+            // Sends that were given up complete as their tasks end, and must do so before the close.
+            run.ended().await;
         }
     }
     client.abort();

@@ -9,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::links::Links;
 use super::routes::Routes;
@@ -38,6 +39,7 @@ pub(crate) struct Run {
     min_link_timeout: Duration,
     runtime: Handle,
     stop: CancellationToken,
+    tasks: TaskTracker,
 }
 
 impl Run {
@@ -54,12 +56,13 @@ impl Run {
             command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
             runtime: Handle::current(),
             stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
         })
     }
 
     /// Starts a task that cannot outlive this run.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.runtime.spawn(self.stop.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn_on(self.stop.clone().run_until_cancelled_owned(task), &self.runtime);
     }
 
     pub(crate) async fn until_stopped<T>(
@@ -71,6 +74,12 @@ impl Run {
 
     pub(super) fn stop(&self) {
         self.stop.cancel();
+        self.tasks.close();
+    }
+
+    /// After [`Self::stop`], waits for the tasks to be dropped, which takes each one turn.
+    pub(super) async fn ended(&self) {
+        self.tasks.wait().await;
     }
 
     /// `request-timeout` for dials, Settings and heartbeats. A change at run time cannot take it

@@ -170,7 +170,7 @@ mod acl {
         let errors = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert!(
-            errors.starts_with("RMQ_ERR_UNAUTHORIZED") && errors.contains("`secret-key`"),
+            errors.contains("RMQ_ERR_UNAUTHORIZED") && errors.contains("`secret-key`"),
             "{errors}"
         );
         assert!(!errors.contains("marker-secret"));

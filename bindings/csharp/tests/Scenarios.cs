@@ -17,6 +17,7 @@ internal static class Scenarios
             "abort-unsent" => LeaveUnsentAsync(endpoint).ContinueWith(leaving => leaving.Result.Abort()),
             "many-waits" => ManyWaitsAsync(endpoint),
             "forget" => ForgetAsync(endpoint),
+            "fleet-client" => FleetClientAsync(),
             "cycle" => CycleAsync(endpoint),
             _ => throw new ArgumentException($"Unknown scenario {name}"),
         });
@@ -24,6 +25,17 @@ internal static class Scenarios
     }
 
     private static int Count(string what) => Directory.GetFileSystemEntries($"/proc/self/{what}").Length;
+
+    /// <summary>The C# client of tests/fleet.</summary>
+    private static async Task FleetClientAsync()
+    {
+        await using var producer = new Producer(config => config.LoadExternal());
+        await producer.RegisterAsync("custom.rate", _ => true);
+        producer.OnChange("custom.rate", change => Console.WriteLine($"now {change.NewValue}"));
+        await producer.StartAsync();
+        Console.WriteLine("ready");
+        await Console.In.ReadToEndAsync();
+    }
 
     private static async Task LoadAsync() =>
         Console.WriteLine((await Throws<DllNotFoundException>(() => Task.FromResult(new ConfigBuilder(ClientType.Producer)))).Message);

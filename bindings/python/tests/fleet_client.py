@@ -1,0 +1,18 @@
+"""The Python client of tests/fleet."""
+
+import sys
+
+import rmqcore
+
+
+def check_rate(value):
+    if float(value) >= 1:
+        raise ValueError("a rate is below 1")
+
+
+producer = rmqcore.Producer(load_external=True)
+producer.register("custom.rate", check_rate)
+producer.listen("custom.rate", lambda change: print("now", change.new, flush=True))
+with producer:
+    print("ready", flush=True)
+    sys.stdin.read()
