@@ -165,6 +165,13 @@ TEST(local, the_credential_provider_is_asked_again_and_may_throw) {
     CHECK_HAS(Properties(headers.begin(), headers.end()).at("authorization"), "provided");
 }
 
+TEST(local, an_operator_gets_the_stacks_that_the_provider_gives) {
+    const Gateway gateway;
+    auto session = Session::connect(gateway.producer().build());
+    session.set_stack_trace_provider([] { return "frame one"; });
+    CHECK_HAS(gateway.rmqctl({"client", "stack", session.client_id()}), "frame one");
+}
+
 TEST(local, every_kind_of_send_tells_its_observers_of_a_failure) {
     const Gateway gateway;
     const Journal heard;

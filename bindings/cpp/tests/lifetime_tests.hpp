@@ -50,12 +50,7 @@ TEST(local, the_destructor_gives_up_on_a_silent_server_and_logs_the_loss) {
         unsent = producer.send_async({"orders", "a"});
     }
     CHECK(unsent.wait_for(0s) == std::future_status::ready);
-    try {
-        unsent.get();
-        throw std::logic_error("the message counts as sent");
-    } catch (const Error& error) {
-        CHECK(error.code() == ErrorCode::Closed || error.code() == ErrorCode::Cancelled);
-    }
+    CHECK_THROWS(Closed, unsent.get());
     CHECK_HAS(log.text(), "not sent");
 }
 

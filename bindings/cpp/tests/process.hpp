@@ -141,9 +141,16 @@ public:
         admin_ = field(ready, "admin");
     }
 
+    /// Runs an operator's command, and gives its output.
+    std::string rmqctl(Journal::Lines arguments) const {
+        arguments.insert(arguments.begin(), variable("RMQCTL"));
+        arguments.insert(arguments.end(), {"--admin", admin_});
+        return Process(arguments).finish();
+    }
+
     /// `rmqctl clients --json`, without its spaces and line breaks.
     std::string clients() const {
-        auto json = Process({variable("RMQCTL"), "clients", "--json", "--admin", admin_}).finish();
+        auto json = rmqctl({"clients", "--json"});
         json.erase(std::remove_if(json.begin(), json.end(), isspace), json.end());
         return json;
     }
