@@ -658,8 +658,8 @@ int32_t rmq_client_new(rmq_config_t config,
                        rmq_error_t *error);
 
 // Blocks. Has the server accept the Settings and fetches the routes, within `startup-timeout`.
-// After a failure it may be called again. It needs the answer to RMQ_EVENT_CREDENTIALS, if that is
-// served, so another thread must poll that queue.
+// After a failure it may be called again. It needs the answers to RMQ_EVENT_CREDENTIALS and,
+// for operators' overrides, RMQ_EVENT_VALIDATE, so another thread must poll those queues.
 int32_t rmq_client_start(rmq_client_t client, rmq_error_t *error);
 
 // `rmq_client_start`, completing as RMQ_EVENT_DONE.
@@ -839,7 +839,8 @@ int32_t rmq_client_get_dynamic_keys(rmq_client_t client,
                                     size_t *length,
                                     rmq_error_t *error);
 
-// Gives the values set at run time and not deleted since, as a JSON object. Secrets are masked.
+// Gives the values set at run time, by the host or an operator, and not deleted since, as a JSON
+// object. Secrets are masked.
 int32_t rmq_client_get_overrides(rmq_client_t client,
                                  char *buffer,
                                  size_t capacity,
