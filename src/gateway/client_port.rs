@@ -46,6 +46,9 @@ pub(super) async fn serve(shared: Arc<Shared>, socket: Box<dyn Socket>, peer: So
             .keep_alive_interval(PING_AFTER_SILENCE)
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
             .max_header_list_size(MAX_HEADER_BYTES)
+            // Request ids and signatures never repeat, so a table of past headers saves little,
+            // and its entries keep whole buffers alive on every connection.
+            .header_table_size(0)
             .auto_date_header(false)
             .serve_connection(TokioIo::new(socket), service)
     );
