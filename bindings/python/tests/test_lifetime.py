@@ -174,7 +174,7 @@ EXIT_WITHOUT_CLOSE = """
     async def main():
         aio.on_event(repr)
         await aio.start()
-        await aio.register("custom.n", int)
+        await aio.register("custom.n", str.isdigit)
 
     asyncio.run(main())
 """
@@ -222,7 +222,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
 
         def use(client, key):
             heard = threading.Event()
-            client.register(key, int)
+            client.register(key, str.isdigit)
             client.listen(key, lambda change: heard.set())
             client.set(key, 1)
             heard.wait()
@@ -230,7 +230,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
 
         async def use_new_aio():
             async with rmqcore.aio.Producer(**options) as client:
-                await client.register("custom.n", int)
+                await client.register("custom.n", str.isdigit)
                 await client.set("custom.n", 1)
 
         def load():
@@ -250,7 +250,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
                     lambda: parent.send(hello),
                     lambda: parent.submit(hello),
                     lambda: parent.listen("max-attempts", print),
-                    lambda: parent.register("custom.new", int),
+                    lambda: parent.register("custom.new", str.isdigit),
                     lambda: parent.flush(),
                     lambda: parent.close(),
                     lambda: asyncio.run(inherited_aio.start()),

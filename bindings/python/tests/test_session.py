@@ -1,5 +1,6 @@
 import asyncio
 import logging
+import re
 import threading
 from datetime import timedelta
 
@@ -67,7 +68,7 @@ async def test_listeners_hear_changes_in_order_until_cancelled(api, offline):
 
 async def test_a_validator_refuses_by_raising_or_by_false(api, offline, caplog):
     client = api.Producer(**offline)
-    await done(client.register("custom.rate", float))
+    await done(client.register("custom.rate", lambda value: float(value) >= 0))
     await done(client.register("custom.name", str.isalpha))
     await done(client.set("custom.rate", 0))
     with pytest.raises(rmqcore.PreconditionFailedError, match="could not convert"):
@@ -76,10 +77,20 @@ async def test_a_validator_refuses_by_raising_or_by_false(api, offline, caplog):
         await done(client.update({"custom.rate": 1, "custom.name": "1"}))
     assert client.overrides() == {"custom.rate": "0"}
     with pytest.raises(rmqcore.AlreadyRegisteredError):
-        await done(client.register("custom.rate", float))
+        await done(client.register("custom.rate", lambda value: float(value) >= 0))
     with pytest.raises(rmqcore.NotDynamicError):
         client.listen("custom.other", print)
     await until(lambda: "the validator of custom.rate raised" in caplog.text)
+
+
+@pytest.mark.parametrize("verdict", [0, 1, "", re.fullmatch("a", "a")], ids=repr)
+async def test_a_validator_that_returns_neither_a_bool_nor_none_refuses(api, offline, verdict):
+    client = api.Producer(**offline)
+    await done(client.register("custom.n", lambda _: verdict))
+    complaint = f"TypeError: .* True, False or None, not {type(verdict).__name__}"
+    with pytest.raises(rmqcore.PreconditionFailedError, match=complaint):
+        await done(client.set("custom.n", 1))
+    assert client.overrides() == {}
 
 
 async def test_an_async_validator_does_not_pass_for_a_blocking_one(offline):
@@ -161,7 +172,7 @@ async def test_stuck_callbacks_and_a_stuck_logger_block_nothing_else(api, gatewa
     try:
         async with api.using(api.Producer(**gateway.options, callback_timeout="1s")) as client:
             await done(client.register("custom.slow", hang))
-            await done(client.register("custom.quick", int))
+            await done(client.register("custom.quick", lambda value: int(value) >= 0))
             client.listen("custom.quick", hang)
             with pytest.raises(rmqcore.PreconditionFailedError):
                 await done(client.set("custom.slow", 1))

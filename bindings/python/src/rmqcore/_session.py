@@ -254,13 +254,20 @@ async def register(
     """Makes `custom.<name>` dynamic.
 
     `validator` sees each value, the one already loaded too, and refuses it by raising or by
-    returning False.
+    returning False. It accepts by returning True or None; any other result is a TypeError, which
+    refuses the value.
     """
     invoke, queue, tag = self._scheduler.invoke, 0, 0
     if validator:
 
         async def validate(event: Event) -> None:
-            if await invoke(validator, decode_change(event).new) is False:
+            verdict = await invoke(validator, decode_change(event).new)
+            if verdict is not None and not isinstance(verdict, bool):
+                raise TypeError(
+                    f"a validator must return True, False or None, not {type(verdict).__name__}; "
+                    "return a comparison, or bool(...) of a match"
+                )
+            if verdict is False:
                 answer(event, abi.RMQ_ANSWER_FAILED, "the validator returned False")
             else:
                 answer(event, abi.RMQ_ANSWER_OK)

@@ -32,13 +32,13 @@ def test_200_cycles_return_threads_descriptors_and_objects(gateway):
         async def use_aio():
             client = rmqcore.aio.PushConsumer(**options, group="g", topic="t", listener=id)
             async with client:
-                await client.register("custom.n", int)
+                await client.register("custom.n", str.isdigit)
                 client.listen("custom.n", repr)
                 await client.set("custom.n", 1)
 
         def cycle():
             with rmqcore.Producer(**options, checker=print) as client:
-                client.register("custom.n", int)
+                client.register("custom.n", str.isdigit)
                 client.listen("custom.n", repr)
                 client.set("custom.n", 1)
                 future = client.submit(rmqcore.Message("orders", "x"))
