@@ -33,6 +33,7 @@ type client struct {
 	endLifetime context.CancelFunc
 	underWay    sync.WaitGroup
 	sendHooks   sync.WaitGroup
+	consuming   sync.Map // Its keys are the ids of the goroutines that are in the message listener.
 
 	closeOnce sync.Once
 	closeErr  error         // Set before closed is.

@@ -19,13 +19,13 @@ const flushGrace = time.Second
 // client is closed all the same. It may be called in any state, and more than once.
 //
 // If ctx ends first, Close returns and the closing goes on: call Close again to wait for it, or
-// [Session.Abort] to cut it short. Inside a [Listener], closing a [PushConsumer] begins the close
-// and returns nil, because the close waits for the listeners.
+// [Session.Abort] to cut it short. Inside its own [Listener], closing a [PushConsumer] begins the
+// close and returns nil, because the close waits for the listeners.
 func (s *Session) Close(ctx context.Context) error {
 	cl := s.client
 	runtime.SetFinalizer(s, nil)
 	cl.closeOnce.Do(s.beginClose)
-	if cl.clientType == PushConsumerType && isInListener(ctx) {
+	if cl.isInListener(ctx) {
 		return nil
 	}
 	select {

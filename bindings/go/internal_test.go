@@ -2,6 +2,7 @@ package rmqcore
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"regexp"
@@ -87,4 +88,66 @@ func TestSendersThatWaitForRoomKeepTheirOrder(t *testing.T) {
 	if tags = append(tags, newcomer); !slices.IsSorted(tags) {
 		t.Fatalf("the sends were accepted as %v", tags)
 	}
+}
+
+func TestSendManyWithdrawsNewestFirst(t *testing.T) {
+	gateway := StartGateway()
+	defer gateway.Stop()
+	ctx, cancel := context.WithCancel(Context(t))
+	defer cancel()
+	producer := Must(StartProducer(ctx, WithEndpoints("http://"+gateway.Listen), WithTopics("orders"),
+		WithDuration("request-timeout", time.Hour), WithDuration("send-timeout", time.Hour)))
+	defer producer.Abort()
+	OK(t, gateway.Signal(syscall.SIGSTOP))
+	message := Message{Body: []byte("order")}
+	messages, result := []Message{message, message, message, message}, make(chan error, 1)
+	go func() {
+		_, err := producer.SendMany(ctx, messages)
+		result <- err
+	}()
+	Eventually(t, "all are buffered", func() bool { return producer.Statistics().BufferedMessages == 4 })
+
+	// Tags rise in the order in which sends are accepted.
+	var ended []tag
+	cl := producer.client
+	cl.mu.Lock()
+	for id, send := range cl.operations {
+		cl.operations[id] = operation{send.owner, completerFunc(func(event record, err error) {
+			ended = append(ended, id)
+			send.complete(event, err)
+		})}
+	}
+	cl.mu.Unlock()
+	cancel()
+	Is(t, Next(t, result), context.Canceled)
+	newest := slices.Max(ended)
+	Equal(t, ended, []tag{newest, newest - 1, newest - 2, newest - 3})
+}
+
+func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) {
+	// A standalone gateway delivers nothing, so the test calls the listener and holds the closes open.
+	closing := func() *PushConsumer {
+		consumer := Must(NewPushConsumer(func(context.Context, *ReceivedMessage) ConsumeResult { return ConsumeSuccess },
+			WithEndpoints(SilentServer(t)), WithGroup("group"), WithSubscription("orders", TagFilter("*"))))
+		t.Cleanup(consumer.Abort)
+		consumer.client.closeOnce.Do(func() {})
+		return consumer
+	}
+	own, other := closing(), closing()
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	own.client.consume(context.WithValue(ended, listenerKey{}, own.client), 0, func(ctx context.Context) (reply, error) {
+		OK(t, own.Close(ended))
+		Is(t, other.Close(ended), context.Canceled)
+		Is(t, other.Close(ctx), context.Canceled)
+		apart := make(chan error)
+		go func() {
+			apart <- own.Close(ctx)
+			apart <- own.Close(ended)
+		}()
+		OK(t, Next(t, apart))
+		Is(t, Next(t, apart), context.Canceled)
+		return answerOK, nil
+	})
+	Is(t, own.Close(ended), context.Canceled)
 }

@@ -11,9 +11,8 @@ import (
 // Producer sends messages. When its buffer is full, senders wait for room, first come first served.
 type Producer struct {
 	*Session
-	hooks []SendHook
-	// finishing has an element for each asynchronous send whose hooks are being told its result.
-	finishing chan struct{}
+	hooks     []SendHook
+	finishing finishGate
 	// turn is a fair lock for the senders that wait for room, and waiting is their number.
 	turn    chan struct{}
 	waiting atomic.Int64
@@ -27,10 +26,9 @@ func NewProducer(options ...Option) (*Producer, error) {
 		return nil, err
 	}
 	return &Producer{
-		Session:   session,
-		hooks:     o.sendHooks,
-		finishing: make(chan struct{}, maxFinishing),
-		turn:      make(chan struct{}, 1),
+		Session: session,
+		hooks:   o.sendHooks,
+		turn:    make(chan struct{}, 1),
 	}, nil
 }
 
@@ -62,7 +60,8 @@ func (p *Producer) SendAsync(ctx context.Context, message Message) (*PendingSend
 }
 
 // SendMany sends messages, many at a time, and gives a receipt for each. If any fail, the error is
-// a [*BatchError] and their receipts are zero.
+// a [*BatchError] and their receipts are zero. If ctx ends first, the messages that have not left
+// are withdrawn, newest first, so that no FIFO group is left with a gap.
 func (p *Producer) SendMany(ctx context.Context, messages []Message) ([]SendReceipt, error) {
 	sends := make([]*PendingSend, len(messages))
 	for i, message := range messages {
@@ -71,7 +70,18 @@ func (p *Producer) SendMany(ctx context.Context, messages []Message) ([]SendRece
 	}
 	receipts := make([]SendReceipt, len(messages))
 	var failures []error
+	withdrawn := false
 	for i, send := range sends {
+		if !withdrawn {
+			select {
+			case <-send.done:
+			case <-ctx.Done():
+				withdrawn = true
+				for newest := len(sends) - 1; newest >= i; newest-- {
+					sends[newest].Cancel()
+				}
+			}
+		}
 		send.settle(ctx)
 		if receipts[i] = send.receipt; send.err != nil {
 			if failures == nil {

@@ -5,8 +5,6 @@ import "C"
 
 import (
 	"context"
-	"reflect"
-	"runtime"
 )
 
 // ConsumeResult is a [Listener]'s answer.
@@ -49,7 +47,7 @@ func NewPushConsumer(listener Listener, options ...Option) (*PushConsumer, error
 	}
 	session.runsUntilClosed = true
 	cl := session.client
-	ctx := context.WithValue(cl.lifetime, listenerKey{}, true)
+	ctx := context.WithValue(cl.lifetime, listenerKey{}, cl)
 	err = cl.serve(C.RMQ_EVENT_CONSUME, func(event record) {
 		go cl.consume(ctx, event.head().request, listener.bind(event))
 	})
@@ -86,32 +84,19 @@ func (listener Listener) bind(event record) decision {
 	}
 }
 
-// consume is at the bottom of every listener's stack.
 func (cl *client) consume(ctx context.Context, request C.rmq_request_t, decide decision) {
+	id := goroutineID()
+	cl.consuming.Store(id, nil)
+	defer cl.consuming.Delete(id)
 	cl.respond(ctx, "message listener", request, decide)
 }
 
-// listenerKey marks the context of a listener.
+// listenerKey marks the context of a listener with its client.
 type listenerKey struct{}
 
-// isInListener tells whether the caller is a listener, or works under a listener's context. The
-// context alone would not do, as Close is commonly given a fresh one.
-func isInListener(ctx context.Context) bool {
-	if ctx.Value(listenerKey{}) != nil {
-		return true
-	}
-	stack := make([]uintptr, 64)
-	for runtime.Callers(0, stack) == len(stack) {
-		stack = make([]uintptr, 2*len(stack))
-	}
-	consume := runtime.FuncForPC(reflect.ValueOf((*client).consume).Pointer()).Name()
-	for frames := runtime.CallersFrames(stack[:runtime.Callers(0, stack)]); ; {
-		frame, more := frames.Next()
-		if frame.Function == consume {
-			return true
-		}
-		if !more {
-			return false
-		}
-	}
+// isInListener tells whether the caller is a listener of this client, or works under the context of
+// one. The context alone would not do, as Close is commonly given a fresh one.
+func (cl *client) isInListener(ctx context.Context) bool {
+	_, found := cl.consuming.Load(goroutineID())
+	return found || ctx.Value(listenerKey{}) == cl
 }

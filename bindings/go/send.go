@@ -23,9 +23,6 @@ import (
 	"time"
 )
 
-// The most asynchronous sends whose hooks are being told their result. Beyond it SendAsync waits.
-const maxFinishing = 1024
-
 // SendHook is called before each send, on the sender's goroutine. It may change message, which is a
 // copy but for the bytes of its Body. Unless finish is nil, it is then called once with the result,
 // before the sender gets that. A panic in the hook fails the send; one in finish is only logged.
@@ -88,13 +85,7 @@ func (p *Producer) submit(ctx context.Context, send *PendingSend, message Messag
 
 func (p *Producer) runHooks(ctx context.Context, send *PendingSend, message Message) (Message, error) {
 	if send.detached {
-		// Stuck hooks hold senders back, rather than piling up goroutines.
-		select {
-		case p.finishing <- struct{}{}:
-			<-p.finishing
-		case <-ctx.Done():
-		case <-p.client.lifetime.Done():
-		}
+		p.awaitFinishing(ctx)
 	}
 	message.Keys, message.Properties = slices.Clone(message.Keys), maps.Clone(message.Properties)
 	err := p.client.guard("send hook", func() {
@@ -187,15 +178,17 @@ func (send *PendingSend) complete(event record, err error) {
 		close(send.done)
 		return
 	}
-	p := send.producer
-	p.client.sendHooks.Add(1)
-	go func() {
-		defer p.client.sendHooks.Done()
-		defer close(send.done)
-		p.finishing <- struct{}{}
-		defer func() { <-p.finishing }()
-		send.finishHooks()
-	}()
+	send.producer.client.sendHooks.Add(1)
+	send.producer.finishing.enter()
+	go send.finishApart()
+}
+
+// finishApart is at the bottom of the stack of an asynchronous send's finish hooks.
+func (send *PendingSend) finishApart() {
+	defer send.producer.client.sendHooks.Done()
+	defer close(send.done)
+	defer send.producer.finishing.leave()
+	send.finishHooks()
 }
 
 // settle waits for the result on the sender's goroutine, and tells the hooks there.

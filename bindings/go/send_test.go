@@ -102,3 +102,40 @@ func TestAPanickingHookFailsTheSend(t *testing.T) {
 	Is(t, err, rmqcore.ErrInvalidMessage)
 	Contains(t, err.Error(), "no key to encrypt with")
 }
+
+func TestStuckFinishHooksHoldBackOtherSendersButMayResend(t *testing.T) {
+	const stuck = 1024
+	ctx := Context(t)
+	var producer *rmqcore.Producer
+	entered, resend, resent := make(chan bool, stuck), make(chan struct{}), make(chan error, stuck)
+	producer = stranded(t, rmqcore.WithSendHook(func(_ context.Context, message *rmqcore.Message) func(rmqcore.SendReceipt, error) {
+		if message.Tag == "again" {
+			return func(rmqcore.SendReceipt, error) {}
+		}
+		return func(rmqcore.SendReceipt, error) {
+			entered <- true
+			<-resend
+			pending, err := producer.SendAsync(ctx, rmqcore.Message{Tag: "again", Body: order.Body})
+			if err == nil {
+				pending.Cancel()
+				_, err = pending.Wait(ctx)
+			}
+			resent <- err
+		}
+	}))
+	for range stuck {
+		Must(producer.SendAsync(ctx, order)).Cancel()
+	}
+	for range stuck {
+		Next(t, entered)
+	}
+	brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+	defer cancel()
+	_, err := producer.SendAsync(brief, rmqcore.Message{Tag: "again", Body: order.Body})
+	Is(t, err, context.DeadlineExceeded)
+
+	close(resend)
+	for range stuck {
+		Is(t, Next(t, resent), rmqcore.ErrCancelled)
+	}
+}
