@@ -1,4 +1,5 @@
 using System.Collections.Immutable;
+using System.Globalization;
 using RmqCore.Interop;
 
 namespace RmqCore;
@@ -17,7 +18,7 @@ public sealed class Producer : RmqClient
     /// <summary>Makes a producer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
     public Producer(Config config)
         : base(Config.Require(ClientType.Producer, config)) =>
-        _line = new(() => RunAsync((_, queue, tag) => Native.rmq_client_wait_for_room_async(Handle, queue, tag), CancellationToken.None));
+        _line = new(Handle, () => RunAsync((_, queue, tag) => Native.rmq_client_wait_for_room_async(Handle, queue, tag), CancellationToken.None));
 
     /// <inheritdoc cref="Producer(Config)"/>
     public Producer(Action<ConfigBuilder> configure)
@@ -91,20 +92,65 @@ public sealed class Producer : RmqClient
 
     /// <summary>Waits until every earlier send has succeeded or failed, those that wait for room included.</summary>
     public Task FlushAsync(CancellationToken cancellationToken = default) =>
-        RunInTurnAsync((_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, cancellationToken);
+        RunInTurnAsync((_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, isSend: false, cancellationToken);
+
+    private protected override async Task FinishWorkAsync()
+    {
+        RmqException? early = _line.Close() ? await DrainLineAsync().ConfigureAwait(false) : null;
+        try
+        {
+            await base.FinishWorkAsync().ConfigureAwait(false);
+        }
+        catch (RmqException late) when (early is not null)
+        {
+            throw new RmqException(early.Code, $"{early.Message}; then {late.Message}");
+        }
+
+        if (early is not null)
+        {
+            throw early;
+        }
+    }
+
+    /// <summary>Reads a duration as the core writes it: a whole number and one unit.</summary>
+    private static TimeSpan ReadDuration(string text)
+    {
+        int unit = text.AsSpan().IndexOfAnyExceptInRange('0', '9');
+        double milliseconds = text[unit..] switch { "h" => 3.6e6, "m" => 6e4, "s" => 1e3, "ms" => 1, "us" => 1e-3, _ => 1e-6 };
+        return TimeSpan.FromMilliseconds(long.Parse(text[..unit], CultureInfo.InvariantCulture) * milliseconds);
+    }
+
+    /// <summary>Lets the waiting sends into the buffer, and returns what was lost meanwhile, which the core's close does not count.</summary>
+    private async Task<RmqException?> DrainLineAsync()
+    {
+        try
+        {
+            long failedBefore = GetStatistics().SendFailures;
+            int dismissed = await _line.DrainAsync(ReadDuration(Get("close-timeout")!)).ConfigureAwait(false);
+            long unsent = dismissed + GetStatistics().SendFailures - failedBefore;
+            (ErrorCode code, string why) = dismissed > 0
+                ? (ErrorCode.Timeout, "`close-timeout` ran out")
+                : (ErrorCode.Unavailable, "the result of each has the cause");
+            return unsent == 0 ? null : new(code, $"{unsent} messages were not sent while the close waited for room in the buffer ({why})");
+        }
+        catch (ObjectDisposedException)
+        {
+            throw new RmqException(ErrorCode.Cancelled, "the producer was aborted while sends waited for room in its buffer");
+        }
+    }
 
     private Task<SendReceipt> Intercept(Message message, uint flags, ImmutableArray<SendInterceptor> all, int index, CancellationToken cancellationToken)
     {
         ArgumentNullException.ThrowIfNull(message);
         return index < all.Length
             ? all[index](message, changed => Intercept(changed, flags, all, index + 1, cancellationToken))
-            : RunInTurnAsync((arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), static view => new SendReceipt(view), cancellationToken);
+            : RunInTurnAsync((arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), static view => new SendReceipt(view), isSend: true, cancellationToken);
     }
 
-    private Task<T> RunInTurnAsync<T>(Submission submit, Decoder<T> decode, CancellationToken cancellationToken)
+    private Task<T> RunInTurnAsync<T>(Submission submit, Decoder<T> decode, bool isSend, CancellationToken cancellationToken)
     {
         var operation = new Operation<T>(Handle, submit, decode, cancellationToken);
-        _line.Submit(operation);
+        _line.Submit(operation, isSend);
         return operation.Task;
     }
 }

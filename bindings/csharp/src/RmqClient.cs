@@ -46,7 +46,8 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
 
     /// <summary>
     /// Flushes or drains, tells the server and disconnects, within <c>close-timeout</c>. It is legal in any state and
-    /// more than once. Inside one of this client's callbacks it only begins the close.
+    /// more than once. Inside one of this client's callbacks it only begins the close. A producer's sends that wait for
+    /// room first get up to another <c>close-timeout</c> to enter the buffer.
     /// </summary>
     /// <param name="cancellationToken">Ends the wait. The close goes on.</param>
     /// <exception cref="RmqException">Work was left unfinished. The client is closed all the same.</exception>
@@ -144,13 +145,16 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         return operation.Task;
     }
 
+    private protected virtual Task FinishWorkAsync() =>
+        RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None);
+
     private Task UnlessInCallback(Task closing) => CallbackScope.IsInside(Notices) ? Task.CompletedTask : closing;
 
     private async Task CloseOnceAsync()
     {
         try
         {
-            await RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None).ConfigureAwait(false);
+            await FinishWorkAsync().ConfigureAwait(false);
         }
         catch (ObjectDisposedException)
         {

@@ -1,10 +1,14 @@
 namespace RmqCore.Interop;
 
 /// <summary>Where a producer's calls wait, first come first served, while the core's buffer is full.</summary>
-internal sealed class SendLine(Func<Task> waitForRoom)
+internal sealed class SendLine(ClientHandle client, Func<Task> waitForRoom)
 {
+    private const int MaxWaiters = 1_000_000;
+
     private readonly LinkedList<Waiter> _waiters = new();
+    private readonly TaskCompletionSource _drained = new(TaskCreationOptions.RunContinuationsAsynchronously);
     private volatile bool _isServing;
+    private volatile bool _isClosed;
 
     public int Length
     {
@@ -17,16 +21,22 @@ internal sealed class SendLine(Func<Task> waitForRoom)
         }
     }
 
-    public void Submit(IOperation operation)
+    public void Submit(IOperation operation, bool isSend)
     {
-        if (!_isServing && operation.TrySubmit())
+        if (!_isServing && !(_isClosed && isSend) && operation.TrySubmit())
         {
             return;
         }
 
         lock (_waiters)
         {
-            LinkedListNode<Waiter> place = _waiters.AddLast(new Waiter(operation));
+            if (Refusal(isSend) is { } refusal)
+            {
+                operation.Fail(refusal);
+                return;
+            }
+
+            LinkedListNode<Waiter> place = _waiters.AddLast(new Waiter(operation, isSend));
             place.ValueRef.Cancellation = operation.Token.UnsafeRegister(
                 (_, token) => Dismiss(place, new OperationCanceledException(token)), null);
             if (!_isServing)
@@ -35,6 +45,44 @@ internal sealed class SendLine(Func<Task> waitForRoom)
                 ThreadPool.UnsafeQueueUserWorkItem(static line => _ = line.ServeAsync(), this, preferLocal: false);
             }
         }
+    }
+
+    /// <summary>Refuses sends from now on, and tells whether any call still waits.</summary>
+    public bool Close()
+    {
+        lock (_waiters)
+        {
+            _isClosed = true;
+            return _waiters.Count > 0;
+        }
+    }
+
+    /// <summary>After <see cref="Close"/>, waits for the line to empty. Fails what is left, and returns how many sends that was.</summary>
+    public async Task<int> DrainAsync(TimeSpan timeout)
+    {
+        await _drained.Task.WaitAsync(timeout).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        lock (_waiters)
+        {
+            int sends = _waiters.Count(waiter => waiter.IsSend);
+            while (_waiters.First is { } first)
+            {
+                Dismiss(first, new RmqException(ErrorCode.Closed, "the producer was closed, and `close-timeout` ran out before its buffer had room"));
+            }
+
+            return sends;
+        }
+    }
+
+    private Exception? Refusal(bool isSend)
+    {
+        if (_isClosed && isSend)
+        {
+            return client.IsClosed ? new ObjectDisposedException(nameof(Producer)) : new RmqException(ErrorCode.Closed, "the producer is closed");
+        }
+
+        return _waiters.Count < MaxWaiters
+            ? null
+            : new RmqException(ErrorCode.BufferFull, $"{MaxWaiters} calls already wait for room in the buffer; await some before sending more", isRetriable: true);
     }
 
     private async Task ServeAsync()
@@ -83,7 +131,11 @@ internal sealed class SendLine(Func<Task> waitForRoom)
     {
         _waiters.Remove(place);
         place.Value.Cancellation.Unregister();
+        if (_isClosed && _waiters.Count == 0)
+        {
+            _drained.TrySetResult();
+        }
     }
 
-    private record struct Waiter(IOperation Operation, CancellationTokenRegistration Cancellation = default);
+    private record struct Waiter(IOperation Operation, bool IsSend, CancellationTokenRegistration Cancellation = default);
 }

@@ -105,8 +105,28 @@ public static class Lifecycle
         Task[] sends = [producer.SendAsync(new Message("buffered")), producer.SendAsync(new Message("waiting"))];
         await producer.DisposeAsync();
         RmqException unfinished = await Throws<RmqException>(() => producer.CloseAsync());
+        Contains("1 messages were not sent while the close waited for room", unfinished.Message);
+        Contains("closed with 1 messages not sent", unfinished.Message);
         await Until(() => logs.Any(log => log.Severity >= LogSeverity.Warning && log.Message.Contains(unfinished.Message)));
         await Throws<RmqException>(() => Task.WhenAll(sends));
+    }
+
+    public static async Task CloseLetsWaitingSendsReachTheServerAndRefusesNewOnes()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        await using Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1).LogTo(_ => { }));
+        relay.Stall();
+        Task[] sends = [.. Enumerable.Range(0, 5).Select(_ => producer.SendAsync(new Message("early")))];
+        Task closing = producer.CloseAsync();
+        await Fails(ErrorCode.Closed, () => producer.SendAsync(new Message("late")));
+        relay.Resume();
+        foreach (Task send in sends)
+        {
+            // Only the gateway gives this answer.
+            await Fails(ErrorCode.Unsupported, () => send);
+        }
+
+        await Fails(ErrorCode.Unavailable, () => closing);
     }
 
     public static async Task CloseRacingCallsUnderForcedCollectionIsClean()
