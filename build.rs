@@ -7,6 +7,7 @@ use prost::Message;
 const ROCKETMQ_SERVICE: &str = "apache/rocketmq/v2/service.proto";
 const ADMIN_SERVICE: &str = "rmqcore/v1/admin.proto";
 const CONTROL_SERVICE: &str = "rmqcore/v1/control.proto";
+const ETCD_SERVICES: &str = "etcd/etcd.proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -23,6 +24,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .bytes(".")
         .compile_fds(descriptors)?;
+    if with_servers {
+        let etcd = protox::compile([ETCD_SERVICES], ["proto"])?;
+        tonic_prost_build::configure().build_server(false).compile_fds(etcd)?;
+    }
 
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librmqcore.so.1");

@@ -1,28 +1,38 @@
-//! `rmqcore.v1.AdminService`, answered from the registry.
+//! `rmqcore.v1.AdminService`: each call joins this gateway's answer with the other replicas'.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, future, stream};
-use prost::Message;
-use tokio_stream::wrappers::BroadcastStream;
+use futures_util::StreamExt;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Result, Status};
 
-use super::Shared;
-use super::registry::Change;
-use super::selector::{self, Selector};
+use super::change::{self, Change};
+use super::fleet::{Fleet, Peer};
+use super::selector::Selector;
+use super::{Shared, listing, merge, survey};
 use crate::error::{Error, printable};
+use crate::wire::v1;
 use crate::wire::v1::admin_service_server::AdminService;
-use crate::wire::v1::count_clients_response::Count;
-use crate::wire::v1::watch_clients_response::Kind;
-use crate::wire::v1::{self, Client, WatchClientsResponse};
-
-const MAX_PAGE_CLIENTS: usize = 1000;
-/// With the largest client on top, a page stays under gRPC's usual limit of 4 MiB.
-const MAX_PAGE_BYTES: usize = 2 << 20;
 
 pub(super) struct Admin(pub(super) Arc<Shared>);
+
+impl Admin {
+    fn open<'a, T>(&self, request: &'a Request<T>) -> (Fleet, &'a T) {
+        (Fleet::of(&self.0, request.metadata()), request.get_ref())
+    }
+
+    fn change<T>(&self, request: &Request<T>) -> Change {
+        let operator = request.extensions().get().copied();
+        Change { shared: self.0.clone(), fleet: self.open(request).0, operator }
+    }
+}
+
+/// The same call with the same request, for another replica.
+macro_rules! again {
+    ($call:ident, $request:ident) => {
+        |mut peer: Peer| async move { peer.$call($request.clone()).await }
+    };
+}
 
 #[tonic::async_trait]
 impl AdminService for Admin {
@@ -30,113 +40,154 @@ impl AdminService for Admin {
         &self,
         request: Request<v1::ListClientsRequest>,
     ) -> Result<Response<v1::ListClientsResponse>> {
-        let v1::ListClientsRequest { selector, page_size, page_token } = request.into_inner();
-        let size = match page_size {
-            0 => MAX_PAGE_CLIENTS,
-            size => MAX_PAGE_CLIENTS.min(size as usize),
-        };
-        let selector = Selector::new(selector).map_err(invalid)?;
-        let found = self.0.registry.select(&selector, &page_token, size + 1);
-        let mut page = v1::ListClientsResponse::default();
-        let mut bytes = 0;
-        for client in &found {
-            if let Some(last) = page.clients.last()
-                && (page.clients.len() == size || bytes > MAX_PAGE_BYTES)
-            {
-                page.next_page_token = last.client_id.clone();
-                break;
-            }
-            bytes += client.encoded_len();
-            page.clients.push(Client::clone(client));
-        }
-        Ok(page.into())
+        let (mut fleet, request) = self.open(&request);
+        let own = listing::page(&self.0, request)?;
+        let page =
+            listing::join_pages(request, fleet.gather(own, again!(list_clients, request)).await?);
+        Ok(v1::ListClientsResponse { missing_replicas: fleet.missing, ..page }.into())
     }
 
     async fn get_client(
         &self,
         request: Request<v1::GetClientRequest>,
     ) -> Result<Response<v1::GetClientResponse>> {
-        let id = &request.get_ref().client_id;
-        let client = self.0.registry.get(id).ok_or_else(|| unknown(id))?;
-        Ok(v1::GetClientResponse { client: Some(Arc::unwrap_or_clone(client)) }.into())
+        let (fleet, request) = self.open(&request);
+        let own =
+            self.0.registry.get(&request.client_id).ok_or_else(|| unknown(&request.client_id));
+        let own = own.map(|own| v1::GetClientResponse { client: Some(Arc::unwrap_or_clone(own)) });
+        fleet.find(own, again!(get_client, request)).await
     }
 
     async fn watch_clients(
         &self,
         request: Request<v1::WatchClientsRequest>,
-    ) -> Result<Response<BoxStream<WatchClientsResponse>>> {
-        let selector = Selector::new(request.into_inner().selector).map_err(invalid)?;
-        let (present, changes) = self.0.registry.watch(&selector);
-        let present = present.into_iter().map(|client| event(Kind::Added, Some(client)));
-        let changes = BroadcastStream::new(changes).filter_map(move |change| {
-            let behind = |_| Status::aborted("the watch fell too far behind; start it again");
-            future::ready(change.map(|c| seen_through(&selector, c)).map_err(behind).transpose())
-        });
-        let events = stream::iter(present.chain([event(Kind::Synced, None)]).map(Ok))
-            .chain(changes)
-            .take_until(self.0.draining.clone().cancelled_owned())
-            .chain(stream::iter([Err(Status::unavailable("the gateway is shutting down"))]));
-        Ok(Response::new(Box::pin(events)))
+    ) -> Result<Response<BoxStream<v1::WatchClientsResponse>>> {
+        let mut fleets = self.0.store.fleet();
+        let replicas = fleets.borrow().other_replicas.clone();
+        let (mut fleet, request) = self.open(&request);
+        let others = |mut peer: Peer| async move {
+            Ok(peer.watch_clients(request.clone()).await?.map(StreamExt::boxed))
+        };
+        let watches = fleet.gather(listing::watch(&self.0, request)?, others).await?;
+        fleet.require_all()?;
+        let outdated = async move {
+            let _ = fleets.wait_for(|fleet| fleet.other_replicas != replicas).await;
+        };
+        Ok(listing::join_watches(watches, outdated).into())
     }
 
     async fn count_clients(
         &self,
         request: Request<v1::CountClientsRequest>,
     ) -> Result<Response<v1::CountClientsResponse>> {
-        let v1::CountClientsRequest { selector, group_by } = request.into_inner();
-        selector::check_key(&group_by).map_err(invalid)?;
-        let selector = Selector::new(selector).map_err(invalid)?;
-        let clients = self.0.registry.select(&selector, "", usize::MAX);
-        let mut counts = BTreeMap::<Option<&String>, u64>::new();
-        for client in &clients {
-            match selector::values(client, &group_by) {
-                [] => *counts.entry(None).or_default() += 1,
-                values => values.iter().for_each(|v| *counts.entry(Some(v)).or_default() += 1),
-            }
-        }
-        let counts =
-            counts.into_iter().map(|(value, clients)| Count { value: value.cloned(), clients });
-        Ok(v1::CountClientsResponse { counts: counts.collect() }.into())
+        let (mut fleet, request) = self.open(&request);
+        let own = listing::count(&self.0, request)?;
+        let answers = fleet.gather(own, again!(count_clients, request)).await?;
+        let counts = merge::counts(answers.into_iter().flat_map(|answer| answer.counts));
+        Ok(v1::CountClientsResponse { counts, missing_replicas: fleet.missing }.into())
     }
 
     async fn get_stack_trace(
         &self,
         request: Request<v1::GetStackTraceRequest>,
     ) -> Result<Response<v1::GetStackTraceResponse>> {
-        let id = &request.get_ref().client_id;
-        let link = self.0.registry.link(id).ok_or_else(|| unknown(id))?;
-        Ok(v1::GetStackTraceResponse { stack_trace: link.ask_for_stack_trace().await? }.into())
+        let (fleet, request) = self.open(&request);
+        let own = match self.0.registry.link(&request.client_id) {
+            Some(link) => link.ask_for_stack_trace().await,
+            None => Err(unknown(&request.client_id)),
+        };
+        let own = own.map(|stack_trace| v1::GetStackTraceResponse { stack_trace });
+        fleet.find(own, again!(get_stack_trace, request)).await
     }
 
     async fn reconnect_client(
         &self,
         request: Request<v1::ReconnectClientRequest>,
     ) -> Result<Response<v1::ReconnectClientResponse>> {
-        let id = &request.get_ref().client_id;
-        self.0.registry.link(id).ok_or_else(|| unknown(id))?.ask_to_reconnect()?;
-        Ok(v1::ReconnectClientResponse {}.into())
+        let (fleet, request) = self.open(&request);
+        let link =
+            self.0.registry.link(&request.client_id).ok_or_else(|| unknown(&request.client_id));
+        let own = link.and_then(|link| link.ask_to_reconnect());
+        let own = own.map(|()| v1::ReconnectClientResponse {});
+        fleet.find(own, again!(reconnect_client, request)).await
+    }
+
+    async fn get_client_config(
+        &self,
+        request: Request<v1::GetClientConfigRequest>,
+    ) -> Result<Response<v1::GetClientConfigResponse>> {
+        let (fleet, request) = self.open(&request);
+        let own = survey::config(&self.0, &request.client_id).await;
+        fleet.find(own, again!(get_client_config, request)).await
+    }
+
+    async fn get_fleet(
+        &self,
+        _: Request<v1::GetFleetRequest>,
+    ) -> Result<Response<v1::GetFleetResponse>> {
+        Ok(self.0.store.fleet().borrow().clone().into())
+    }
+
+    async fn set_override(
+        &self,
+        request: Request<v1::SetOverrideRequest>,
+    ) -> Result<Response<v1::SetOverrideResponse>> {
+        self.change(&request).set(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn delete_override(
+        &self,
+        request: Request<v1::DeleteOverrideRequest>,
+    ) -> Result<Response<v1::DeleteOverrideResponse>> {
+        self.change(&request).delete(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_overrides(
+        &self,
+        request: Request<v1::ListOverridesRequest>,
+    ) -> Result<Response<v1::ListOverridesResponse>> {
+        let wanted = Selector::new(request.into_inner().selector).map_err(invalid)?;
+        let document = self.0.store.current()?;
+        let overrides = document.overrides.iter().filter(|entry| entry.selector.includes(&wanted));
+        let overrides = overrides.map(|entry| entry.to_wire()).collect();
+        Ok(v1::ListOverridesResponse { overrides }.into())
+    }
+
+    async fn get_override_status(
+        &self,
+        mut request: Request<v1::GetOverrideStatusRequest>,
+    ) -> Result<Response<v1::GetOverrideStatusResponse>> {
+        request.get_mut().key = change::canonical(request.get_ref().key.clone());
+        let (mut fleet, request) = self.open(&request);
+        let own = survey::status(&self.0, request)?;
+        let answers = fleet.gather(own, again!(get_override_status, request)).await?;
+        let overrides = merge::statuses(answers.into_iter().flat_map(|answer| answer.overrides));
+        Ok(v1::GetOverrideStatusResponse { overrides, missing_replicas: fleet.missing }.into())
+    }
+
+    async fn list_dynamic_keys(
+        &self,
+        request: Request<v1::ListDynamicKeysRequest>,
+    ) -> Result<Response<v1::ListDynamicKeysResponse>> {
+        let (mut fleet, request) = self.open(&request);
+        let own = survey::keys(&self.0, request)?;
+        let answers = fleet.gather(own, again!(list_dynamic_keys, request)).await?;
+        let keys = merge::keys(answers.into_iter().flat_map(|answer| answer.keys));
+        Ok(v1::ListDynamicKeysResponse { keys, missing_replicas: fleet.missing }.into())
+    }
+
+    async fn poll_clients(
+        &self,
+        request: Request<v1::PollClientsRequest>,
+    ) -> Result<Response<v1::PollClientsResponse>> {
+        survey::poll(&self.0, request.get_ref()).await.map(Response::new)
     }
 }
 
-/// How `change` looks to someone who sees only the clients that `selector` matches.
-fn seen_through(selector: &Selector, change: Change) -> Option<WatchClientsResponse> {
-    let visible = |client: Option<Arc<Client>>| client.filter(|client| selector.matches(client));
-    match (visible(change.old), visible(change.new)) {
-        (None, None) => None,
-        (old, None) => Some(event(Kind::Removed, old)),
-        (None, new) => Some(event(Kind::Added, new)),
-        (Some(_), new) => Some(event(Kind::Changed, new)),
-    }
-}
-
-fn event(kind: Kind, client: Option<Arc<Client>>) -> WatchClientsResponse {
-    WatchClientsResponse { kind: kind.into(), client: client.map(Arc::unwrap_or_clone) }
-}
-
-fn invalid(error: Error) -> Status {
+pub(super) fn invalid(error: Error) -> Status {
     Status::invalid_argument(error.message())
 }
 
-fn unknown(id: &str) -> Status {
+pub(super) fn unknown(id: &str) -> Status {
     Status::not_found(format!("no client \"{}\" is connected", printable(id)))
 }

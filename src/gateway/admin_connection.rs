@@ -1,4 +1,4 @@
-//! `rmqctl`'s connection to an admin port.
+//! A connection to an admin port, from `rmqctl` or from another replica.
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -14,30 +14,47 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::transport::Connection;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a gateway from asking the other replicas.
+pub(super) const THIS_REPLICA_HEADER: &str = "x-rmq-this-replica";
 
 /// A channel for `AdminServiceClient` that presents the admin token.
 #[derive(Clone)]
 pub struct AdminConnection {
     connection: Connection,
     authorization: Option<HeaderValue>,
+    is_from_replica: bool,
 }
 
 impl AdminConnection {
     /// Connects to the one address in `remote`.
     pub async fn open(remote: &Remote, token: Option<&Token>) -> Result<Self> {
+        let hint =
+            "check --admin, and that the gateway is running (8092 is its default admin port)";
+        Self::dial(remote, token, "--admin", hint).await
+    }
+
+    pub(super) async fn to_replica(remote: &Remote, token: Option<&Token>) -> Result<Self> {
+        let hint = "if it is running, check its --admin-advertise";
+        Ok(Self { is_from_replica: true, ..Self::dial(remote, token, "--replica", hint).await? })
+    }
+
+    async fn dial(
+        remote: &Remote,
+        token: Option<&Token>,
+        flag: &'static str,
+        hint: &str,
+    ) -> Result<Self> {
         let [address] = remote.endpoints.addresses() else {
             let why = "give each gateway an --admin of its own";
             return Err(Error::new(ErrorKind::InvalidArgument, why));
         };
-        let dialled = FlagDialer::new(remote, "--admin")?.dial(address, CONNECT_TIMEOUT).await;
-        let connection = dialled.map_err(|error| match error.kind() {
-            ErrorKind::Tls => error,
-            // The transport's hint, which follows the cause, is about RocketMQ's ports.
-            kind => Error::new(kind, error.message().split(';').next().unwrap_or_default()).hint(
-                "check --admin, and that the gateway is running (8092 is its default admin port)",
-            ),
-        })?;
-        Ok(Self { connection, authorization: token.and_then(Token::bearer) })
+        let connection =
+            FlagDialer::new(remote, flag)?.dial_other(address, CONNECT_TIMEOUT, hint).await?;
+        Ok(Self {
+            connection,
+            authorization: token.and_then(Token::bearer),
+            is_from_replica: false,
+        })
     }
 }
 
@@ -54,6 +71,9 @@ impl Service<Request> for AdminConnection {
         request
             .headers_mut()
             .extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        if self.is_from_replica {
+            request.headers_mut().insert(THIS_REPLICA_HEADER, HeaderValue::from_static("1"));
+        }
         Service::call(&mut self.connection, request)
     }
 }

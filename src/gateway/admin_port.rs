@@ -1,6 +1,7 @@
 //! The admin port: the admin service, reflection and health over gRPC, and `GET /metrics`.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -62,11 +63,14 @@ impl AdminPort {
         }
     }
 
-    pub(super) async fn serve(self: Arc<Self>, socket: Box<dyn Socket>) {
+    pub(super) async fn serve(self: Arc<Self>, socket: Box<dyn Socket>, peer: SocketAddr) {
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new());
         builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_AFTER_SILENCE);
-        let service = service_fn(|request| self.clone().answer(request));
+        let service = service_fn(|mut request: http::Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            self.clone().answer(request)
+        });
         let _ = pin!(builder.serve_connection(TokioIo::new(socket), service)).await;
     }
 

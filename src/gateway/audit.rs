@@ -2,20 +2,25 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
+use super::overrides::{Edited, Override};
+use super::selector::Selector;
 use super::{identity::Summary, text};
 use crate::error::{Error, ErrorKind, Result};
-use crate::wire::v1::Client;
+use crate::wire::v1::{Client, ClientOutcome};
 
 /// Room for a whole fleet of the default size to leave at once.
 const MAX_BACKLOG: usize = 65_536;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -26,17 +31,65 @@ pub(super) enum Event {
     Leave { reason: String },
 }
 
+/// What an operator did to an override, or tried to.
 #[derive(Serialize)]
-struct Line<'a> {
+pub(super) struct OverrideEvent {
+    #[serde(flatten)]
+    action: Action,
+    key: String,
+    #[serde(rename = "where")]
+    selector: Selector,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event")]
+enum Action {
+    #[serde(rename = "override-set")]
+    Set { value: String, old_value: Option<String>, revision: u64, forced: bool },
+    #[serde(rename = "override-delete")]
+    Delete { old_value: Option<String>, revision: u64 },
+    #[serde(rename = "override-veto")]
+    Veto { value: String, client_id: String, reason: String },
+}
+
+impl OverrideEvent {
+    pub(super) fn change(edited: &Edited, forced: bool) -> Option<Self> {
+        let value = |entry: &Arc<Override>| entry.value.clone();
+        let (old_value, revision) = (edited.old.as_ref().map(value), edited.document.revision);
+        let action = match edited.new.as_ref().map(value) {
+            Some(value) => Action::Set { value, old_value, revision, forced },
+            None => Action::Delete { old_value, revision },
+        };
+        Some(Self::of(edited.new.as_ref().or(edited.old.as_ref())?, action))
+    }
+
+    pub(super) fn veto(entry: &Override, by: &ClientOutcome) -> Self {
+        let ClientOutcome { client_id, reason, .. } = by.clone();
+        Self::of(entry, Action::Veto { value: entry.value.clone(), client_id, reason })
+    }
+
+    fn of(entry: &Override, action: Action) -> Self {
+        Self { action, key: entry.key.clone(), selector: entry.selector.clone() }
+    }
+}
+
+#[derive(Serialize)]
+struct Line<E, S> {
     time: String,
     #[serde(flatten)]
-    event: Event,
+    event: E,
     #[serde(flatten)]
-    client: Summary<'a>,
+    subject: S,
+}
+
+#[derive(Serialize)]
+struct Operator {
+    operator_address: Option<SocketAddr>,
 }
 
 enum Job {
     Write(Timestamp, Event, Arc<Client>),
+    WriteOverride(Timestamp, Box<OverrideEvent>, Operator),
     Flush(oneshot::Sender<()>),
 }
 
@@ -71,36 +124,62 @@ impl Audit {
         }
     }
 
+    /// Unlike a client, an operator waits for the disk, so a change is in the file before it is
+    /// acknowledged.
+    pub(super) async fn record_override(&self, event: OverrideEvent, from: Option<SocketAddr>) {
+        let Some(jobs) = &self.jobs else { return };
+        let operator = Operator { operator_address: from };
+        let job = Job::WriteOverride(Timestamp::now(), Box::new(event), operator);
+        match tokio::time::timeout(FLUSH_TIMEOUT, jobs.send(job)).await {
+            Ok(Ok(())) => self.flush().await,
+            _ => count_loss(&self.lost, &"the disk is not keeping up"),
+        }
+    }
+
     /// How many records could not be written.
     pub(super) fn lost(&self) -> u64 {
         self.lost.load(Relaxed)
     }
 
-    /// Waits until all that was recorded is in the file.
+    /// Waits a short while for all that was recorded to be in the file.
     pub(super) async fn flush(&self) {
+        let Some(jobs) = &self.jobs else { return };
         let (done, written) = oneshot::channel();
-        if let Some(jobs) = &self.jobs
-            && jobs.send(Job::Flush(done)).await.is_ok()
-        {
+        let flush = async {
+            let _ = jobs.send(Job::Flush(done)).await;
             let _ = written.await;
+        };
+        if tokio::time::timeout(FLUSH_TIMEOUT, flush).await.is_err() {
+            tracing::error!("the audit log's last records could not be written in time");
         }
     }
 }
 
 fn write_all(mut backlog: mpsc::Receiver<Job>, mut file: File, lost: &AtomicU64) {
     while let Some(job) = backlog.blocking_recv() {
-        match job {
-            Job::Write(time, event, client) => {
-                let line = Line { time: format!("{time:.3}"), event, client: Summary::of(&client) };
-                // One write a line, so that gateways sharing a file never mix theirs.
-                let line = text::json(&line).map_err(std::io::Error::from);
-                if let Err(cause) = line.and_then(|line| file.write_all((line + "\n").as_bytes())) {
-                    count_loss(lost, &cause);
-                }
+        let written = match job {
+            Job::Write(time, event, client) => write(&mut file, time, event, Summary::of(&client)),
+            Job::WriteOverride(time, event, operator) => write(&mut file, time, event, operator),
+            Job::Flush(done) => {
+                drop(done);
+                continue;
             }
-            Job::Flush(done) => drop(done),
+        };
+        if let Err(cause) = written {
+            count_loss(lost, &cause);
         }
     }
+}
+
+/// One write a line, so that gateways sharing a file never mix theirs.
+fn write(
+    file: &mut File,
+    time: Timestamp,
+    event: impl Serialize,
+    subject: impl Serialize,
+) -> std::io::Result<()> {
+    let line = text::json(&Line { time: format!("{time:.3}"), event, subject })?;
+    file.write_all((line + "\n").as_bytes())
 }
 
 fn count_loss(lost: &AtomicU64, cause: &dyn std::fmt::Display) {

@@ -18,7 +18,7 @@ use super::call::Call;
 use super::grpc::Response;
 use super::listener::Socket;
 use super::method::Method;
-use super::{Shared, telemetry};
+use super::{Shared, control, telemetry};
 
 const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -73,6 +73,9 @@ impl Connection {
     ) -> Result<Response, Infallible> {
         self.used.store(true, Relaxed);
         let request = request.map(Body::new);
+        if request.uri().path() == control::PATH {
+            return Ok(control::serve(&self.shared, self.peer, request));
+        }
         let method = Method::of(request.uri().path());
         let call = Call::begin(self.shared.clone(), method, request.headers());
         let response = match method.name() {

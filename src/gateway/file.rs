@@ -1,4 +1,4 @@
-//! The small text files that a gateway reads: tokens, certificates and keys.
+//! The small text files that a gateway reads: tokens, certificates, keys and its state.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -15,6 +15,15 @@ pub(super) fn read<T, E: Display>(
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, E>,
 ) -> Result<T> {
+    read_bytes(what, path, |bytes| parse(&encoding_rs::UTF_8.decode(bytes).0))
+}
+
+/// [`read`] for a file in which no byte may be guessed at.
+pub(super) fn read_bytes<T, E: Display>(
+    what: &str,
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> Result<T> {
     let bad = |cause: &dyn Display| {
         let path = printable(&path.to_string_lossy());
         Error::new(ErrorKind::Config, format!("cannot use the {what} in {path}: {cause}"))
@@ -25,5 +34,5 @@ pub(super) fn read<T, E: Display>(
     if size.map_err(|cause| bad(&cause))? as u64 > MAX_FILE_BYTES {
         return Err(bad(&"the file is over 1 MiB"));
     }
-    parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|cause| bad(&cause))
+    parse(&bytes).map_err(|cause| bad(&cause))
 }

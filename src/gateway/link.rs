@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::grpc::Packet;
+use super::token::Token;
 use crate::error::printable;
 use crate::runtime::lock;
 use crate::wire::v2::telemetry_command::Command;
@@ -33,6 +34,8 @@ impl From<tonic::Status> for Ending {
 }
 
 pub(super) struct Link {
+    /// What opens a control stream for this session.
+    pub(super) offer: Option<Token>,
     outbox: mpsc::Sender<Packet>,
     questions: Mutex<Questions>,
     ending: OnceLock<Ending>,
@@ -50,7 +53,16 @@ impl Link {
     pub(super) fn new(drain: &CancellationToken) -> (Self, mpsc::Receiver<Packet>) {
         let (outbox, commands) = mpsc::channel(MAX_WAITING_COMMANDS);
         let ended = drain.child_token();
-        (Self { outbox, questions: Mutex::default(), ending: OnceLock::new(), ended }, commands)
+        (
+            Self {
+                offer: Token::random(),
+                outbox,
+                questions: Mutex::default(),
+                ending: OnceLock::new(),
+                ended,
+            },
+            commands,
+        )
     }
 
     /// Ends the stream. Of several endings, the first counts.

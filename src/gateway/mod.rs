@@ -1,4 +1,5 @@
-//! The server half of client properties: it validates them, and tells operators who is connected.
+//! The server half of client properties: it validates them, tells operators who is connected, and
+//! brings their overrides to the clients.
 //!
 //! ```
 //! use rmqcore::gateway::{Gateway, Options};
@@ -16,22 +17,31 @@ mod admin_port;
 mod audit;
 mod backend;
 mod call;
+mod change;
+mod channel;
 mod client_port;
+mod control;
 mod file;
+mod fleet;
 mod grpc;
 mod identity;
 mod index;
 mod link;
 mod listener;
+mod listing;
+mod merge;
 mod method;
 mod metrics;
 mod options;
+mod overrides;
 mod registry;
 mod relay;
 mod remote;
 mod routes;
 mod selector;
 mod standalone;
+mod store;
+mod survey;
 mod telemetry;
 mod text;
 mod token;
@@ -48,30 +58,35 @@ use tokio_util::task::TaskTracker;
 
 use self::admin_port::AdminPort;
 use self::audit::Audit;
+use self::fleet::Access;
 use self::listener::Listener;
 use self::metrics::Metrics;
-pub use self::options::{Certificate, Options};
+pub use self::options::{Certificate, Etcd, Options};
 use self::registry::Registry;
 pub use self::remote::Remote;
+use self::store::Store;
 pub use self::token::Token;
 use self::upstream::Upstream;
 use crate::error::Result;
+use crate::wire::v1::CLIENT_TOKEN_HEADER;
 use crate::wire::v2::{Code, Status};
 
 /// Shared with `rmqctl`, and no part of the stable API.
 #[doc(hidden)]
 pub mod cli {
     pub use super::admin_connection::AdminConnection;
+    pub use super::fleet::absence;
     pub use super::identity::Summary;
+    pub use super::merge::{counts, keys, outcomes, statuses};
+    pub use super::selector::{audience, spell};
     pub use super::text::{escape, json};
 }
 
-const CLIENT_TOKEN_HEADER: &str = "x-rmq-control-token";
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// A client may have a connection to its access point beside the one in its routes.
 const CONNECTIONS_PER_CLIENT: usize = 2;
 const SPARE_CONNECTIONS: usize = 64;
-const AUDIT_FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A running gateway. Dropping it cuts every connection; [`Gateway::shutdown`] drains them.
 pub struct Gateway {
@@ -87,6 +102,10 @@ pub struct Gateway {
 /// What all connections share.
 struct Shared {
     registry: Registry,
+    store: Store,
+    /// Changes of overrides that are being stored.
+    commits: TaskTracker,
+    access: Access,
     audit: Audit,
     metrics: Arc<Metrics>,
     upstream: Option<Arc<Upstream>>,
@@ -107,10 +126,10 @@ impl Gateway {
         };
         let client_tls = tls(&options.certificate, &["h2"])?;
         let admin_tls = tls(&options.admin_certificate, &["h2", "http/1.1"])?;
-        let shared = Arc::new(Shared::new(&options)?);
-        let admin_port = Arc::new(AdminPort::new(shared.clone(), options.admin_token).await?);
         let clients = Listener::bind(options.listen, client_tls, "--listen")?;
         let admins = Listener::bind(options.admin, admin_tls, "--admin")?;
+        let shared = Arc::new(Shared::new(&options, admins.address).await?);
+        let admin_port = Arc::new(AdminPort::new(shared.clone(), options.admin_token).await?);
         let gateway = Self {
             shared,
             admin_port,
@@ -131,8 +150,8 @@ impl Gateway {
         clients.start(max_connections, draining, stopped, move |socket, peer| {
             client_port::serve(shared.clone(), socket, peer)
         });
-        admins.start(MAX_ADMIN_CONNECTIONS, stopped, stopped, move |socket, _| {
-            admin_port.clone().serve(socket)
+        admins.start(MAX_ADMIN_CONNECTIONS, stopped, stopped, move |socket, peer| {
+            admin_port.clone().serve(socket, peer)
         });
         let expiry = self.shared.clone().expire_idle_clients();
         self.client_tasks.spawn(draining.clone().run_until_cancelled_owned(expiry));
@@ -161,9 +180,12 @@ impl Gateway {
         self.shared.stopped.cancel();
         tokio::join!(self.client_tasks.wait(), self.admin_tasks.wait());
         self.shared.registry.clear();
-        if timeout(AUDIT_FLUSH_TIMEOUT, self.shared.audit.flush()).await.is_err() {
-            tracing::error!("the audit log's last records could not be written in time");
+        self.shared.commits.close();
+        let stored = async { tokio::join!(self.shared.commits.wait(), self.shared.store.close()) };
+        if timeout(COMMIT_TIMEOUT, stored).await.is_err() {
+            tracing::error!("the overrides' storage did not finish in {COMMIT_TIMEOUT:?}");
         }
+        self.shared.audit.flush().await;
     }
 }
 
@@ -174,7 +196,7 @@ impl Drop for Gateway {
 }
 
 impl Shared {
-    fn new(options: &Options) -> Result<Self> {
+    async fn new(options: &Options, admin: SocketAddr) -> Result<Self> {
         let metrics = Arc::new(Metrics::new(options.metric_labels.clone())?);
         let upstream = |remote| Upstream::new(remote, options.advertise.as_ref()).map(Arc::new);
         let upstream = options.upstream.as_ref().map(upstream).transpose()?;
@@ -182,6 +204,12 @@ impl Shared {
         let stopped = CancellationToken::new();
         Ok(Self {
             registry: Registry::new(options.max_clients, audit.clone(), metrics.clone()),
+            store: Store::open(options, admin, &stopped).await?,
+            commits: TaskTracker::new(),
+            access: Access {
+                token: options.admin_token.clone(),
+                etcd: options.etcd.clone().map(Arc::new),
+            },
             audit,
             metrics,
             upstream,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::remote::Remote;
 use super::token::Token;
-use crate::endpoint::Endpoints;
+use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A gateway's options. Start from [`Default`] or [`Options::ephemeral`] and assign fields.
@@ -31,6 +31,10 @@ pub struct Options {
     pub client_token: Option<Token>,
     /// Lets a standalone gateway listen beyond loopback with no `client_token`.
     pub allow_anonymous: bool,
+    /// The directory that keeps operators' overrides. Without it or `etcd`, they are in memory only.
+    pub state: Option<PathBuf>,
+    /// Makes this gateway one of several replicas, in place of `state`.
+    pub etcd: Option<Etcd>,
     /// The file to which the audit log is appended.
     pub audit_log: Option<PathBuf>,
     /// The client properties that label the metrics; at most four.
@@ -43,7 +47,45 @@ pub struct Options {
     pub drain_timeout: Duration,
 }
 
-/// A server certificate, as PEM files.
+/// The etcd through which replicas share their overrides and find each other.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Etcd {
+    /// Its members.
+    pub remote: Remote,
+    /// What this fleet's keys start with; `/rmqcore` unless changed.
+    pub prefix: String,
+    /// The client certificate to show it.
+    pub certificate: Option<Certificate>,
+    /// Who to log in as. It needs `password_file`.
+    pub user: Option<String>,
+    /// The file that holds that user's password.
+    pub password_file: Option<PathBuf>,
+    /// Where the other replicas reach this one's admin port, if not where it listens.
+    pub admin_advertise: Option<Address>,
+    /// The CA of the other replicas' admin ports, in place of the system's.
+    pub replica_ca_file: Option<PathBuf>,
+    /// The name to expect in their certificates, in place of the host.
+    pub replica_server_name: Option<String>,
+}
+
+impl Etcd {
+    /// The etcd at `remote`, with no login.
+    pub fn new(remote: Remote) -> Self {
+        Self {
+            remote,
+            prefix: "/rmqcore".to_owned(),
+            certificate: None,
+            user: None,
+            password_file: None,
+            admin_advertise: None,
+            replica_ca_file: None,
+            replica_server_name: None,
+        }
+    }
+}
+
+/// A certificate and its key, as PEM files.
 #[derive(Clone, Debug)]
 pub struct Certificate {
     pub(super) chain_file: PathBuf,
@@ -70,6 +112,8 @@ impl Default for Options {
             admin_token: None,
             client_token: None,
             allow_anonymous: false,
+            state: None,
+            etcd: None,
             audit_log: None,
             metric_labels: Vec::new(),
             max_clients: 50_000,
@@ -87,10 +131,18 @@ impl Options {
         Self { listen: any_port, admin: any_port, ..Self::default() }
     }
 
+    /// What the other replicas dial, given where the admin port listens.
+    pub(super) fn replica_address(&self, etcd: &Etcd, admin: SocketAddr) -> String {
+        let scheme = if self.admin_certificate.is_some() { "https" } else { "http" };
+        let address = etcd.admin_advertise.as_ref().map_or(admin.to_string(), Address::to_string);
+        format!("{scheme}://{address}")
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let exposed = |address: SocketAddr| !address.ip().to_canonical().is_loopback();
         let guarded = self.client_token.is_some() || self.allow_anonymous;
         let inline = self.upstream.is_some();
+        let etcd = self.etcd.as_ref();
         let fault = if exposed(self.admin) && self.admin_token.is_none() {
             format!(
                 "the admin port {} is not on loopback, so it needs a token: give \
@@ -109,6 +161,14 @@ impl Options {
             "with --upstream the cluster's ACL alone decides access; remove the client token or --allow-anonymous".to_owned()
         } else if !inline && self.advertise.is_some() {
             "--advertise needs --upstream".to_owned()
+        } else if etcd.is_some() && self.state.is_some() {
+            "--state and --etcd are two places for the same overrides; give one".to_owned()
+        } else if etcd.is_some_and(|etcd| etcd.user.is_some() != etcd.password_file.is_some()) {
+            "--etcd-user and --etcd-password-file need each other".to_owned()
+        } else if etcd.is_some_and(|e| e.admin_advertise.is_none())
+            && self.admin.ip().is_unspecified()
+        {
+            format!("other replicas cannot dial {}; give --admin-advertise HOST:PORT", self.admin)
         } else if self.max_clients == 0 || self.idle_timeout.is_zero() {
             "--max-clients and --idle-timeout must be above zero".to_owned()
         } else {

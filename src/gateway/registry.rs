@@ -1,6 +1,7 @@
 //! The clients that are connected and accepted, keyed by client id.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -8,10 +9,12 @@ use tokio::sync::broadcast;
 use tokio::time::Instant;
 
 use super::audit::{Audit, Event};
+use super::channel::{Channel, Held};
 use super::index::Index;
 use super::link::Link;
 use super::metrics::{Metrics, Series};
 use super::selector::Selector;
+use super::store::Documents;
 use crate::runtime::lock;
 use crate::wire::v1::Client;
 use crate::wire::v2::{Code, Status};
@@ -52,6 +55,15 @@ struct Entry {
 struct Stream {
     link: Arc<Link>,
     address: String,
+    control: Option<Held>,
+}
+
+impl Entry {
+    /// The newest control stream that is open.
+    fn control(&self) -> Option<Arc<Channel>> {
+        let held = self.streams.iter().rev().filter_map(|stream| stream.control.as_ref());
+        held.map(|held| &held.0).find(|channel| channel.is_open()).cloned()
+    }
 }
 
 impl Registry {
@@ -73,12 +85,13 @@ impl Registry {
             }
             None => (None, Vec::with_capacity(1)),
         };
-        streams.retain(|stream| !Arc::ptr_eq(&stream.link, link));
+        let known = streams.iter().position(|stream| Arc::ptr_eq(&stream.link, link));
+        let control = known.and_then(|at| streams.remove(at).control);
         if streams.len() == MAX_STREAMS_PER_CLIENT {
             let why = format!("this client id has {MAX_STREAMS_PER_CLIENT} newer streams");
             streams.remove(0).link.end(tonic::Status::resource_exhausted(why));
         }
-        streams.push(Stream { link: link.clone(), address: client.address.clone() });
+        streams.push(Stream { link: link.clone(), address: client.address.clone(), control });
         client.connect_time = Some(SystemTime::now().into());
         if let Some(old) = &old {
             client.connect_time = old.connect_time;
@@ -87,6 +100,8 @@ impl Registry {
         let client = Arc::new(client);
         if old.as_ref() != Some(&client) {
             self.publish(&mut state.index, old, &client);
+            let controls = streams.iter().filter_map(|stream| stream.control.as_ref());
+            controls.for_each(|held| held.0.describe(&client));
         }
         let series = self.metrics.series(&client);
         state.entries.insert(id, Entry { client, streams, last_heard: Instant::now(), series });
@@ -156,6 +171,40 @@ impl Registry {
     /// The stream on which the client takes commands.
     pub(super) fn link(&self, id: &str) -> Option<Arc<Link>> {
         Some(lock(&self.state).entries.get(id)?.streams.last()?.link.clone())
+    }
+
+    /// Gives a control stream, in place of any earlier one, to the accepted stream from `peer` that
+    /// was offered `token`.
+    pub(super) fn open_control(
+        &self,
+        id: &str,
+        peer: SocketAddr,
+        token: Option<&[u8]>,
+        documents: Documents,
+    ) -> Option<(Arc<Link>, Arc<Channel>)> {
+        let (mut state, peer) = (lock(&self.state), peer.to_string());
+        let entry = state.entries.get_mut(id)?;
+        let stream = entry.streams.iter_mut().find(|stream| {
+            stream.address == peer && stream.link.offer.as_ref().is_some_and(|t| t.accepts(token))
+        })?;
+        let channel = Arc::new(Channel::new(entry.client.clone(), documents));
+        stream.control = Some(Held(channel.clone()));
+        Some((stream.link.clone(), channel))
+    }
+
+    /// For a client that is listed, its control stream if it has one.
+    pub(super) fn control(&self, id: &str) -> Option<Option<Arc<Channel>>> {
+        lock(&self.state).entries.get(id).map(Entry::control)
+    }
+
+    /// The matching clients in order, each with its control stream if it has one.
+    pub(super) fn controls(&self, selector: &Selector) -> Vec<(Arc<Client>, Option<Arc<Channel>>)> {
+        let state = lock(&self.state);
+        let with_control = |client: Arc<Client>| {
+            let control = state.entries[client.client_id.as_str()].control();
+            (client, control)
+        };
+        state.select(selector, "").map(with_control).collect()
     }
 
     /// The counters for the client's calls.

@@ -13,8 +13,9 @@ use tower_service::Service;
 use super::grpc::{self, Request, Response};
 use super::method::Method;
 use super::upstream::Upstream;
-use super::{CLIENT_TOKEN_HEADER, identity, routes};
+use super::{identity, routes};
 use crate::transport::Connection;
+use crate::wire::v1::{CLIENT_TOKEN_HEADER, CONTROL_OFFER_HEADER};
 
 const CHANNEL_ID: HeaderName = HeaderName::from_static("x-mq-channel-id");
 const REMOTE_ADDRESS: HeaderName = HeaderName::from_static("rpc-remote-address");
@@ -79,6 +80,7 @@ impl Relay {
             headers.remove(name);
         }
         headers.remove(CLIENT_TOKEN_HEADER);
+        headers.remove(CONTROL_OFFER_HEADER);
         for (name, value) in &self.own_headers {
             headers.insert(name, value.clone());
         }
@@ -93,7 +95,11 @@ impl Relay {
         let dialled = self.connection.get_or_init(|| Box::pin(self.upstream.dial(id))).await;
         self.dialled.cancel();
         match Service::call(&mut dialled.clone()?, request).await {
-            Ok(response) => Ok(response.map(Body::new)),
+            Ok(mut response) => {
+                // Control streams end here, so an upstream gateway's offer is of no use.
+                response.headers_mut().remove(CONTROL_OFFER_HEADER);
+                Ok(response.map(Body::new))
+            }
             Err(cause) if cause.is_canceled() || cause.is_closed() => {
                 self.spent.cancel();
                 Err(Status::unavailable("the gateway's upstream has closed the connection"))

@@ -1,10 +1,17 @@
 //! Which clients a query means: `key=value` terms on properties and on built-in keys.
 
+use std::cmp::Ordering;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::properties::ClientProperties;
 use crate::wire::v1::{Client, Term};
 
 const MAX_TERMS: usize = 64;
+/// No client has a longer value.
+const MAX_VALUE_BYTES: usize = 1024;
 
 const CLIENT_ID: &str = "rocketmq.client-id";
 const GROUP: &str = "rocketmq.group";
@@ -14,6 +21,8 @@ const TYPE: &str = "rocketmq.type";
 const BUILT_IN_KEYS: [&str; 5] = [CLIENT_ID, GROUP, LANGUAGE, TOPIC, TYPE];
 
 /// Terms that must all hold. With none, every client matches.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub(super) struct Selector(Vec<Term>);
 
 impl Selector {
@@ -27,6 +36,32 @@ impl Selector {
         Ok(Self(terms))
     }
 
+    /// In one canonical order, since it is part of an override's identity. One that can never
+    /// match is refused.
+    pub(super) fn for_override(mut terms: Vec<Term>) -> Result<Self> {
+        terms.sort_by(|a, b| pair(a).cmp(&pair(b)));
+        terms.dedup();
+        let selector = Self::new(terms)?;
+        let clashes = |both: &&[Term]| both[0].key == both[1].key && both[0].key != TOPIC;
+        let fault = if let Some([term, _]) = selector.0.windows(2).find(clashes) {
+            format!("no client has two values of {}; set an override for each", term.key)
+        } else if let Some(term) = selector.0.iter().find(|t| t.value.len() > MAX_VALUE_BYTES) {
+            format!("the value for {} is over {MAX_VALUE_BYTES} bytes", term.key)
+        } else {
+            return Ok(selector);
+        };
+        Err(Error::new(ErrorKind::InvalidArgument, fault))
+    }
+
+    /// Of two overrides of one key, the narrower wins.
+    pub(super) fn narrowness(&self) -> (bool, usize) {
+        (self.0.iter().any(|term| term.key == CLIENT_ID), self.0.len())
+    }
+
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        other.0.iter().all(|term| self.0.contains(term))
+    }
+
     pub(super) fn terms(&self) -> &[Term] {
         &self.0
     }
@@ -34,6 +69,57 @@ impl Selector {
     pub(super) fn matches(&self, client: &Client) -> bool {
         self.0.iter().all(|term| values(client, &term.key).contains(&term.value))
     }
+}
+
+fn pair(term: &Term) -> (&str, &str) {
+    (&term.key, &term.value)
+}
+
+impl Ord for Selector {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.iter().map(pair).cmp(other.0.iter().map(pair))
+    }
+}
+
+impl PartialOrd for Selector {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl TryFrom<Vec<String>> for Selector {
+    type Error = Error;
+
+    fn try_from(spelled: Vec<String>) -> Result<Self> {
+        let term = |text: &String| {
+            let bad = || Error::new(ErrorKind::InvalidArgument, "a term is written KEY=VALUE");
+            let (key, value) = text.split_once('=').ok_or_else(bad)?;
+            Ok(Term { key: key.to_owned(), value: value.to_owned() })
+        };
+        Self::for_override(spelled.iter().map(term).collect::<Result<_>>()?)
+    }
+}
+
+impl From<Selector> for Vec<String> {
+    fn from(selector: Selector) -> Self {
+        spell(&selector.0)
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&audience(&self.0))
+    }
+}
+
+/// Each term as `KEY=VALUE`.
+pub fn spell(terms: &[Term]) -> Vec<String> {
+    terms.iter().map(|term| format!("{}={}", term.key, term.value)).collect()
+}
+
+/// The clients that `terms` select, for people.
+pub fn audience(terms: &[Term]) -> String {
+    if terms.is_empty() { "all clients".to_owned() } else { spell(terms).join(" ") }
 }
 
 /// Refuses a key that no client can have, so that a typo is not taken for an empty fleet.

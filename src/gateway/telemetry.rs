@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::stream;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tokio::sync::mpsc;
@@ -21,7 +21,7 @@ use super::{Shared, identity};
 use crate::error::printable;
 use crate::properties::ClientProperties;
 use crate::runtime::lock;
-use crate::wire::v1::Client;
+use crate::wire::v1::{CONTROL_OFFER_HEADER, Client};
 use crate::wire::v2::telemetry_command::Command;
 use crate::wire::v2::{Code, Settings, Status, TelemetryCommand};
 
@@ -85,7 +85,13 @@ pub(super) async fn relay(
             session.note_end(response.headers());
             response
         }
-        Ok(response) => response.map(|body| downlink(attached, body, commands)),
+        Ok(mut response) => {
+            let offer = session.link.offer.as_ref().and_then(|token| token.header(""));
+            response
+                .headers_mut()
+                .extend(offer.map(|token| (HeaderName::from_static(CONTROL_OFFER_HEADER), token)));
+            response.map(|body| downlink(attached, body, commands))
+        }
     }
 }
 
@@ -107,10 +113,10 @@ fn downlink(attached: Attached, body: Body, commands: mpsc::Receiver<Packet>) ->
         let session = &attached.0;
         let next = async {
             tokio::select! {
-                           Some(command) = commands.recv() => Ok(Some(command)),
-                           packet = session.next_from_server(&mut reader) => packet,
-            late = session.never_accepted() => Err(late),
-                       }
+                Some(command) = commands.recv() => Ok(Some(command)),
+                packet = session.next_from_server(&mut reader) => packet,
+                late = session.never_accepted() => Err(late),
+            }
         };
         let packet = session.link.unless_ended(next).await.and_then(|packet| Ok(packet?));
         Some(match packet {

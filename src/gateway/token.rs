@@ -23,6 +23,13 @@ impl Token {
         file::read("token", path, str::parse::<Self>)
     }
 
+    /// One that nobody can guess, unless the system has no randomness to give.
+    pub(super) fn random() -> Option<Self> {
+        let mut bytes = [0; 16];
+        getrandom::getrandom(&mut bytes).ok()?;
+        Some(Self(hex::encode(bytes).into()))
+    }
+
     /// Compares digests, so that the time taken tells nothing about the token.
     pub(super) fn accepts(&self, presented: Option<&[u8]>) -> bool {
         let expected = digest(&SHA256, self.0.expose_secret().as_bytes());
@@ -31,7 +38,11 @@ impl Token {
 
     /// The value of an `authorization` header.
     pub(super) fn bearer(&self) -> Option<HeaderValue> {
-        let mut value = HeaderValue::try_from(format!("Bearer {}", self.0.expose_secret())).ok()?;
+        self.header("Bearer ")
+    }
+
+    pub(super) fn header(&self, prefix: &str) -> Option<HeaderValue> {
+        let mut value = HeaderValue::try_from([prefix, self.0.expose_secret()].concat()).ok()?;
         value.set_sensitive(true);
         Some(value)
     }

@@ -78,7 +78,8 @@ async fn refusals_are_logged_with_their_reason_and_hostile_text_forges_no_line()
         (&json!(40100), &json!({"app": HOSTILE}))
     );
     assert_eq!(by_gateway["code"], 40021);
-    assert!(log.lines().count() == 2 && log.contains("has a key that does not match"), "{log}");
+    assert!(log.lines().next().unwrap().contains("in memory only"), "{log}");
+    assert!(log.lines().count() == 3 && log.contains("has a key that does not match"), "{log}");
 }
 
 #[tokio::test]

@@ -1,15 +1,18 @@
 //! Runs the `rmqctl` lines in the manual, on free loopback ports.
 
-use crate::fixtures::{join, standalone};
+use crate::fixtures::{closed_port, join, standalone};
+use crate::support::app::App;
 use crate::support::certificate::TestCertificate;
+use crate::support::eventually;
 use crate::support::raw::{consumer, producer};
 use crate::support::rmqctl::{GatewayProcess, command, finish};
 
-const PAGES: [&str; 2] =
-    [include_str!("../../docs/gateway.md"), include_str!("../../docs/rmqctl.md")];
+const OPERATIONS: &str = include_str!("../../docs/operations.md");
+const PAGES: [&str; 3] =
+    [include_str!("../../docs/gateway.md"), include_str!("../../docs/rmqctl.md"), OPERATIONS];
 
-/// The arguments of each example, without the addresses to listen on.
-fn examples() -> Vec<Vec<String>> {
+/// The arguments of each example, without the addresses to listen on, and with this `etcd`.
+fn examples(etcd: std::net::SocketAddr) -> Vec<Vec<String>> {
     let text = PAGES.concat().replace("\\\n", "");
     let arguments = |line: &str| {
         let mut words =
@@ -18,6 +21,7 @@ fn examples() -> Vec<Vec<String>> {
         while let Some(word) = words.next() {
             match word {
                 "--listen" | "--admin" => drop(words.next()),
+                "--etcd" => kept.extend(words.next().map(|_| format!("--etcd={etcd}"))),
                 _ => kept.push(word.to_owned()),
             }
         }
@@ -33,14 +37,22 @@ async fn the_examples_work() {
     std::fs::copy(&certificate.cert_file, file("gateway.pem")).unwrap();
     std::fs::copy(&certificate.key_file, file("gateway.key")).unwrap();
     std::fs::write(file("admin.token"), "s3cret\n").unwrap();
+    std::fs::write(file("client.token"), "s3cret\n").unwrap();
+    std::fs::create_dir(file("state")).unwrap();
+    let state = OPERATIONS.split("```").find_map(|block| block.strip_prefix("json")).unwrap();
+    std::fs::write(file("state/overrides.json"), state).unwrap();
     let gateway = standalone().await;
     let properties = [("app", "orders"), ("version", "2.3.7")];
     let _producer = join(gateway.listen_address(), "p", producer("orders", &properties)).await;
     let _consumer =
         join(gateway.listen_address(), "c", consumer("order-workers", "orders", &properties)).await;
 
-    let examples = examples();
-    assert!(examples.len() >= 8, "{examples:?}");
+    let canary =
+        App::start(gateway.listen_address(), &[("app", "orders"), ("env", "canary")]).await;
+
+    let (etcd, _port) = closed_port();
+    let examples = examples(etcd);
+    assert!(examples.len() >= 20, "{examples:?}");
     for example in examples {
         let args = Vec::from_iter(example.iter().map(String::as_str));
         if args[0] == "gateway" {
@@ -59,4 +71,5 @@ async fn the_examples_work() {
             "{args:?}: {finished:?}"
         );
     }
+    eventually("the roll-out is undone", async || canary.value("request-timeout") == "30s").await;
 }

@@ -25,6 +25,9 @@ use tonic::codegen::Service;
 use crate::support::in_time;
 use crate::support::raw::{RawClient, Telemetry};
 
+/// What it offers on every call, as a gateway further up would.
+pub const OFFER: &str = "from-the-upstream";
+
 /// Dropping it cuts its connections, as a crash would.
 pub struct Scripted {
     pub address: SocketAddr,
@@ -106,6 +109,7 @@ async fn answer(
     http::Response::builder()
         .header("content-type", "application/grpc")
         .header("x-from-upstream", "head")
+        .header(rmqcore::wire::v1::CONTROL_OFFER_HEADER, OFFER)
         .body(Body::new(StreamBody::new(ReceiverStream::new(frames).map(Ok::<_, Infallible>))))
 }
 

@@ -1,14 +1,18 @@
 //! Asking the admin service of one or more gateways.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use rmqcore::gateway::Remote;
-use rmqcore::gateway::cli::{AdminConnection, escape};
+use rmqcore::gateway::cli::{AdminConnection, absence, escape};
 use rmqcore::wire::v1::admin_service_client::AdminServiceClient;
-use rmqcore::wire::v1::{Client, ListClientsRequest, Term};
+use rmqcore::wire::v1::{
+    Client, GetFleetRequest, ListClientsRequest, ListClientsResponse, MissingReplica, Term,
+};
+use tokio::sync::Mutex;
 
 use crate::failure::{Failure, Outcome};
 use crate::flags;
@@ -46,41 +50,71 @@ pub struct Answers<T> {
 }
 
 impl<T> Answers<T> {
+    /// Counts the replicas that an answer lacks among the failures.
+    pub fn lacking(mut self, missing: impl Fn(&T) -> &Vec<MissingReplica>) -> Self {
+        let missing = self.values.iter().flat_map(missing);
+        self.failures.extend(missing.map(|replica| escape(&absence(replica))));
+        self
+    }
+
     /// Prints what there is. The command still fails if a gateway is missing from it.
     pub fn show(self, print: impl FnOnce(Vec<T>) -> Outcome) -> Outcome {
-        if !self.values.is_empty() {
-            print(self.values)?;
+        let Self { values, mut failures } = self;
+        match if values.is_empty() { Ok(()) } else { print(values) } {
+            printed if failures.is_empty() => return printed,
+            Err(Failure::Failed(why)) => failures.push(why),
+            _ => {}
         }
-        match self.failures.is_empty() {
-            true => Ok(()),
-            false => Err(Failure::Failed(self.failures.join("\n"))),
-        }
+        Err(Failure::Failed(failures.join("\n")))
     }
 }
 
 impl Args {
-    /// Puts `question` to all the gateways at once.
+    pub fn has_several(&self) -> bool {
+        self.admin.len() > 1
+    }
+
+    /// Puts `question` to all the gateways at once, but to only one of those that share an etcd.
     pub async fn ask<T>(
         &self,
         question: impl AsyncFn(Admin, &Remote) -> tonic::Result<T>,
     ) -> Outcome<Answers<T>> {
+        self.ask_within(Duration::ZERO, question).await
+    }
+
+    /// [`Self::ask`] for a question that takes `extra` time by design.
+    pub async fn ask_within<T>(
+        &self,
+        extra: Duration,
+        question: impl AsyncFn(Admin, &Remote) -> tonic::Result<T>,
+    ) -> Outcome<Answers<T>> {
         let token = flags::token(self.admin_token_file.as_deref(), flags::ADMIN_TOKEN_VARIABLE)?;
+        let fleets = Mutex::new(HashSet::new());
+        let ask_fleet = async |mut admin: Admin, remote: &Remote| {
+            if self.has_several() {
+                let fleet = admin.get_fleet(GetFleetRequest {}).await?.into_inner();
+                if !fleets.lock().await.insert(fleet.fleet_id) {
+                    return Ok(None);
+                }
+            }
+            question(admin, remote).await.map(Some)
+        };
+        let limit = ANSWER_TIMEOUT + extra;
         let ask_one = async |remote: &Remote| {
             let (ca_file, name) =
                 (self.admin_ca_file.as_deref(), self.admin_server_name.as_deref());
             let remote = flags::with_tls(remote.clone(), ca_file, name, self.admin_no_verify);
             let connection = AdminConnection::open(&remote, token.as_ref()).await;
             let admin = Admin::new(connection.map_err(|error| error.to_string())?);
-            let answer = question(admin.max_decoding_message_size(MAX_REPLY_BYTES), &remote);
-            let answer = tokio::time::timeout(ANSWER_TIMEOUT, answer).await;
-            let late =
-                |_| Err(tonic::Status::unavailable(format!("no answer in {ANSWER_TIMEOUT:?}")));
+            let answer = ask_fleet(admin.max_decoding_message_size(MAX_REPLY_BYTES), &remote);
+            let late = |_| Err(tonic::Status::unavailable(format!("no answer in {limit:?}")));
+            let answer = tokio::time::timeout(limit, answer).await;
             answer.unwrap_or_else(late).map_err(|status| explain(&remote, &status))
         };
         let mut answers = Answers { values: Vec::new(), failures: Vec::new() };
         for answer in join_all(self.admin.iter().map(ask_one)).await {
             match answer {
-                Ok(value) => answers.values.push(value),
+                Ok(value) => answers.values.extend(value),
                 Err(failure) => answers.failures.push(failure),
             }
         }
@@ -94,9 +128,10 @@ impl Args {
         print: impl FnOnce(Vec<Client>) -> Outcome,
     ) -> Outcome {
         let request = ListClientsRequest { selector, ..Default::default() };
-        self.ask(async |admin, _| all_pages(admin, request.clone()).await).await?.show(|lists| {
-            let by_id =
-                lists.into_iter().flatten().map(|client| (client.client_id.clone(), client));
+        let answers = self.ask(async |admin, _| all_pages(admin, request.clone()).await).await?;
+        answers.lacking(|list| &list.missing_replicas).show(|lists| {
+            let clients = lists.into_iter().flat_map(|list| list.clients);
+            let by_id = clients.map(|client| (client.client_id.clone(), client));
             print(BTreeMap::from_iter(by_id).into_values().collect())
         })
     }
@@ -105,16 +140,31 @@ impl Args {
 async fn all_pages(
     mut admin: Admin,
     mut request: ListClientsRequest,
-) -> tonic::Result<Vec<Client>> {
-    let mut clients = Vec::new();
+) -> tonic::Result<ListClientsResponse> {
+    let mut all = ListClientsResponse::default();
     loop {
         let page = admin.list_clients(request.clone()).await?.into_inner();
-        clients.extend(page.clients);
+        all.clients.extend(page.clients);
+        all.missing_replicas.extend(page.missing_replicas);
         if page.next_page_token.is_empty() {
-            return Ok(clients);
+            all.missing_replicas.sort_by(|a, b| a.address.cmp(&b.address));
+            all.missing_replicas.dedup_by(|a, b| a.address == b.address);
+            return Ok(all);
         }
         request.page_token = page.next_page_token;
     }
+}
+
+/// Says so if the gateway answers from the overrides that it last read.
+pub async fn warn_if_stale(admin: &mut Admin, remote: &Remote) -> tonic::Result<()> {
+    if let Some(fault) = admin.get_fleet(GetFleetRequest {}).await?.into_inner().storage_fault {
+        warn(&format!("{remote} may be out of date: {fault}"));
+    }
+    Ok(())
+}
+
+pub fn warn(text: &str) {
+    let _ = writeln!(std::io::stderr(), "warning: {}", escape(text));
 }
 
 /// One line on why the gateway at `remote` refused.

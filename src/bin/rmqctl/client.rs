@@ -1,8 +1,11 @@
 //! `rmqctl client`: commands for one live client.
 
+use std::collections::BTreeMap;
+
 use rmqcore::gateway::cli::escape;
-use rmqcore::wire::v1::{GetStackTraceRequest, ReconnectClientRequest};
-use serde_json::json;
+use rmqcore::wire::v1::{GetClientConfigRequest, GetStackTraceRequest, ReconnectClientRequest};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::admin::{self, Admin};
 use crate::failure::{Failure, Outcome};
@@ -10,6 +13,8 @@ use crate::output::Output;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show the values that the client has in force, and where each came from
+    Show(Target),
     /// Print the client's stack trace
     Stack(Target),
     /// Ask the client to replace its connection
@@ -26,9 +31,47 @@ pub struct Target {
 
 pub async fn run(command: Command, output: Output) -> Outcome {
     match command {
+        Command::Show(target) => show(&target, output).await,
         Command::Stack(target) => stack(&target, output).await,
         Command::Reconnect(target) => reconnect(&target, output).await,
     }
+}
+
+/// The part of `config show --json` that its table has.
+#[derive(Deserialize)]
+struct Shown {
+    options: BTreeMap<String, Origin>,
+    sources: BTreeMap<String, Origin>,
+    warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Origin {
+    value: String,
+    source: String,
+    #[serde(default)]
+    overrides: Vec<Origin>,
+}
+
+async fn show(target: &Target, output: Output) -> Outcome {
+    let request = GetClientConfigRequest { client_id: target.id.clone() };
+    let reply =
+        target.ask(async |mut admin| admin.get_client_config(request.clone()).await).await?;
+    let malformed = |cause: serde_json::Error| {
+        Failure::Failed(format!("the client's answer is malformed: {}", escape(&cause.to_string())))
+    };
+    let whole: Value = serde_json::from_str(&reply.config_json).map_err(malformed)?;
+    let Shown { mut options, sources, warnings } = Shown::deserialize(&whole).map_err(malformed)?;
+    if output.json {
+        return output.json_line(&whole);
+    }
+    warnings.iter().for_each(|warning| admin::warn(warning));
+    options.extend(sources);
+    let row = |(key, Origin { value, source, overrides })| {
+        let lost = overrides.iter().map(|lost| format!("{} ({})", lost.value, lost.source));
+        [key, value, source, Vec::from_iter(lost).join(", ")]
+    };
+    output.table(crate::config::COLUMNS, options.into_iter().map(row))
 }
 
 async fn stack(target: &Target, output: Output) -> Outcome {

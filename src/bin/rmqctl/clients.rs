@@ -1,9 +1,7 @@
 //! `rmqctl clients`: the list, counts by a key, and changes as they happen.
 
-use std::collections::BTreeMap;
-
 use futures_util::{StreamExt, stream};
-use rmqcore::gateway::cli::Summary;
+use rmqcore::gateway::cli::{self, Summary};
 use rmqcore::wire::v1::watch_clients_response::Kind;
 use rmqcore::wire::v1::{Client, CountClientsRequest, Term, WatchClientsRequest};
 use serde::Serialize;
@@ -78,12 +76,9 @@ fn row(client: &Client) -> [String; 7] {
 async fn count(admin: &admin::Args, request: CountClientsRequest, output: Output) -> Outcome {
     let answers =
         admin.ask(async |mut admin, _| admin.count_clients(request.clone()).await).await?;
-    answers.show(|replies| {
-        let mut totals = BTreeMap::<_, u64>::new();
-        for count in replies.into_iter().flat_map(|reply| reply.into_inner().counts) {
-            *totals.entry(count.value).or_default() += count.clients;
-        }
-        let counts = totals.into_iter().map(|(value, clients)| Count { value, clients });
+    answers.lacking(|reply| &reply.get_ref().missing_replicas).show(|replies| {
+        let totals = cli::counts(replies.into_iter().flat_map(|reply| reply.into_inner().counts));
+        let counts = totals.into_iter().map(|all| Count { value: all.value, clients: all.clients });
         if output.json {
             return output.json_line(&Vec::from_iter(counts));
         }

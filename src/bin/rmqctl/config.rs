@@ -6,6 +6,8 @@ use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::sources::AnyClient;
 
+pub const COLUMNS: [&str; 4] = ["KEY", "VALUE", "SOURCE", "OVERRIDES"];
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List every error and warning
@@ -48,7 +50,7 @@ fn show(config: &Config, output: Output) -> Outcome {
         return output.json_line(&shown);
     }
     log_warnings(config);
-    output.table(["KEY", "VALUE", "SOURCE", "OVERRIDES"], config.entries().iter().map(row))
+    output.table(COLUMNS, config.entries().iter().map(row))
 }
 
 fn row(entry: &Entry) -> [String; 4] {

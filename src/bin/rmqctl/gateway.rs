@@ -4,8 +4,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rmqcore::Endpoints;
-use rmqcore::gateway::{Certificate, Gateway, Options, Remote};
+use rmqcore::gateway::{Certificate, Etcd, Gateway, Options, Remote};
+use rmqcore::{Address, Endpoints};
 use serde::Serialize;
 
 use crate::failure::Outcome;
@@ -20,7 +20,10 @@ pub struct Args {
     /// Where the admin service and /metrics are served
     #[arg(long, value_name = "ADDR", value_parser = local_address, default_value_t = Options::default().admin)]
     admin: SocketAddr,
-    /// Append connects, changes, refusals and leaves to this file, as JSON lines
+    /// Keep operators' overrides in this directory [default: in memory only]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Append what clients and operators do to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
     /// Label the metrics with this client property; up to four
@@ -39,6 +42,8 @@ pub struct Args {
     inline: Inline,
     #[command(flatten)]
     access: Access,
+    #[command(flatten)]
+    replicas: Replicas,
 }
 
 #[derive(clap::Args)]
@@ -88,14 +93,71 @@ struct Access {
     allow_anonymous: bool,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Replicas")]
+struct Replicas {
+    /// Share overrides with other gateways through this etcd, after https:// for TLS; split
+    /// several members by `,`
+    #[arg(long, value_name = "ADDR", conflicts_with = "state")]
+    etcd: Option<Remote>,
+    /// What this fleet's keys in etcd start with [default: /rmqcore]
+    #[arg(long, value_name = "PREFIX", requires = "etcd")]
+    etcd_prefix: Option<String>,
+    /// Use TLS, and trust this CA in place of the system's
+    #[arg(long, value_name = "FILE", requires = "etcd")]
+    etcd_ca_file: Option<PathBuf>,
+    /// Use TLS, and expect this name in the certificate
+    #[arg(long, value_name = "NAME", requires = "etcd")]
+    etcd_server_name: Option<String>,
+    /// Use TLS, and accept any certificate
+    #[arg(long, requires = "etcd", conflicts_with = "etcd_ca_file")]
+    etcd_no_verify: bool,
+    /// Use TLS, and show etcd this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires_all = ["etcd", "etcd_key_file"])]
+    etcd_cert_file: Option<PathBuf>,
+    /// The private key of --etcd-cert-file
+    #[arg(long, value_name = "FILE", requires = "etcd_cert_file")]
+    etcd_key_file: Option<PathBuf>,
+    /// Log in to etcd as this user
+    #[arg(long, value_name = "NAME", requires_all = ["etcd", "etcd_password_file"])]
+    etcd_user: Option<String>,
+    /// The file with that user's password
+    #[arg(long, value_name = "FILE", requires = "etcd_user")]
+    etcd_password_file: Option<PathBuf>,
+    /// Where the other replicas reach this one's admin port [default: --admin]
+    #[arg(long, value_name = "HOST:PORT", value_parser = one_address, requires = "etcd")]
+    admin_advertise: Option<Address>,
+    /// Trust this CA for the other replicas' admin ports, in place of the system's
+    #[arg(long, value_name = "FILE", requires = "etcd")]
+    replica_ca_file: Option<PathBuf>,
+    /// Expect this name in their certificates
+    #[arg(long, value_name = "NAME", requires = "etcd")]
+    replica_server_name: Option<String>,
+}
+
+impl Replicas {
+    fn into_etcd(self) -> Option<Etcd> {
+        let (ca_file, name) = (self.etcd_ca_file.as_deref(), self.etcd_server_name.as_deref());
+        let mut etcd = Etcd::new(flags::with_tls(self.etcd?, ca_file, name, self.etcd_no_verify));
+        etcd.prefix = self.etcd_prefix.unwrap_or(etcd.prefix);
+        etcd.certificate = certificate(self.etcd_cert_file, self.etcd_key_file);
+        etcd.user = self.etcd_user;
+        etcd.password_file = self.etcd_password_file;
+        etcd.admin_advertise = self.admin_advertise;
+        etcd.replica_ca_file = self.replica_ca_file;
+        etcd.replica_server_name = self.replica_server_name;
+        Some(etcd)
+    }
+}
+
 impl Args {
     fn into_options(self) -> Outcome<Options> {
         let Self { inline, access, .. } = self;
-        let certificate =
-            |chain: Option<PathBuf>, key: Option<PathBuf>| Some(Certificate::new(chain?, key?));
         let mut options = Options::default();
         options.listen = self.listen;
         options.admin = self.admin;
+        options.state = self.state;
+        options.etcd = self.replicas.into_etcd();
         options.audit_log = self.audit_log;
         options.metric_labels = self.metric_label;
         options.max_clients = self.max_clients;
@@ -127,6 +189,9 @@ struct Ready {
 
 pub async fn run(args: Args, output: Output) -> Outcome {
     let options = args.into_options()?;
+    if options.state.is_none() && options.etcd.is_none() {
+        tracing::info!("overrides are kept in memory only; --state or --etcd makes them last");
+    }
     let stop = interrupt::watch()?;
     let gateway = Gateway::start(options).await?;
     let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
@@ -138,6 +203,17 @@ pub async fn run(args: Args, output: Output) -> Outcome {
     stop.cancelled().await;
     gateway.shutdown().await;
     Ok(())
+}
+
+fn certificate(chain: Option<PathBuf>, key: Option<PathBuf>) -> Option<Certificate> {
+    Some(Certificate::new(chain?, key?))
+}
+
+fn one_address(text: &str) -> Result<Address, String> {
+    match text.parse::<Endpoints>().map_err(|error| error.to_string())?.addresses() {
+        [address] => Ok(address.clone()),
+        _ => Err("write one host:port".to_owned()),
+    }
 }
 
 fn local_address(text: &str) -> Result<SocketAddr, String> {

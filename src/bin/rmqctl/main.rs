@@ -1,16 +1,19 @@
 //! `rmqctl`: the command line of rmqcore.
 
 mod admin;
+mod change;
 mod client;
 mod clients;
 mod config;
 mod connect;
 mod connections;
+mod dynamic;
 mod failure;
 mod flags;
 mod gateway;
 mod interrupt;
 mod lines;
+mod outcomes;
 mod output;
 mod receive;
 mod send;
@@ -54,6 +57,9 @@ enum Command {
     /// Ask one connected client for something
     #[command(subcommand)]
     Client(client::Command),
+    /// Change the settings of running clients
+    #[command(subcommand)]
+    Dynamic(dynamic::Command),
     /// List a topic's producers, as mqadmin does
     #[command(alias = "producerConnection")]
     ProducerConnection(connections::ProducerArgs),
@@ -88,6 +94,7 @@ async fn main() -> ExitCode {
         Command::Gateway(args) => gateway::run(*args, output).await,
         Command::Clients(args) => clients::run(args, output).await,
         Command::Client(command) => client::run(command, output).await,
+        Command::Dynamic(command) => dynamic::run(command, output).await,
         Command::ProducerConnection(args) => connections::producers(args, output).await,
         Command::ConsumerConnection(args) => connections::consumers(args, output).await,
         Command::Completions { shell } => completions(shell, output),

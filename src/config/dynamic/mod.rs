@@ -17,7 +17,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
 #[cfg(feature = "gateway")]
-pub(crate) use self::operator::check_operator_key;
+pub(crate) use self::operator::{built_in_operator_keys, check_operator_key};
 pub use self::registry::DynamicKey;
 use self::registry::Validator;
 pub use self::reload::Reloaded;

@@ -22,6 +22,13 @@ pub(crate) fn check_operator_key(spelled: &str, value: Option<&str>) -> Result<S
     Ok(key.to_string())
 }
 
+/// The options that operators may set on a client that has them.
+#[cfg(feature = "gateway")]
+pub(crate) fn built_in_operator_keys() -> impl Iterator<Item = &'static str> {
+    use crate::config::table::{Mutability, OPTIONS};
+    OPTIONS.iter().filter(|spec| spec.mutability == Mutability::Operator).map(|spec| spec.name)
+}
+
 impl DynamicConfig {
     /// The keys that an operator may set now.
     pub(crate) fn operator_keys(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! What the gateway's test targets and its benchmark share.
 
+pub mod app;
 pub mod certificate;
 pub mod raw;
 pub mod rmqctl;

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use rmqcore::wire::v1::CONTROL_OFFER_HEADER;
 use rmqcore::wire::v2::messaging_service_client::MessagingServiceClient;
 use rmqcore::wire::v2::settings::PubSub;
 use rmqcore::wire::v2::telemetry_command::Command;
@@ -91,7 +92,11 @@ impl RawClient {
                 .unwrap();
         }
         let request = self.request(UnboundedReceiverStream::new(outgoing));
-        Ok(Telemetry { commands, replies: self.stub().telemetry(request).await?.into_inner() })
+        let response = self.stub().telemetry(request).await?;
+        let offers = response.metadata().get_all(CONTROL_OFFER_HEADER).iter();
+        let offers = Vec::from_iter(offers.map(|offer| offer.to_str().unwrap().to_owned()));
+        assert!(offers.len() <= 1, "{offers:?}");
+        Ok(Telemetry { commands, offer: offers.into_iter().next(), replies: response.into_inner() })
     }
 
     /// A stream whose Settings were accepted.
@@ -135,6 +140,8 @@ impl RawClient {
 }
 
 pub struct Telemetry {
+    /// The token for a control stream.
+    pub offer: Option<String>,
     commands: mpsc::UnboundedSender<TelemetryCommand>,
     replies: tonic::Streaming<TelemetryCommand>,
 }
@@ -179,7 +186,7 @@ impl Telemetry {
 
     /// Half-closes the stream, and waits for the server to end its half.
     pub async fn close(self) {
-        let Self { commands, mut replies } = self;
+        let Self { commands, mut replies, .. } = self;
         drop(commands);
         assert_eq!(replies.message().await.unwrap(), None);
     }

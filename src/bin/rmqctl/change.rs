@@ -1,0 +1,207 @@
+//! `rmqctl dynamic set` and `delete`. With gateways that share no state, all are asked before any
+//! is changed.
+
+use std::time::Duration;
+
+use rmqcore::gateway::Remote;
+use rmqcore::gateway::cli::{self, absence, escape};
+use rmqcore::wire::v1::client_outcome::State;
+use rmqcore::wire::v1::get_fleet_response::Storage;
+use rmqcore::wire::v1::set_override_response::Verdict;
+use rmqcore::wire::v1::{
+    ClientOutcome, DeleteOverrideRequest, GetFleetRequest, MissingReplica, Override,
+    SetOverrideRequest, SetOverrideResponse,
+};
+
+use crate::admin::{self, Admin, Answers};
+use crate::dynamic::Scope;
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+use crate::{flags, outcomes};
+
+#[derive(clap::Args)]
+pub struct Set {
+    /// A built-in key, or custom.NAME
+    key: String,
+    /// Taken literally
+    #[arg(allow_negative_numbers = true)]
+    value: String,
+    /// Store it despite a veto, a value of the wrong type or an unknown key
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    key: String,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(clap::Args)]
+struct Manner {
+    /// Show what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long the clients get to answer, and again to apply the change; up to 60s [default: 3s]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+impl Manner {
+    fn wait(&self) -> Option<prost_types::Duration> {
+        self.wait.and_then(|wait| wait.try_into().ok())
+    }
+
+    async fn ask<T>(
+        &self,
+        question: impl AsyncFn(Admin, &Remote) -> tonic::Result<T>,
+    ) -> Outcome<Answers<T>> {
+        self.scope.admin.ask_within(self.wait.unwrap_or_default() * 2, question).await
+    }
+}
+
+/// What one gateway did.
+struct Done {
+    entry: Option<Override>,
+    clients: Vec<ClientOutcome>,
+    missing: Vec<MissingReplica>,
+}
+
+pub async fn set(Set { key, value, force, manner }: Set, output: Output) -> Outcome {
+    let (selector, dry_run) = (manner.scope.selector.clone(), manner.dry_run);
+    let request = SetOverrideRequest { key, value, selector, dry_run, force, wait: manner.wait() };
+    // A custom key that the clients of one gateway have is no typo on the others.
+    let mut unregistered = Vec::new();
+    if manner.scope.admin.has_several() {
+        let trial = SetOverrideRequest { dry_run: true, ..request.clone() };
+        let tried = manner.ask(async |admin, remote| store(admin, remote, trial.clone()).await);
+        let tried = all_or_nothing(tried.await?)?;
+        if dry_run || overall(&tried) != Verdict::WouldStore {
+            return report_set(tried, output);
+        }
+        let lacking = tried.into_iter().filter(|(_, r)| r.verdict() == Verdict::Unregistered);
+        unregistered.extend(lacking.map(|(gateway, _)| gateway));
+    }
+    let answers = manner.ask(async |admin, remote| {
+        let force = force || unregistered.contains(&remote.to_string());
+        store(admin, remote, SetOverrideRequest { force, ..request.clone() }).await
+    });
+    answers.await?.show(|replies| report_set(replies, output))
+}
+
+async fn store(
+    mut admin: Admin,
+    remote: &Remote,
+    request: SetOverrideRequest,
+) -> tonic::Result<(String, SetOverrideResponse)> {
+    let storage = admin.get_fleet(GetFleetRequest {}).await?.get_ref().storage();
+    let reply = admin.set_override(request).await?.into_inner();
+    if reply.verdict() == Verdict::Stored && storage == Storage::Memory {
+        admin::warn(&format!(
+            "{remote} keeps overrides in memory only, so its restart reverts the clients; \
+             give it --state or --etcd"
+        ));
+    }
+    Ok((remote.to_string(), reply))
+}
+
+fn overall(replies: &[(String, SetOverrideResponse)]) -> Verdict {
+    let given = |verdict: &Verdict| replies.iter().any(|(_, reply)| reply.verdict() == *verdict);
+    let by_weight = [Verdict::Vetoed, Verdict::Stored, Verdict::WouldStore, Verdict::Unregistered];
+    by_weight.into_iter().find(given).unwrap_or_default()
+}
+
+fn report_set(replies: Vec<(String, SetOverrideResponse)>, output: Output) -> Outcome {
+    let verdict = overall(&replies);
+    let (stored, others): (Vec<_>, Vec<_>) =
+        replies.iter().partition(|(_, reply)| reply.verdict() == Verdict::Stored);
+    let is_everywhere = others.is_empty();
+    let stored = Vec::from_iter(stored.into_iter().map(|(gateway, _)| gateway.as_str()));
+    let extent = match stored.is_empty() {
+        true => "nothing was stored, and --force would store it anyway".to_owned(),
+        false => format!("it was stored only on {}", stored.join(", ")),
+    };
+    let done = replies.into_iter().map(|(_, reply)| Done {
+        entry: reply.entry,
+        clients: reply.clients,
+        missing: reply.missing_replicas,
+    });
+    let (entry, clients) = join(done);
+    let result = match verdict {
+        Verdict::Stored => "stored",
+        Verdict::WouldStore => "would-store",
+        Verdict::Vetoed => "vetoed",
+        Verdict::Unregistered | Verdict::Unspecified => "unregistered",
+    };
+    let printed = print(result, &entry, &clients, output);
+    let veto = clients.iter().find(|client| client.state() == State::Refused);
+    let refusal = match (verdict, veto) {
+        (Verdict::WouldStore, _) => return printed,
+        (Verdict::Stored, _) if is_everywhere => return printed,
+        (Verdict::Vetoed, Some(veto)) => format!("vetoed by {}: {}", veto.client_id, veto.reason),
+        _ => format!("no matching client that is online lets an operator set {}", entry.key),
+    };
+    Err(Failure::Failed(format!("{}; {extent}", escape(&refusal))))
+}
+
+pub async fn delete(Delete { key, manner }: Delete, output: Output) -> Outcome {
+    let (selector, dry_run) = (manner.scope.selector.clone(), manner.dry_run);
+    let request = DeleteOverrideRequest { key, selector, dry_run, wait: manner.wait() };
+    // A gateway that is down must not keep a bad value on the others, so there is no trial.
+    let ask = async |mut admin: Admin, remote: &Remote| match admin
+        .delete_override(request.clone())
+        .await
+        .map(tonic::Response::into_inner)
+    {
+        Err(absent) if absent.code() == tonic::Code::NotFound => {
+            Ok(Err(admin::explain(remote, &absent)))
+        }
+        reply => reply.map(Ok),
+    };
+    manner.ask(ask).await?.show(|replies| {
+        if replies.iter().all(Result::is_err) {
+            let absences = Vec::from_iter(replies.into_iter().filter_map(Result::err));
+            return Err(Failure::Failed(absences.join("\n")));
+        }
+        let (entry, clients) = join(replies.into_iter().flatten().map(|reply| Done {
+            entry: reply.entry,
+            clients: reply.clients,
+            missing: reply.missing_replicas,
+        }));
+        print(if dry_run { "would-delete" } else { "deleted" }, &entry, &clients, output)
+    })
+}
+
+fn all_or_nothing<T>(Answers { values, mut failures }: Answers<T>) -> Outcome<Vec<T>> {
+    if failures.is_empty() {
+        return Ok(values);
+    }
+    failures.push("nothing was stored on any gateway".to_owned());
+    Err(Failure::Failed(failures.join("\n")))
+}
+
+/// A silent replica, like a silent client, blocks nothing: it follows when it can.
+fn join(all: impl Iterator<Item = Done>) -> (Override, Vec<ClientOutcome>) {
+    let (mut entry, mut clients) = (None, Vec::new());
+    for done in all {
+        done.missing.iter().for_each(|replica| admin::warn(&absence(replica)));
+        entry = entry.or(done.entry);
+        clients.extend(done.clients);
+    }
+    (entry.unwrap_or_default(), cli::outcomes(clients))
+}
+
+fn print(result: &str, entry: &Override, clients: &[ClientOutcome], output: Output) -> Outcome {
+    if !output.json {
+        let headline = format!("{} {}", result.replace('-', " "), outcomes::title(entry));
+        return outcomes::print(&headline, clients, output);
+    }
+    let mut whole = outcomes::json(entry, clients);
+    whole["result"] = result.into();
+    output.json_line(&whole)
+}

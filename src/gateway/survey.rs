@@ -1,0 +1,150 @@
+//! What this gateway's own clients say about overrides, keys and their configuration.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout_at};
+use tonic::{Result, Status};
+
+use super::Shared;
+use super::admin::{invalid, unknown};
+use super::channel::{Channel, Verdict};
+use super::selector::Selector;
+use crate::config::built_in_operator_keys;
+use crate::error::printable;
+use crate::wire::v1::client_outcome::State;
+use crate::wire::v1::control_response::Content;
+use crate::wire::v1::get_override_status_response::Status as OverrideStatus;
+use crate::wire::v1::poll_clients_request::Question;
+use crate::wire::v1::{self, Client, ClientOutcome};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(3);
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const CONFIG_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_OUTCOMES: usize = 200_000;
+const MAX_LISTED_KEYS: usize = 10_000;
+
+/// How long a request lets the clients take.
+pub(super) fn wait(asked: Option<prost_types::Duration>) -> Result<Duration> {
+    let wait = asked.map_or(Ok(DEFAULT_WAIT), Duration::try_from).ok();
+    wait.filter(|wait| *wait <= MAX_WAIT)
+        .ok_or_else(|| Status::invalid_argument(format!("the wait must be 0s to {MAX_WAIT:?}")))
+}
+
+pub(super) async fn poll(
+    shared: &Shared,
+    request: &v1::PollClientsRequest,
+) -> Result<v1::PollClientsResponse> {
+    let deadline = Instant::now() + wait(request.wait)?;
+    let key = request.key.as_str();
+    let selector = Selector::for_override(request.selector.clone()).map_err(invalid)?;
+    let question = request.question.as_ref();
+    let question = question.ok_or_else(|| Status::invalid_argument("there is no question"))?;
+    let mut is_stored = false;
+    if let Question::Revision(revision) = question {
+        // A change reaches a replica through etcd, perhaps after the question about it.
+        let late = |_| Status::unavailable("it has not yet read the change from etcd");
+        timeout_at(deadline, shared.store.reaches(*revision)).await.map_err(late)?;
+        is_stored = shared.store.current()?.get(key, &selector).is_some();
+    }
+    let found = shared.registry.controls(&selector);
+    let selector = &selector;
+    let verdicts = found.iter().map(|(client, channel)| async move {
+        let verdict = match (channel, question) {
+            (None, _) => no_control(),
+            (Some(channel), Question::Value(value)) => {
+                channel.check(key, selector, value, deadline).await
+            }
+            (Some(channel), Question::Revision(_)) => {
+                channel.settle(key, is_stored.then_some(selector), deadline).await
+            }
+        };
+        outcome(client, verdict)
+    });
+    let clients = join_all(verdicts).await;
+    let has_key = channels(&found).any(|channel| channel.has_key(key));
+    Ok(v1::PollClientsResponse { clients, has_key })
+}
+
+pub(super) fn status(
+    shared: &Shared,
+    request: &v1::GetOverrideStatusRequest,
+) -> Result<v1::GetOverrideStatusResponse> {
+    let document = shared.store.current()?;
+    let among = Selector::new(request.selector.clone()).map_err(invalid)?;
+    channels(&shared.registry.controls(&among)).for_each(Channel::refresh);
+    let (mut response, mut outcomes) = (v1::GetOverrideStatusResponse::default(), 0);
+    for entry in &document.overrides {
+        if !request.key.is_empty() && entry.key != request.key {
+            continue;
+        }
+        let mut found = shared.registry.controls(&entry.selector);
+        found.retain(|(client, _)| among.matches(client));
+        outcomes += found.len();
+        if outcomes > MAX_OUTCOMES {
+            return Err(Status::resource_exhausted(format!(
+                "the answer would have over {MAX_OUTCOMES} rows; name a key, or fewer clients"
+            )));
+        }
+        let standing = |channel: Arc<Channel>| channel.standing(&entry.key, Some(&entry.selector));
+        let clients = found
+            .into_iter()
+            .map(|(client, channel)| outcome(&client, channel.map_or_else(no_control, standing)));
+        let (entry, clients) = (Some(entry.to_wire()), clients.collect());
+        response.overrides.push(OverrideStatus { entry, clients });
+    }
+    Ok(response)
+}
+
+pub(super) fn keys(
+    shared: &Shared,
+    request: &v1::ListDynamicKeysRequest,
+) -> Result<v1::ListDynamicKeysResponse> {
+    let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
+    let mut counts = BTreeMap::from_iter(built_in_operator_keys().map(|key| (key.to_owned(), 0)));
+    for channel in channels(&shared.registry.controls(&selector)) {
+        channel.for_each_key(|key| *counts.entry(key.clone()).or_default() += 1);
+        if counts.len() > MAX_LISTED_KEYS {
+            return Err(Status::resource_exhausted(format!(
+                "the clients have over {MAX_LISTED_KEYS} different keys; select fewer clients"
+            )));
+        }
+    }
+    let key = |(key, clients)| v1::list_dynamic_keys_response::Key { key, clients };
+    Ok(v1::ListDynamicKeysResponse {
+        keys: counts.into_iter().map(key).collect(),
+        missing_replicas: Vec::new(),
+    })
+}
+
+pub(super) async fn config(shared: &Shared, id: &str) -> Result<v1::GetClientConfigResponse> {
+    let channel = shared.registry.control(id).ok_or_else(|| unknown(id))?.ok_or_else(|| {
+        Status::failed_precondition(
+            "the client has no control stream: it is not built on rmqcore, or its \
+             control.allow-keys is empty",
+        )
+    })?;
+    let show = |id| Content::Show(v1::ShowConfig { id });
+    let answer = channel.ask(Instant::now() + CONFIG_TIMEOUT, show).await.ok_or_else(|| {
+        Status::deadline_exceeded(format!("the client gave no answer in {CONFIG_TIMEOUT:?}"))
+    })?;
+    if let Some(why) = answer.refusal {
+        let why = printable(&why);
+        return Err(Status::failed_precondition(format!("the client declined: {why}")));
+    }
+    Ok(v1::GetClientConfigResponse { config_json: answer.config_json })
+}
+
+fn channels(found: &[(Arc<Client>, Option<Arc<Channel>>)]) -> impl Iterator<Item = &Channel> {
+    found.iter().filter_map(|(_, channel)| channel.as_deref())
+}
+
+fn no_control() -> Verdict {
+    (State::NoControl, String::new())
+}
+
+fn outcome(client: &Client, (state, reason): Verdict) -> ClientOutcome {
+    ClientOutcome { client_id: client.client_id.clone(), state: state.into(), reason }
+}

@@ -1,0 +1,223 @@
+//! Overrides in `--state`, through restarts, crashes and damage.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Instant;
+
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+use rmqcore::gateway::{Gateway, Options};
+use rmqcore::wire::v1::{DeleteOverrideRequest, ListOverridesRequest, SetOverrideRequest};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::fixtures::{gateway_with, json_lines, standalone};
+use crate::support::app::{App, RATE, done, dynamic, states};
+use crate::support::rmqctl::{GatewayProcess, command};
+use crate::support::{admin, eventually};
+
+const VERSION_1: &str = include_str!("data/overrides-v1.json");
+
+async fn open(state: &Path) -> rmqcore::Result<Gateway> {
+    let mut options = Options::ephemeral();
+    options.state = Some(state.into());
+    Gateway::start(options).await
+}
+
+fn state_with(bytes: impl AsRef<[u8]>) -> TempDir {
+    let state = TempDir::new().unwrap();
+    fs::write(state.path().join("overrides.json"), bytes).unwrap();
+    state
+}
+
+async fn stored(address: SocketAddr) -> BTreeMap<String, String> {
+    let list = admin(address).await.list_overrides(ListOverridesRequest::default()).await;
+    list.unwrap().into_inner().overrides.into_iter().map(|e| (e.key, e.value)).collect()
+}
+
+/// Sets the key, or deletes it, and returns once that is acknowledged.
+async fn update(address: SocketAddr, key: String, value: Option<String>) -> tonic::Result<()> {
+    let channel = tonic::transport::Endpoint::new(format!("http://{address}")).unwrap();
+    let mut admin =
+        rmqcore::wire::v1::admin_service_client::AdminServiceClient::new(channel.connect_lazy());
+    let Some(value) = value else {
+        let request = DeleteOverrideRequest { key, ..Default::default() };
+        return admin.delete_override(request).await.map(drop);
+    };
+    admin
+        .set_override(SetOverrideRequest { key, value, force: true, ..Default::default() })
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn version_1_opens_however_an_editor_saved_it() {
+    for text in [VERSION_1.to_owned(), format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n"))] {
+        let state = state_with(text);
+        fs::write(state.path().join("overrides.json.new"), "{\"left by a cra").unwrap();
+        let gateway = open(state.path()).await.unwrap();
+        let app =
+            App::start(gateway.listen_address(), &[("app", "orders"), ("env", "canary")]).await;
+        assert_eq!([app.value(RATE), app.value("request-timeout")], ["50", "45s"]);
+        assert_eq!(
+            done(gateway.admin_address(), "get-all").await[1]["time"],
+            "2026-03-01T17:05:12.250Z"
+        );
+
+        assert_eq!(done(gateway.admin_address(), "set max-attempts 5").await["revision"], 8);
+        done(gateway.admin_address(), "delete max-attempts").await;
+        let written = fs::read_to_string(state.path().join("overrides.json")).unwrap();
+        assert_eq!(written, VERSION_1.replacen("\"revision\": 7", "\"revision\": 9", 1));
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_or_newer_file_is_refused_and_left_alone() {
+    let twice =
+        VERSION_1.replace("request-timeout", RATE).replace("[]", r#"["env=canary", "app=orders"]"#);
+    for (text, why) in [
+        (String::new(), "damaged"),
+        (VERSION_1[..200].to_owned(), "line "),
+        ("\0".repeat(300), "damaged"),
+        (VERSION_1.replace("\"where\": []", "\"wehre\": []"), "wehre"),
+        (VERSION_1.replace("env=canary", "canary"), "KEY=VALUE"),
+        (VERSION_1.replace("\"revision\": 4", "\"revision\": 8"), "revision"),
+        (twice, "twice"),
+        (r#"{"version": 2, "rules": {}}"#.to_owned(), "format version 2"),
+    ] {
+        let state = state_with(&text);
+        let error = open(state.path()).await.err().expect(&text).to_string();
+        assert!(error.contains("overrides.json") && error.contains(why), "{error}");
+        assert_eq!(fs::read_to_string(state.path().join("overrides.json")).unwrap(), text);
+    }
+    let mut latin = VERSION_1.as_bytes().to_vec();
+    latin[VERSION_1.find("45s").unwrap()] = 0xe9;
+    let error = open(state_with(latin).path()).await.err().unwrap().to_string();
+    assert!(error.contains("damaged"), "{error}");
+}
+
+#[tokio::test]
+async fn one_gateway_at_a_time_holds_a_directory() {
+    let folder = TempDir::new().unwrap();
+    let state = folder.path().join("made/on/demand");
+    let first = open(&state).await.unwrap();
+    let error = open(&state).await.err().unwrap().to_string();
+    assert!(error.contains("another gateway is using it"), "{error}");
+    let set = dynamic(&[first.admin_address()], "set max-attempts 5").await;
+    assert_eq!((set.status, set.stderr.as_str()), (Some(0), ""));
+    first.shutdown().await;
+    let second = open(&state).await.unwrap();
+    assert_eq!(stored(second.admin_address()).await["max-attempts"], "5");
+}
+
+#[tokio::test]
+async fn without_a_directory_a_change_says_that_it_will_not_last() {
+    let gateway = standalone().await;
+    let set = dynamic(&[gateway.admin_address()], "set max-attempts 5").await;
+    assert!(set.status == Some(0) && set.stderr.contains("in memory only"), "{set:?}");
+}
+
+#[tokio::test]
+async fn a_change_that_cannot_be_written_reaches_no_client() {
+    let state = TempDir::new().unwrap();
+    let gateway = gateway_with(|options| options.state = Some(state.path().into())).await;
+    let (app, admin) = (App::start(gateway.listen_address(), &[]).await, gateway.admin_address());
+    let obstacle = state.path().join("overrides.json.new");
+    fs::create_dir(&obstacle).unwrap();
+    dynamic(&[admin], "set custom.rate 20").await.assert_failed("cannot write to");
+    assert_eq!(done(admin, "get-all").await, json!([]));
+    fs::remove_dir(&obstacle).unwrap();
+    done(admin, "set custom.rate 30").await;
+    assert_eq!(app.heard(), ["30"]);
+}
+
+#[tokio::test]
+async fn a_full_store_refuses_more_and_still_opens() {
+    let state = TempDir::new().unwrap();
+    let gateway = open(state.path()).await.unwrap();
+    let add = |n: usize| {
+        update(gateway.admin_address(), format!("custom.k{n}"), Some("v".repeat(64 << 10)))
+    };
+    for n in 0..15 {
+        add(n).await.unwrap();
+    }
+    assert_eq!(add(15).await.unwrap_err().code(), tonic::Code::ResourceExhausted);
+    gateway.shutdown().await;
+    let gateway = open(state.path()).await.unwrap();
+    assert_eq!(stored(gateway.admin_address()).await.len(), 15);
+}
+
+#[tokio::test]
+async fn clients_keep_their_overrides_while_the_gateway_is_down_and_after() {
+    let state = TempDir::new().unwrap();
+    let flags = ["--state", state.path().to_str().unwrap()];
+    let mut gateway = GatewayProcess::start(GatewayProcess::command(&flags)).await;
+    let app = App::start(gateway.listen, &[]).await;
+    let (events, mut heard) = tokio::sync::mpsc::unbounded_channel();
+    let _listener = app.session.on_event(move |event| {
+        if matches!(event, rmqcore::Event::Disconnected { .. }) {
+            let _ = events.send(());
+        }
+    });
+    done(gateway.admin, "set custom.rate 50").await;
+    gateway.process.signal("KILL");
+    gateway.process.exit().await;
+    crate::support::in_time(heard.recv()).await.unwrap();
+    assert_eq!(app.value(RATE), "50");
+
+    let listen = gateway.listen.to_string();
+    let again = ["gateway", "--json", "--listen", &listen, "--admin", "127.0.0.1:0"];
+    let gateway = GatewayProcess::start(command(&[&again[..], &flags].concat())).await;
+    let applied = [(app.id(), "applied")].into();
+    eventually("it is back", async || states(&done(gateway.admin, "status").await[0]) == applied)
+        .await;
+    assert_eq!(app.heard(), ["50"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn kills_at_random_points_in_200_updates_lose_none_that_was_acknowledged() {
+    let folder = TempDir::new().unwrap();
+    let start = async || {
+        let mut command = GatewayProcess::command(&["--state", "state", "--audit-log", "audit"]);
+        command.current_dir(&folder);
+        GatewayProcess::start(command).await
+    };
+    let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[8; 32]);
+    let (mut gateway, mut expected) = (start().await, BTreeMap::new());
+    let (mut acknowledged, mut usual_time, mut cut_short) = (BTreeSet::new(), None, 0);
+    for n in 0..200 {
+        let key = format!("custom.k{}", random.next_u32() % 7);
+        let is_delete = random.next_u32().is_multiple_of(4) && expected.contains_key(&key);
+        let value = (!is_delete).then(|| format!("{n}:{}", "v".repeat(n * 20)));
+        let mut after = expected.clone();
+        match &value {
+            Some(value) => after.insert(key.clone(), value.clone()),
+            None => after.remove(&key),
+        };
+        let began = Instant::now();
+        let call = tokio::spawn(update(gateway.admin, key, value.clone()));
+        let Some(span) = usual_time.filter(|_| random.next_u32().is_multiple_of(4)) else {
+            call.await.unwrap().unwrap();
+            (expected, usual_time) = (after, Some(began.elapsed()));
+            acknowledged.extend(value);
+            continue;
+        };
+        // Anywhere from before the request to a little after the answer.
+        std::thread::sleep(span * (random.next_u32() % 120) / 100);
+        gateway.process.child.kill().unwrap();
+        gateway.process.child.wait().unwrap();
+        let was_acknowledged = call.await.unwrap().is_ok();
+        gateway = start().await;
+        let found = stored(gateway.admin).await;
+        assert!(found == after || (found == expected && !was_acknowledged), "update {n}");
+        acknowledged.extend(value.filter(|_| was_acknowledged));
+        (expected, cut_short) = (found, cut_short + usize::from(!was_acknowledged));
+    }
+    assert!(cut_short > 0, "no kill came during an update");
+    assert_eq!(stored(gateway.admin).await, expected);
+    let audit = json_lines(&fs::read_to_string(folder.path().join("audit")).unwrap());
+    let audited = audit.iter().filter_map(|record| record["value"].as_str().map(str::to_owned));
+    assert!(acknowledged.is_subset(&audited.collect()));
+}

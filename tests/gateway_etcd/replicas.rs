@@ -1,0 +1,165 @@
+//! Any one replica acts for all.
+
+use futures_util::future::join_all;
+use rmqcore::wire::v1::ListClientsRequest;
+use serde_json::json;
+
+use crate::etcd::{Etcd, until};
+use crate::support::app::{App, RATE, done, dynamic, states};
+use crate::support::raw::{RawClient, producer};
+use crate::support::rmqctl::{GatewayProcess, Running, ask, ask_json, command, finish};
+use crate::support::{admin, eventually, listed, listed_ids};
+
+#[tokio::test]
+async fn a_change_at_one_replica_is_checked_with_and_reaches_the_clients_of_both() {
+    let etcd = Etcd::start().await;
+    let [a, b] = etcd.replicas(&[]).await;
+    let strict = App::strict(b.listen, &[]).await;
+    let only_there = done(a.admin, "set custom.rate 20").await;
+    assert_eq!(states(&only_there), [(strict.id(), "applied")].into());
+    let easy = App::start(a.listen, &[]).await;
+    dynamic(&[a.admin], "set custom.rate 500").await.assert_failed("500 would flood the database");
+
+    let both = [(easy.id(), "applied"), (strict.id(), "applied")].into();
+    assert_eq!(states(&done(a.admin, "set custom.rate 50").await), both);
+    assert_eq!(states(&done(b.admin, "status").await[0]), both);
+    let keys = done(b.admin, "list").await;
+    assert!(keys.as_array().unwrap().contains(&json!({"key": RATE, "clients": 2})), "{keys}");
+    let deleted = dynamic(&[a.admin, b.admin], "delete custom.rate --json").await.json(0);
+    assert_eq!(states(&deleted), both);
+    assert_eq!([easy.heard(), strict.heard()], [["20", "50", "10"], ["20", "50", "10"]]);
+}
+
+#[tokio::test]
+async fn one_replica_lists_counts_watches_and_commands_the_clients_of_both() {
+    let etcd = Etcd::start().await;
+    let [a, b] = etcd.replicas(&[]).await;
+    let at_a = a.admin.to_string();
+    let mut watch = Running::start(command(&["clients", "--watch", "--json", "--admin", &at_a]));
+    assert_eq!(watch.json_line().await, json!({"event": "synced"}));
+    let far = App::start(b.listen, &[("app", "orders")]).await;
+    assert_eq!(watch.json_line().await["client_id"], far.id());
+    let _near = App::start(a.listen, &[("app", "orders")]).await;
+
+    assert_eq!(ask_json(a.admin, &["clients"]).await.as_array().unwrap().len(), 2);
+    for admins in [vec![], vec!["--admin", &at_a]] {
+        let counts =
+            ask_json(b.admin, &[&["clients", "--group-by", "app"], &admins[..]].concat()).await;
+        assert_eq!(counts, json!([{"value": "orders", "clients": 2}]));
+    }
+    assert_eq!(ask_json(a.admin, &["client", "show", far.id()]).await["custom"]["rate"], "10");
+    assert!(ask(a.admin, &["client", "stack", far.id()]).await.contains(far.id()));
+    let address = async || {
+        let found = listed(a.admin).await.into_iter().find(|client| client.client_id == far.id());
+        found.map(|client| client.address)
+    };
+    let before = address().await;
+    ask(a.admin, &["client", "reconnect", far.id()]).await;
+    eventually("a new connection", async || address().await != before).await;
+    finish(command(&["client", "show", "nobody", "--admin", &at_a]))
+        .await
+        .assert_failed("no client");
+}
+
+#[tokio::test]
+async fn pages_run_across_replicas_with_each_client_once() {
+    let etcd = Etcd::start().await;
+    let [a, b] = etcd.replicas(&[]).await;
+    let mut sessions = Vec::new();
+    for (replica, ids) in [(&a, "1 2 3 4 8"), (&b, "0 4 5 6 7 9")] {
+        for id in ids.split(' ') {
+            let client = RawClient::connect(replica.listen, id).await;
+            sessions.push(client.session(producer("orders", &[])).await);
+        }
+    }
+    for page_size in 1..6 {
+        let (mut request, mut ids) =
+            (ListClientsRequest { page_size, ..Default::default() }, String::new());
+        loop {
+            let page =
+                admin(a.admin).await.list_clients(request.clone()).await.unwrap().into_inner();
+            assert!(page.clients.len() <= page_size as usize);
+            ids.extend(page.clients.into_iter().map(|client| client.client_id));
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                break;
+            }
+        }
+        assert_eq!(ids, "0123456789");
+    }
+}
+
+#[tokio::test]
+async fn changes_made_at_once_on_both_replicas_are_all_kept() {
+    let etcd = Etcd::start().await;
+    let replicas = etcd.replicas(&[]).await;
+    let set = async |n: usize| {
+        let set = done(replicas[n % 2].admin, &format!("set max-attempts 5 --where pod={n}")).await;
+        set["revision"].as_u64().unwrap()
+    };
+    let mut revisions = join_all((0..12).map(set)).await;
+    revisions.sort();
+    assert_eq!(revisions, Vec::from_iter(1..=12));
+    for replica in &replicas {
+        assert_eq!(done(replica.admin, "get-all").await.as_array().unwrap().len(), 12);
+    }
+}
+
+#[tokio::test]
+async fn a_silent_replica_is_named_blocks_no_change_and_catches_up_after_a_compaction() {
+    let etcd = Etcd::start().await;
+    let [a, b] = etcd.replicas(&[]).await;
+    let (near, far) = (App::start(a.listen, &[]).await, App::start(b.listen, &[]).await);
+    b.process.signal("STOP");
+    let at_a =
+        |args: &[&str]| finish(command(&[args, &["--admin", &a.admin.to_string()]].concat()));
+    let (clients, shown, set) = tokio::join!(
+        at_a(&["clients"]),
+        at_a(&["client", "show", far.id()]),
+        at_a(&["dynamic", "set", RATE, "50", "--force", "--wait", "1s"]),
+    );
+    let absence = format!("no answer from http://{}", b.admin);
+    clients.assert_failed(&absence);
+    assert!(clients.stdout.contains(near.id()) && !clients.stdout.contains(far.id()));
+    shown.assert_failed(&absence);
+    assert!(set.status == Some(0) && set.stderr.contains(&absence), "{set:?}");
+    near.comes_to("50").await;
+
+    let written: serde_json::Value =
+        etcd.ctl(&["put", "x", "y", "-w", "json"]).await.parse().unwrap();
+    etcd.ctl(&["compact", "--physical", &written["header"]["revision"].to_string()]).await;
+    b.process.signal("CONT");
+    far.comes_to("50").await;
+}
+
+#[tokio::test]
+async fn a_replica_leaves_at_once_on_sigterm_and_with_its_lease_after_a_crash() {
+    let etcd = Etcd::start().await;
+    let [a, mut b] = etcd.replicas(&[]).await;
+    b.process.signal("TERM");
+    assert!(b.process.exit().await.success());
+    assert!(
+        !etcd.ctl(&["get", "--prefix", "/rmqcore/replicas/"]).await.contains(&b.admin.to_string())
+    );
+    until(&a, |fleet| fleet.other_replicas.is_empty()).await;
+
+    let crashing = GatewayProcess::start(etcd.gateway(&[])).await;
+    until(&a, |fleet| fleet.other_replicas.len() == 1).await;
+    drop(crashing);
+    until(&a, |fleet| fleet.other_replicas.is_empty()).await;
+}
+
+#[tokio::test]
+async fn fleets_with_different_prefixes_share_nothing() {
+    let etcd = Etcd::start().await;
+    let a = GatewayProcess::start(etcd.gateway(&["--etcd-prefix", "/prod/"])).await;
+    let b = GatewayProcess::start(etcd.gateway(&["--etcd-prefix", "/prod2"])).await;
+    let app = App::start(b.listen, &[]).await;
+    done(a.admin, "set custom.rate 50 --force").await;
+    assert_eq!((listed_ids(a.admin).await, done(b.admin, "get-all").await), (vec![], json!([])));
+    assert_eq!(
+        states(&dynamic(&[a.admin, b.admin], "set custom.rate 60 --json").await.json(0)).len(),
+        1
+    );
+    assert_eq!(app.heard(), ["60"]);
+}
