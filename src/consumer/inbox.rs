@@ -21,6 +21,8 @@ use crate::session::{Role, Run};
 
 /// A message that has used more than this share of its invisible time waiting here is renewed.
 const STALE_FRACTION: u32 = 10;
+/// A message that waits here this long goes back, so that a stuck application holds up no other.
+const MAX_WAIT: Duration = Duration::from_secs(3);
 
 pub(super) struct Inbox {
     state: Mutex<State>,
@@ -37,6 +39,7 @@ struct State {
     feeds: BTreeMap<SourceKey, Feed>,
     /// Polls start only when this is empty, so it holds at most one batch for each source.
     waiting: VecDeque<Waiting>,
+    is_watched: bool,
 }
 
 struct Feed {
@@ -112,6 +115,8 @@ impl Inbox {
     fn follow_sources(&self, run: &Arc<Run>) {
         let sources = poll::sources(run);
         let config = run.client.config();
+        let subscriptions = &config.options().subscriptions;
+        self.hand_back_unless(run, |waiting| subscriptions.contains_key(waiting.message.topic()));
         let state = &mut *lock(&self.state);
         state.feeds.retain(|key, feed| {
             let is_wanted = sources.get(key) == Some(&feed.source);
@@ -128,14 +133,6 @@ impl Inbox {
                 dropped: self.closing.child_token(),
             });
         }
-        state.waiting.retain(|waiting| {
-            let is_wanted = config.options().subscriptions.contains_key(waiting.message.topic());
-            if !is_wanted {
-                let (shared, ticket) = (run.clone(), waiting.message.ticket());
-                run.spawn(async move { drop(settle::hand_back(&shared, &ticket).await) });
-            }
-            is_wanted
-        });
     }
 
     fn take(&self, max: u32) -> Vec<Waiting> {
@@ -146,7 +143,7 @@ impl Inbox {
     }
 
     /// Fails with a source's refusal, once.
-    fn start_polls(self: &Arc<Self>, run: &Run, demand: Demand) -> Result<()> {
+    fn start_polls(self: &Arc<Self>, run: &Arc<Run>, demand: Demand) -> Result<()> {
         let mut refusal = None;
         for (key, feed) in &mut lock(&self.state).feeds {
             if let Some(error) = feed.failure.take_if(|error| !error.is_retriable()) {
@@ -154,7 +151,13 @@ impl Inbox {
             } else if let Some(poller) = feed.poller.take() {
                 // This poll may well outlast the receive, which must not report a fault that is over.
                 feed.failure = None;
-                let poll = self.clone().poll(key.clone(), poller, demand, feed.dropped.clone());
+                let poll = self.clone().poll(
+                    run.clone(),
+                    key.clone(),
+                    poller,
+                    demand,
+                    feed.dropped.clone(),
+                );
                 run.spawn(feed.dropped.clone().run_until_cancelled_owned(poll).map(drop));
             }
         }
@@ -163,6 +166,7 @@ impl Inbox {
 
     async fn poll(
         self: Arc<Self>,
+        run: Arc<Run>,
         key: SourceKey,
         mut poller: Poller,
         demand: Demand,
@@ -184,6 +188,7 @@ impl Inbox {
                     invisible,
                 }));
                 with_feed(&mut |feed| feed.failure = None);
+                self.watch_over_waiting(&run);
             }
             Err(error) => {
                 with_feed(&mut |feed| feed.failure = Some(error.clone()));
@@ -192,6 +197,37 @@ impl Inbox {
         }
         let mut poller = Some(poller);
         with_feed(&mut |feed| feed.poller = poller.take());
+    }
+
+    /// Makes sure that one task hands back what the application does not come for.
+    fn watch_over_waiting(self: &Arc<Self>, run: &Arc<Run>) {
+        if std::mem::replace(&mut lock(&self.state).is_watched, true) {
+            return;
+        }
+        let (inbox, shared) = (self.clone(), run.clone());
+        run.spawn(async move {
+            while let Some(due) = inbox.next_due() {
+                sleep_until(due).await;
+                inbox.hand_back_unless(&shared, |waiting| waiting.since.elapsed() < MAX_WAIT);
+            }
+        });
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        let mut state = lock(&self.state);
+        state.is_watched = !state.waiting.is_empty();
+        state.waiting.front().map(|oldest| oldest.since + MAX_WAIT)
+    }
+
+    fn hand_back_unless(&self, run: &Arc<Run>, keep: impl Fn(&Waiting) -> bool) {
+        lock(&self.state).waiting.retain(|waiting| {
+            let is_kept = keep(waiting);
+            if !is_kept {
+                let (shared, ticket) = (run.clone(), waiting.message.ticket());
+                run.spawn(async move { drop(settle::hand_back(&shared, &ticket).await) });
+            }
+            is_kept
+        });
     }
 
     /// An empty result would hide an outage if no source can be polled at all.

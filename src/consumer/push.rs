@@ -96,7 +96,9 @@ impl Fetcher {
                 loops.entry(key).or_insert_with(|| {
                     let dropped = self.dispatcher.closing.child_token();
                     let poller = Poller::new(self.run.clone(), source.clone(), slots.clone());
-                    self.run.spawn(self.clone().fetch(poller, dropped.clone()));
+                    // A close waits for it, since a poll that is being read still delivers.
+                    let fetch = self.clone().fetch(poller, dropped.clone());
+                    self.run.spawn(self.dispatcher.deliveries.track_future(fetch));
                     (source, dropped.drop_guard())
                 });
             }
@@ -112,7 +114,7 @@ impl Fetcher {
                 Ok(messages) => messages
                     .into_iter()
                     .for_each(|message| self.dispatcher.dispatch(&self.run, message, &held)),
-                Err(_) => poller.back_off().await,
+                Err(_) => drop(dropped.run_until_cancelled(poller.back_off()).await),
             }
         }
     }

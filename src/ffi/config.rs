@@ -29,6 +29,7 @@ pub(super) unsafe fn read_user_agent(from: *const rmq_user_agent_t) -> Result<Us
     let (mut language, mut version) = (None, None);
     if !from.is_null() {
         let given = sized("user_agent", from)?;
+        super::memory::unused("user_agent", given.reserved)?;
         language = optional_text("language", given.language)?;
         version = optional_text("version", given.version)?;
     }

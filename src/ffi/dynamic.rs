@@ -52,6 +52,7 @@ fn reload(instance: &Instance) -> Result<impl Future<Output = Result<String>> + 
 
 unsafe fn read_updates(updates: *const rmq_update_t, count: usize) -> Result<Vec<Update>> {
     let read = |update: &rmq_update_t| {
+        super::memory::unused("updates", update.reserved)?;
         let (key, value) = (text("key", update.key)?.to_owned(), text("value", update.value)?);
         Ok(match update.kind {
             RMQ_UPDATE_SET => Update::set(key, value),
@@ -120,7 +121,7 @@ pub unsafe extern "C" fn rmq_client_register_async(
 
 /// Puts each change of a dynamic, registered or `server.*` key on `queue` with `tag`, as
 /// RMQ_EVENT_CHANGE, in order and before the update that made it completes. With NULL `subscription`
-/// they come for good.
+/// they come for good. After an RMQ_EVENT_OVERFLOW, read the value again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_listen(
     client: rmq_client_t,

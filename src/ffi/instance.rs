@@ -1,5 +1,9 @@
 //! What stands behind a client handle, and the two ways to run an operation on it.
 
+use std::pin::pin;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+
 use tokio_util::sync::CancellationToken;
 
 use super::encode::Encoded;
@@ -10,7 +14,7 @@ use crate::config::ClientType;
 use crate::consumer::SimpleConsumer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::producer::Producer;
-use crate::runtime;
+use crate::runtime::{self, lock};
 use crate::session::Session;
 
 pub(super) struct Instance {
@@ -74,13 +78,35 @@ async fn unless_cancelled<T>(
     }
 }
 
+/// The usual executors park through thread-locals, which are gone by the time that `atexit`
+/// handlers and static destructors close their clients.
+fn wait_for<T>(work: impl Future<Output = T>) -> T {
+    #[derive(Default)]
+    struct Bell(Mutex<bool>, Condvar);
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            *lock(&self.0) = true;
+            self.1.notify_one();
+        }
+    }
+    let bell = Arc::new(Bell::default());
+    let (waker, mut work) = (Waker::from(bell.clone()), pin!(work));
+    loop {
+        if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return result;
+        }
+        *bell.1.wait_while(lock(&bell.0), |rung| !*rung).unwrap_or_else(PoisonError::into_inner) =
+            false;
+    }
+}
+
 /// Waits on the host's thread. The work itself still runs on the core's.
 pub(super) fn block<T, F: Future<Output = Result<T>>>(
     client: rmq_client_t,
     prepare: impl FnOnce(&Instance) -> Result<F>,
 ) -> Result<T> {
     let instance = handle::get::<Instance>(client)?;
-    runtime::handle()?.block_on(unless_cancelled(&instance.released, prepare(&instance)?))
+    wait_for(unless_cancelled(&instance.released, prepare(&instance)?))
 }
 
 pub(super) fn submit<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::constants::RMQ_EVENT_OVERFLOW;
+use super::constants::{RMQ_EVENT_CHANGE, RMQ_EVENT_OVERFLOW};
 use super::encode::{self, Encoded};
 use super::guard::panicked;
 use super::handle::{self, Kind, Object};
@@ -22,10 +22,13 @@ const MAX_NOTICE_BYTES: usize = 4 << 20;
 /// A tag, which need not be unique, and a number that is.
 type OperationId = (u64, u64);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Class {
     Completion,
-    Notice,
+    /// Changes have a budget apart from other notices, so that a burst of logs loses none.
+    Notice {
+        is_change: bool,
+    },
     /// Bounded by the core, which withdraws each when it expires.
     Request,
 }
@@ -48,8 +51,8 @@ struct State {
     next_number: u64,
     /// Operations under way, and completions not yet polled.
     reserved: usize,
-    notices: usize,
-    notice_bytes: usize,
+    /// The count and bytes of the other notices, and of changes.
+    notices: [(usize, usize); 2],
     dropped_notices: u64,
     sleepers: usize,
     wake_socket: Option<WakeSocket>,
@@ -97,10 +100,12 @@ impl Mailbox {
     /// Drops the notice if the host has fallen too far behind.
     pub(super) fn notify(&self, tag: u64, notice: Encoded) {
         let mut state = lock(&self.state);
-        if state.notices >= MAX_NOTICES || state.notice_bytes >= MAX_NOTICE_BYTES {
+        let is_change = notice.head.kind == RMQ_EVENT_CHANGE;
+        let (count, bytes) = state.notices[usize::from(is_change)];
+        if count >= MAX_NOTICES || bytes >= MAX_NOTICE_BYTES {
             state.dropped_notices += 1;
         } else {
-            self.push(&mut state, Class::Notice, tag, notice);
+            self.push(&mut state, Class::Notice { is_change }, tag, notice);
         }
     }
 
@@ -117,9 +122,9 @@ impl Mailbox {
         if state.released {
             return;
         }
-        if class == Class::Notice {
-            state.notices += 1;
-            state.notice_bytes += event.len();
+        if let Class::Notice { is_change } = class {
+            let (count, bytes) = &mut state.notices[usize::from(is_change)];
+            (*count, *bytes) = (*count + 1, *bytes + event.len());
         }
         event.head.tag = tag;
         state.events.push_back((class, event));
@@ -174,9 +179,9 @@ impl Mailbox {
             written += event.len();
             match class {
                 Class::Completion => state.reserved -= 1,
-                Class::Notice => {
-                    state.notices -= 1;
-                    state.notice_bytes -= event.len();
+                Class::Notice { is_change } => {
+                    let (count, bytes) = &mut state.notices[usize::from(is_change)];
+                    (*count, *bytes) = (*count - 1, *bytes - event.len());
                 }
                 Class::Request => {}
             }
@@ -188,7 +193,7 @@ impl Mailbox {
             );
             self.push(
                 &mut state,
-                Class::Notice,
+                Class::Notice { is_change: false },
                 0,
                 encode::plain(RMQ_EVENT_OVERFLOW, Some(text.as_bytes())),
             );

@@ -128,6 +128,14 @@ pub(super) unsafe fn sized<T: Plain>(name: &str, from: *const T) -> Result<T> {
     }
 }
 
+/// A reserved field can be given a meaning later only if nobody leaves garbage in it now.
+pub(super) fn unused(name: &str, reserved: u32) -> Result<()> {
+    match reserved {
+        0 => Ok(()),
+        _ => Err(invalid(format!("`{name}` has a `reserved` field that is not zero"))),
+    }
+}
+
 /// A place for a result, checked before the call has any effect.
 pub(super) struct Out<T>(NonNull<T>);
 

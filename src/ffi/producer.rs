@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::constants::*;
 use super::encode::{self, done};
-use super::guard::guard;
+use super::guard::{error_flags, guard};
 use super::handle;
 use super::instance::{Instance, block, submit};
 use super::mailbox::{Mailbox, Operation};
@@ -42,6 +42,7 @@ impl Completion for QueuedSend {
 /// Also tells whether the message is transactional.
 unsafe fn read_message(from: *const rmq_message_t) -> Result<(Message, bool)> {
     let given = sized("message", from)?;
+    memory::unused("message", given.reserved)?;
     if given.flags & !(RMQ_MESSAGE_HAS_PRIORITY | RMQ_MESSAGE_TRANSACTIONAL) != 0 {
         return Err(invalid("`flags` has a bit that is not an RMQ_MESSAGE_* constant"));
     }
@@ -91,7 +92,10 @@ unsafe fn send_blocking(
     let outcomes = block(client, |instance| {
         let producer = instance.producer()?.clone();
         Ok(async move { Ok(producer.send_many(batch).await) })
-    })?;
+    });
+    // A result left unwritten could read as a success.
+    let outcomes = outcomes
+        .or_else(|error| if count == 0 { Err(error) } else { Ok(vec![Err(error); count]) })?;
     if !results.is_null() {
         for (index, outcome) in outcomes.iter().enumerate() {
             Out::new("results", results.add(index))?.set(send_result(outcome));
@@ -101,8 +105,14 @@ unsafe fn send_blocking(
 }
 
 fn send_result(outcome: &Result<SendReceipt>) -> rmq_send_result_t {
-    let mut result =
-        rmq_send_result_t { code: RMQ_OK, rocketmq_code: 0, offset: 0, message_id: [0; 48] };
+    let mut result = rmq_send_result_t {
+        code: RMQ_OK,
+        rocketmq_code: 0,
+        flags: 0,
+        reserved: [0; 7],
+        offset: 0,
+        message_id: [0; 48],
+    };
     match outcome {
         Ok(receipt) => {
             result.offset = receipt.offset;
@@ -110,6 +120,7 @@ fn send_result(outcome: &Result<SendReceipt>) -> rmq_send_result_t {
             unsafe { write_fixed(&raw mut result.message_id, &receipt.message_id) };
         }
         Err(error) => {
+            result.flags = error_flags(error);
             (result.code, result.rocketmq_code) =
                 (error.kind() as i32, error.rocketmq_code().unwrap_or(0))
         }
@@ -156,8 +167,9 @@ pub unsafe extern "C" fn rmq_client_send(
     guard(error, || send_blocking(client, message, 1, result))
 }
 
-/// Blocks. Sends an array of messages, many at a time, and returns the first failure. Unless
-/// `results` is NULL, it gets one element for each, or none if an argument is refused.
+/// Blocks. Sends an array of messages, many at a time, and returns the first failure. After one
+/// has failed, the rest of its FIFO group are not sent. Unless `results` is NULL, it gets one
+/// element for each, or none if `messages` is refused as RMQ_ERR_INVALID_ARGUMENT or UNSUPPORTED.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_send_many(
     client: rmq_client_t,

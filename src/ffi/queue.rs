@@ -12,7 +12,8 @@ use super::types::*;
 use crate::sys::WakeSocket;
 
 /// Makes a queue for at most `capacity` operations that are under way or not yet polled; 0 means
-/// 1,048,576. Apart from those it keeps 4,096 notices or 4 MiB of them, and drops newer ones.
+/// 1,048,576. Apart from those it keeps 4,096 or 4 MiB of RMQ_EVENT_CHANGE notices, and as much
+/// of other notices, and drops newer ones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_queue_new(
     capacity: u32,
@@ -70,7 +71,7 @@ pub unsafe extern "C" fn rmq_queue_cancel(
 
 /// Has the queue write a byte to `socket` whenever it turns from empty to not, and after a poll
 /// that leaves events behind. For event loops: read the other end of a socket pair dry, then poll
-/// with no timeout. The queue keeps its own duplicate of the descriptor. -1 turns this off.
+/// with `timeout_ms` 0. The queue keeps its own duplicate of the descriptor. -1 turns this off.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_queue_set_wake_socket(
     queue: rmq_queue_t,

@@ -94,6 +94,7 @@ impl Asker {
 }
 
 pub(super) unsafe fn read_credentials(given: &rmq_credentials_t) -> Result<Credentials> {
+    super::memory::unused("credentials", given.reserved)?;
     let credentials = Credentials::new(
         text("access_key", given.access_key)?,
         text("secret_key", given.secret_key)?,

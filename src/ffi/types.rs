@@ -124,6 +124,10 @@ pub struct rmq_send_result_t {
     pub code: i32,
     /// The server's `apache.rocketmq.v2.Code` for a failure, or 0.
     pub rocketmq_code: i32,
+    /// RMQ_FLAG_* bits.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: [u32; 7],
     /// The message's position in its queue.
     pub offset: i64,
     /// Ends with a NUL.

@@ -85,6 +85,11 @@ impl Message {
         self
     }
 
+    /// The topic and group within which a FIFO message keeps its order.
+    pub(crate) fn lane(&self) -> Option<(String, String)> {
+        Some((self.topic.clone(), self.message_group.clone()?))
+    }
+
     /// The bytes that it takes in a producer's buffer.
     pub(crate) fn size(&self) -> usize {
         let properties = self.properties.iter().flat_map(|(key, value)| [key, value]);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::SendReceipt;
 use super::deliver::Courier;
@@ -137,8 +137,7 @@ impl Buffer {
                 failure.cloned().zip(lane.as_mut()).map(|(cause, lane)| (cause, lane.close()));
             job.finish(result);
             if let Some((cause, jobs)) = skipped {
-                let error =
-                    cause.context("not sent, because an earlier message of its group failed");
+                let error = skipped_after(cause);
                 jobs.into_iter().for_each(|mut job| job.finish(Err(error.clone())));
             }
             next = lane.as_mut().and_then(Lane::next);
@@ -158,12 +157,9 @@ impl Buffer {
         Err(Error::new(ErrorKind::BufferFull, format!("the producer's buffer is full, at {limit}")))
     }
 
-    pub(super) async fn room(self: Arc<Self>) -> Result<()> {
+    pub(super) async fn room(self: Arc<Self>, deadline: Instant) -> Result<()> {
         let check = || self.check_room(self.client.config().options());
-        let waited =
-            timeout(self.client.config().options().send_timeout, self.until(|| check().is_ok()))
-                .await;
-        waited.or_else(|_| check())
+        timeout_at(deadline, self.until(|| check().is_ok())).await.or_else(|_| check())
     }
 
     /// Each message has a deadline, so this wait has one too.
@@ -203,6 +199,10 @@ impl Role for Buffer {
         }
         .boxed()
     }
+}
+
+pub(super) fn skipped_after(cause: Error) -> Error {
+    cause.context("not sent, because an earlier message of its group failed")
 }
 
 /// The right to send for one FIFO group. Dropping it fails the messages that wait.

@@ -4,9 +4,13 @@ mod buffer;
 mod deliver;
 mod pending;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+
+use futures_util::future::{join, join_all};
+use tokio::time::Instant;
 
 use buffer::Buffer;
 pub(crate) use buffer::{Completion, Sent};
@@ -61,18 +65,53 @@ impl Producer {
         self.enqueue_as(message, false).await?.withdrawn_on_drop().await
     }
 
-    /// Sends messages in order of iteration, many at a time. Each has its own result.
+    /// Sends many messages at a time, and gives each one's result, in order. Those of one FIFO group
+    /// go one by one, and after one has failed the rest of its group are not sent.
     pub async fn send_many(
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Vec<Result<SendReceipt>> {
-        let mut accepted = Vec::new();
-        for message in messages {
-            accepted.push(self.enqueue(message).await.map(PendingSend::withdrawn_on_drop));
+        let mut lanes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (index, message) in messages.into_iter().enumerate() {
+            lanes.entry(message.lane()).or_default().push((index, message));
+        }
+        let unordered = self.send_unordered(lanes.remove(&None).unwrap_or_default());
+        let mut ordered = Vec::new();
+        for lane in lanes.into_values() {
+            ordered.push(self.send_in_order(lane));
+        }
+        let (mut results, ordered) = join(unordered, join_all(ordered)).await;
+        results.extend(ordered.into_iter().flatten());
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    async fn send_unordered(
+        &self,
+        messages: Vec<(usize, Message)>,
+    ) -> Vec<(usize, Result<SendReceipt>)> {
+        let mut accepted = Vec::with_capacity(messages.len());
+        for (index, message) in messages {
+            accepted.push((index, self.enqueue(message).await.map(PendingSend::withdrawn_on_drop)));
         }
         let mut results = Vec::with_capacity(accepted.len());
-        for pending in accepted {
-            results.push(async { pending?.await }.await);
+        for (index, pending) in accepted {
+            results.push((index, async { pending?.await }.await));
+        }
+        results
+    }
+
+    async fn send_in_order(
+        &self,
+        messages: Vec<(usize, Message)>,
+    ) -> Vec<(usize, Result<SendReceipt>)> {
+        let (mut results, mut failure) = (Vec::with_capacity(messages.len()), None);
+        for (index, message) in messages {
+            let result = match failure.clone() {
+                Some(cause) => Err(buffer::skipped_after(cause)),
+                None => self.send(message).await.inspect_err(|cause| failure = Some(cause.clone())),
+            };
+            results.push((index, result));
         }
         results
     }
@@ -133,8 +172,16 @@ impl Producer {
 
     /// Waits until the buffer is not full, for at most `send-timeout`.
     pub(crate) async fn wait_for_room(&self) -> Result<()> {
+        self.wait_for_room_until(self.room_deadline()).await
+    }
+
+    fn room_deadline(&self) -> Instant {
+        Instant::now() + self.config().options().send_timeout
+    }
+
+    async fn wait_for_room_until(&self, deadline: Instant) -> Result<()> {
         self.session.client()?.running()?;
-        runtime::run(self.buffer.clone().room()).await
+        runtime::run(self.buffer.clone().room(deadline)).await
     }
 
     pub(crate) async fn end_transaction(&self, ticket: Ticket, commit: bool) -> Result<()> {
@@ -152,12 +199,18 @@ impl Producer {
         transactional: bool,
     ) -> Result<PendingSend> {
         self.session.client()?;
-        // A fair lock, so that callers who wait for room keep their order.
+        let deadline = self.room_deadline();
+        // A fair lock, so that callers who wait for room keep their order. Those ahead give up
+        // sooner, so the deadline covers this wait too.
         let _turn = self.buffer.turn.lock().await;
         loop {
             let (completion, pending) = PendingSend::new();
             match self.submit(message.clone(), transactional, || Ok(completion)) {
-                Err(error) if error.kind() == ErrorKind::BufferFull => self.wait_for_room().await?,
+                Err(error)
+                    if error.kind() == ErrorKind::BufferFull && Instant::now() < deadline =>
+                {
+                    self.wait_for_room_until(deadline).await?
+                }
                 outcome => return outcome.map(|()| pending),
             }
         }

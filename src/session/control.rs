@@ -222,5 +222,8 @@ async fn apply(
             Some((key.clone(), client.dynamic.impose(key, value).await.err()?))
         });
     }
-    Ok(join_all(attempts).await.into_iter().flatten().collect())
+    let errors: BTreeMap<_, _> = join_all(attempts).await.into_iter().flatten().collect();
+    // The override that a refused one replaces may have been deleted, which nothing can veto.
+    client.dynamic.lift_unless(values.keys().filter(|key| !errors.contains_key(*key))).await?;
+    Ok(errors)
 }

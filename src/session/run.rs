@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::links::Links;
 use super::routes::Routes;
+use super::updates::TopicRefusal;
 use super::{Client, Link};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
@@ -30,7 +31,7 @@ pub(crate) struct Run {
     /// on whichever stream sent Settings last.
     pub(super) exchange: tokio::sync::Mutex<()>,
     /// Held while a change of Settings is put to the links.
-    pub(super) update: tokio::sync::Mutex<()>,
+    pub(super) update: tokio::sync::Mutex<Option<TopicRefusal>>,
     /// Set while links hold Settings that are not yet in force, so that they do not take them back.
     pub(super) is_proposing: AtomicBool,
     /// What a link falls back to when the server refuses the current Settings.

@@ -143,6 +143,14 @@ impl Telemetry {
             return Ok(());
         }
         let Err(refusal) = self.exchange(wanted.clone()).await else { return Ok(()) };
+        // No call removes a topic that was merely sent to, so one whose permission has been taken
+        // away would be refused for good. The next send to each announces it again.
+        if !refusal.is_retriable()
+            && !self.link.is_beside
+            && !client.used_topics.swap(Arc::default()).is_empty()
+        {
+            return Box::pin(self.reconcile()).await;
+        }
         let last_accepted = lock(&self.run.last_accepted).clone();
         match last_accepted
             .filter(|settings| !refusal.is_retriable() && *settings != wanted.settings)

@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use futures_util::future::{BoxFuture, FutureExt};
 
@@ -104,6 +105,13 @@ async fn propose(run: &Run, announcement: Announcement) -> Result<()> {
     })
 }
 
+/// One refusal answers every send that was waiting for it, rather than each asking in turn.
+pub(super) struct TopicRefusal {
+    topic: String,
+    at: Instant,
+    error: Error,
+}
+
 impl Run {
     /// The route for a send. The server hears of a new topic first, because it asks about open
     /// transactions only those producers whose Settings name the topic.
@@ -116,9 +124,22 @@ impl Run {
         if !is_announced() {
             // Sends that waited out an outage holding the lock would shut out every other change.
             self.connection(&self.links.any(), client.config().options().request_timeout).await?;
-            let _one_at_a_time = self.update.lock().await;
-            if !is_announced() {
-                self.announce_topic(topic).await?;
+            let asked_at = Instant::now();
+            let mut last = self.update.lock().await;
+            if let Some(refusal) =
+                last.as_ref().filter(|last| last.topic == topic && last.at > asked_at)
+            {
+                return Err(refusal.error.clone());
+            }
+            if !is_announced()
+                && let Err(error) = self.announce_topic(topic).await
+            {
+                *last = Some(TopicRefusal {
+                    topic: topic.to_owned(),
+                    at: Instant::now(),
+                    error: error.clone(),
+                });
+                return Err(error);
             }
         }
         routes::get(self, topic).await

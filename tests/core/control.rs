@@ -191,7 +191,7 @@ fn a_check_asks_the_validator_and_changes_nothing_and_a_silent_one_blocks_no_oth
 
     gateway.impose(1, &[("custom.rate", "0.5")]);
     assert_eq!(gateway.impose(2, &[("custom.rate", "7")]).refusals.len(), 1);
-    assert_eq!(value(&session, "custom.rate").unwrap(), "0.5");
+    assert_eq!(value(&session, "custom.rate"), None, "a replaced override must not linger");
 }
 
 #[test]

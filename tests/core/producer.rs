@@ -219,3 +219,43 @@ fn across_restarts_each_send_completes_once_and_no_confirmed_one_is_lost() {
     let statistics = producer.statistics();
     assert_eq!((statistics.sent as usize, statistics.send_failures), (COUNT, 0));
 }
+
+#[test]
+fn send_many_sends_nothing_of_a_group_past_a_failure_even_beyond_the_buffer() {
+    let proxy = fifo_proxy();
+    let producer = producer(&proxy, &[("buffer.max-messages", "2")]);
+    let grouped = |(group, body): (&str, &str)| order(body).with_message_group(group);
+    let batch = [("a", "a1"), ("a", ""), ("b", "b1"), ("a", "a3"), ("a", "a4"), ("b", "b2")];
+    let results = producer.send_many(batch.map(grouped)).wait();
+    let sent: Vec<_> = results.iter().map(Result::is_ok).collect();
+    assert_eq!(sent, [true, false, true, false, false, true]);
+    assert_fails(results[4].clone(), InvalidMessage, &["an earlier message of its group"]);
+    assert_eq!(BTreeSet::from_iter(bodies(&proxy)), ["a1", "b1", "b2"].map(String::from).into());
+}
+
+#[test]
+fn losing_the_permission_for_a_topic_once_sent_to_does_not_stop_the_others() {
+    let proxy = Proxy::start();
+    let producer = producer(&proxy, &[]);
+    producer.send(Message::new("refunds", "x")).wait().unwrap();
+    proxy.fail_if(|settings: &v2::Settings| {
+        topics(settings).contains(&"refunds".into()).then_some(Fault::Status(Code::Unauthorized))
+    });
+    let events = events(&producer);
+    proxy.end_streams();
+    wait_for_connections(&events, 1);
+    producer.send(order("x")).wait().unwrap();
+    assert_fails(producer.send(Message::new("refunds", "x")).wait(), Unauthorized, &[]);
+}
+
+#[test]
+fn sends_that_wait_together_for_an_unknown_topic_share_one_refusal() {
+    let proxy = Proxy::start();
+    let producer = producer_in_outage(&proxy, &[]);
+    let sends: Vec<_> = (0..200).map(|_| enqueue(&producer, Message::new("typo", "x"))).collect();
+    proxy.resume();
+    for result in join_all(sends).wait() {
+        assert_fails(result, TopicNotFound, &["typo"]);
+    }
+    assert!(proxy.seen::<v2::QueryRouteRequest>().len() < 20);
+}

@@ -202,3 +202,15 @@ fn close_ends_a_waiting_receive() {
     consumer.close().wait().unwrap();
     assert_fails(receiving.wait().unwrap(), Closed, &[]);
 }
+
+#[test]
+fn a_message_that_the_application_does_not_come_for_is_handed_back_uncounted() {
+    let proxy = with_two_brokers();
+    let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
+    proxy.put_on("a", message("orders", "m1", "x"));
+    assert_eq!(ids(&receive(&consumer, 1)), ["m1"]);
+    proxy.put_on("b", message("orders", "unseen", "x"));
+    let change = proxy.wait_for_count::<v2::ChangeInvisibleDurationRequest>(1).remove(0).request;
+    assert_eq!((change.message_id.as_str(), change.suspend), ("unseen", Some(true)));
+    assert_eq!(change.invisible_duration.unwrap().seconds, 0);
+}

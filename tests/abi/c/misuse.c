@@ -78,6 +78,9 @@ static void stale_and_mistyped_handles_are_refused(void) {
 static void close_is_legal_in_any_state_and_final(void) {
     rmq_message_t message = {.topic = S("orders"), .body = S("x")};
     rmq_client_t never_started = new_client(RMQ_CLIENT_PRODUCER, NULL);
+    rmq_send_result_t result = {0};
+    FAILS(RMQ_ERR_INVALID_HANDLE, rmq_client_send(0, &message, &result, &error));
+    CHECK(result.code == RMQ_ERR_INVALID_HANDLE);
     FAILS(RMQ_ERR_INVALID_STATE, rmq_client_send(never_started, &message, NULL, &error));
     OK(rmq_client_close(never_started, &error));
     FAILS(RMQ_ERR_CLOSED, rmq_client_start(never_started, &error));
@@ -133,6 +136,10 @@ static void a_struct_from_a_newer_header_works_unless_it_uses_new_fields(void) {
 
     newer.added = 1;
     FAILS(RMQ_ERR_UNSUPPORTED, rmq_client_new(config, &newer.agent, &client, &error));
+    newer.added = 0;
+    newer.agent.reserved = 1;
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_client_new(config, &newer.agent, &client, &error));
+    SAYS("reserved");
     newer.agent.size = 4;
     FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_client_new(config, &newer.agent, &client, &error));
     CHECK(rmq_abi_version() == RMQ_ABI_VERSION);

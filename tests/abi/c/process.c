@@ -74,6 +74,21 @@ static void close_and_release_may_race_with_calls(void) {
     }
 }
 
+static rmq_client_t closed_at_exit;
+
+static void send_and_close(void) {
+    OK(rmq_client_send(closed_at_exit, &MESSAGE, NULL, &error));
+    OK(rmq_client_set(closed_at_exit, S("max-attempts"), S("2"), &error));
+    OK(rmq_client_close(closed_at_exit, &error));
+}
+
+// By then this thread's thread-locals have been destroyed.
+static void blocking_calls_work_in_an_exit_handler(void) {
+    closed_at_exit = started_client(RMQ_CLIENT_PRODUCER, NULL);
+    OK(rmq_client_send(closed_at_exit, &MESSAGE, NULL, &error));
+    CHECK(atexit(send_and_close) == 0);
+}
+
 // Counts the threads other than this one, and checks that each blocks the host's signals.
 static int core_threads(void) {
     const unsigned long long wanted =
@@ -140,6 +155,7 @@ static void logs_and_session_events_come_as_notices(void) {
 
 const test_t process_tests[] = {
     TEST(a_fork_under_load_harms_neither_side),
+    TEST(blocking_calls_work_in_an_exit_handler),
     TEST(close_and_release_may_race_with_calls),
     TEST(threads_start_late_are_shared_and_leave_signals_alone),
     TEST(logs_and_session_events_come_as_notices),
