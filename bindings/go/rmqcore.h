@@ -349,6 +349,10 @@ typedef struct {
     int32_t code;
     // The server's `apache.rocketmq.v2.Code` for a failure, or 0.
     int32_t rocketmq_code;
+    // RMQ_FLAG_* bits.
+    uint32_t flags;
+    // Zero.
+    uint32_t reserved[7];
     // The message's position in its queue.
     int64_t offset;
     // Ends with a NUL.
@@ -622,7 +626,8 @@ int32_t rmq_config_encode_settings(rmq_config_t config,
 int32_t rmq_config_release(rmq_config_t config, rmq_error_t *error);
 
 // Makes a queue for at most `capacity` operations that are under way or not yet polled; 0 means
-// 1,048,576. Apart from those it keeps 4,096 notices or 4 MiB of them, and drops newer ones.
+// 1,048,576. Apart from those it keeps 4,096 or 4 MiB of RMQ_EVENT_CHANGE notices, and as much
+// of other notices, and drops newer ones.
 int32_t rmq_queue_new(uint32_t capacity, rmq_queue_t *queue, rmq_error_t *error);
 
 // Blocks until there is an event, for at most `timeout_ms` (0: not at all; negative: until the
@@ -643,7 +648,7 @@ int32_t rmq_queue_cancel(rmq_queue_t queue, uint64_t tag, rmq_error_t *error);
 
 // Has the queue write a byte to `socket` whenever it turns from empty to not, and after a poll
 // that leaves events behind. For event loops: read the other end of a socket pair dry, then poll
-// with no timeout. The queue keeps its own duplicate of the descriptor. -1 turns this off.
+// with `timeout_ms` 0. The queue keeps its own duplicate of the descriptor. -1 turns this off.
 int32_t rmq_queue_set_wake_socket(rmq_queue_t queue, int64_t socket, rmq_error_t *error);
 
 // Discards the queue's events, now and to come, and ends every poll of it with
@@ -764,7 +769,7 @@ int32_t rmq_client_register_async(rmq_client_t client,
 
 // Puts each change of a dynamic, registered or `server.*` key on `queue` with `tag`, as
 // RMQ_EVENT_CHANGE, in order and before the update that made it completes. With NULL `subscription`
-// they come for good.
+// they come for good. After an RMQ_EVENT_OVERFLOW, read the value again.
 int32_t rmq_client_listen(rmq_client_t client,
                           rmq_str_t key,
                           rmq_queue_t queue,
@@ -876,8 +881,9 @@ int32_t rmq_client_send(rmq_client_t client,
                         rmq_send_result_t *result,
                         rmq_error_t *error);
 
-// Blocks. Sends an array of messages, many at a time, and returns the first failure. Unless
-// `results` is NULL, it gets one element for each, or none if an argument is refused.
+// Blocks. Sends an array of messages, many at a time, and returns the first failure. After one
+// has failed, the rest of its FIFO group are not sent. Unless `results` is NULL, it gets one
+// element for each, or none if `messages` is refused as RMQ_ERR_INVALID_ARGUMENT or UNSUPPORTED.
 int32_t rmq_client_send_many(rmq_client_t client,
                              const rmq_message_t *messages,
                              size_t count,

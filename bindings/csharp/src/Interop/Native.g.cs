@@ -80,6 +80,8 @@ internal unsafe struct rmq_send_result_t
 {
     public int code;
     public int rocketmq_code;
+    public uint flags;
+    public fixed uint reserved[7];
     public long offset;
     public fixed byte message_id[48];
 }

@@ -157,6 +157,8 @@ class rmq_send_result_t(c.Structure):
     _fields_ = (
         ("code", c.c_int32),
         ("rocketmq_code", c.c_int32),
+        ("flags", c.c_uint32),
+        ("reserved", c.c_uint32 * 7),
         ("offset", c.c_int64),
         ("message_id", c.c_char * 48),
     )
