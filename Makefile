@@ -30,11 +30,11 @@ each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
 
 RELEASE := $(CARGO_TARGET_DIR)/release
 # These need a server, so plain `cargo test` leaves them out.
-SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq
+SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --test gateway_etcd
 CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
-	test-sdks test-rocketmq on-local-server on-cluster-server test-install
+	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server test-install
 .NOTPARALLEL:
 
 demo: stage
@@ -63,7 +63,7 @@ stage:
 release-library:
 	cargo build --release --locked --no-default-features --lib
 
-test: tools lint test-core test-sdks test-rocketmq
+test: tools lint test-core test-etcd test-sdks test-rocketmq
 
 test-full: test test-install
 	$(call each-sdk,test-full)
@@ -85,6 +85,9 @@ test-core: stage
 		-o "$(CARGO_TARGET_DIR)/conformance-runner"
 	tests/conformance/run.py --language cpp -- "$(CARGO_TARGET_DIR)/conformance-runner"
 	scripts/demo
+
+test-etcd: stage
+	cargo test --locked --test gateway_etcd
 
 test-sdks: stage
 	$(call each-sdk,test)

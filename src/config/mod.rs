@@ -25,9 +25,9 @@ mod value;
 pub use builder::ConfigBuilder;
 pub use diagnostic::{Diagnostic, Report};
 pub(crate) use dynamic::Applier;
+pub use dynamic::{Change, DynamicConfig, DynamicKey, Reloaded, Update};
 #[cfg(feature = "gateway")]
 pub(crate) use dynamic::{built_in_operator_keys, check_operator_key};
-pub use dynamic::{Change, DynamicConfig, DynamicKey, Reloaded, Update};
 pub use layer::Source;
 pub(crate) use options::{Options, TlsOptions};
 pub use snapshot::{Config, Entry};

@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode, Version};
@@ -11,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use tokio::time::timeout;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::server::HealthReporter;
@@ -27,6 +30,8 @@ use crate::wire::DESCRIPTORS;
 use crate::wire::v1::admin_service_server::{AdminServiceServer, SERVICE_NAME};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// A connection with no allowed request by then is closed, so strangers cannot keep the port full.
+const PROBATION: Duration = Duration::from_secs(30);
 
 pub(super) struct AdminPort {
     shared: Arc<Shared>,
@@ -67,20 +72,30 @@ impl AdminPort {
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new());
         builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_AFTER_SILENCE);
+        let has_been_allowed = AtomicBool::new(false);
         let service = service_fn(|mut request: http::Request<Incoming>| {
             request.extensions_mut().insert(peer);
-            self.clone().answer(request)
+            let allowed = self.allows(&request);
+            has_been_allowed.fetch_or(allowed, Relaxed);
+            self.clone().answer(request, allowed)
         });
-        let _ = pin!(builder.serve_connection(TokioIo::new(socket), service)).await;
+        let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
+        if timeout(PROBATION, &mut serving).await.is_err() && has_been_allowed.load(Relaxed) {
+            let _ = serving.await;
+        }
+    }
+
+    fn allows(&self, request: &http::Request<Incoming>) -> bool {
+        let presented = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
+        let presented = presented.and_then(|value| value.strip_prefix(b"Bearer "));
+        self.token.as_ref().is_none_or(|token| token.accepts(presented))
     }
 
     async fn answer(
         self: Arc<Self>,
         request: http::Request<Incoming>,
+        allowed: bool,
     ) -> Result<Response, Infallible> {
-        let presented = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        let presented = presented.and_then(|value| value.strip_prefix(b"Bearer "));
-        let allowed = self.token.as_ref().is_none_or(|token| token.accepts(presented));
         let path = request.uri().path();
         Ok(if path == "/metrics" && allowed {
             let Shared { metrics, registry, audit, .. } = &*self.shared;

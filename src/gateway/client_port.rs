@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::sync::Semaphore;
 use tonic::body::Body;
 
 use super::backend::Backend;
@@ -21,6 +22,8 @@ use super::method::Method;
 use super::{Shared, control, telemetry};
 
 const MAX_CALLS_PER_CONNECTION: u32 = 4096;
+/// Telemetry streams that are read before they are accepted. More wait their turn, unread.
+const MAX_UNACCEPTED_STREAMS: usize = 16;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Pings find a peer that vanished without closing its socket.
@@ -32,12 +35,18 @@ struct Connection {
     backend: Backend,
     peer: SocketAddr,
     used: AtomicBool,
+    unaccepted: Arc<Semaphore>,
 }
 
 pub(super) async fn serve(shared: Arc<Shared>, socket: Box<dyn Socket>, peer: SocketAddr) {
     let backend = Backend::new(&shared, peer);
-    let connection =
-        Arc::new(Connection { shared: shared.clone(), backend, peer, used: false.into() });
+    let connection = Arc::new(Connection {
+        shared: shared.clone(),
+        backend,
+        peer,
+        used: false.into(),
+        unaccepted: Arc::new(Semaphore::new(MAX_UNACCEPTED_STREAMS)),
+    });
     let draining = shared.draining.child_token();
     let service = service_fn(|request| connection.clone().answer(request));
     let mut serving = pin!(
@@ -80,8 +89,15 @@ impl Connection {
         let call = Call::begin(self.shared.clone(), method, request.headers());
         let response = match method.name() {
             "Telemetry" => {
-                Box::pin(telemetry::relay(self.shared.clone(), &self.backend, self.peer, request))
-                    .await
+                let turn = self.unaccepted.clone().acquire_owned().await.ok();
+                Box::pin(telemetry::relay(
+                    self.shared.clone(),
+                    &self.backend,
+                    self.peer,
+                    request,
+                    turn,
+                ))
+                .await
             }
             _ => Box::pin(self.backend.call(request)).await,
         };

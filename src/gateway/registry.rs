@@ -132,9 +132,18 @@ impl Registry {
         }
     }
 
-    /// Forgets a client that said goodbye. It closes its streams itself.
+    /// Forgets a client that said goodbye. It gets a moment to close its streams itself.
     pub(super) fn terminate(&self, id: &str) {
-        self.remove(&mut lock(&self.state), id, "terminated");
+        const GRACE: Duration = Duration::from_secs(10);
+        for stream in self.remove(&mut lock(&self.state), id, "terminated") {
+            let link = Arc::downgrade(&stream.link);
+            tokio::spawn(async move {
+                tokio::time::sleep(GRACE).await;
+                link.upgrade().inspect(|link| {
+                    link.end(tonic::Status::unavailable("the client has terminated"))
+                });
+            });
+        }
     }
 
     /// Forgets the clients not heard for `timeout`. Ending their streams makes any that is still

@@ -57,8 +57,7 @@ impl Relay {
         match routes::Kind::of(method) {
             None => self.forward(request).await,
             Some(kind) => {
-                let advertise = self.upstream.advertise.as_ref();
-                Box::pin(kind.relay(request, advertise, |request| self.forward(request))).await
+                Box::pin(kind.relay(request, &self.upstream, |request| self.forward(request))).await
             }
         }
     }
@@ -67,7 +66,7 @@ impl Relay {
     pub(super) async fn spent(&self) {
         self.dialled.cancelled().await;
         if let Some(Ok(connection)) = self.connection.get() {
-            self.spent.run_until_cancelled(connection.closed()).await;
+            self.spent.run_until_cancelled(connection.spent()).await;
         }
     }
 

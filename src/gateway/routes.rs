@@ -2,6 +2,7 @@
 //! encoding again would drop the fields that this version does not know.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use http_body::Frame;
 use prost::encoding::{DecodeContext, WireType, bytes, decode_key, skip_field};
@@ -9,6 +10,7 @@ use prost::{DecodeError, Message};
 
 use super::grpc::{self, Packet, Reader, Request, Response};
 use super::method::Method;
+use super::upstream::Upstream;
 use crate::wire::v2::{self, Code, Status};
 
 const MAX_REQUEST_BYTES: usize = 64 << 10;
@@ -43,7 +45,7 @@ impl Kind {
     pub(super) async fn relay<F: Future<Output = tonic::Result<Response>>>(
         self,
         request: Request,
-        advertise: Option<&v2::Endpoints>,
+        upstream: &Upstream,
         forward: impl FnOnce(Request) -> F,
     ) -> tonic::Result<Response> {
         let (head, body) = request.into_parts();
@@ -52,7 +54,7 @@ impl Kind {
             Self::Route => question.decode::<v2::QueryRouteRequest>()?.endpoints,
             Self::Assignment => question.decode::<v2::QueryAssignmentRequest>()?.endpoints,
         };
-        let own = advertise.or(asked_with.as_ref()).cloned().unwrap_or_default();
+        let own = upstream.advertise.as_ref().or(asked_with.as_ref()).cloned().unwrap_or_default();
         let request = Request::from_parts(head, grpc::body(vec![question.into_frame()]));
         let (mut head, body) = forward(request).await?.into_parts();
         if !head.status.is_success() || head.headers.contains_key(tonic::Status::GRPC_STATUS) {
@@ -61,7 +63,12 @@ impl Kind {
         let mut reader = Reader::new(body);
         let mut next =
             async || reader.next(|| MAX_REPLY_BYTES).await.map_err(|e| grpc::upstream_lost(&e));
-        let reply = next().await?.map(|reply| self.point_at(&own, &reply)).transpose()?;
+        let rewrite =
+            |reply: Packet| match upstream.own_proxy.admits(self, &reply, asked_with.as_ref()) {
+                true => self.point_at(&own, &reply),
+                false => Ok(several_proxies()),
+            };
+        let reply = next().await?.map(rewrite).transpose()?;
         if next().await?.is_some() {
             return Err(tonic::Status::internal("the gateway's upstream sent two replies"));
         }
@@ -85,14 +92,41 @@ impl Kind {
         if replaced.len() <= 1 {
             return Ok(Packet::from_payload(&edited));
         }
-        let why = format!(
-            "the route names {} different proxies, as local mode does with several brokers, and an \
-             inline gateway relays to one; run the proxies in cluster mode, or use beside mode \
-             (control.endpoints)",
-            replaced.len()
-        );
-        tracing::error!("{why}");
-        Ok(grpc::status_packet(Status::new(Code::Unsupported, why)))
+        Ok(several_proxies())
+    }
+}
+
+fn several_proxies() -> Packet {
+    let why = "the routes name different proxies, as local mode does with several brokers, and an \
+               inline gateway relays to one; run the proxies in cluster mode, or use beside mode \
+               (control.endpoints)";
+    tracing::error!("{why}");
+    grpc::status_packet(Status::new(Code::Unsupported, why))
+}
+
+/// The first broker that a route gave a proxy of its own, and that proxy. Each topic may live on
+/// one broker, so no single route need show that a local-mode cluster has several.
+#[derive(Default)]
+pub(super) struct OwnProxy(OnceLock<v2::Broker>);
+
+impl OwnProxy {
+    fn admits(&self, kind: Kind, reply: &Packet, asked_with: Option<&v2::Endpoints>) -> bool {
+        let (Kind::Route, Ok(route)) = (kind, reply.decode::<v2::QueryRouteResponse>()) else {
+            return true;
+        };
+        let hosts = |endpoints: Option<&v2::Endpoints>| {
+            BTreeSet::from_iter(
+                endpoints.into_iter().flat_map(|all| &all.addresses).map(|a| a.host.clone()),
+            )
+        };
+        let mut brokers = route.message_queues.into_iter().filter_map(|queue| queue.broker);
+        // Cluster mode repeats the request's hosts, and a broker that moves keeps its name.
+        brokers.all(|broker| {
+            hosts(broker.endpoints.as_ref()) == hosts(asked_with) || {
+                let first = self.0.get_or_init(|| broker.clone());
+                first.name == broker.name || first.endpoints == broker.endpoints
+            }
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::stream;
 use http::{HeaderMap, HeaderName};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 
@@ -31,8 +31,8 @@ pub(super) const MAX_SETTINGS_BYTES: usize = 256 << 10;
 const MAX_CLIENT_COMMAND_BYTES: usize = 4 << 20;
 /// The server's commands can carry a whole message.
 const MAX_SERVER_COMMAND_BYTES: usize = 32 << 20;
-/// How much of a refused set of properties is kept for the audit log.
-const MAX_AUDITED_PROPERTIES: usize = 64;
+/// How many of a refused client's properties, topics and filters are kept for the audit log.
+const MAX_AUDITED_ITEMS: usize = 64;
 
 struct Session {
     shared: Arc<Shared>,
@@ -49,6 +49,8 @@ struct Progress {
     /// The proxy may answer out of order, so the latest Settings count only once all are answered.
     unanswered: usize,
     accepted: bool,
+    /// Its place among the connection's streams that are not accepted yet.
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) async fn relay(
@@ -56,6 +58,7 @@ pub(super) async fn relay(
     backend: &Backend,
     peer: SocketAddr,
     request: Request,
+    turn: Option<OwnedSemaphorePermit>,
 ) -> Response {
     let (link, commands) = Link::new(&shared.draining);
     let caller = identity::from_headers(request.headers(), peer);
@@ -64,7 +67,7 @@ pub(super) async fn relay(
         link: Arc::new(link),
         caller,
         opened: Instant::now(),
-        progress: Mutex::default(),
+        progress: Mutex::new(Progress { turn, ..Progress::default() }),
     };
     let attached = Attached(Arc::new(session));
     let session = &attached.0;
@@ -211,7 +214,7 @@ impl Session {
         progress.unanswered = progress.unanswered.saturating_sub(1);
         let all_answered = progress.unanswered == 0;
         let Some(client) = progress.offered.take_if(|_| all_answered) else { return Ok(()) };
-        progress.accepted = true;
+        (progress.accepted, progress.turn) = (true, None);
         let listed = self.shared.registry.accept(&self.link, Client::clone(&client));
         listed.map_err(|full| self.refuse(*client, full))
     }
@@ -262,8 +265,15 @@ impl Session {
         let (id, reason) = (printable(&client.client_id), printable(reason));
         tracing::warn!("refused client \"{id}\" from {}: {reason}", client.address);
         let cut = |text: &str| text.chars().take(512).collect::<String>();
-        let kept = client.properties.iter().take(MAX_AUDITED_PROPERTIES);
-        client.properties = kept.map(|(key, value)| (cut(key), cut(value))).collect();
+        for map in [&mut client.properties, &mut client.filters] {
+            let kept = map.iter().take(MAX_AUDITED_ITEMS);
+            *map = kept.map(|(key, value)| (cut(key), cut(value))).collect();
+        }
+        client.topics.truncate(MAX_AUDITED_ITEMS);
+        let texts = [&mut client.client_id, &mut client.language, &mut client.version];
+        for text in texts.into_iter().chain(&mut client.group).chain(&mut client.topics) {
+            *text = cut(text);
+        }
         self.shared.audit.record(Event::Refusal { code, reason }, Arc::new(client));
     }
 }
@@ -275,6 +285,7 @@ impl Drop for Attached {
     fn drop(&mut self) {
         let Session { shared, link, caller, .. } = &*self.0;
         link.end(tonic::Status::cancelled("the stream has ended"));
+        lock(&self.0.progress).turn = None;
         let reason = if shared.draining.is_cancelled() { "shutdown" } else { "disconnected" };
         shared.registry.detach(&caller.client_id, link, reason);
     }

@@ -10,6 +10,7 @@ use siphasher::sip::SipHasher24;
 use tokio::time::Instant;
 
 use super::remote::{FlagDialer, Remote};
+use super::routes::OwnProxy;
 use crate::endpoint::{Address, Endpoints};
 use crate::error::Result;
 use crate::runtime::lock;
@@ -29,6 +30,7 @@ pub(super) struct Upstream {
     channels: AtomicU64,
     /// What routes name in place of the endpoints that each client asked with.
     pub(super) advertise: Option<v2::Endpoints>,
+    pub(super) own_proxy: OwnProxy,
 }
 
 impl Upstream {
@@ -40,6 +42,7 @@ impl Upstream {
             channel_prefix: format!("rmqcore-{:016x}-", random()),
             channels: AtomicU64::new(0),
             advertise: advertise.map(Endpoints::to_wire),
+            own_proxy: OwnProxy::default(),
         })
     }
 

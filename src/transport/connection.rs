@@ -79,12 +79,6 @@ impl Connection {
         &self.peer.address
     }
 
-    /// Resolves when the connection has ended, for whatever reason.
-    #[cfg(feature = "gateway")]
-    pub(crate) async fn closed(&self) {
-        self.peer.closed.cancelled().await;
-    }
-
     /// Resolves when the connection takes no new calls, for whatever reason.
     pub(crate) async fn spent(&self) {
         self.peer.spent.cancelled().await;

@@ -188,6 +188,25 @@ async fn a_route_to_several_proxies_is_refused_with_the_way_out() {
 }
 
 #[tokio::test]
+async fn topics_on_different_local_mode_brokers_are_refused_but_a_broker_may_move() {
+    let (mut upstream, _gateway, client) = scene().await;
+    for (name, address, expected) in [
+        ("a", "127.0.0.8:8081", Code::Ok),
+        ("a", "127.0.0.7:8081", Code::Ok),
+        ("b", "127.0.0.9:8081", Code::Unsupported),
+        // As in cluster mode: the host that the client asked with.
+        ("c", "127.0.0.1:8081", Code::Ok),
+    ] {
+        let endpoints = Some(endpoints(address.parse().unwrap()));
+        let broker = Some(v2::Broker { name: name.to_owned(), id: 0, endpoints });
+        let message_queues = vec![v2::MessageQueue { broker, ..Default::default() }];
+        let route = v2::QueryRouteResponse { status: Some(v2::Status::ok()), message_queues };
+        let reply = upstream.serve(client.route("orders"), &route.encode_to_vec()).await.0.unwrap();
+        assert_eq!(reply.status.unwrap().code(), expected, "{name} at {address}");
+    }
+}
+
+#[tokio::test]
 async fn an_upstream_that_is_closed_or_silent_gives_unavailable() {
     let (closed, _held) = closed_port();
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
