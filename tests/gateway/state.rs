@@ -8,12 +8,12 @@ use std::time::Instant;
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use rmqcore::gateway::{Gateway, Options};
+use rmqcore::gateway::{Etcd, Gateway, Options};
 use rmqcore::wire::v1::{DeleteOverrideRequest, ListOverridesRequest, SetOverrideRequest};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::fixtures::{gateway_with, json_lines, standalone};
+use crate::fixtures::{closed_port, gateway_with, json_lines, standalone};
 use crate::support::app::{App, RATE, done, dynamic, states};
 use crate::support::rmqctl::{GatewayProcess, command};
 use crate::support::{admin, eventually};
@@ -220,4 +220,23 @@ async fn kills_at_random_points_in_200_updates_lose_none_that_was_acknowledged()
     let audit = json_lines(&fs::read_to_string(folder.path().join("audit")).unwrap());
     let audited = audit.iter().filter_map(|record| record["value"].as_str().map(str::to_owned));
     assert!(acknowledged.is_subset(&audited.collect()));
+}
+
+#[tokio::test]
+async fn replica_options_that_cannot_work_are_refused_before_a_port_opens() {
+    type Mistake = fn(&mut Options);
+    let mistakes: [(Mistake, &str); 3] = [
+        (|options| options.state = Some("state".into()), "--state and --etcd"),
+        (|options| options.etcd.as_mut().unwrap().user = Some("root".into()), "need each other"),
+        (|options| options.admin.set_ip([0, 0, 0, 0].into()), "--admin-advertise"),
+    ];
+    let (etcd, _port) = closed_port();
+    for (mistake, why) in mistakes {
+        let mut options = Options::ephemeral();
+        options.admin_token = Some("s3cret".parse().unwrap());
+        options.etcd = Some(Etcd::new(etcd.to_string().parse().unwrap()));
+        mistake(&mut options);
+        let error = Gateway::start(options).await.err().unwrap().to_string();
+        assert!(error.contains(why), "{error}");
+    }
 }
