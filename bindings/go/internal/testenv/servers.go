@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -58,7 +59,17 @@ func (g *Gateway) Stop() {
 }
 
 // Signal freezes it with SIGSTOP, or thaws it with SIGCONT.
-func (g *Gateway) Signal(signal os.Signal) error { return g.process.Process.Signal(signal) }
+func (g *Gateway) Signal(signal os.Signal) error {
+	err := g.process.Process.Signal(signal)
+	// Its threads may go on answering until the stop has been reported.
+	for err == nil && signal == syscall.SIGSTOP {
+		if _, err = syscall.Wait4(g.process.Process.Pid, nil, syscall.WUNTRACED, nil); err != syscall.EINTR {
+			break
+		}
+		err = nil
+	}
+	return err
+}
 
 // Ask runs an operator's command.
 func (g *Gateway) Ask(t testing.TB, arguments ...string) string {
