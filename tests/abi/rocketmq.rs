@@ -40,6 +40,13 @@ fn server(arguments: &str) -> String {
     succeed(Command::new(format!("{ROOT}/scripts/rocketmq")).args(arguments.split(' ')))
 }
 
+/// mqadmin gives up after a few seconds on a busy machine, and exits 0 all the same.
+#[track_caller]
+fn assert_listed(session: &SessionExample, command: &str) {
+    let is_listed = || server(&format!("admin {command}")).contains(&session.client_id);
+    assert!((0..5).any(|_| is_listed()), "{command} does not list {}", session.client_id);
+}
+
 #[track_caller]
 fn assert_shows(session: &SessionExample, settings: &[&str]) {
     for setting in settings {
@@ -87,8 +94,7 @@ mod local {
         let session = start("producer", "ssl-enabled=false\ntopics=c-transaction-2");
         assert_shows(&session, &["server.max-body-size=4MB", "server.backoff=10ms x2 up to 1s"]);
         let id = send_raw("c-transaction-2", v2::MessageType::Transaction);
-        let listing = server("admin producerConnection -t c-transaction-2 -g c-transaction-2");
-        assert!(listing.contains(&session.client_id), "{listing}");
+        assert_listed(&session, "producerConnection -t c-transaction-2 -g c-transaction-2");
         assert_eq!(session.next_line(), format!("committed {id}"));
 
         let mut receive = command_for(&example("receive"), &variable("RMQ_TEST_ENDPOINT"));
@@ -117,8 +123,7 @@ mod local {
                 "server.long-polling-timeout=20s",
             ],
         );
-        let listing = server("admin consumerConnection -g c-group-6 -b 127.0.0.1:10911");
-        assert!(listing.contains(&session.client_id), "{listing}");
+        assert_listed(&session, "consumerConnection -g c-group-6 -b 127.0.0.1:10911");
 
         let id = send_raw("c-normal-4", v2::MessageType::Normal);
         let verdict =
@@ -158,8 +163,7 @@ mod acl {
     fn a_signed_consumer_is_listed() {
         let session = start("simple-consumer", &signed(&variable("RMQ_TEST_SECRET_KEY")));
         assert_shows(&session, &["server.fifo=true"]);
-        let listing = server("admin consumerConnection -g c-fifo-group-1 -b 127.0.0.1:8080");
-        assert!(listing.contains(&session.client_id), "{listing}");
+        assert_listed(&session, "consumerConnection -g c-fifo-group-1 -b 127.0.0.1:8080");
         session.stop();
     }
 

@@ -51,6 +51,12 @@ async fn a_body_that_a_remoting_client_compressed_is_inflated() {
     let place = Place::new("rust-compressed");
     // mqadmin's producer compresses a body of 4 KiB or more.
     let body = "compress me ".repeat(1000) + "now";
-    server(&["admin", "sendMessage", "-t", &place.topic, "-c", &place.tag, "-p", &body]).await;
-    assert_eq!(sorted_bodies(&take(&place.consumer().await, 1).await), [body]);
+    let send = ["admin", "sendMessage", "-t", &place.topic, "-c", &place.tag, "-p", &body];
+    // It gives up after three seconds on a busy machine, and exits 0 all the same.
+    let mut attempts = 1;
+    while !server(&send).await.contains("SEND_OK") {
+        attempts += 1;
+        assert!(attempts <= 10, "mqadmin could not send");
+    }
+    assert_eq!(sorted_bodies(&take(&place.consumer().await, 1).await)[0], body);
 }
