@@ -74,6 +74,8 @@ mod local {
             system_properties: Some(v2::SystemProperties {
                 message_id: id.clone(),
                 message_type: message_type.into(),
+                // The broker never asks about a transaction that was born in 1970.
+                born_timestamp: Some(std::time::SystemTime::now().into()),
                 ..Default::default()
             }),
             body: "raw".into(),
