@@ -53,11 +53,17 @@ pub(super) async fn call(shared: &Shared, request: Request) -> tonic::Result<Res
                 }))
             })
         }
-        "Heartbeat" if shared.registry.get(id).is_none() => status_reply(Status::new(
-            Code::UnrecognizedClientType,
-            "the gateway has no Settings from this client",
-        )),
-        "Heartbeat" | "NotifyClientTermination" => status_reply(Status::ok()),
+        "Heartbeat" | "NotifyClientTermination" => {
+            // An unread request resets its stream, and the connection remembers each reset.
+            read::<()>(body).await?;
+            status_reply(match method.name() == "Heartbeat" && shared.registry.get(id).is_none() {
+                true => Status::new(
+                    Code::UnrecognizedClientType,
+                    "the gateway has no Settings from this client",
+                ),
+                false => Status::ok(),
+            })
+        }
         name => status_reply(Status::new(
             Code::NotImplemented,
             format!(
