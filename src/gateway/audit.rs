@@ -1,7 +1,7 @@
 //! The audit log: one JSON object a line, written off the threads that serve clients.
 
 use std::fs::{File, OpenOptions};
-use std::io::Write;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -106,7 +106,11 @@ impl Audit {
             let message = format!("cannot open the audit log {}: {cause}", path.display());
             Error::new(ErrorKind::Config, message)
         };
-        let file = OpenOptions::new().create(true).append(true).open(path).map_err(failed)?;
+        let mut file = OpenOptions::new().create(true).append(true).open(path).map_err(failed)?;
+        // A crash can cut a line short, and the next record must not be lost with it.
+        if ends_inside_a_line(path).unwrap_or(false) {
+            file.write_all(b"\n").map_err(failed)?;
+        }
         let (jobs, backlog) = mpsc::channel(MAX_BACKLOG);
         let audit = Self { jobs: Some(jobs), lost: Arc::default() };
         let lost = audit.lost.clone();
@@ -153,6 +157,15 @@ impl Audit {
             tracing::error!("the audit log's last records could not be written in time");
         }
     }
+}
+
+fn ends_inside_a_line(path: &Path) -> std::io::Result<bool> {
+    // A pipe or a terminal has no length, and is never read.
+    let Some(end) = path.metadata()?.len().checked_sub(1) else { return Ok(false) };
+    let (mut file, mut last) = (File::open(path)?, [0]);
+    file.seek(SeekFrom::Start(end))?;
+    file.read_exact(&mut last)?;
+    Ok(last != *b"\n")
 }
 
 fn write_all(mut backlog: mpsc::Receiver<Job>, mut file: File, lost: &AtomicU64) {

@@ -90,3 +90,16 @@ async fn a_full_disk_costs_counted_records_and_no_client() {
         .await;
     assert_eq!(metric(gateway.admin_address(), "clients").await, 1);
 }
+
+#[tokio::test]
+async fn a_line_that_a_crash_cut_short_does_not_spoil_the_next() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&log, "{\"event\":\"conn").unwrap();
+    let gateway = gateway_with(|options| options.audit_log = Some(log.path().into())).await;
+    join(gateway.listen_address(), "a", producer("t", &[])).await.close().await;
+    gateway.shutdown().await;
+
+    let text = std::fs::read_to_string(&log).unwrap();
+    let (cut, rest) = text.split_once('\n').unwrap();
+    assert_eq!((cut, &json_lines(rest)[0]["event"]), ("{\"event\":\"conn", &json!("connect")));
+}

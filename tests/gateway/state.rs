@@ -13,7 +13,7 @@ use rmqcore::wire::v1::{DeleteOverrideRequest, ListOverridesRequest, SetOverride
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::fixtures::{closed_port, gateway_with, json_lines, standalone};
+use crate::fixtures::{closed_port, gateway_with, standalone};
 use crate::support::app::{App, RATE, done, dynamic, states};
 use crate::support::rmqctl::{GatewayProcess, command};
 use crate::support::{admin, eventually};
@@ -217,7 +217,10 @@ async fn kills_at_random_points_in_200_updates_lose_none_that_was_acknowledged()
     }
     assert!(cut_short > 0, "no kill came during an update");
     assert_eq!(stored(gateway.admin).await, expected);
-    let audit = json_lines(&fs::read_to_string(folder.path().join("audit")).unwrap());
+    let text = fs::read_to_string(folder.path().join("audit")).unwrap();
+    let audit: Vec<serde_json::Value> = text.lines().flat_map(serde_json::from_str).collect();
+    // Only the record of an update that was cut short may be cut short too.
+    assert!(text.lines().count() - audit.len() <= cut_short);
     let audited = audit.iter().filter_map(|record| record["value"].as_str().map(str::to_owned));
     assert!(acknowledged.is_subset(&audited.collect()));
 }
