@@ -41,7 +41,7 @@ programs: tools
 test: programs
 	$(CHECKED) .
 	../../tests/conformance/run.py --language go -- $(CURDIR)/build/conformance
-	go test -vet=off -count=1 ./tests/packaging
+	go test -vet=off -count=1 ./tests/api ./tests/guest ./tests/packaging
 	$(CHECKED) -run '^$$' ./tests/rocketmq
 
 test-rocketmq: programs

@@ -34,30 +34,10 @@ func (t ClientType) String() string {
 	return "ClientType(" + strconv.Itoa(int(t)) + ")"
 }
 
-// Filter chooses the messages of a topic that a consumer gets. The zero value takes them all.
-type Filter struct {
-	given, sql bool
-	expression string
-}
-
-// TagFilter takes messages with one of the tags in an expression such as "paid || shipped".
-func TagFilter(expression string) Filter { return Filter{given: true, expression: expression} }
-
-// SQLFilter takes messages whose properties meet a condition such as "amount > 100".
-func SQLFilter(expression string) Filter {
-	return Filter{given: true, sql: true, expression: expression}
-}
-
-func (f Filter) text() string {
-	if !f.given {
-		return "*"
-	}
-	return f.expression
-}
-
 // ConfigBuilder puts a [Config] together. It reads no file or variable unless told to, and a call
 // that fails changes nothing.
 type ConfigBuilder struct {
+	_      finalizable
 	handle C.rmq_builder_t
 }
 
@@ -71,9 +51,14 @@ func NewConfigBuilder(clientType ClientType) (*ConfigBuilder, error) {
 	if err := invoke(func(c *call) status { return C.rmq_builder_new(C.uint32_t(clientType), &handle, &c.err) }); err != nil {
 		return nil, err
 	}
-	b := &ConfigBuilder{handle}
-	runtime.SetFinalizer(b, func(b *ConfigBuilder) { C.rmq_builder_release(b.handle, nil) })
+	b := &ConfigBuilder{handle: handle}
+	runtime.SetFinalizer(b, (*ConfigBuilder).release)
 	return b, nil
+}
+
+func (b *ConfigBuilder) release() {
+	runtime.SetFinalizer(b, nil)
+	C.rmq_builder_release(b.handle, nil)
 }
 
 func (b *ConfigBuilder) invoke(function func(*call) status) error {
@@ -205,24 +190,24 @@ func (c *call) sortedPairs(values map[string]string) (*C.rmq_pair_t, C.size_t) {
 	return array(c, c.pairs)
 }
 
-// Diagnostic is one problem of a configuration. Fields that do not apply are zero.
-type Diagnostic struct {
+// ConfigDiagnostic is one problem of a configuration. Fields that do not apply are zero.
+type ConfigDiagnostic struct {
 	Message string `json:"message"`
 	Key     string `json:"key"`
 	File    string `json:"file"`
 	Line    int    `json:"line"`
 }
 
-// Diagnostics is every problem of a configuration.
-type Diagnostics struct {
-	Errors   []Diagnostic `json:"errors"`
-	Warnings []Diagnostic `json:"warnings"`
+// ConfigReport is every problem of a configuration.
+type ConfigReport struct {
+	Errors   []ConfigDiagnostic `json:"errors"`
+	Warnings []ConfigDiagnostic `json:"warnings"`
 }
 
 // Check reads the files and lists the problems.
-func (b *ConfigBuilder) Check() (Diagnostics, error) {
+func (b *ConfigBuilder) Check() (ConfigReport, error) {
 	defer runtime.KeepAlive(b)
-	return decode[Diagnostics](read(invokeBlocking, func(c *call, buffer *C.char, capacity C.size_t) status {
+	return decode[ConfigReport](read(invokeBlocking, func(c *call, buffer *C.char, capacity C.size_t) status {
 		return C.rmq_builder_check(b.handle, buffer, capacity, &c.length, &c.err)
 	}))
 }

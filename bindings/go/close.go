@@ -7,19 +7,14 @@ import (
 	"context"
 	"log/slog"
 	"runtime"
-	"time"
 )
-
-// How long a closed client waits for the logger and the send hooks, which may be stuck, or may be
-// the very code that is closing it.
-const flushGrace = time.Second
 
 // Close sends what a producer has buffered, or lets a push consumer's listeners finish, then tells
 // the server and disconnects, all within "close-timeout". An error reports unfinished work; the
 // client is closed all the same. It may be called in any state, and more than once.
 //
 // If ctx ends first, Close returns and the closing goes on: call Close again to wait for it, or
-// [Session.Abort] to cut it short. Inside its own [Listener], closing a [PushConsumer] begins the
+// [Session.Abort] to cut it short. Inside its own [MessageListener], closing a [PushConsumer] begins the
 // close and returns nil, because the close waits for the listeners.
 func (s *Session) Close(ctx context.Context) error {
 	cl := s.client
@@ -48,7 +43,7 @@ func (s *Session) beginClose() {
 	}, completerFunc(func(_ record, err error) {
 		cl.closeErr = err
 		cl.release(false)
-	}))
+	}), false)
 	if err != nil {
 		cl.release(true)
 	}
@@ -56,10 +51,12 @@ func (s *Session) beginClose() {
 
 // Abort ends the client at once. The server is not told, unsent messages are lost, and calls under
 // way fail with [ErrCancelled].
-func (s *Session) Abort() {
+func (s *Session) Abort() { s.abort(context.Background()) }
+
+func (s *Session) abort(ctx context.Context) {
 	runtime.SetFinalizer(s, nil)
 	s.client.abort()
-	s.client.awaitFlush(context.Background())
+	s.client.awaitFlush(ctx)
 }
 
 func (s *Session) finalize() {
@@ -89,6 +86,7 @@ func (cl *client) release(aborted bool) {
 		cl.logs.finish()
 		cl.finishNotices()
 		<-cl.main.ended
+		close(cl.deliveries)
 		close(cl.closed)
 		<-cl.logs.ended
 		cl.sendHooks.Wait()
@@ -97,8 +95,12 @@ func (cl *client) release(aborted bool) {
 	}()
 }
 
+// awaitFlush waits for the logger and the send hooks, unless they are stuck or are the caller.
 func (cl *client) awaitFlush(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, flushGrace)
+	if isCalledFrom((*client).log) || isCalledFrom((*PendingSend).finishApart) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cl.callbackTimeout)
 	defer cancel()
 	select {
 	case <-cl.flushed:

@@ -116,7 +116,7 @@ func TestCloseMayRaceWithCallsUnderForcedCollection(t *testing.T) {
 		OK(t, producer.Register(ctx, "custom.rate", func(context.Context, string) error { return nil }))
 		calls := []func() error{
 			func() error { return producer.Set(ctx, "custom.rate", time.Now().String()) },
-			func() error { _, err := producer.Headers(); return err },
+			func() error { _, err := producer.SignedHeaders(); return err },
 			func() error { _, err := producer.Config(); return err },
 			func() error {
 				brief, cancel := context.WithTimeout(ctx, time.Millisecond)
@@ -165,7 +165,7 @@ func TestCloseMayRaceWithCallsUnderForcedCollection(t *testing.T) {
 
 func TestALeakedClientIsReleasedByAFinalizer(t *testing.T) {
 	var logs Logs
-	id := Must(rmqcore.StartProducer(Context(t), at(gateway.Listen, rmqcore.WithLogger(logs.Logger()))...)).ID()
+	id := Must(rmqcore.StartProducer(Context(t), at(gateway.Listen, rmqcore.WithLogger(logs.Logger()))...)).ClientID()
 	Eventually(t, "the finalizer has run", func() bool {
 		runtime.GC()
 		return strings.Contains(logs.String(), "WARN the client was dropped without Close")

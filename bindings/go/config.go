@@ -3,17 +3,26 @@ package rmqcore
 // #include "rmqcore.h"
 import "C"
 
-import "runtime"
+import (
+	"runtime"
+	"time"
+)
 
 // Config is a checked configuration. It never changes.
 type Config struct {
+	_      finalizable
 	handle C.rmq_config_t
 }
 
 func newConfig(handle C.rmq_config_t) *Config {
-	config := &Config{handle}
-	runtime.SetFinalizer(config, func(config *Config) { C.rmq_config_release(config.handle, nil) })
+	config := &Config{handle: handle}
+	runtime.SetFinalizer(config, (*Config).release)
 	return config
+}
+
+func (config *Config) release() {
+	runtime.SetFinalizer(config, nil)
+	C.rmq_config_release(config.handle, nil)
 }
 
 func (config *Config) read(get getter) ([]byte, error) {
@@ -38,6 +47,14 @@ func (config *Config) Get(key string) (string, error) {
 	return string(value), err
 }
 
+func (config *Config) duration(key string) (time.Duration, error) {
+	text, err := config.Get(key)
+	if err != nil {
+		return 0, err
+	}
+	return time.ParseDuration(text)
+}
+
 // Source tells where the value of a key came from, such as a file and line, or gives [ErrNoValue].
 func (config *Config) Source(key string) (string, error) {
 	source, err := config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
@@ -53,8 +70,8 @@ func (config *Config) MarshalJSON() ([]byte, error) {
 	})
 }
 
-// Settings gives the protobuf bytes of the Settings message that such a client sends.
-func (config *Config) Settings() ([]byte, error) {
+// EncodeSettings gives the protobuf bytes of the Settings message that such a client sends.
+func (config *Config) EncodeSettings() ([]byte, error) {
 	return config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
 		return C.rmq_config_encode_settings(config.handle, c.userAgent(), buffer, capacity, &c.length, &c.err)
 	})

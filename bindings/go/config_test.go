@@ -27,14 +27,14 @@ func TestOptionsWinOverTheEnvironmentWhichWinsOverFiles(t *testing.T) {
 	t.Setenv("ROCKETMQ_NAMESPACE", "environment")
 	producer := newProducer(t, gateway.Listen, rmqcore.WithValue("namespace", "code"), rmqcore.WithExternalConfig(), rmqcore.WithName("audit"))
 	for key, want := range map[string]string{"custom.file": "kept", "max-attempts": "5", "namespace": "code", "send-timeout": "7s"} {
-		Equal(t, valueOf(producer.Session, key), want)
+		Equal(t, Must(producer.Get(key)), want)
 	}
 }
 
 func TestAnUnrelatedVariableThatIsNotTextDoesNoHarm(t *testing.T) {
 	t.Setenv("LEGACY_NAME", "\xb6\xa9\xb5\xa5")
 	t.Setenv("ROCKETMQ_MAX_ATTEMPTS", "5")
-	Equal(t, valueOf(newProducer(t, gateway.Listen, rmqcore.WithExternalConfig()).Session, "max-attempts"), "5")
+	Equal(t, Must(newProducer(t, gateway.Listen, rmqcore.WithExternalConfig()).Get("max-attempts")), "5")
 }
 
 func TestCheckNamesTheFileAndLine(t *testing.T) {
@@ -43,7 +43,7 @@ func TestCheckNamesTheFileAndLine(t *testing.T) {
 	OK(t, builder.LoadFile(path))
 	problems := Must(builder.Check()).Errors
 	Equal(t, len(problems), 1)
-	Equal(t, problems[0], rmqcore.Diagnostic{Message: problems[0].Message, Key: "max-attempts", File: path, Line: 2})
+	Equal(t, problems[0], rmqcore.ConfigDiagnostic{Message: problems[0].Message, Key: "max-attempts", File: path, Line: 2})
 	_, err := builder.Build()
 	Is(t, err, rmqcore.ErrConfig)
 	Contains(t, err.Error(), problems[0].Message)

@@ -55,13 +55,13 @@ func TestAnUpdateIsAllOrNothing(t *testing.T) {
 	updates := []rmqcore.Update{
 		rmqcore.UpdateRemoveProperty("app"),
 		rmqcore.UpdateUnsubscribe("orders"),
-		rmqcore.UpdateSubscribe("refunds", rmqcore.SQLFilter("amount > 1")),
+		rmqcore.UpdateSubscribe("refunds", rmqcore.SQL92Filter("amount > 1")),
 	}
 	Is(t, session.Update(ctx, append(updates, rmqcore.UpdateSet("await-duration", "soon"))...), rmqcore.ErrPreconditionFailed)
-	Equal(t, valueOf(session, "subscriptions.orders.expression"), "paid")
+	Equal(t, Must(session.Get("subscriptions.orders.expression")), "paid")
 
 	OK(t, session.Update(ctx, updates...))
-	Equal(t, valueOf(session, "subscriptions.refunds.type"), "sql92")
+	Equal(t, Must(session.Get("subscriptions.refunds.type")), "sql92")
 	for _, key := range []string{"properties.app", "subscriptions.orders.expression"} {
 		_, err := Must(session.Config()).Get(key)
 		Is(t, err, rmqcore.ErrNoValue)

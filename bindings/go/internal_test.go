@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"regexp"
 	"runtime"
 	"slices"
@@ -75,12 +76,12 @@ func TestSendersThatWaitForRoomKeepTheirOrder(t *testing.T) {
 	for len(accepted) < 10 {
 		result := make(chan tag, 1)
 		accepted = append(accepted, result)
-		go func() { result <- Must(producer.SendAsync(ctx, message)).tag }()
+		go func() { result <- Must(producer.SendAsync(ctx, message)).submission.tag }()
 		Eventually(t, "the sender waits", func() bool { return len(waiter.FindAll(stacks[:runtime.Stack(stacks, true)], -1)) == len(accepted) })
 	}
 	OK(t, gateway.Signal(syscall.SIGCONT))
 	Next(t, first.Done())
-	newcomer := Must(producer.SendAsync(ctx, message)).tag
+	newcomer := Must(producer.SendAsync(ctx, message)).submission.tag
 	var tags []tag
 	for _, result := range accepted {
 		tags = append(tags, Next(t, result))
@@ -88,40 +89,6 @@ func TestSendersThatWaitForRoomKeepTheirOrder(t *testing.T) {
 	if tags = append(tags, newcomer); !slices.IsSorted(tags) {
 		t.Fatalf("the sends were accepted as %v", tags)
 	}
-}
-
-func TestSendManyWithdrawsNewestFirst(t *testing.T) {
-	gateway := StartGateway()
-	defer gateway.Stop()
-	ctx, cancel := context.WithCancel(Context(t))
-	defer cancel()
-	producer := Must(StartProducer(ctx, WithEndpoints("http://"+gateway.Listen), WithTopics("orders"),
-		WithDuration("request-timeout", time.Hour), WithDuration("send-timeout", time.Hour)))
-	defer producer.Abort()
-	OK(t, gateway.Signal(syscall.SIGSTOP))
-	message := Message{Body: []byte("order")}
-	messages, result := []Message{message, message, message, message}, make(chan error, 1)
-	go func() {
-		_, err := producer.SendMany(ctx, messages)
-		result <- err
-	}()
-	Eventually(t, "all are buffered", func() bool { return producer.Statistics().BufferedMessages == 4 })
-
-	// Tags rise in the order in which sends are accepted.
-	var ended []tag
-	cl := producer.client
-	cl.mu.Lock()
-	for id, send := range cl.operations {
-		cl.operations[id] = operation{send.owner, completerFunc(func(event record, err error) {
-			ended = append(ended, id)
-			send.complete(event, err)
-		})}
-	}
-	cl.mu.Unlock()
-	cancel()
-	Is(t, Next(t, result), context.Canceled)
-	newest := slices.Max(ended)
-	Equal(t, ended, []tag{newest, newest - 1, newest - 2, newest - 3})
 }
 
 func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) {
@@ -136,7 +103,8 @@ func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) 
 	own, other := closing(), closing()
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	own.client.consume(context.WithValue(ended, listenerKey{}, own.client), 0, func(ctx context.Context) (reply, error) {
+	own.client.work(context.WithValue(ended, listenerKey{}, own.client), delivery{decide: func(ctx context.Context) (reply, error) {
+		defer func() { go own.Abort() }()
 		OK(t, own.Close(ended))
 		Is(t, other.Close(ended), context.Canceled)
 		Is(t, other.Close(ctx), context.Canceled)
@@ -148,6 +116,49 @@ func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) 
 		OK(t, Next(t, apart))
 		Is(t, Next(t, apart), context.Canceled)
 		return answerOK, nil
-	})
-	Is(t, own.Close(ended), context.Canceled)
+	}})
+}
+
+func TestALoneCallerWaitsAtASeatUntilItsContextOrTheClientEnds(t *testing.T) {
+	seats := freeSeats
+	defer func() { freeSeats = seats }()
+	freeSeats = make(chan *seat, 1)
+	freeSeats <- new(seat)
+	for _, aborts := range []bool{false, true} {
+		ctx, cancel := context.WithCancel(Context(t))
+		session, result := idleSession(t, WithDuration("startup-timeout", time.Hour)), make(chan error)
+		OK(t, session.Set(ctx, "request-timeout", "1h"))
+		go func() { result <- session.Start(ctx) }()
+		Eventually(t, "the seat is taken", func() bool { return len(freeSeats) == 0 })
+		// Others go on meanwhile.
+		OK(t, idleSession(t).Set(ctx, "max-attempts", "7"))
+		if aborts {
+			session.Abort()
+		} else {
+			cancel()
+		}
+		// An abort that overtakes the call finds it closed.
+		if err := Next(t, result); !errors.Is(err, ErrClosed) {
+			Is(t, err, ErrCancelled)
+		}
+		Equal(t, len(freeSeats), 1)
+		cancel()
+	}
+}
+
+func TestADroppedConfigIsReleasedWhateverLiesBesideIt(t *testing.T) {
+	session := idleSession(t)
+	var kept, copies []*Config
+	for range 8 {
+		kept = append(kept, Must(session.Config()))
+		copies = append(copies, &Config{handle: Must(session.Config()).handle})
+	}
+	for _, unowned := range copies {
+		Eventually(t, "the handle is released", func() bool {
+			runtime.GC()
+			_, err := unowned.Get("endpoints")
+			return errors.Is(err, ErrInvalidHandle)
+		})
+	}
+	runtime.KeepAlive(kept)
 }

@@ -62,8 +62,4 @@ func stranded(t *testing.T, options ...rmqcore.Option) *rmqcore.Producer {
 	return producer
 }
 
-func valueOf(session *rmqcore.Session, key string) string {
-	return Must(Must(session.Config()).Get(key))
-}
-
 var order = rmqcore.Message{Topic: "orders", Body: []byte("order")}

@@ -16,6 +16,14 @@ import (
 // status is what the library's functions return.
 type status = C.int32_t
 
+// finalizable belongs in a struct whose finalizer releases a handle. Go packs tiny objects without
+// pointers together, and finalizes none while one is alive. It also has "go vet" report a copy,
+// which would outlive the handle.
+type finalizable struct {
+	_ [0]sync.Mutex
+	_ *byte
+}
+
 // call is the reusable memory of one call into the library.
 type call struct {
 	err     C.rmq_error_t

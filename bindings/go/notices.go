@@ -92,8 +92,7 @@ func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_subscript
 		}
 		cl.notices = notices
 	}
-	cl.lastTag++
-	tag := cl.lastTag
+	tag := newTag()
 	var handle C.rmq_subscription_t
 	if err := cl.invoke(func(c *call) status { return add(c, cl.notices.handle, tag, &handle) }); err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ type options struct {
 	logger       *slog.Logger
 	provider     CredentialProvider
 	checker      TransactionChecker
-	verifier     Listener
+	verifier     MessageListener
 	sendHooks    []SendHook
 	consumeHooks []ConsumeHook
 }
@@ -43,6 +43,7 @@ func (o *options) buildConfig(clientType ClientType) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer builder.release()
 	for _, step := range o.steps {
 		if err := step(builder); err != nil {
 			return nil, err
@@ -135,7 +136,9 @@ func WithTransactionChecker(checker TransactionChecker) Option {
 
 // WithMessageVerifier has verifier consume the messages that an operator sends as a test. Without
 // it a [PushConsumer] gives them to its listener, and other clients decline.
-func WithMessageVerifier(verifier Listener) Option { return func(o *options) { o.verifier = verifier } }
+func WithMessageVerifier(verifier MessageListener) Option {
+	return func(o *options) { o.verifier = verifier }
+}
 
 // WithSendHook adds a hook around each send of a [Producer]. The first one added is the outermost.
 func WithSendHook(hook SendHook) Option {

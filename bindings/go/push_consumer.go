@@ -3,11 +3,9 @@ package rmqcore
 // #include "rmqcore.h"
 import "C"
 
-import (
-	"context"
-)
+import "context"
 
-// ConsumeResult is a [Listener]'s answer.
+// ConsumeResult is a [MessageListener]'s answer.
 type ConsumeResult int
 
 const (
@@ -17,22 +15,22 @@ const (
 	ConsumeSuccess
 )
 
-// Listener consumes one message. Up to "consumption-thread-count" calls run at once, each on its
-// own goroutine. A panic is logged, and fails only that message. ctx ends when the client has
+// MessageListener consumes one message. Up to "consumption-thread-count" calls run at once, on as many
+// goroutines. A panic is logged, and fails only that message. ctx ends when the client has
 // stopped waiting for the answer: at an Abort, or when a Close runs out of time.
-type Listener func(ctx context.Context, message *ReceivedMessage) ConsumeResult
+type MessageListener func(ctx context.Context, message *ReceivedMessage) ConsumeResult
 
 // ConsumeHook wraps each call of a push consumer's listener, which it makes by calling next.
-type ConsumeHook func(ctx context.Context, message *ReceivedMessage, next Listener) ConsumeResult
+type ConsumeHook func(ctx context.Context, message *ReceivedMessage, next MessageListener) ConsumeResult
 
-// PushConsumer fetches messages by itself, and gives each to a [Listener]. Once started it runs
+// PushConsumer fetches messages by itself, and gives each to a [MessageListener]. Once started it runs
 // until it is closed, even if the program keeps no pointer to it.
 type PushConsumer struct {
 	*Session
 }
 
 // NewPushConsumer makes a push consumer. Nothing connects until it is started.
-func NewPushConsumer(listener Listener, options ...Option) (*PushConsumer, error) {
+func NewPushConsumer(listener MessageListener, options ...Option) (*PushConsumer, error) {
 	if listener == nil {
 		return nil, errorf(ErrInvalidArgument, "a push consumer needs a listener")
 	}
@@ -49,7 +47,12 @@ func NewPushConsumer(listener Listener, options ...Option) (*PushConsumer, error
 	cl := session.client
 	ctx := context.WithValue(cl.lifetime, listenerKey{}, cl)
 	err = cl.serve(C.RMQ_EVENT_CONSUME, func(event record) {
-		go cl.consume(ctx, event.head().request, listener.bind(event))
+		next := delivery{event.head().request, listener.bind(event)}
+		select {
+		case cl.deliveries <- next:
+		default:
+			go cl.work(ctx, next)
+		}
 	})
 	if err != nil {
 		session.Abort()
@@ -59,7 +62,7 @@ func NewPushConsumer(listener Listener, options ...Option) (*PushConsumer, error
 }
 
 // StartPushConsumer makes a push consumer and starts it.
-func StartPushConsumer(ctx context.Context, listener Listener, options ...Option) (*PushConsumer, error) {
+func StartPushConsumer(ctx context.Context, listener MessageListener, options ...Option) (*PushConsumer, error) {
 	consumer, err := NewPushConsumer(listener, options...)
 	return started(ctx, consumer, err)
 }
@@ -74,7 +77,7 @@ func (consumer *PushConsumer) Unsubscribe(ctx context.Context, topic string) err
 	return consumer.Update(ctx, UpdateUnsubscribe(topic))
 }
 
-func (listener Listener) bind(event record) decision {
+func (listener MessageListener) bind(event record) decision {
 	message := event.messages()[0]
 	return func(ctx context.Context) (reply, error) {
 		if listener(ctx, message) == ConsumeSuccess {
@@ -84,11 +87,21 @@ func (listener Listener) bind(event record) decision {
 	}
 }
 
-func (cl *client) consume(ctx context.Context, request C.rmq_request_t, decide decision) {
+// delivery is one call of the listener that is to be made.
+type delivery struct {
+	request C.rmq_request_t
+	decide  decision
+}
+
+// work calls the listener until the client ends. Workers are kept because it is dear to learn a
+// goroutine's id, and the library's limit on open requests bounds their number.
+func (cl *client) work(ctx context.Context, next delivery) {
 	id := goroutineID()
-	cl.consuming.Store(id, nil)
-	defer cl.consuming.Delete(id)
-	cl.respond(ctx, "message listener", request, decide)
+	cl.workers.Store(id, nil)
+	defer cl.workers.Delete(id)
+	for open := true; open; next, open = <-cl.deliveries {
+		cl.respond(ctx, "message listener", next.request, next.decide)
+	}
 }
 
 // listenerKey marks the context of a listener with its client.
@@ -97,6 +110,6 @@ type listenerKey struct{}
 // isInListener tells whether the caller is a listener of this client, or works under the context of
 // one. The context alone would not do, as Close is commonly given a fresh one.
 func (cl *client) isInListener(ctx context.Context) bool {
-	_, found := cl.consuming.Load(goroutineID())
+	_, found := cl.workers.Load(goroutineID())
 	return found || ctx.Value(listenerKey{}) == cl
 }

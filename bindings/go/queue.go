@@ -7,23 +7,14 @@ import (
 	"os"
 	"syscall"
 	"time"
-	"unsafe"
-)
-
-const (
-	initialPollBytes = 32 << 10
-	// A buffer that had to grow beyond this serves one poll only.
-	maxKeptPollBytes = 1 << 20
 )
 
 // queue hands the events of one of the library's queues to a function, in order. Its goroutine
 // sleeps on a socket, so it holds no thread.
 type queue struct {
-	handle C.rmq_queue_t
-	wake   *os.File
-	buffer []uint64 // Events must be aligned to 8 bytes.
-	length C.size_t
-	ended  chan struct{}
+	mailbox
+	wake  *os.File
+	ended chan struct{}
 }
 
 func newQueue(handler func(record)) (*queue, error) {
@@ -32,17 +23,10 @@ func newQueue(handler func(record)) (*queue, error) {
 		return nil, &Error{Code: ErrInternal, Message: "cannot make a wake-up socket: " + err.Error(), causes: []error{err}}
 	}
 	defer syscall.Close(writer)
-	q := &queue{
-		wake:   os.NewFile(uintptr(reader), "rmqcore queue"),
-		buffer: make([]uint64, initialPollBytes/8),
-		ended:  make(chan struct{}),
+	q := &queue{wake: os.NewFile(uintptr(reader), "rmqcore queue"), ended: make(chan struct{})}
+	if err = q.open(); err == nil {
+		err = invoke(func(c *call) status { return C.rmq_queue_set_wake_socket(q.handle, C.int64_t(writer), &c.err) })
 	}
-	err = invoke(func(c *call) status {
-		if code := C.rmq_queue_new(0, &q.handle, &c.err); code != C.RMQ_OK {
-			return code
-		}
-		return C.rmq_queue_set_wake_socket(q.handle, C.int64_t(writer), &c.err)
-	})
 	if err != nil {
 		q.release()
 		return nil, err
@@ -83,35 +67,13 @@ func (q *queue) run(handler func(record)) {
 
 // dispatch polls once, and tells whether there were events.
 func (q *queue) dispatch(handler func(record)) bool {
-	events := q.poll()
+	events := q.poll(0)
 	for rest := events; len(rest) > 0; {
 		var event record
 		event, rest = rest.split()
 		handler(event)
 	}
 	return len(events) > 0
-}
-
-func (q *queue) poll() record {
-	for buffer := q.buffer; ; {
-		first := &buffer[0]
-		switch C.rmq_queue_poll(q.handle, 0, unsafe.Pointer(first), C.size_t(len(buffer)*8), &q.length, nil) {
-		case C.RMQ_OK:
-			return unsafe.Slice((*byte)(unsafe.Pointer(first)), q.length)
-		case C.RMQ_ERR_BUFFER_TOO_SMALL:
-			if buffer = make([]uint64, q.length/8); q.length <= maxKeptPollBytes {
-				q.buffer = buffer
-			}
-		default:
-			return nil
-		}
-	}
-}
-
-// cancel has an operation complete now, if it has not yet.
-func (q *queue) cancel(tag tag) {
-	// It fails only once the queue is released, and by then every operation has completed.
-	_ = invoke(func(c *call) status { return C.rmq_queue_cancel(q.handle, tag, &c.err) })
 }
 
 // finish has the goroutine hand over the events that remain, and end.

@@ -37,9 +37,9 @@ var (
 func (cl *client) addServer(server func(record)) tag {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
-	cl.lastTag++
-	cl.servers[cl.lastTag] = server
-	return cl.lastTag
+	tag := newTag()
+	cl.servers[tag] = server
+	return tag
 }
 
 func (cl *client) removeServer(tag tag) {

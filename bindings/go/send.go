@@ -30,9 +30,9 @@ type SendHook func(ctx context.Context, message *Message) (finish func(SendRecei
 
 // PendingSend is a message in a producer's buffer. It has its result within "send-timeout".
 type PendingSend struct {
-	producer *Producer
-	tag      tag
-	finishes []func(SendReceipt, error)
+	producer   *Producer
+	submission submission
+	finishes   []func(SendReceipt, error)
 	// detached means that no caller waits in settle.
 	detached bool
 
@@ -61,7 +61,7 @@ func (send *PendingSend) Wait(ctx context.Context) (SendReceipt, error) {
 
 // Cancel makes the result [ErrCancelled], unless it is known already. The message is withdrawn,
 // unless it has already left.
-func (send *PendingSend) Cancel() { send.producer.client.main.cancel(send.tag) }
+func (send *PendingSend) Cancel() { send.producer.client.main.cancel(send.submission.tag) }
 
 func (p *Producer) newSend() *PendingSend {
 	return &PendingSend{producer: p, done: make(chan struct{})}
@@ -133,10 +133,10 @@ func (p *Producer) admit(ctx context.Context, send *PendingSend, message *Messag
 }
 
 func (p *Producer) offer(send *PendingSend, message *Message, flags C.uint32_t) (err error) {
-	send.tag, err = p.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+	send.submission, err = p.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		c.setMessage(message, flags)
 		return C.send_with_body(client, &c.message, chars(message.Body), C.size_t(len(message.Body)), queue, tag, &c.err)
-	}, send)
+	}, send, !send.detached)
 	return err
 }
 
@@ -193,7 +193,7 @@ func (send *PendingSend) finishApart() {
 
 // settle waits for the result on the sender's goroutine, and tells the hooks there.
 func (send *PendingSend) settle(ctx context.Context) {
-	send.producer.client.wait(ctx, send.tag, send.done)
+	send.producer.client.wait(ctx, send.submission, send.done)
 	send.err = blame(ctx, send.err)
 	send.finishHooks()
 }

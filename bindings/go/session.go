@@ -35,6 +35,9 @@ func newSession(clientType ClientType, o *options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config != o.config {
+		defer config.release()
+	}
 	cl, err := newClient(config, o.logger)
 	if err != nil {
 		return nil, err
@@ -51,13 +54,13 @@ func newSession(clientType ClientType, o *options) (*Session, error) {
 // started starts a client that has just been made, and leaves nothing behind if that fails.
 func started[T interface {
 	Start(context.Context) error
-	Abort()
+	abort(context.Context)
 }](ctx context.Context, client T, err error) (none T, _ error) {
 	if err != nil {
 		return none, err
 	}
 	if err := client.Start(ctx); err != nil {
-		client.Abort()
+		client.abort(ctx)
 		return none, err
 	}
 	return client, nil
@@ -80,8 +83,8 @@ func (s *Session) read(get getter) ([]byte, error) {
 	return read(s.client.invoke, get)
 }
 
-// ID is the id that the server knows the client by.
-func (s *Session) ID() string { return s.client.id }
+// ClientID is the id that the server knows the client by.
+func (s *Session) ClientID() string { return s.client.id }
 
 // Config gives a snapshot of the values in force, the server's "server.*" included.
 func (s *Session) Config() (*Config, error) {
@@ -93,6 +96,16 @@ func (s *Session) Config() (*Config, error) {
 	return newConfig(handle), nil
 }
 
+// Get gives the value in force of a key, as [Config.Get] does.
+func (s *Session) Get(key string) (string, error) {
+	config, err := s.Config()
+	if err != nil {
+		return "", err
+	}
+	defer config.release()
+	return config.Get(key)
+}
+
 // Settings gives the protobuf bytes of the Settings message that the client sends now.
 func (s *Session) Settings() ([]byte, error) {
 	return s.read(func(c *call, buffer *C.char, capacity C.size_t) status {
@@ -100,8 +113,8 @@ func (s *Session) Settings() ([]byte, error) {
 	})
 }
 
-// Headers gives the gRPC metadata for one call under this client's id, signed now. Treat it as a secret.
-func (s *Session) Headers() (map[string]string, error) {
+// SignedHeaders gives the gRPC metadata for one call under this client's id, signed now. Treat it as a secret.
+func (s *Session) SignedHeaders() (map[string]string, error) {
 	lines, err := s.read(func(c *call, buffer *C.char, capacity C.size_t) status {
 		return C.rmq_client_get_headers(s.client.handle, buffer, capacity, &c.length, &c.err)
 	})
@@ -142,50 +155,4 @@ func (s *Session) Route(ctx context.Context, topic string) (Route, error) {
 	return decode[Route](s.awaitData(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		return C.rmq_client_get_route_async(client, str(topic), queue, tag, &c.err)
 	}))
-}
-
-// Statistics is a client's totals and levels.
-type Statistics struct {
-	// Connections is the proxies that hold the client's Settings now.
-	Connections uint64 `json:"connections"`
-	Disconnects uint64 `json:"disconnects"`
-	// Sent is the messages that the server has stored.
-	Sent         uint64 `json:"sent"`
-	SendFailures uint64 `json:"send_failures"`
-	SendRetries  uint64 `json:"send_retries"`
-	// BufferedMessages is the sends that wait for their result.
-	BufferedMessages uint64 `json:"buffered_messages"`
-	BufferedBytes    uint64 `json:"buffered_bytes"`
-	Received         uint64 `json:"received"`
-	// Corrupt is the received messages that failed their digest or could not be inflated.
-	Corrupt uint64 `json:"corrupt"`
-	Acked   uint64 `json:"acked"`
-	// Consumed is the listener calls that succeeded.
-	Consumed        uint64 `json:"consumed"`
-	ConsumeFailures uint64 `json:"consume_failures"`
-	DeadLettered    uint64 `json:"dead_lettered"`
-	// CachedMessages is the messages that a push consumer holds.
-	CachedMessages uint64 `json:"cached_messages"`
-	CachedBytes    uint64 `json:"cached_bytes"`
-}
-
-// Statistics gives the numbers as of now or, for a closed client, as of its end.
-func (s *Session) Statistics() Statistics {
-	cl := s.client
-	if statistics, err := cl.readStatistics(); err == nil {
-		return statistics
-	}
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	return cl.statistics
-}
-
-func (cl *client) readStatistics() (Statistics, error) {
-	return decode[Statistics](cl.statisticsJSON())
-}
-
-func (cl *client) statisticsJSON() ([]byte, error) {
-	return read(invoke, func(c *call, buffer *C.char, capacity C.size_t) status {
-		return C.rmq_client_get_statistics(cl.handle, buffer, capacity, &c.length, &c.err)
-	})
 }

@@ -17,16 +17,16 @@ import (
 
 func TestTheServerSeesTheLanguageAndTheProperties(t *testing.T) {
 	ctx, producer := startProducer(t, rmqcore.WithProperty("app", "订单"))
-	want := Client{ID: producer.ID(), Language: "go", Version: rmqcore.Version, Properties: map[string]string{"app": "订单"}}
-	Equal(t, gateway.Client(t, producer.ID()), want)
+	want := Client{ID: producer.ClientID(), Language: "go", Version: rmqcore.Version, Properties: map[string]string{"app": "订单"}}
+	Equal(t, gateway.Client(t, producer.ClientID()), want)
 	Equal(t, rmqcore.LibraryVersion(), rmqcore.Version)
 
 	want.Properties = map[string]string{"env": "prod"}
 	OK(t, producer.ReplaceProperties(ctx, want.Properties))
-	Equal(t, gateway.Client(t, producer.ID()), want)
+	Equal(t, gateway.Client(t, producer.ClientID()), want)
 	Contains(t, string(Must(producer.Settings())), "prod")
 	OK(t, producer.ReplaceProperties(ctx, nil))
-	Equal(t, len(gateway.Client(t, producer.ID()).Properties), 0)
+	Equal(t, len(gateway.Client(t, producer.ClientID()).Properties), 0)
 }
 
 func TestEventsTellTheLifeOfASession(t *testing.T) {
@@ -40,7 +40,7 @@ func TestEventsTellTheLifeOfASession(t *testing.T) {
 	OK(t, producer.Start(ctx))
 	OK(t, producer.Close(ctx))
 	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventConnected, Address: gateway.Listen})
-	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventReady, ClientID: producer.ID()})
+	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventReady, ClientID: producer.ClientID()})
 	Equal(t, Next(t, events), rmqcore.SessionEvent{Kind: rmqcore.EventClosed})
 }
 
@@ -53,12 +53,12 @@ func TestARouteHasItsQueues(t *testing.T) {
 
 func TestHeadersAreSignedWithTheNewestCredentials(t *testing.T) {
 	ctx, producer := startProducer(t, rmqcore.WithCredentials(rmqcore.Credentials{AccessKey: "first", SecretKey: "s"}))
-	Contains(t, Must(producer.Headers())["authorization"], "first")
+	Contains(t, Must(producer.SignedHeaders())["authorization"], "first")
 	OK(t, producer.SetCredentials(ctx, rmqcore.Credentials{AccessKey: "second", SecretKey: "s", SecurityToken: "token"}))
-	headers := Must(producer.Headers())
+	headers := Must(producer.SignedHeaders())
 	Contains(t, headers["authorization"], "second")
 	Equal(t, headers["x-mq-session-token"], "token")
-	Equal(t, headers["x-mq-client-id"], producer.ID())
+	Equal(t, headers["x-mq-client-id"], producer.ClientID())
 }
 
 func TestAProviderIsAskedAgainEvenAfterAPanic(t *testing.T) {
@@ -72,7 +72,7 @@ func TestAProviderIsAskedAgainEvenAfterAPanic(t *testing.T) {
 		}
 		return rmqcore.Credentials{AccessKey: "renewed", SecretKey: "s"}, nil
 	}))
-	Eventually(t, "the keys are renewed", func() bool { return strings.Contains(Must(producer.Headers())["authorization"], "renewed") })
+	Eventually(t, "the keys are renewed", func() bool { return strings.Contains(Must(producer.SignedHeaders())["authorization"], "renewed") })
 }
 
 func TestAProvidersErrorIsNamed(t *testing.T) {
@@ -88,7 +88,7 @@ func TestTheLastRecordsAreLoggedBeforeCloseReturns(t *testing.T) {
 	var logs Logs
 	ctx, producer := startProducer(t, rmqcore.WithLogger(logs.Logger()))
 	OK(t, producer.Close(ctx))
-	Equal(t, logs.String(), fmt.Sprintf("INFO connected to %s\nINFO started as %s\nINFO closed\n", gateway.Listen, producer.ID()))
+	Equal(t, logs.String(), fmt.Sprintf("INFO connected to %s\nINFO started as %s\nINFO closed\n", gateway.Listen, producer.ClientID()))
 }
 
 func TestLogsGoToTheDefaultLogger(t *testing.T) {
@@ -96,14 +96,14 @@ func TestLogsGoToTheDefaultLogger(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(logs.Logger())
 	_, producer := startProducer(t)
-	logs.Await(t, "INFO started as "+producer.ID())
+	logs.Await(t, "INFO started as "+producer.ClientID())
 }
 
 func TestAStuckOrPanickingLoggerBlocksNothing(t *testing.T) {
 	unstick := make(chan struct{})
 	defer close(unstick)
 	for _, logger := range []LogFunc{func(string) { <-unstick }, func(string) { panic("no disk") }} {
-		ctx, producer := startProducer(t, rmqcore.WithLogger(slog.New(logger)))
+		ctx, producer := startProducer(t, rmqcore.WithLogger(slog.New(logger)), rmqcore.WithDuration("callback-timeout", 50*time.Millisecond))
 		heard := make(chan struct{}, 2)
 		Must(producer.OnChange("max-attempts", func(rmqcore.Change) {
 			heard <- struct{}{}
@@ -134,10 +134,70 @@ func TestReceiveRefusesNegativeArguments(t *testing.T) {
 	_, err = consumer.Receive(ctx, 1, -time.Second)
 	Is(t, err, rmqcore.ErrInvalidArgument)
 	Is(t, consumer.Ack(ctx, nil), rmqcore.ErrInvalidArgument)
-	Is(t, consumer.ChangeInvisible(ctx, new(rmqcore.ReceivedMessage), time.Minute), rmqcore.ErrInvalidArgument)
+	Is(t, consumer.ChangeInvisibleDuration(ctx, new(rmqcore.ReceivedMessage), time.Minute), rmqcore.ErrInvalidArgument)
 }
 
 func TestAnOperatorGetsTheGoroutinesStacks(t *testing.T) {
 	_, producer := startProducer(t)
-	Contains(t, gateway.Ask(t, "client", "stack", producer.ID()), t.Name())
+	Contains(t, gateway.Ask(t, "client", "stack", producer.ClientID()), t.Name())
+}
+
+func TestASessionComesBackAfterTheServerRestarts(t *testing.T) {
+	ctx, first := Context(t), StartGateway()
+	defer first.Stop()
+	producer := newProducer(t, first.Listen, rmqcore.WithProperty("app", "shop"))
+	OK(t, producer.Start(ctx))
+	kinds := make(chan rmqcore.SessionEventKind, 100)
+	Must(producer.OnEvent(func(event rmqcore.SessionEvent) { kinds <- event.Kind }))
+	first.Stop()
+	for Next(t, kinds) != rmqcore.EventDisconnected {
+	}
+	second := StartGatewayAt(first.Listen)
+	defer second.Stop()
+	for Next(t, kinds) != rmqcore.EventConnected {
+	}
+	Equal(t, second.Client(t, producer.ClientID()).Properties, map[string]string{"app": "shop"})
+	Must(producer.Route(ctx, "orders"))
+}
+
+func TestOneLiveEndpointIsEnough(t *testing.T) {
+	stopped := StartGateway()
+	stopped.Stop()
+	for _, addresses := range [][]string{{stopped.Listen, gateway.Listen}, {gateway.Listen, stopped.Listen}} {
+		_, producer := startProducer(t, rmqcore.WithEndpoints(addresses...), rmqcore.WithValue("ssl-enabled", "false"))
+		Equal(t, gateway.Client(t, producer.ClientID()).ID, producer.ClientID())
+	}
+}
+
+func TestTLSIsTheDefaultAndAMismatchNamesTheAddressAndTheFix(t *testing.T) {
+	_, err := rmqcore.StartProducer(Context(t), rmqcore.WithEndpoints(gateway.Listen), rmqcore.WithDuration("startup-timeout", time.Hour))
+	Is(t, err, rmqcore.ErrTLS)
+	Contains(t, err.Error(), gateway.Listen)
+	Contains(t, err.Error(), "ssl-enabled")
+}
+
+func TestClientsOfOneConfigHaveTheirOwnIDs(t *testing.T) {
+	config := Must(newProducer(t, gateway.Listen).Config())
+	ids := map[string]bool{}
+	for range 10 {
+		session := Must(rmqcore.NewSession(rmqcore.ProducerType, rmqcore.WithConfig(config)))
+		ids[session.ClientID()] = true
+		session.Abort()
+	}
+	Equal(t, len(ids), 10)
+}
+
+func TestALoggerMayCloseTheClient(t *testing.T) {
+	var producer *rmqcore.Producer
+	ctx, closed := Context(t), make(chan error, 1)
+	producer = newProducer(t, gateway.Listen, rmqcore.WithLogger(slog.New(LogFunc(func(line string) {
+		if strings.HasPrefix(line, "INFO started") {
+			closed <- producer.Close(context.Background())
+		}
+	}))))
+	// The close may overtake this call's own result.
+	if err := producer.Start(ctx); err != nil {
+		Is(t, err, rmqcore.ErrClosed)
+	}
+	OK(t, Next(t, closed))
 }

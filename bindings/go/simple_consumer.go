@@ -73,9 +73,9 @@ func (consumer *SimpleConsumer) Ack(ctx context.Context, messages ...*ReceivedMe
 	return err
 }
 
-// ChangeInvisible hides a message for invisible from now. The message takes the new receipt that
+// ChangeInvisibleDuration hides a message for invisible from now. The message takes the new receipt that
 // the server gives, and can be acknowledged as before.
-func (consumer *SimpleConsumer) ChangeInvisible(ctx context.Context, message *ReceivedMessage, invisible time.Duration) error {
+func (consumer *SimpleConsumer) ChangeInvisibleDuration(ctx context.Context, message *ReceivedMessage, invisible time.Duration) error {
 	hidden, err := unsignedMilliseconds("invisible", invisible)
 	if err != nil {
 		return err

@@ -14,8 +14,8 @@ type Transaction struct {
 	ticket  string
 }
 
-// SendTransactional is Send for a message that stays hidden until its transaction is committed.
-func (p *Producer) SendTransactional(ctx context.Context, message Message) (*Transaction, error) {
+// SendInTransaction is Send for a message that stays hidden until its transaction is committed.
+func (p *Producer) SendInTransaction(ctx context.Context, message Message) (*Transaction, error) {
 	send := p.newSend()
 	p.submit(ctx, send, message, C.RMQ_MESSAGE_TRANSACTIONAL)
 	if send.settle(ctx); send.err != nil {

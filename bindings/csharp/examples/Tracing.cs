@@ -30,14 +30,14 @@ internal static class Tracing
             return Task.FromResult(ConsumeResult.Success);
         });
 
-        producer.AddInterceptor(async (message, next) =>
+        producer.AddSendHook(async (message, next) =>
         {
             using Activity? span = source.StartActivity("send", ActivityKind.Producer);
             SendReceipt receipt = await next(message with { TraceContext = span?.Id });
             span?.SetTag("messaging.message.id", receipt.MessageId);
             return receipt;
         });
-        consumer.AddInterceptor(async (message, next) =>
+        consumer.AddConsumeHook(async (message, next) =>
         {
             using Activity? span = source.StartActivity("process", ActivityKind.Consumer, message.TraceContext);
             return await next();

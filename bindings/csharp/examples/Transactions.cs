@@ -15,7 +15,7 @@ internal static class Transactions
             savedOrders.Contains(message.Text) ? TransactionResolution.Commit : TransactionResolution.Rollback));
         await producer.StartAsync();
 
-        Transaction transaction = await producer.BeginTransactionAsync(new Message("order-17"));
+        Transaction transaction = await producer.SendInTransactionAsync(new Message("order-17"));
         savedOrders.Add("order-17");
         await transaction.CommitAsync();
         Console.WriteLine($"committed {transaction.Receipt.MessageId}");

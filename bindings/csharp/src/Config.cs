@@ -65,6 +65,14 @@ public sealed class Config : IDisposable
     /// <summary>Frees it sooner than the garbage collector would. Clients made from it are not affected.</summary>
     public void Dispose() => Handle.Dispose();
 
+    internal TimeSpan GetDuration(string key)
+    {
+        string text = Get(key)!;
+        int unit = text.AsSpan().IndexOfAnyExceptInRange('0', '9');
+        double milliseconds = text[unit..] switch { "h" => 3.6e6, "m" => 6e4, "s" => 1e3, "ms" => 1, "us" => 1e-3, _ => 1e-6 };
+        return TimeSpan.FromMilliseconds(long.Parse(text[..unit], System.Globalization.CultureInfo.InvariantCulture) * milliseconds);
+    }
+
     internal static Config InForce(ClientHandle client, Action<LogRecord> logger)
     {
         Errors.Check(Native.rmq_client_get_config(client, out ConfigHandle config));

@@ -98,7 +98,7 @@ public sealed class ConfigBuilder : IDisposable
     {
         JsonElement json = Results.Json((Span<byte> buffer, nuint size, out nuint length) =>
             Native.rmq_builder_check(_handle, buffer, size, out length));
-        return new ConfigReport(json.List("errors", ConfigProblem.Read), json.List("warnings", ConfigProblem.Read));
+        return new ConfigReport(json.List("errors", ConfigDiagnostic.Read), json.List("warnings", ConfigDiagnostic.Read));
     }
 
     /// <summary>Reads the files and checks every value. The builder stays usable.</summary>
@@ -165,16 +165,16 @@ public readonly record struct ConfigValue
 /// <summary>All that <see cref="ConfigBuilder.Check"/> found.</summary>
 /// <param name="Errors">What makes <see cref="ConfigBuilder.Build()"/> throw.</param>
 /// <param name="Warnings">What is probably a mistake.</param>
-public sealed record ConfigReport(IReadOnlyList<ConfigProblem> Errors, IReadOnlyList<ConfigProblem> Warnings);
+public sealed record ConfigReport(IReadOnlyList<ConfigDiagnostic> Errors, IReadOnlyList<ConfigDiagnostic> Warnings);
 
 /// <summary>An error or a warning in a configuration.</summary>
 /// <param name="Message">The cause and the likely fix.</param>
 /// <param name="Key">The key, if it is about one.</param>
 /// <param name="File">The file, if it is in one.</param>
 /// <param name="Line">The line in that file, from 1.</param>
-public sealed record ConfigProblem(string Message, string? Key, string? File, int? Line)
+public sealed record ConfigDiagnostic(string Message, string? Key, string? File, int? Line)
 {
-    internal static ConfigProblem Read(JsonElement json) => new(
+    internal static ConfigDiagnostic Read(JsonElement json) => new(
         json.Text("message"),
         json.Text("key"),
         json.Text("file"),

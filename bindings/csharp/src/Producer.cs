@@ -1,5 +1,4 @@
 using System.Collections.Immutable;
-using System.Globalization;
 using RmqCore.Interop;
 
 namespace RmqCore;
@@ -7,18 +6,22 @@ namespace RmqCore;
 /// <summary>Wraps each send. To keep a FIFO group's order, call <paramref name="next"/> before the first <c>await</c>.</summary>
 /// <param name="message">What the application sends.</param>
 /// <param name="next">Sends it, or a changed copy.</param>
-public delegate Task<SendReceipt> SendInterceptor(Message message, Func<Message, Task<SendReceipt>> next);
+public delegate Task<SendReceipt> SendHook(Message message, Func<Message, Task<SendReceipt>> next);
 
 /// <summary>Sends messages. One is enough for an application.</summary>
 public sealed class Producer : RmqClient
 {
     private readonly SendLine _line;
-    private ImmutableArray<SendInterceptor> _interceptors = [];
+    private readonly TimeSpan _closeTimeout;
+    private ImmutableArray<SendHook> _hooks = [];
 
     /// <summary>Makes a producer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
     public Producer(Config config)
-        : base(Config.Require(ClientType.Producer, config)) =>
+        : base(Config.Require(ClientType.Producer, config))
+    {
         _line = new(Handle, () => RunAsync((_, queue, tag) => Native.rmq_client_wait_for_room_async(Handle, queue, tag), CancellationToken.None));
+        _closeTimeout = config.GetDuration("close-timeout");
+    }
 
     /// <inheritdoc cref="Producer(Config)"/>
     public Producer(Action<ConfigBuilder> configure)
@@ -36,11 +39,11 @@ public sealed class Producer : RmqClient
     public static Task<Producer> ConnectAsync(Action<ConfigBuilder> configure, CancellationToken cancellationToken = default) =>
         StartNewAsync(new Producer(configure), cancellationToken);
 
-    /// <summary>Wraps every send from now on. The first interceptor added is the outermost.</summary>
-    public void AddInterceptor(SendInterceptor interceptor)
+    /// <summary>Wraps every send from now on. The first hook added is the outermost.</summary>
+    public void AddSendHook(SendHook hook)
     {
-        ArgumentNullException.ThrowIfNull(interceptor);
-        ImmutableInterlocked.Update(ref _interceptors, all => all.Add(interceptor));
+        ArgumentNullException.ThrowIfNull(hook);
+        ImmutableInterlocked.Update(ref _hooks, all => all.Add(hook));
     }
 
     /// <summary>
@@ -51,11 +54,17 @@ public sealed class Producer : RmqClient
     /// <param name="cancellationToken">Ends the wait, and withdraws the message if it has not left yet.</param>
     /// <returns>The receipt, once the server has stored the message.</returns>
     public Task<SendReceipt> SendAsync(Message message, CancellationToken cancellationToken = default) =>
-        Intercept(message, 0, _interceptors, 0, cancellationToken);
+        RunHooks(message, 0, _hooks, 0, cancellationToken);
 
     /// <summary>The blocking form of <see cref="SendAsync"/>.</summary>
-    public SendReceipt Send(Message message, CancellationToken cancellationToken = default) =>
-        SendAsync(message, cancellationToken).GetAwaiter().GetResult();
+    public SendReceipt Send(Message message, CancellationToken cancellationToken = default)
+    {
+        ArgumentNullException.ThrowIfNull(message);
+        Task<SendReceipt> sent = _hooks.IsEmpty && _line.IsClear && Sending(message, 0, cancellationToken) is var send && send.TryRunHere()
+            ? send.Task
+            : SendAsync(message, cancellationToken);
+        return sent.GetAwaiter().GetResult();
+    }
 
     /// <summary>Sends messages, many at a time, and waits for them all.</summary>
     /// <returns>A receipt for each, in the same order.</returns>
@@ -83,8 +92,8 @@ public sealed class Producer : RmqClient
 
     /// <summary>Sends a message that stays hidden until its transaction is committed.</summary>
     /// <seealso cref="RmqClient.SetTransactionChecker"/>
-    public async Task<Transaction> BeginTransactionAsync(Message message, CancellationToken cancellationToken = default) =>
-        new(this, await Intercept(message, Native.RMQ_MESSAGE_TRANSACTIONAL, _interceptors, 0, cancellationToken).ConfigureAwait(false));
+    public async Task<Transaction> SendInTransactionAsync(Message message, CancellationToken cancellationToken = default) =>
+        new(this, await RunHooks(message, Native.RMQ_MESSAGE_TRANSACTIONAL, _hooks, 0, cancellationToken).ConfigureAwait(false));
 
     /// <summary>Takes back a delayed message before it is due, by the topic and the recall handle of its receipt.</summary>
     public Task RecallAsync(string topic, string recallHandle, CancellationToken cancellationToken = default) =>
@@ -92,46 +101,30 @@ public sealed class Producer : RmqClient
 
     /// <summary>Waits until every earlier send has succeeded or failed, those that wait for room included.</summary>
     public Task FlushAsync(CancellationToken cancellationToken = default) =>
-        RunInTurnAsync((_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, isSend: false, cancellationToken);
+        _line.Submit(new Operation<bool>(Handle, (_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, cancellationToken), isSend: false);
 
-    private protected override async Task FinishWorkAsync()
+    private protected override Task FinishWorkAsync() => _line.Close() ? DrainAndCloseAsync() : base.FinishWorkAsync();
+
+    /// <summary>The core's close knows nothing of the sends that wait for room, so they go first, and the two share one deadline.</summary>
+    private async Task DrainAndCloseAsync()
     {
-        RmqException? early = _line.Close() ? await DrainLineAsync().ConfigureAwait(false) : null;
-        try
-        {
-            await base.FinishWorkAsync().ConfigureAwait(false);
-        }
-        catch (RmqException late) when (early is not null)
-        {
-            throw new RmqException(early.Code, $"{early.Message}; then {late.Message}");
-        }
-
-        if (early is not null)
-        {
-            throw early;
-        }
-    }
-
-    /// <summary>Reads a duration as the core writes it: a whole number and one unit.</summary>
-    private static TimeSpan ReadDuration(string text)
-    {
-        int unit = text.AsSpan().IndexOfAnyExceptInRange('0', '9');
-        double milliseconds = text[unit..] switch { "h" => 3.6e6, "m" => 6e4, "s" => 1e3, "ms" => 1, "us" => 1e-3, _ => 1e-6 };
-        return TimeSpan.FromMilliseconds(long.Parse(text[..unit], CultureInfo.InvariantCulture) * milliseconds);
-    }
-
-    /// <summary>Lets the waiting sends into the buffer, and returns what was lost meanwhile, which the core's close does not count.</summary>
-    private async Task<RmqException?> DrainLineAsync()
-    {
+        using var deadline = new CancellationTokenSource(_closeTimeout);
         try
         {
             long failedBefore = GetStatistics().SendFailures;
-            int dismissed = await _line.DrainAsync(ReadDuration(Get("close-timeout")!)).ConfigureAwait(false);
-            long unsent = dismissed + GetStatistics().SendFailures - failedBefore;
-            (ErrorCode code, string why) = dismissed > 0
-                ? (ErrorCode.Timeout, "`close-timeout` ran out")
-                : (ErrorCode.Unavailable, "the result of each has the cause");
-            return unsent == 0 ? null : new(code, $"{unsent} messages were not sent while the close waited for room in the buffer ({why})");
+            int dismissed = await _line.DrainAsync(deadline.Token).ConfigureAwait(false);
+            Task closing = base.FinishWorkAsync();
+            await closing.WaitAsync(deadline.Token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+            Statistics after = GetStatistics();
+            long unsent = dismissed + after.BufferedMessages + after.SendFailures - failedBefore;
+            if (unsent > 0)
+            {
+                throw deadline.IsCancellationRequested
+                    ? new RmqException(ErrorCode.Timeout, $"closed with {unsent} messages not known to be sent (`close-timeout` ran out)")
+                    : new RmqException(ErrorCode.Unavailable, $"closed with {unsent} messages not sent (the result of each has the cause)");
+            }
+
+            await (closing.IsCompleted ? closing : Task.CompletedTask).ConfigureAwait(false);
         }
         catch (ObjectDisposedException)
         {
@@ -139,18 +132,14 @@ public sealed class Producer : RmqClient
         }
     }
 
-    private Task<SendReceipt> Intercept(Message message, uint flags, ImmutableArray<SendInterceptor> all, int index, CancellationToken cancellationToken)
+    private Task<SendReceipt> RunHooks(Message message, uint flags, ImmutableArray<SendHook> all, int index, CancellationToken cancellationToken)
     {
         ArgumentNullException.ThrowIfNull(message);
         return index < all.Length
-            ? all[index](message, changed => Intercept(changed, flags, all, index + 1, cancellationToken))
-            : RunInTurnAsync((arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), static view => new SendReceipt(view), isSend: true, cancellationToken);
+            ? all[index](message, changed => RunHooks(changed, flags, all, index + 1, cancellationToken))
+            : _line.Submit(Sending(message, flags, cancellationToken), isSend: true);
     }
 
-    private Task<T> RunInTurnAsync<T>(Submission submit, Decoder<T> decode, bool isSend, CancellationToken cancellationToken)
-    {
-        var operation = new Operation<T>(Handle, submit, decode, cancellationToken);
-        _line.Submit(operation, isSend);
-        return operation.Task;
-    }
+    private Operation<SendReceipt> Sending(Message message, uint flags, CancellationToken cancellationToken) =>
+        new(Handle, (arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), static view => new SendReceipt(view), cancellationToken);
 }

@@ -21,7 +21,7 @@ public delegate Task<ConsumeResult> MessageListener(ReceivedMessage message, Can
 /// <summary>Wraps each call of the listener.</summary>
 /// <param name="message">What has arrived.</param>
 /// <param name="next">Calls the listener.</param>
-public delegate Task<ConsumeResult> ConsumeInterceptor(ReceivedMessage message, Func<Task<ConsumeResult>> next);
+public delegate Task<ConsumeResult> ConsumeHook(ReceivedMessage message, Func<Task<ConsumeResult>> next);
 
 /// <summary>
 /// Fetches by itself, and calls a listener on the thread pool, for up to <c>consumption-thread-count</c> messages at
@@ -30,7 +30,7 @@ public delegate Task<ConsumeResult> ConsumeInterceptor(ReceivedMessage message, 
 public sealed class PushConsumer : Consumer
 {
     private readonly MessageListener _listener;
-    private ImmutableArray<ConsumeInterceptor> _interceptors = [];
+    private ImmutableArray<ConsumeHook> _hooks = [];
 
     /// <summary>Makes a consumer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
     public PushConsumer(Config config, MessageListener listener)
@@ -39,7 +39,7 @@ public sealed class PushConsumer : Consumer
         ArgumentNullException.ThrowIfNull(listener);
         _listener = listener;
         Serve(Native.RMQ_EVENT_CONSUME, "the listener", ReceivedMessage.ReadOne, async message =>
-            Answer.From(await Intercept(message, _interceptors, 0).ConfigureAwait(false)));
+            Answer.From(await RunHooks(message, _hooks, 0).ConfigureAwait(false)));
     }
 
     /// <inheritdoc cref="PushConsumer(Config, MessageListener)"/>
@@ -56,13 +56,13 @@ public sealed class PushConsumer : Consumer
     public static Task<PushConsumer> ConnectAsync(Action<ConfigBuilder> configure, MessageListener listener, CancellationToken cancellationToken = default) =>
         StartNewAsync(new PushConsumer(configure, listener), cancellationToken);
 
-    /// <summary>Wraps every call of the listener from now on. The first interceptor added is the outermost.</summary>
-    public void AddInterceptor(ConsumeInterceptor interceptor)
+    /// <summary>Wraps every call of the listener from now on. The first hook added is the outermost.</summary>
+    public void AddConsumeHook(ConsumeHook hook)
     {
-        ArgumentNullException.ThrowIfNull(interceptor);
-        ImmutableInterlocked.Update(ref _interceptors, all => all.Add(interceptor));
+        ArgumentNullException.ThrowIfNull(hook);
+        ImmutableInterlocked.Update(ref _hooks, all => all.Add(hook));
     }
 
-    private Task<ConsumeResult> Intercept(ReceivedMessage message, ImmutableArray<ConsumeInterceptor> all, int index) =>
-        index < all.Length ? all[index](message, () => Intercept(message, all, index + 1)) : _listener(message, Ended);
+    private Task<ConsumeResult> RunHooks(ReceivedMessage message, ImmutableArray<ConsumeHook> all, int index) =>
+        index < all.Length ? all[index](message, () => RunHooks(message, all, index + 1)) : _listener(message, Ended);
 }

@@ -37,41 +37,42 @@ public abstract partial class RmqClient
             listener);
 
     /// <summary>Has the keys fetched at start-up, before they expire and when the server refuses them. If that fails, the last ones stay.</summary>
-    /// <param name="provider">It has <c>callback-timeout</c> to answer. Its token fires when the client has closed.</param>
+    /// <param name="provider">Its token fires after <c>callback-timeout</c>, or when the client has closed.</param>
     public void SetCredentialProvider(Func<CancellationToken, Task<Credentials>> provider)
     {
         ArgumentNullException.ThrowIfNull(provider);
-        Serve(Native.RMQ_EVENT_CREDENTIALS, "the credential provider", static _ => true, async _ =>
-            Answer.Ok() with { Credentials = await provider(Ended).ConfigureAwait(false) });
+        ServeInTime(Native.RMQ_EVENT_CREDENTIALS, "the credential provider", static _ => true, async (_, token) =>
+            Answer.Ok() with { Credentials = await provider(token).ConfigureAwait(false) });
     }
 
     /// <summary>
     /// Gives the text for an operator who asks for the client's stack trace. .NET cannot read other threads' stacks,
     /// so without this the answer is the core's own state.
     /// </summary>
-    /// <param name="provider">It has <c>callback-timeout</c> to answer. Its token fires when the client has closed.</param>
+    /// <param name="provider">Its token fires after <c>callback-timeout</c>, or when the client has closed.</param>
     public void SetStackTraceProvider(Func<CancellationToken, Task<string>> provider)
     {
         ArgumentNullException.ThrowIfNull(provider);
-        Serve(Native.RMQ_EVENT_STACK_TRACE, "the stack trace provider", static _ => true, async _ => Answer.Ok(await provider(Ended).ConfigureAwait(false)));
+        ServeInTime(Native.RMQ_EVENT_STACK_TRACE, "the stack trace provider", static _ => true, async (_, token) =>
+            Answer.Ok(await provider(token).ConfigureAwait(false)));
     }
 
     /// <summary>Answers an operator who has a message consumed as a test. Without this, a push consumer's listener does.</summary>
-    /// <param name="verifier">It has <c>callback-timeout</c> to answer. Its token fires when the client has closed.</param>
+    /// <param name="verifier">Its token fires after <c>callback-timeout</c>, or when the client has closed.</param>
     public void SetMessageVerifier(MessageListener verifier)
     {
         ArgumentNullException.ThrowIfNull(verifier);
-        Serve(Native.RMQ_EVENT_VERIFY_MESSAGE, "the message verifier", ReceivedMessage.ReadOne, async message =>
-            Answer.From(await verifier(message, Ended).ConfigureAwait(false)));
+        ServeInTime(Native.RMQ_EVENT_VERIFY_MESSAGE, "the message verifier", ReceivedMessage.ReadOne, async (message, token) =>
+            Answer.From(await verifier(message, token).ConfigureAwait(false)));
     }
 
     /// <summary>Answers the server when it finds a transaction that was never ended.</summary>
-    /// <param name="checker">It has <c>callback-timeout</c> to answer. Its token fires when the client has closed.</param>
+    /// <param name="checker">Its token fires after <c>callback-timeout</c>, or when the client has closed.</param>
     public void SetTransactionChecker(Func<ReceivedMessage, CancellationToken, Task<TransactionResolution>> checker)
     {
         ArgumentNullException.ThrowIfNull(checker);
-        Serve(Native.RMQ_EVENT_CHECK_TRANSACTION, "the transaction checker", ReceivedMessage.ReadOne, async message =>
-            Answer.From(await checker(message, Ended).ConfigureAwait(false)));
+        ServeInTime(Native.RMQ_EVENT_CHECK_TRANSACTION, "the transaction checker", ReceivedMessage.ReadOne, async (message, token) =>
+            Answer.From(await checker(message, token).ConfigureAwait(false)));
     }
 
     private protected void Serve<T>(uint kind, string name, Decoder<T> decode, Func<T, Task<Answer>> respond) =>
@@ -86,6 +87,14 @@ public abstract partial class RmqClient
             return Task.CompletedTask;
         };
     }
+
+    private void ServeInTime<T>(uint kind, string name, Decoder<T> decode, Func<T, CancellationToken, Task<Answer>> respond) =>
+        Serve(kind, name, decode, async question =>
+        {
+            using var deadline = CancellationTokenSource.CreateLinkedTokenSource(Ended);
+            deadline.CancelAfter(Notices.Patience);
+            return await respond(question, deadline.Token).ConfigureAwait(false);
+        });
 
     /// <summary>The dispatcher holds the responder, and so this client, until the client has closed.</summary>
     private ulong AddResponder<T>(string name, Decoder<T> decode, Func<T, Task<Answer>> respond)

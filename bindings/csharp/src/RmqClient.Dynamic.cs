@@ -68,7 +68,7 @@ public abstract partial class RmqClient
         RunAsync(
             (arena, queue, tag) =>
             {
-                rmq_update_t[] given = updates.Select(update => update.ToNative(arena)).ToArray();
+                rmq_update_t[] given = Array.ConvertAll(Arguments.Each(updates), update => update.ToNative(arena));
                 return Native.rmq_client_update_async(Handle, given, (nuint)given.Length, queue, tag);
             },
             cancellationToken);

@@ -20,7 +20,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         Errors.Check(Native.rmq_client_new(config.Handle, Library.UserAgent(arena), out ClientHandle handle));
         (Handle, _logger, _closing, _disposing) = (handle, config.Logger, new(CloseOnceAsync), new(DisposeOnceAsync));
         ClientId = Results.Text((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_id(handle, buffer, size, out length))!;
-        Notices = new Notices(handle, ClientId, _logger);
+        Notices = new Notices(handle, ClientId, _logger, config.GetDuration("callback-timeout"));
         handle.Released = Notices.Stop;
         ExitWatch.Add(this);
     }
@@ -30,7 +30,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
 
     internal ClientHandle Handle { get; }
 
-    private protected Notices Notices { get; }
+    internal Notices Notices { get; }
 
     /// <summary>Fires when nothing waits for the application's answers any more.</summary>
     private protected CancellationToken Ended => _ended.Token;
@@ -46,8 +46,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
 
     /// <summary>
     /// Flushes or drains, tells the server and disconnects, within <c>close-timeout</c>. It is legal in any state and
-    /// more than once. Inside one of this client's callbacks it only begins the close. A producer's sends that wait for
-    /// room first get up to another <c>close-timeout</c> to enter the buffer.
+    /// more than once. Inside one of this client's callbacks it only begins the close.
     /// </summary>
     /// <param name="cancellationToken">Ends the wait. The close goes on.</param>
     /// <exception cref="RmqException">Work was left unfinished. The client is closed all the same.</exception>
@@ -82,7 +81,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         Results.Bytes((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_settings(Handle, buffer, size, out length))!;
 
     /// <summary>The gRPC metadata for one call under this client's id, signed now. Treat it as a secret.</summary>
-    public IReadOnlyDictionary<string, string> GetHeaders() =>
+    public IReadOnlyDictionary<string, string> GetSignedHeaders() =>
         Results.Text((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_headers(Handle, buffer, size, out length))!
             .Split('\n', StringSplitOptions.RemoveEmptyEntries)
             .Select(line => line.Split(": ", 2))
@@ -134,16 +133,8 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
 
     internal Task RunAsync(Submission submit, CancellationToken cancellationToken) => RunAsync(submit, static _ => true, cancellationToken);
 
-    private protected Task<T> RunAsync<T>(Submission submit, Decoder<T> decode, CancellationToken cancellationToken)
-    {
-        var operation = new Operation<T>(Handle, submit, decode, cancellationToken);
-        if (!operation.TrySubmit())
-        {
-            operation.Fail(Errors.Last());
-        }
-
-        return operation.Task;
-    }
+    private protected Task<T> RunAsync<T>(Submission submit, Decoder<T> decode, CancellationToken cancellationToken) =>
+        new Operation<T>(Handle, submit, decode, cancellationToken).RunAsync();
 
     private protected virtual Task FinishWorkAsync() =>
         RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None);

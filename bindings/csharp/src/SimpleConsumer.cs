@@ -26,13 +26,12 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     /// <param name="invisibleDuration">How long they are hidden from other consumers, in place of <c>invisible-duration</c>.</param>
     /// <param name="cancellationToken">Ends the wait.</param>
     public Task<IReadOnlyList<ReceivedMessage>> ReceiveAsync(
-        int maxMessages, TimeSpan? invisibleDuration = null, CancellationToken cancellationToken = default)
-    {
-        ArgumentOutOfRangeException.ThrowIfNegative(maxMessages);
-        ulong invisible = invisibleDuration is { } duration ? Milliseconds(duration, nameof(invisibleDuration)) : 0;
-        return RunAsync(
-            (_, queue, tag) => Native.rmq_client_receive_async(Handle, (uint)maxMessages, invisible, queue, tag), ReceivedMessage.ReadAll, cancellationToken);
-    }
+        int maxMessages, TimeSpan? invisibleDuration = null, CancellationToken cancellationToken = default) =>
+        Receiving(maxMessages, invisibleDuration, cancellationToken).RunAsync();
+
+    /// <summary>The blocking form of <see cref="ReceiveAsync"/>.</summary>
+    public IReadOnlyList<ReceivedMessage> Receive(int maxMessages, TimeSpan? invisibleDuration = null, CancellationToken cancellationToken = default) =>
+        Receiving(maxMessages, invisibleDuration, cancellationToken).Run();
 
     /// <summary>Receives again and again, for <c>await foreach</c>, until a receive throws.</summary>
     /// <param name="maxMessages">The most to receive at once.</param>
@@ -51,19 +50,18 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     }
 
     /// <summary>Tells the server that a message is done.</summary>
-    public Task AckAsync(ReceivedMessage message, CancellationToken cancellationToken = default)
-    {
-        ArgumentNullException.ThrowIfNull(message);
-        return AckAsync([message], static failures => failures[0], cancellationToken);
-    }
+    public Task AckAsync(ReceivedMessage message, CancellationToken cancellationToken = default) => Acking(message, cancellationToken).RunAsync();
+
+    /// <summary>The blocking form of <see cref="AckAsync"/>.</summary>
+    public void Ack(ReceivedMessage message, CancellationToken cancellationToken = default) => Acking(message, cancellationToken).Run();
 
     /// <summary>Tells the server that messages are done, in as few calls as possible.</summary>
     /// <exception cref="BatchException">Some failed, and the others were acknowledged.</exception>
-    public Task AckManyAsync(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default)
-    {
-        ReceivedMessage[] all = messages.ToArray();
-        return AckAsync(all, failures => new BatchException(failures, all.Length), cancellationToken);
-    }
+    public Task AckManyAsync(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default) =>
+        Acking(messages, cancellationToken).RunAsync();
+
+    /// <summary>The blocking form of <see cref="AckManyAsync"/>.</summary>
+    public void AckMany(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default) => Acking(messages, cancellationToken).Run();
 
     /// <summary>Hides a message for this long from now. The same object can then be acknowledged, or hidden again.</summary>
     public Task ChangeInvisibleDurationAsync(ReceivedMessage message, TimeSpan duration, CancellationToken cancellationToken = default)
@@ -93,8 +91,29 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
         return failures;
     }
 
-    private Task<bool> AckAsync(ReceivedMessage[] messages, Func<SortedList<int, RmqException>, RmqException> report, CancellationToken cancellationToken) =>
-        RunAsync(
+    private Operation<IReadOnlyList<ReceivedMessage>> Receiving(int maxMessages, TimeSpan? invisibleDuration, CancellationToken cancellationToken)
+    {
+        ArgumentOutOfRangeException.ThrowIfNegative(maxMessages);
+        ulong invisible = invisibleDuration is { } duration ? Milliseconds(duration, nameof(invisibleDuration)) : 0;
+        return new(
+            Handle, (_, queue, tag) => Native.rmq_client_receive_async(Handle, (uint)maxMessages, invisible, queue, tag), ReceivedMessage.ReadAll, cancellationToken);
+    }
+
+    private Operation<bool> Acking(ReceivedMessage message, CancellationToken cancellationToken)
+    {
+        ArgumentNullException.ThrowIfNull(message);
+        return Acking([message], static failures => failures[0], cancellationToken);
+    }
+
+    private Operation<bool> Acking(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken)
+    {
+        ReceivedMessage[] all = Arguments.Each(messages);
+        return Acking(all, failures => new BatchException(failures, all.Length), cancellationToken);
+    }
+
+    private Operation<bool> Acking(ReceivedMessage[] messages, Func<SortedList<int, RmqException>, RmqException> report, CancellationToken cancellationToken) =>
+        new(
+            Handle,
             (arena, queue, tag) => Native.rmq_client_ack_async(
                 Handle, Array.ConvertAll(messages, message => arena.Bytes(message.Receipt)), (nuint)messages.Length, queue, tag),
             view => view.Head.code == Native.RMQ_OK ? true : throw report(ReadFailures(view)),

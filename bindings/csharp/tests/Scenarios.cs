@@ -3,8 +3,8 @@ namespace Tests;
 /// <summary>What a test runs in a process of its own.</summary>
 internal static class Scenarios
 {
-    public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null) =>
-        Child.RunAsync(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables);
+    public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null, string? folder = null) =>
+        Child.RunAsync(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder);
 
     public static async Task<int> RunAsync(string name, string[] arguments)
     {
@@ -18,13 +18,15 @@ internal static class Scenarios
             "many-waits" => ManyWaitsAsync(endpoint),
             "forget" => ForgetAsync(endpoint),
             "fleet-client" => FleetClientAsync(),
+            "idle" => IdleAsync(endpoint),
+            "blocking" => BlockingAsync(endpoint),
+            "stuck" => StuckAsync(endpoint),
+            "manners" => MannersAsync(endpoint),
             "cycle" => CycleAsync(endpoint),
             _ => throw new ArgumentException($"Unknown scenario {name}"),
         });
         return 0;
     }
-
-    private static int Count(string what) => Directory.GetFileSystemEntries($"/proc/self/{what}").Length;
 
     /// <summary>The C# client of tests/fleet.</summary>
     private static async Task FleetClientAsync()
@@ -72,11 +74,11 @@ internal static class Scenarios
         using var relay = new Relay(endpoint);
         Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 2500));
         relay.Stall();
-        int before = Count("task");
+        int before = ThisProcess.Threads;
         using var cancel = new CancellationTokenSource();
         Task[] waits = [.. Enumerable.Range(0, 5000).Select(_ => producer.SendAsync(new Message("waiting"), cancel.Token))];
         True(waits.All(wait => !wait.IsCompleted));
-        True(Count("task") < before + 20);
+        True(ThisProcess.Threads < before + 20);
         await cancel.CancelAsync();
         await Throws<OperationCanceledException>(() => Task.WhenAll(waits));
     }
@@ -85,14 +87,14 @@ internal static class Scenarios
     {
         // What all clients share is opened by the first, and stays.
         await UseOnceAsync(endpoint);
-        string?[] shared = Sockets();
+        string?[] shared = ThisProcess.Sockets;
         string?[] whileAlive = await ConnectAndForgetAsync(endpoint);
         True(whileAlive.Except(shared).Any());
         await Until(() =>
         {
             GC.Collect();
             GC.WaitForPendingFinalizers();
-            return !Sockets().Except(shared).Any();
+            return !ThisProcess.Sockets.Except(shared).Any();
         });
     }
 
@@ -100,24 +102,102 @@ internal static class Scenarios
     {
         Producer producer = await Producer.ConnectAsync(config => config.At(endpoint));
         producer.OnEvent(_ => { });
-        string?[] sockets = Sockets();
+        string?[] sockets = ThisProcess.Sockets;
         GC.KeepAlive(producer);
         return sockets;
     }
 
-    private static string?[] Sockets() =>
-        [.. Directory.GetFileSystemEntries("/proc/self/fd").Select(path => new FileInfo(path).LinkTarget).Where(target => target?.StartsWith("socket:") == true)];
+    private static async Task IdleAsync(string endpoint)
+    {
+        using var relay = new Relay(endpoint);
+        Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).LogTo(_ => { }));
+        producer.OnEvent(_ => { });
+        await Until(IsQuiet);
+        relay.Dispose();
+        await Until(() => producer.GetStatistics().Connections == 0 && IsQuiet());
+        producer.Abort();
+
+        // A loaded machine can only lower the count. Polling every 50 ms would pass the limit.
+        static bool IsQuiet()
+        {
+            long before = ThisProcess.WakeUps();
+            Thread.Sleep(1000);
+            return ThisProcess.WakeUps() - before < 20;
+        }
+    }
+
+    private static async Task BlockingAsync(string endpoint)
+    {
+        await using Producer producer = await Producer.ConnectAsync(config => config.At(endpoint).LogTo(_ => { }));
+        await Until(() => ThisProcess.WakeUps("rmqcore-events") > 0);
+        long before = ThisProcess.WakeUps("rmqcore-events");
+        for (int count = 0; count < 50; count++)
+        {
+            await Fails(ErrorCode.Unsupported, () => Task.FromResult(producer.Send(new Message("blocking"))));
+        }
+
+        True(ThisProcess.WakeUps("rmqcore-events") < before + 10);
+    }
+
+    private static async Task StuckAsync(string endpoint)
+    {
+        var release = new TaskCompletionSource();
+        Producer producer = await Producer.ConnectAsync(config => config.At(endpoint).LogTo(_ => release.Task.Wait()));
+        await producer.RegisterAsync("custom.heard");
+        producer.OnChange("custom.heard", _ => release.Task);
+        await producer.RegisterAsync("custom.logged", bool (string value) => throw new FormatException(value));
+        // The exceptions that wait for the logger are bounded by their number, so small ones take the places.
+        for (int count = 0; count < 1024; count++)
+        {
+            await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.logged", count));
+        }
+
+        // Each round makes 120 KB for the listener and 120 KB for the logger.
+        async Task<long> FloodAsync(int rounds)
+        {
+            for (int round = 0; round < rounds; round++)
+            {
+                string value = new('v', 60_000 + (round % 2));
+                await producer.SetAsync("custom.heard", value);
+                await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.logged", value));
+            }
+
+            return ThisProcess.ResidentKiB();
+        }
+
+        long full = await FloodAsync(50), growth = await FloodAsync(100) - full;
+        release.SetResult();
+        True(growth < 5 << 10, $"{growth} KiB of growth is little");
+    }
+
+    private static async Task MannersAsync(string endpoint)
+    {
+        static async Task<string> InheritedAsync() => (await Child.RunAsync("ls", ["/proc/self/fd"])).Succeeded().Output;
+        string inherited = await InheritedAsync(), caught = ThisProcess.Status("SigCgt");
+        using Config config = new ConfigBuilder(ClientType.Producer).At(endpoint).Set("log-level", "debug").Build();
+        Equal(0, ThisProcess.LibraryThreads);
+        await using Producer producer = await Producer.ConnectAsync(config);
+        producer.OnEvent(_ => { });
+        True(ThisProcess.LibraryThreads > 0);
+        Equal((inherited, caught), (await InheritedAsync(), ThisProcess.Status("SigCgt")));
+    }
 
     private static async Task CycleAsync(string endpoint)
     {
-        await UseOnceAsync(endpoint);
-        (int descriptors, int threads, long memory) = (Count("fd"), Count("task"), GC.GetTotalMemory(forceFullCollection: true));
-        for (int cycle = 0; cycle < 200; cycle++)
+        async Task CyclesAsync(int count)
         {
-            await UseOnceAsync(endpoint);
+            for (int cycle = 0; cycle < count; cycle++)
+            {
+                await UseOnceAsync(endpoint);
+            }
         }
 
-        await Until(() => Count("fd") < descriptors + 20 && Count("task") < threads + 20 && GC.GetTotalMemory(true) < memory + (1 << 20));
+        // What all clients share is made by the first ones, and the runtime compiles their code again.
+        await CyclesAsync(300);
+        (long memory, int descriptors, int threads) = (ThisProcess.ResidentKiB(), ThisProcess.Descriptors, ThisProcess.Threads);
+        await CyclesAsync(1000);
+        await Until(() => ThisProcess.Descriptors <= descriptors + 4 && ThisProcess.Threads <= threads + 4 && ThisProcess.ResidentKiB() <= memory + 3072);
+        Console.WriteLine($"added: {ThisProcess.Threads - threads} threads, {ThisProcess.Descriptors - descriptors} descriptors, {ThisProcess.ResidentKiB() - memory} KiB");
     }
 
     private static async Task UseOnceAsync(string endpoint)

@@ -7,7 +7,7 @@ namespace RmqCore.Interop;
 /// <summary>Memory for the arguments of one call. Each thread reuses one, so most calls allocate nothing.</summary>
 internal sealed unsafe class Arena : IDisposable
 {
-    private const int BlockSize = 4096;
+    private const int BlockSize = 16 << 10;
 
     [ThreadStatic]
     private static Arena? t_idle;
@@ -62,7 +62,11 @@ internal sealed unsafe class Arena : IDisposable
 
     public void Dispose()
     {
-        _overflow.ForEach(static memory => NativeMemory.Free((void*)memory));
+        foreach (nint memory in _overflow)
+        {
+            NativeMemory.Free((void*)memory);
+        }
+
         _overflow.Clear();
         _used = 0;
         t_idle = this;

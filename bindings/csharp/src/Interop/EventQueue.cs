@@ -6,6 +6,9 @@ namespace RmqCore.Interop;
 /// <summary>One of the core's queues, with the buffer that its only reader polls into.</summary>
 internal sealed class EventQueue
 {
+    [ThreadStatic]
+    private static EventQueue? t_idle;
+
     // Words, since the core wants the buffer aligned.
     private readonly ulong[] _buffer;
 
@@ -19,6 +22,16 @@ internal sealed class EventQueue
     public delegate void Visitor(EventView view);
 
     public QueueHandle Handle { get; }
+
+    /// <summary>An empty queue for a blocking call. A thread keeps one, which is finalized after the thread has ended.</summary>
+    public static EventQueue RentForThisThread()
+    {
+        EventQueue events = t_idle ?? new(bufferSize: 1 << 10);
+        t_idle = null;
+        return events;
+    }
+
+    public void ReturnToThisThread() => t_idle = this;
 
     /// <summary>Visits as many events as one poll gives.</summary>
     /// <returns>False if there was none.</returns>

@@ -8,9 +8,6 @@ namespace RmqCore.Interop;
 /// </summary>
 internal sealed class Notices
 {
-    /// <summary>How long a close or an exit waits for a logger or listener that may be stuck.</summary>
-    public static readonly TimeSpan Patience = TimeSpan.FromSeconds(2);
-
     private readonly ConcurrentDictionary<ulong, Subscription> _subscriptions = new();
     private readonly WeakReference<ClientHandle> _client;
     private readonly string _clientId;
@@ -19,14 +16,17 @@ internal sealed class Notices
     private readonly SubscriptionHandle _logWatch;
     private readonly Lazy<Lane> _listenerLane;
 
-    public Notices(ClientHandle client, string clientId, Action<LogRecord> logger)
+    public Notices(ClientHandle client, string clientId, Action<LogRecord> logger, TimeSpan patience)
     {
-        (_client, _clientId, _logger) = (new(client), clientId, logger);
+        (_client, _clientId, _logger, Patience) = (new(client), clientId, logger, patience);
         (_logLane, _listenerLane) = (new(DecodeLog), new(() => new(DecodeForListener)));
         Errors.Check(Native.rmq_client_watch(client, Native.RMQ_EVENT_LOG, _logLane.Queue, 0, out _logWatch));
     }
 
     public delegate int Subscriber(QueueHandle queue, ulong tag, out SubscriptionHandle subscription);
+
+    /// <summary>How long the application's code may take before it is taken to be stuck.</summary>
+    public TimeSpan Patience { get; }
 
     public IDisposable Subscribe<T>(ClientHandle client, Subscriber subscribe, Decoder<T> decode, Func<T, Task> listener)
     {
@@ -62,10 +62,9 @@ internal sealed class Notices
         _logLane.Post(() => IsWanted(severity) ? Write(severity, message, exception) : Task.CompletedTask);
 
     /// <summary>Waits until the listeners and the logger have caught up, or are taken to be stuck.</summary>
-    public Task FlushAsync() =>
-        Task.WhenAny(
-            Task.WhenAll(_logLane.FlushAsync(), _listenerLane.IsValueCreated ? _listenerLane.Value.FlushAsync() : Task.CompletedTask),
-            Task.Delay(Patience));
+    public async Task FlushAsync() =>
+        await Task.WhenAll(_logLane.FlushAsync(), _listenerLane.IsValueCreated ? _listenerLane.Value.FlushAsync() : Task.CompletedTask)
+            .WaitAsync(Patience).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
 
     public void Stop()
     {

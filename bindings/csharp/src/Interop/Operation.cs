@@ -24,28 +24,43 @@ internal sealed class Operation<T>(ClientHandle client, Submission submit, Decod
 
     public bool TrySubmit()
     {
-        try
-        {
-            token.ThrowIfCancellationRequested();
-            Dispatcher.Add(_tag, this);
-            using var arena = Arena.Rent();
-            int code = submit(arena, Dispatcher.Queue, _tag);
-            if (code == Native.RMQ_ERR_BUFFER_FULL)
-            {
-                Dispatcher.Remove(_tag);
-                return false;
-            }
-
-            Errors.Check(code);
-            WatchToken();
-        }
-        catch (Exception error)
+        Dispatcher.Add(_tag, this);
+        bool? accepted = Offer(Dispatcher.Queue);
+        if (accepted != true)
         {
             Dispatcher.Remove(_tag);
-            Fail(error);
         }
 
-        return true;
+        return accepted != false;
+    }
+
+    /// <summary>Submits it and waits for its completion on this thread, so that no other thread is woken.</summary>
+    /// <inheritdoc cref="TrySubmit"/>
+    public bool TryRunHere()
+    {
+        var own = EventQueue.RentForThisThread();
+        bool? accepted = Offer(own.Handle);
+        while (accepted == true && !Task.IsCompleted)
+        {
+            own.Poll(Timeout.Infinite, Complete);
+        }
+
+        own.ReturnToThisThread();
+        return accepted != false;
+    }
+
+    /// <summary>For any call but a send, which may have to wait for room.</summary>
+    public Task<T> RunAsync()
+    {
+        TrySubmit();
+        return Task;
+    }
+
+    /// <inheritdoc cref="RunAsync"/>
+    public T Run()
+    {
+        TryRunHere();
+        return Task.GetAwaiter().GetResult();
     }
 
     public void Fail(Exception error)
@@ -58,6 +73,51 @@ internal sealed class Operation<T>(ClientHandle client, Submission submit, Decod
     public void Receive(EventView view)
     {
         Dispatcher.Remove(_tag);
+        Complete(view);
+    }
+
+    /// <returns>Whether the buffer had room, or null if the operation has failed.</returns>
+    private bool? Offer(QueueHandle queue)
+    {
+        try
+        {
+            token.ThrowIfCancellationRequested();
+            using var arena = Arena.Rent();
+            int code = submit(arena, queue, _tag);
+            if (code == Native.RMQ_ERR_BUFFER_FULL)
+            {
+                return false;
+            }
+
+            Errors.Check(code);
+        }
+        catch (Exception error)
+        {
+            Fail(error);
+            return null;
+        }
+
+        if (token.CanBeCanceled)
+        {
+            WatchToken(queue);
+        }
+
+        return true;
+    }
+
+    private void WatchToken(QueueHandle queue)
+    {
+        lock (this)
+        {
+            if (!Task.IsCompleted)
+            {
+                _cancellation = token.UnsafeRegister(_ => _ = Native.rmq_queue_cancel(queue, _tag), null);
+            }
+        }
+    }
+
+    private void Complete(EventView view)
+    {
         try
         {
             if (view.Head.kind == Native.RMQ_EVENT_DONE && view.Head.code != Native.RMQ_OK)
@@ -74,28 +134,15 @@ internal sealed class Operation<T>(ClientHandle client, Submission submit, Decod
             Fail(error);
         }
 
-        lock (this)
+        if (token.CanBeCanceled)
         {
-            _cancellation.Unregister();
+            lock (this)
+            {
+                _cancellation.Unregister();
+            }
         }
 
         // Until now the client's finalizer would have aborted this call.
         GC.KeepAlive(client);
-    }
-
-    private void WatchToken()
-    {
-        if (!token.CanBeCanceled)
-        {
-            return;
-        }
-
-        lock (this)
-        {
-            if (!Task.IsCompleted)
-            {
-                _cancellation = token.UnsafeRegister(static tag => _ = Native.rmq_queue_cancel(Dispatcher.Queue, (ulong)tag!), _tag);
-            }
-        }
     }
 }

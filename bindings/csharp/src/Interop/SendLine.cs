@@ -21,13 +21,47 @@ internal sealed class SendLine(ClientHandle client, Func<Task> waitForRoom)
         }
     }
 
-    public void Submit(IOperation operation, bool isSend)
+    /// <summary>Whether a send may go straight to the core.</summary>
+    public bool IsClear => !_isServing && !_isClosed;
+
+    public Task<T> Submit<T>(Operation<T> operation, bool isSend)
     {
-        if (!_isServing && !(_isClosed && isSend) && operation.TrySubmit())
+        if (_isServing || (_isClosed && isSend) || !operation.TrySubmit())
         {
-            return;
+            Join(operation, isSend);
         }
 
+        return operation.Task;
+    }
+
+    /// <summary>Refuses sends from now on, and tells whether any call still waits.</summary>
+    public bool Close()
+    {
+        lock (_waiters)
+        {
+            _isClosed = true;
+            return _waiters.Count > 0;
+        }
+    }
+
+    /// <summary>After <see cref="Close"/>, waits for the line to empty. Fails what is left, and returns how many sends that was.</summary>
+    public async Task<int> DrainAsync(CancellationToken deadline)
+    {
+        await _drained.Task.WaitAsync(deadline).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        lock (_waiters)
+        {
+            int sends = _waiters.Count(waiter => waiter.IsSend);
+            while (_waiters.First is { } first)
+            {
+                Dismiss(first, new RmqException(ErrorCode.Closed, "the producer was closed, and `close-timeout` ran out before its buffer had room"));
+            }
+
+            return sends;
+        }
+    }
+
+    private void Join<T>(Operation<T> operation, bool isSend)
+    {
         lock (_waiters)
         {
             if (Refusal(isSend) is { } refusal)
@@ -44,32 +78,6 @@ internal sealed class SendLine(ClientHandle client, Func<Task> waitForRoom)
                 _isServing = true;
                 ThreadPool.UnsafeQueueUserWorkItem(static line => _ = line.ServeAsync(), this, preferLocal: false);
             }
-        }
-    }
-
-    /// <summary>Refuses sends from now on, and tells whether any call still waits.</summary>
-    public bool Close()
-    {
-        lock (_waiters)
-        {
-            _isClosed = true;
-            return _waiters.Count > 0;
-        }
-    }
-
-    /// <summary>After <see cref="Close"/>, waits for the line to empty. Fails what is left, and returns how many sends that was.</summary>
-    public async Task<int> DrainAsync(TimeSpan timeout)
-    {
-        await _drained.Task.WaitAsync(timeout).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
-        lock (_waiters)
-        {
-            int sends = _waiters.Count(waiter => waiter.IsSend);
-            while (_waiters.First is { } first)
-            {
-                Dismiss(first, new RmqException(ErrorCode.Closed, "the producer was closed, and `close-timeout` ran out before its buffer had room"));
-            }
-
-            return sends;
         }
     }
 

@@ -155,12 +155,26 @@ public static class Callbacks
                 : new Credentials("second", "secret", "token");
         });
         await provided.StartAsync();
-        await Until(() => provided.GetHeaders()["authorization"].Contains("second"));
-        Equal("token", provided.GetHeaders()["x-mq-session-token"]);
+        await Until(() => provided.GetSignedHeaders()["authorization"].Contains("second"));
+        Equal("token", provided.GetSignedHeaders()["x-mq-session-token"]);
 
         await using Producer swapped = Gateway.NewProducer();
         await swapped.SetCredentialsAsync(new Credentials("third", "secret"));
-        Contains("third", swapped.GetHeaders()["authorization"]);
+        Contains("third", swapped.GetSignedHeaders()["authorization"]);
+    }
+
+    public static async Task AProvidersTokenFiresAfterTheCallbackTimeout()
+    {
+        await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "50ms"));
+        var fired = new Signal();
+        producer.SetCredentialProvider(async token =>
+        {
+            await Task.Delay(Timeout.Infinite, token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+            fired.Set();
+            return new Credentials("late", "secret");
+        });
+        _ = producer.StartAsync();
+        await fired.Task;
     }
 
     public static async Task AnOperatorGetsTheProvidersStacksOrElseTheCoresState()

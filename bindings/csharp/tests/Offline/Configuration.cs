@@ -47,7 +47,7 @@ public static class Configuration
         using var folder = new Folder();
         string file = folder.Write("client.properties", "\nmax-attempts=many\n");
         ConfigBuilder builder = NewBuilder().LoadFile(file).Set("request-timeout", TimeSpan.FromSeconds(-1));
-        IReadOnlyList<ConfigProblem> errors = builder.Check().Errors;
+        IReadOnlyList<ConfigDiagnostic> errors = builder.Check().Errors;
         Sequence([(null, null), (file, 2)], errors.Select(error => (error.File, error.Line)).OrderBy(place => place.Line));
         Contains("max-attempts", (await Fails(ErrorCode.Config, () => Task.FromResult(builder.Build()))).Message);
     }
@@ -59,6 +59,7 @@ public static class Configuration
         await Throws<ArgumentException>(() => Task.FromResult(new SimpleConsumer(NewBuilder().Build())));
         await using var consumer = new SimpleConsumer(config => config.At(Gateway.Endpoint).Set("group", "g"));
         await Throws<ArgumentOutOfRangeException>(() => consumer.ReceiveAsync(1, TimeSpan.Zero));
+        Equal("messages", (await Throws<ArgumentException>(() => consumer.AckManyAsync([null!]))).ParamName);
         await using Producer producer = Gateway.NewProducer();
         await Throws<ArgumentOutOfRangeException>(() => producer.SendAsync(new Message("x") { Priority = -1 }));
     }

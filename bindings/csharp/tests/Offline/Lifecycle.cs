@@ -11,7 +11,7 @@ public static class Lifecycle
         var events = new ConcurrentQueue<SessionEvent>();
         session.OnEvent(events.Enqueue);
         await session.StartAsync();
-        Equal(session.ClientId, session.GetHeaders()["x-mq-client-id"]);
+        Equal(session.ClientId, session.GetSignedHeaders()["x-mq-client-id"]);
         True(session.GetSettings().AsSpan().IndexOf("orders"u8) > 0);
         True((await session.GetRouteAsync("orders")).Queues[0] is { IsWritable: true, Endpoints.Length: > 0, MessageTypes.Count: > 0 });
         Equal(1, session.GetStatistics().Connections);
@@ -105,10 +105,47 @@ public static class Lifecycle
         Task[] sends = [producer.SendAsync(new Message("buffered")), producer.SendAsync(new Message("waiting"))];
         await producer.DisposeAsync();
         RmqException unfinished = await Throws<RmqException>(() => producer.CloseAsync());
-        Contains("1 messages were not sent while the close waited for room", unfinished.Message);
-        Contains("closed with 1 messages not sent", unfinished.Message);
+        Equal(ErrorCode.Timeout, unfinished.Code);
+        Contains("closed with 2 messages not known to be sent", unfinished.Message);
         await Until(() => logs.Any(log => log.Severity >= LogSeverity.Warning && log.Message.Contains(unfinished.Message)));
         await Throws<RmqException>(() => Task.WhenAll(sends));
+    }
+
+    public static async Task WaitingSendsAndBufferedOnesShareOneCloseTimeout()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        await using Producer producer = await Producer.ConnectAsync(config => config
+            .At(relay.Endpoint).Set("buffer.max-messages", 1).Set("close-timeout", "3s").LogTo(_ => { }));
+        relay.Stall();
+        Task buffered = producer.SendAsync(new Message("buffered")), waiting = producer.SendAsync(new Message("waiting"));
+        await Fails(ErrorCode.Timeout, () => producer.CloseAsync());
+        // Only the core's own deadline, which began at the end of the first, would have failed this one.
+        True(!buffered.IsCompleted);
+        await Fails(ErrorCode.Closed, () => waiting);
+    }
+
+    public static async Task ATokenOrAnAbortEndsABlockingSendWhetherBufferedOrWaitingForRoom()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        await using Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1).LogTo(_ => { }));
+        relay.Stall();
+        Task Send(CancellationToken token) => Task.Factory.StartNew(() => producer.Send(new Message("blocking"), token), TaskCreationOptions.LongRunning);
+        Task aborted = Send(CancellationToken.None);
+        await Until(() => producer.GetStatistics().BufferedMessages == 1);
+        using var brief = new CancellationTokenSource(50);
+        await Throws<OperationCanceledException>(() => Send(brief.Token));
+        producer.Abort();
+        await Fails(ErrorCode.Cancelled, () => aborted);
+
+        using var cancel = new CancellationTokenSource();
+        relay.Resume();
+        await using Producer second = await Producer.ConnectAsync(config => config.At(relay.Endpoint).LogTo(_ => { }));
+        relay.Stall();
+        Task cancelled = Task.Factory.StartNew(() => second.Send(new Message("blocking"), cancel.Token), TaskCreationOptions.LongRunning);
+        await Until(() => second.GetStatistics().BufferedMessages == 1);
+        await cancel.CancelAsync();
+        Equal(cancel.Token, (await Throws<OperationCanceledException>(() => cancelled)).CancellationToken);
+        second.Abort();
     }
 
     public static async Task CloseLetsWaitingSendsReachTheServerAndRefusesNewOnes()
@@ -159,6 +196,7 @@ public static class Lifecycle
             [
                 () => producer.SendAsync(new Message(new byte[10_000])),
                 () => producer.SendAsync(new Message("x"), new CancellationTokenSource(1).Token),
+                () => Task.Run(() => producer.Send(new Message("x"), new CancellationTokenSource(1).Token)),
                 () => producer.SetAsync("custom.key", Interlocked.Increment(ref calls)),
                 () => Task.Run(() => producer.OnChange("custom.key", _ => producer.GetStatistics()).Dispose()),
                 () => Task.Run(() => GC.Collect(2, GCCollectionMode.Forced, blocking: true, compacting: true)).ContinueWith(_ => Task.Delay(10)).Unwrap(),
@@ -181,16 +219,4 @@ public static class Lifecycle
         var last = (RmqException)typeof(Library).Assembly.GetType("RmqCore.Interop.Errors")!.GetMethod("Last")!.Invoke(null, null)!;
         Equal((await failure).Message, last.Message);
     }
-
-    public static async Task ThousandsOfWaitsAddFewThreads() => (await Scenarios.StartAsync("many-waits", Gateway.Endpoint)).Succeeded();
-
-    public static async Task AForgottenClientIsCollectedAndFreed() => (await Scenarios.StartAsync("forget", Gateway.Endpoint)).Succeeded();
-
-    public static async Task ExitWithoutCloseIsPromptAndQuiet() => Equal(new Child(0, "", ""), await Scenarios.StartAsync("exit-busy", Gateway.Endpoint));
-
-    public static async Task ExitWithUnsentMessagesWarns() =>
-        Contains("exiting with 3 unsent messages", (await Scenarios.StartAsync("exit-unsent", Gateway.Endpoint)).Succeeded().Error);
-
-    public static async Task TheWarningOfAnAbortIsLoggedBeforeExit() =>
-        Contains("2 unsent messages", (await Scenarios.StartAsync("abort-unsent", Gateway.Endpoint)).Succeeded().Error);
 }

@@ -32,8 +32,15 @@ public static class Consuming
         BatchException error = await Throws<BatchException>(() => cutOff.AckManyAsync(messages));
         Sequence([0, 1], error.Failures.Keys);
         await Fails(error.Code, () => cutOff.AckAsync(messages[0]));
-        await consumer.AckManyAsync(messages);
-        Equal(2, consumer.GetStatistics().Acked);
+        await stage.SendAsync("c");
+        await Task.Factory.StartNew(
+            () =>
+            {
+                consumer.AckMany(messages);
+                consumer.Ack(Enumerable.Repeat(1, 10).SelectMany(count => consumer.Receive(count)).First());
+            },
+            TaskCreationOptions.LongRunning);
+        Equal(3, consumer.GetStatistics().Acked);
     }
 
     public static async Task SubscriptionsChangeWhileRunningAndATokenEndsAReceive()
@@ -66,7 +73,7 @@ public static class Consuming
                 _ => ConsumeResult.Success,
             };
         });
-        consumer.AddInterceptor(async (message, next) =>
+        consumer.AddConsumeHook(async (message, next) =>
         {
             ConsumeResult result = await next();
             outcomes.Enqueue($"{message.Text} {message.DeliveryAttempt} {result}");

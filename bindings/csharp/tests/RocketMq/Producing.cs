@@ -108,22 +108,23 @@ public static class Producing
             : Interlocked.Increment(ref checks) == 1 ? throw new IOException("the database is down")
             : TransactionResolution.Commit));
         await producer.StartAsync();
-        await (await producer.BeginTransactionAsync(stage.Message("rolled back"))).RollbackAsync();
-        await (await producer.BeginTransactionAsync(stage.Message("committed"))).CommitAsync();
-        await producer.BeginTransactionAsync(stage.Message("abandoned"));
+        await (await producer.SendInTransactionAsync(stage.Message("rolled back"))).RollbackAsync();
+        await (await producer.SendInTransactionAsync(stage.Message("committed"))).CommitAsync();
+        Transaction abandoned = await producer.SendInTransactionAsync(stage.Message("abandoned"));
+        await Throws<OperationCanceledException>(() => abandoned.RollbackAsync(new CancellationToken(canceled: true)));
         await using SimpleConsumer consumer = await stage.ConsumerAsync();
         Sequence(["abandoned", "committed"], (await Stage.ReceiveAsync(consumer, 2)).Select(message => message.Text).Order());
         True(checks >= 2);
     }
 
-    public static async Task InterceptorsNestAndSeeEachResult()
+    public static async Task HooksNestAndSeeEachResult()
     {
         var stage = new Stage("normal-2", "group-2");
         await using Producer producer = await stage.ProducerAsync();
         var seen = new ConcurrentQueue<string>();
         foreach (string name in new[] { "outer", "inner" })
         {
-            producer.AddInterceptor(async (message, next) =>
+            producer.AddSendHook(async (message, next) =>
             {
                 Task<SendReceipt> sending = next(message with { TraceContext = name });
                 await Task.WhenAny(sending);

@@ -5,5 +5,6 @@ public static class Leaks
     public static Task TwoHundredExitsWithoutCloseAreClean() =>
         Parallel.ForAsync(0, 200, async (_, _) => Equal(new Child(0, "", ""), await Scenarios.StartAsync("exit-busy", Gateway.Endpoint)));
 
-    public static async Task TwoHundredClientsLeaveNothingBehind() => (await Scenarios.StartAsync("cycle", Gateway.Endpoint)).Succeeded();
+    public static async Task AThousandClientsLeaveNothingBehind() =>
+        Console.Write((await Scenarios.StartAsync("cycle", Gateway.Endpoint)).Succeeded().Output);
 }

@@ -7,7 +7,7 @@ namespace Tests.Support;
 internal sealed class Relay : IDisposable
 {
     private readonly TcpListener _listener = new(IPAddress.Loopback, 0);
-    private readonly CancellationTokenSource _disposed = new();
+    private CancellationTokenSource _connections = new();
     private volatile TaskCompletionSource? _stall;
 
     public Relay(string upstream, bool stalled = false)
@@ -25,9 +25,12 @@ internal sealed class Relay : IDisposable
 
     public void Resume() => _stall!.SetResult();
 
+    /// <summary>Ends the connections made so far.</summary>
+    public void Cut() => Interlocked.Exchange(ref _connections, new()).Cancel();
+
     public void Dispose()
     {
-        _disposed.Cancel();
+        _connections.Cancel();
         _listener.Dispose();
     }
 
@@ -52,10 +55,11 @@ internal sealed class Relay : IDisposable
 
     private async Task CopyAsync(Stream from, Stream to)
     {
+        CancellationToken cut = _connections.Token;
         byte[] buffer = new byte[16 << 10];
-        while (await from.ReadAsync(buffer, _disposed.Token) is > 0 and var length)
+        while (await from.ReadAsync(buffer, cut) is > 0 and var length)
         {
-            await (_stall?.Task ?? Task.CompletedTask).WaitAsync(_disposed.Token);
+            await (_stall?.Task ?? Task.CompletedTask).WaitAsync(cut);
             await to.WriteAsync(buffer.AsMemory(0, length));
         }
     }

@@ -37,7 +37,7 @@ func traceSends(tracer trace.Tracer) rmqcore.SendHook {
 
 // traceConsumes makes a span for each listener call, with a link to the span of the send.
 func traceConsumes(tracer trace.Tracer) rmqcore.ConsumeHook {
-	return func(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.Listener) rmqcore.ConsumeResult {
+	return func(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.MessageListener) rmqcore.ConsumeResult {
 		sender := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": message.TraceContext})
 		ctx, span := tracer.Start(ctx, "process "+message.Topic,
 			trace.WithSpanKind(trace.SpanKindConsumer),

@@ -33,7 +33,7 @@ func run(ctx context.Context) error {
 	defer producer.Close(ctx)
 
 	message := rmqcore.Message{Body: []byte("paid"), Properties: map[string]string{"order": "1001"}}
-	transaction, err := producer.SendTransactional(ctx, message)
+	transaction, err := producer.SendInTransaction(ctx, message)
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (r *runner) act(step string, args []string) (err error) {
 		return r.builder.ClearProperties()
 	case "subscribe":
 		if args[1] == "sql92" {
-			return r.builder.Subscribe(args[0], rmqcore.SQLFilter(args[2]))
+			return r.builder.Subscribe(args[0], rmqcore.SQL92Filter(args[2]))
 		}
 		return r.builder.Subscribe(args[0], rmqcore.TagFilter(args[2]))
 	case "file":
@@ -123,7 +123,7 @@ func (r *runner) act(step string, args []string) (err error) {
 }
 
 func (r *runner) query(step string, args []string) (value string, err error) {
-	config, settings := r.config, r.config.Settings
+	config, settings := r.config, r.config.EncodeSettings
 	if r.session != nil {
 		if config, err = r.session.Config(); err != nil {
 			return "", err

@@ -39,8 +39,11 @@ type Gateway struct {
 }
 
 // StartGateway starts one on free loopback ports.
-func StartGateway() *Gateway {
-	g := &Gateway{process: rmqctl("gateway", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--json")}
+func StartGateway() *Gateway { return StartGatewayAt("127.0.0.1:0") }
+
+// StartGatewayAt starts one in the place of one that has been stopped.
+func StartGatewayAt(address string) *Gateway {
+	g := &Gateway{process: rmqctl("gateway", "--listen", address, "--admin", "127.0.0.1:0", "--json")}
 	output := Must(g.process.StdoutPipe())
 	if err := g.process.Start(); err != nil {
 		panic(err)

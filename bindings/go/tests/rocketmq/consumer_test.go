@@ -16,8 +16,8 @@ func TestChangeInvisibleKeepsTheNewReceipt(t *testing.T) {
 	f.send(f.producer(), f.message("slow"))
 	consumer := f.simpleConsumer()
 	message := f.take(consumer)[0]
-	OK(t, consumer.ChangeInvisible(f.ctx, message, 2*time.Hour))
-	OK(t, consumer.ChangeInvisible(f.ctx, message, time.Second))
+	OK(t, consumer.ChangeInvisibleDuration(f.ctx, message, 2*time.Hour))
+	OK(t, consumer.ChangeInvisibleDuration(f.ctx, message, time.Second))
 	again := f.take(consumer)[0]
 	Equal(t, []any{again.MessageID, again.DeliveryAttempt}, []any{message.MessageID, 2})
 
@@ -32,7 +32,7 @@ func TestChangeInvisibleKeepsTheNewReceipt(t *testing.T) {
 func TestSubscriptionsChangeWhileRunning(t *testing.T) {
 	f := setUp(t, "go-normal-2", "go-group-8")
 	producer, consumer := f.producer(), f.simpleConsumer()
-	OK(t, consumer.Subscribe(f.ctx, "go-normal-3", rmqcore.SQLFilter("amount > 100")))
+	OK(t, consumer.Subscribe(f.ctx, "go-normal-3", rmqcore.SQL92Filter("amount > 100")))
 	OK(t, consumer.Unsubscribe(f.ctx, f.topic))
 	f.send(producer, f.message("unsubscribed"))
 	for _, amount := range []string{"5", "500"} {
@@ -58,7 +58,7 @@ func TestAListenerThatPanicsFailsOnlyThatMessage(t *testing.T) {
 	f := setUp(t, "go-fifo-2", "go-fifo-retry-group-1")
 	type key struct{}
 	calls, results := make(chan string, 10), make(chan rmqcore.ConsumeResult, 10)
-	hook := func(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.Listener) rmqcore.ConsumeResult {
+	hook := func(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.MessageListener) rmqcore.ConsumeResult {
 		result := next(context.WithValue(ctx, key{}, "hooked "), message)
 		results <- result
 		return result

@@ -142,7 +142,7 @@ func TestTransactionsEndByCommitRollbackOrTheChecker(t *testing.T) {
 		}
 	}))
 	begin := func(body string) *rmqcore.Transaction {
-		transaction, err := producer.SendTransactional(f.ctx, f.message(body))
+		transaction, err := producer.SendInTransaction(f.ctx, f.message(body))
 		OK(t, err)
 		return transaction
 	}
@@ -151,6 +151,9 @@ func TestTransactionsEndByCommitRollbackOrTheChecker(t *testing.T) {
 	committed := begin("committed")
 	OK(t, committed.Commit(f.ctx))
 	abandoned := begin("abandoned")
+	ended, cancel := context.WithCancel(f.ctx)
+	cancel()
+	Is(t, abandoned.Rollback(ended), context.Canceled)
 
 	ids := map[string]string{}
 	for consumer := f.simpleConsumer(); ids["abandoned"] == "" || ids["committed"] == ""; {

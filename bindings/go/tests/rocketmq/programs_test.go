@@ -56,7 +56,7 @@ func TestAnOperatorsTestMessageGoesToTheVerifier(t *testing.T) {
 		verified <- string(message.Body)
 		return rmqcore.ConsumeSuccess
 	}))
-	command := exec.CommandContext(f.ctx, "../../../../scripts/rocketmq", "verify-message", f.group, consumer.ID(), f.topic, receipt.MessageID)
+	command := exec.CommandContext(f.ctx, "../../../../scripts/rocketmq", "verify-message", f.group, consumer.ClientID(), f.topic, receipt.MessageID)
 	Contains(t, Output(t, command), "CR_SUCCESS")
 	Equal(t, Next(t, verified), "verify")
 }

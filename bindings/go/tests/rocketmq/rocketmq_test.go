@@ -69,14 +69,14 @@ func (f *fixture) simpleConsumer(options ...rmqcore.Option) *rmqcore.SimpleConsu
 }
 
 // pushConsumer gives one that has not been started, whose listener sees only the test's messages.
-func (f *fixture) pushConsumer(listener rmqcore.Listener, options ...rmqcore.Option) *rmqcore.PushConsumer {
+func (f *fixture) pushConsumer(listener rmqcore.MessageListener, options ...rmqcore.Option) *rmqcore.PushConsumer {
 	options = append([]rmqcore.Option{rmqcore.WithConsumeHook(f.skipStrangers)}, options...)
 	consumer, err := rmqcore.NewPushConsumer(listener, f.consumerOptions(options)...)
 	OK(f.t, err)
 	return consumer
 }
 
-func (f *fixture) skipStrangers(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.Listener) rmqcore.ConsumeResult {
+func (f *fixture) skipStrangers(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.MessageListener) rmqcore.ConsumeResult {
 	if !f.owns(message) {
 		return rmqcore.ConsumeSuccess
 	}

@@ -2,6 +2,7 @@
 package soak
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,23 +26,33 @@ func TestExitingWithoutCloseIsClean(t *testing.T) {
 	}
 }
 
-func TestOpeningAndClosingLeavesNothingBehind(t *testing.T) {
+func TestAThousandClientsLeaveNothingBehind(t *testing.T) {
 	gateway := StartGateway()
 	defer gateway.Stop()
-	ctx := Context(t)
-	cycle := func() {
-		producer, err := rmqcore.StartProducer(ctx, rmqcore.WithEndpoints("http://"+gateway.Listen), rmqcore.WithValue("log-level", "warn"))
-		OK(t, err)
-		Must(producer.OnEvent(func(rmqcore.SessionEvent) {}))
-		OK(t, producer.Close(ctx))
+	cycles := func(count int) {
+		for range count {
+			ctx, cancel := context.WithTimeout(context.Background(), Patience)
+			producer, err := rmqcore.StartProducer(ctx, rmqcore.WithEndpoints("http://"+gateway.Listen),
+				rmqcore.WithValue("log-level", "warn"), rmqcore.WithDuration("request-timeout", Patience))
+			OK(t, err)
+			OK(t, producer.Register(ctx, "custom.rate", func(context.Context, string) error { return nil }))
+			Must(producer.OnChange("custom.rate", func(rmqcore.Change) {}))
+			OK(t, producer.Set(ctx, "custom.rate", "1"))
+			OK(t, producer.Close(ctx))
+			cancel()
+		}
 	}
-	descriptors := func() int { return len(Must(os.ReadDir("/proc/self/fd"))) }
-	cycle()
-	goroutines, open := runtime.NumGoroutine(), descriptors()
-	for range 200 {
-		cycle()
-	}
-	Eventually(t, "goroutines and descriptors are back at their baseline", func() bool {
-		return runtime.NumGoroutine() <= goroutines && descriptors() <= open
+	// What all clients share is made by the first ones, and stays.
+	cycles(100)
+	goroutines, threads, descriptors, memory := runtime.NumGoroutine(), Threads(), Descriptors(), ResidentKiB()
+	cycles(1000)
+	defer func() {
+		t.Logf("added: %d goroutines, %d threads, %d descriptors, %d KiB",
+			runtime.NumGoroutine()-goroutines, Threads()-threads, Descriptors()-descriptors, ResidentKiB()-memory)
+	}()
+	// Go keeps the threads that a busy moment has made it start.
+	Eventually(t, "all is back at its baseline", func() bool {
+		return runtime.NumGoroutine() <= goroutines && Threads() <= threads+4+runtime.NumCPU() &&
+			Descriptors() <= descriptors && ResidentKiB() <= memory+2048
 	})
 }

@@ -1,0 +1,141 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+import (
+	"context"
+	"errors"
+)
+
+// operation is an asynchronous call under way.
+type operation struct {
+	// A client with work under way is not garbage.
+	owner *Session
+	completer
+}
+
+// completer takes an operation's one completion. It must not run the user's code.
+type completer interface {
+	complete(event record, err error)
+}
+
+type completerFunc func(event record, err error)
+
+func (f completerFunc) complete(event record, err error) { f(event, err) }
+
+// starter is a call that begins an operation.
+type starter func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status
+
+// submission says where an operation's completion will come.
+type submission struct {
+	tag tag
+	// seat is the caller's until its wait ends. Nil means the main queue.
+	seat *seat
+}
+
+// begin starts an operation. Unless that fails, done gets exactly one completion. awaited promises
+// that the caller goes straight on to wait.
+func (s *Session) begin(start starter, done completer, awaited bool) (submission, error) {
+	cl, begun := s.client, submission{tag: newTag()}
+	cl.mu.Lock()
+	if cl.released {
+		cl.mu.Unlock()
+		return submission{}, closedError()
+	}
+	if cl.alone++; len(cl.operations) > 0 {
+		cl.alone = 0
+	}
+	// Completions that come together are cheaper on the main queue, and the first call of each
+	// round of those is alone too.
+	sequential := cl.alone > 1
+	cl.operations[begun.tag] = operation{s, done}
+	cl.underWay.Add(1)
+	cl.mu.Unlock()
+
+	queue := cl.main.handle
+	if awaited && sequential {
+		if begun.seat = takeSeat(); begun.seat != nil {
+			queue = begun.seat.handle
+		}
+	}
+	err := cl.invoke(func(c *call) status { return start(c, cl.handle, queue, begun.tag) })
+	if err != nil {
+		begun.seat.leave()
+		cl.mu.Lock()
+		delete(cl.operations, begun.tag)
+		cl.mu.Unlock()
+		cl.underWay.Done()
+		return submission{}, err
+	}
+	return begun, nil
+}
+
+func (cl *client) complete(event record) {
+	cl.mu.Lock()
+	operation, found := cl.operations[event.head().tag]
+	delete(cl.operations, event.head().tag)
+	closed := cl.released && !cl.aborted
+	cl.mu.Unlock()
+	if !found {
+		return
+	}
+	err := event.err()
+	if closed && errors.Is(err, ErrCancelled) {
+		// It was the release at the end of a close that cancelled it.
+		err = closedError()
+	}
+	operation.complete(event, err)
+	cl.underWay.Done()
+}
+
+// await runs an operation to its end. inspect, unless nil, sees the completion, whatever its result.
+func (s *Session) await(ctx context.Context, start starter, inspect func(record)) error {
+	if ctx.Err() != nil {
+		return contextError(ctx)
+	}
+	var result error
+	done := make(chan struct{})
+	begun, err := s.begin(start, completerFunc(func(event record, err error) {
+		if inspect != nil {
+			inspect(event)
+		}
+		result = err
+		close(done)
+	}), true)
+	if err != nil {
+		return err
+	}
+	s.client.wait(ctx, begun, done)
+	return blame(ctx, result)
+}
+
+// awaitData is await for an operation whose result is its completion's data.
+func (s *Session) awaitData(ctx context.Context, start starter) (data []byte, err error) {
+	err = s.await(ctx, start, func(event record) { data = event.bytes(event.head().data) })
+	return data, err
+}
+
+// wait returns when done is closed, and hurries that by a cancel when ctx ends. So a result that
+// wins the race, such as received messages, is not lost.
+func (cl *client) wait(ctx context.Context, begun submission, done <-chan struct{}) {
+	if begun.seat != nil {
+		defer begun.seat.leave()
+		cl.complete(begun.seat.wait(ctx, begun.tag))
+		return
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+		cl.main.cancel(begun.tag)
+		<-done
+	}
+}
+
+// blame names the context as the cause of the cancel that it brought about.
+func blame(ctx context.Context, err error) error {
+	if errors.Is(err, ErrCancelled) && ctx.Err() != nil {
+		return contextError(ctx)
+	}
+	return err
+}

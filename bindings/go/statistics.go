@@ -1,0 +1,50 @@
+package rmqcore
+
+// #include "rmqcore.h"
+import "C"
+
+// Statistics is a client's totals and levels.
+type Statistics struct {
+	// Connections is the proxies that hold the client's Settings now.
+	Connections uint64 `json:"connections"`
+	Disconnects uint64 `json:"disconnects"`
+	// Sent is the messages that the server has stored.
+	Sent         uint64 `json:"sent"`
+	SendFailures uint64 `json:"send_failures"`
+	SendRetries  uint64 `json:"send_retries"`
+	// BufferedMessages is the sends that wait for their result.
+	BufferedMessages uint64 `json:"buffered_messages"`
+	BufferedBytes    uint64 `json:"buffered_bytes"`
+	Received         uint64 `json:"received"`
+	// Corrupt is the received messages that failed their digest or could not be inflated.
+	Corrupt uint64 `json:"corrupt"`
+	Acked   uint64 `json:"acked"`
+	// Consumed is the listener calls that succeeded.
+	Consumed        uint64 `json:"consumed"`
+	ConsumeFailures uint64 `json:"consume_failures"`
+	DeadLettered    uint64 `json:"dead_lettered"`
+	// CachedMessages is the messages that a push consumer holds.
+	CachedMessages uint64 `json:"cached_messages"`
+	CachedBytes    uint64 `json:"cached_bytes"`
+}
+
+// Statistics gives the numbers as of now or, for a closed client, as of its end.
+func (s *Session) Statistics() Statistics {
+	cl := s.client
+	if statistics, err := cl.readStatistics(); err == nil {
+		return statistics
+	}
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.statistics
+}
+
+func (cl *client) readStatistics() (Statistics, error) {
+	return decode[Statistics](cl.statisticsJSON())
+}
+
+func (cl *client) statisticsJSON() ([]byte, error) {
+	return read(invoke, func(c *call, buffer *C.char, capacity C.size_t) status {
+		return C.rmq_client_get_statistics(cl.handle, buffer, capacity, &c.length, &c.err)
+	})
+}

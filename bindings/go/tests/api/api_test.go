@@ -1,0 +1,76 @@
+// Package api holds the package to the public names and shapes that it was released with.
+package api
+
+import (
+	"fmt"
+	"go/importer"
+	"go/token"
+	"go/types"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	. "rmqcore.invalid/go/internal/testenv"
+)
+
+func TestThePublicAPIOnlyGrows(t *testing.T) {
+	compiled := func(path string) (io.ReadCloser, error) {
+		return os.Open(strings.TrimSpace(Output(t, exec.Command("go", "list", "-export", "-f", "{{.Export}}", path))))
+	}
+	present := describe(Must(importer.ForCompiler(token.NewFileSet(), "gc", compiled).Import("rmqcore.invalid/go")))
+	released := strings.Split(strings.TrimSpace(string(Must(os.ReadFile("api.txt")))), "\n")
+	for _, line := range released {
+		if !slices.Contains(present, line) {
+			t.Errorf("removed or changed, which breaks programs: %s", line)
+		}
+	}
+	for _, line := range present {
+		if !slices.Contains(released, line) {
+			t.Errorf("new, so add it to api.txt: %s", line)
+		}
+	}
+}
+
+// describe gives a line for each exported name, field and method.
+func describe(pkg *types.Package) (lines []string) {
+	add := func(format string, arguments ...any) { lines = append(lines, fmt.Sprintf(format, arguments...)) }
+	show := func(t types.Type) string { return types.TypeString(t, types.RelativeTo(pkg)) }
+	for _, name := range slices.DeleteFunc(pkg.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
+		switch object := pkg.Scope().Lookup(name).(type) {
+		case *types.Const:
+			if name == "Version" {
+				add("const Version %s", show(object.Type()))
+			} else {
+				add("const %s %s = %s", name, show(object.Type()), object.Val())
+			}
+		case *types.TypeName:
+			if fields, isStruct := object.Type().Underlying().(*types.Struct); isStruct {
+				add("type %s struct, comparable: %v", name, types.Comparable(fields))
+				for i := range fields.NumFields() {
+					if field := fields.Field(i); field.Exported() {
+						add("%s", strings.TrimSpace(fmt.Sprintf("field %s.%s %s %s", name, field.Name(), show(field.Type()), fields.Tag(i))))
+					}
+				}
+			} else {
+				add("type %s %s", name, show(object.Type().Underlying()))
+			}
+			methods := types.NewMethodSet(types.NewPointer(object.Type()))
+			for i := range methods.Len() {
+				if method := methods.At(i).Obj(); method.Exported() {
+					receiver := method.Type().(*types.Signature).Recv().Type()
+					if len(methods.At(i).Index()) == 1 {
+						add("method (%s) %s%s", show(receiver), method.Name(), strings.TrimPrefix(show(method.Type()), "func"))
+					} else if line := fmt.Sprintf("type %s embeds %s", name, show(receiver)); !slices.Contains(lines, line) {
+						add("%s", line)
+					}
+				}
+			}
+		default:
+			add("%s", types.ObjectString(object, types.RelativeTo(pkg)))
+		}
+	}
+	return lines
+}
