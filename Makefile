@@ -1,4 +1,4 @@
-# The targets for people are demo, test, test-full, install, packages and generate.
+# The targets for people are demo, test, test-full, bench, install, packages and generate.
 # Each SDK has its share of them in bindings/<name>/Makefile.
 
 PREFIX ?= /usr/local
@@ -35,6 +35,7 @@ CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server test-install
+.PHONY: bench test-bench
 .NOTPARALLEL:
 
 demo: stage
@@ -63,7 +64,7 @@ stage:
 release-library:
 	cargo build --release --locked --no-default-features --lib
 
-test: tools lint test-core test-etcd test-sdks test-rocketmq
+test: tools lint test-core test-etcd test-sdks test-bench test-rocketmq
 
 test-full: test test-install
 	$(call each-sdk,test-full)
@@ -77,6 +78,7 @@ lint: stage
 	cargo clippy --locked --all-targets $(SERVER_TESTS) -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	$(call each-sdk,lint)
+	$(MAKE) -C benches/clients lint SDKS="$(SDKS)"
 
 test-core: stage
 	cargo test --locked
@@ -114,3 +116,18 @@ on-cluster-server:
 
 test-install:
 	tests/install/run
+
+BENCH_PREFIX := $(CARGO_TARGET_DIR)/bench
+RUN_BENCH := benches/clients/run.py \
+	--only "floor-32 rust c $(SDKS) official-java official-python rmqctl gateway"
+
+# BENCH_ARGS takes the filters in benches/clients/README.md.
+bench:
+	cargo build --release --locked --lib --bins --example bench_clients
+	$(call install-library,$(RELEASE),$(BENCH_PREFIX),)
+	install -D -t "$(BENCH_PREFIX)/bin" "$(RELEASE)/rmqctl" "$(RELEASE)/examples/bench_clients"
+	$(RUN_BENCH) --prefix "$(BENCH_PREFIX)" $(BENCH_ARGS)
+
+test-bench: stage
+	$(RUN_BENCH) --quick --prefix "$(RMQCORE_PREFIX)" \
+		--tools "$(CARGO_TARGET_DIR)/debug/examples/bench_clients"

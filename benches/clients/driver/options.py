@@ -1,0 +1,89 @@
+"""The command line."""
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+FLOORS = ("floor", "floor-32")
+OURS = ("rust", "c", "cpp", "go", "csharp", "python")
+OFFICIAL = ("official-java", "official-python")
+CLIENTS = (*FLOORS, *OURS, *OFFICIAL, "rmqctl", "gateway")
+MESSAGE_WORKS = ("send", "flight", "receive", "push")
+WORKS = (*MESSAGE_WORKS, "startup", "scale")
+SERVERS = ("null", "rocketmq")
+
+ROOT = Path(__file__).resolve().parents[3]
+
+
+@dataclass(frozen=True)
+class Options:
+    clients: tuple[str, ...]
+    works: tuple[str, ...]
+    servers: tuple[str, ...]
+    coalescing: tuple[str, ...]
+    rounds: int | None
+    seconds: float
+    quick: bool
+    prefix: Path
+    tools: Path
+    cache: Path
+    build: bool
+    save: Path | None
+    rocketmq_endpoint: str | None
+
+    def rounds_on(self, server: str) -> int:
+        return self.rounds or (1 if self.quick else 5 if server == "null" else 3)
+
+
+def _some_of(known: Sequence[str]) -> Callable[[str], tuple[str, ...]]:
+    def choose(text: str) -> tuple[str, ...]:
+        names = text.replace(",", " ").split()
+        if not names or set(names) - set(known):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a list of: {', '.join(known)}")
+        return tuple(name for name in known if name in names)
+
+    return choose
+
+
+def parse() -> Options:
+    parser = argparse.ArgumentParser(description="Measures what a message costs each client.")
+    add = parser.add_argument
+    for flag, known in [("--only", CLIENTS), ("--work", WORKS), ("--coalescing", ("on", "off"))]:
+        add(flag, type=_some_of(known), default=known, metavar="LIST", help=", ".join(known))
+    add("--server", type=_some_of(SERVERS), metavar="LIST", help=", ".join(SERVERS))
+    add("--rounds", type=int, help="timed runs of each case [5, and 3 on RocketMQ]")
+    add("--seconds", type=float, help="the length of one run [0.4]")
+    add("--quick", action="store_true", help="a smoke test: tiny runs, on the null server")
+    add("--prefix", type=Path, required=True, help="a folder with the core's bin, include and lib")
+    add("--tools", type=Path, help="the program bench_clients [in the prefix's bin]")
+    add("--no-build", action="store_true", help="use the client programs as they were last built")
+    add("--save", type=Path, metavar="FILE", help="also write every run's figures, as JSON")
+    given = parser.parse_args()
+
+    if given.rounds is not None and not 1 <= given.rounds <= 100:
+        parser.error("--rounds takes 1 to 100")
+    if given.seconds is not None and not 0 < given.seconds <= 30:
+        parser.error("--seconds takes more than 0 and at most 30")
+    prefix = given.prefix.resolve()
+    tools = (given.tools or prefix / "bin/bench_clients").resolve()
+    for needed in (tools, prefix / "lib/librmqcore.so.1"):
+        if not needed.is_file():
+            parser.error(f"{needed} is missing: run `make bench`, or check --prefix and --tools")
+    return Options(
+        # The floor is the unit of every table.
+        clients=tuple(name for name in CLIENTS if name in given.only or name == "floor"),
+        works=given.work,
+        servers=given.server or (("null",) if given.quick else SERVERS),
+        coalescing=given.coalescing,
+        rounds=given.rounds,
+        seconds=given.seconds or 0.4,
+        quick=given.quick,
+        prefix=prefix,
+        tools=tools,
+        cache=Path(os.environ.get("RMQCORE_CACHE") or ROOT / ".cache").resolve(),
+        build=not given.no_build,
+        save=given.save,
+        rocketmq_endpoint=os.environ.get("RMQ_TEST_ENDPOINT"),
+    )

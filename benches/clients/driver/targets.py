@@ -1,0 +1,83 @@
+"""The project's targets, and which of them a run met."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .options import OURS
+from .report import CLIENT_NAMES, GROWTH_NAMES, WORK_NAMES, growth, number, table
+from .results import Results, ratio
+
+NATIVE = {"send": 1.5, "flight": 0.35, "receive": 0.5, "push": 0.5}
+MANAGED = {"send": 2.0, "flight": 0.5, "receive": 0.75, "push": 0.75}
+TIMES_FLOOR = {
+    "rust": NATIVE,
+    "c": NATIVE,
+    "cpp": NATIVE,
+    "go": MANAGED,
+    "csharp": MANAGED,
+    "python": {"send": 2.0, "flight": 1.0, "receive": 1.5, "push": 1.5},
+    "rmqctl": {"flight": NATIVE["flight"]},
+    "gateway": {"send": 2.0, "flight": 2.0},
+}
+TIMES_OFFICIAL_RATE = {
+    **dict.fromkeys(("c", "cpp", "go", "csharp"), ("official-java", 3)),
+    "python": ("official-python", 10),
+}
+# "Does not grow", give or take the difference between two processes that do the same work.
+GROWTH_ALLOWED = 1.1
+COMPARISONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
+
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    measured: float | None
+    comparison: str
+    limit: float
+
+
+def _targets(results: Results) -> Iterator[Target]:
+    def versus(server: str, ours: str, theirs: str, work: str, measure: str) -> float | None:
+        mine, other = (results.median(server, name, work, measure) for name in (ours, theirs))
+        return ratio(mine, other)
+
+    for client, limits in TIMES_FLOOR.items():
+        for work, limit in limits.items():
+            what = f"{CLIENT_NAMES[client]}, {WORK_NAMES[work].lower()}: CPU over the floor's"
+            yield Target(what, results.times_floor("null", client, work), "at most", limit)
+    for client, (rival, times) in TIMES_OFFICIAL_RATE.items():
+        what = (
+            f"{CLIENT_NAMES[client]} on RocketMQ, 64 in flight: rate over {CLIENT_NAMES[rival]}'s"
+        )
+        yield Target(what, versus("rocketmq", client, rival, "flight", "rate"), "at least", times)
+    for client in OURS:
+        what = f"{CLIENT_NAMES[client]} on RocketMQ, a lone send: p50 over Official Java's"
+        latency = versus("rocketmq", client, "official-java", "send", "p50_us")
+        yield Target(what, latency, "at most", 1)
+    start_up = versus("null", "python", "official-python", "startup", "ms")
+    yield Target("Python: start-up time over Official Python's", start_up, "at most", 1 / 3)
+    threads, mib = (results.median("null", "c", "fifty", name) for name in ("threads", "mib"))
+    yield Target("Fifty clients: core threads", threads, "at most", 4)
+    yield Target("Fifty clients: MiB more than one", mib, "under", 15)
+    for name, label in GROWTH_NAMES.items():
+        # An RPC carries one topic, so this case has smaller batches whatever a client does.
+        if name != "topics-thinned":
+            what = f"{label}: CPU after over before"
+            yield Target(what, growth(results, name), "at most", GROWTH_ALLOWED)
+
+
+def section(results: Results) -> Iterator[str]:
+    targets, rows, missed = list(_targets(results)), [], 0
+    for target in targets:
+        if target.measured is not None:
+            met = COMPARISONS[target.comparison](target.measured, target.limit)
+            missed += not met
+            goal = f"{target.comparison} {round(target.limit, 2):g}"
+            rows.append(
+                [target.what, goal, number(target.measured), "met" if met else "**missed**"]
+            )
+    title = f"Targets: {len(rows) - missed} met, {missed} missed"
+    if len(rows) < len(targets):
+        title += f", {len(targets) - len(rows)} not measured"
+    return table(title, ["Measure", "Target", "Measured", "Verdict"], rows)
