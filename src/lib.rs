@@ -27,6 +27,8 @@ mod metrics;
 
 mod session;
 
+mod coalesce;
+
 mod producer;
 
 mod consumer;

@@ -1,39 +1,51 @@
-//! The small tokio runtime that all clients of a process share, and lock helpers for it.
+//! The one thread that all clients of a process share, and lock helpers for it.
 
-use std::future::Future;
+use std::cell::Cell;
+use std::future::{Future, pending};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, thread};
 
 use once_cell::sync::OnceCell;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, PerProcess};
 
-const WORKER_THREADS: usize = 1;
+const THREAD_NAME: &str = "rmqcore";
 /// For name lookups and file reads. They end after ten idle seconds.
 const BLOCKING_THREADS: usize = 3;
 
-static RUNTIME: PerProcess<OnceCell<Runtime>> = PerProcess::new();
+static RUNTIME: PerProcess<OnceCell<Handle>> = PerProcess::new();
+
+thread_local! {
+    static IS_CORE_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// This process's runtime, started by the first call.
 pub(crate) fn handle() -> Result<&'static Handle> {
-    let start = || {
-        Builder::new_multi_thread()
-            .worker_threads(WORKER_THREADS)
-            .max_blocking_threads(BLOCKING_THREADS)
-            .thread_name("rmqcore")
-            .enable_all()
-            .build()
-    };
-    match RUNTIME.get().get_or_try_init(|| sys::with_signals_blocked(start)) {
-        Ok(runtime) => Ok(runtime.handle()),
-        Err(cause) => Err(Error::new(
+    RUNTIME.get().get_or_try_init(|| sys::with_signals_blocked(start)).map_err(|cause| {
+        Error::new(
             ErrorKind::Internal,
             format!("cannot start rmqcore's thread: {cause}; check the process's limits"),
-        )),
-    }
+        )
+    })
+}
+
+/// This scheduler runs tasks in the order that they became ready, which lets work gather.
+fn start() -> io::Result<Handle> {
+    let runtime = Builder::new_current_thread()
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_name(THREAD_NAME)
+        .enable_all()
+        .build()?;
+    let handle = runtime.handle().clone();
+    thread::Builder::new().name(THREAD_NAME.to_owned()).spawn(move || {
+        IS_CORE_THREAD.set(true);
+        runtime.block_on(pending::<()>());
+    })?;
+    Ok(handle)
 }
 
 /// Runs `work` on the shared runtime and waits for it from any executor. Dropping the returned
@@ -42,6 +54,15 @@ pub(crate) async fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     AbortOnDropHandle::new(handle()?.spawn(work)).await.map_err(task_failed)?
+}
+
+/// On the core's thread, puts `wake` behind the work that is ready now. A wake-up costs more than
+/// many messages do, so the thread that it wakes should find them all.
+pub(crate) fn after_ready_work(wake: impl FnOnce() + Send + 'static) {
+    match IS_CORE_THREAD.get() {
+        true => drop(tokio::spawn(async { wake() })),
+        false => wake(),
+    }
 }
 
 pub(crate) fn task_failed(cause: JoinError) -> Error {

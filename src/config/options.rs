@@ -34,6 +34,7 @@ pub(crate) struct Options {
     pub(crate) send_timeout: Duration,
     pub(crate) buffer_max_messages: usize,
     pub(crate) buffer_max_bytes: usize,
+    pub(crate) batch: BatchOptions,
     pub(crate) group: Option<String>,
     pub(crate) subscriptions: BTreeMap<String, Filter>,
     pub(crate) await_duration: Duration,
@@ -42,6 +43,13 @@ pub(crate) struct Options {
     pub(crate) max_cache_message_size: usize,
     pub(crate) consumption_thread_count: usize,
     pub(crate) max_inflated_size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct BatchOptions {
+    pub(crate) max_messages: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) linger: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -158,6 +166,11 @@ impl Options {
             send_timeout: values.duration("send-timeout"),
             buffer_max_messages: values.number("buffer.max-messages"),
             buffer_max_bytes: values.number("buffer.max-bytes"),
+            batch: BatchOptions {
+                max_messages: values.number("batch.max-messages"),
+                max_bytes: values.number("batch.max-bytes"),
+                linger: values.duration("batch.linger"),
+            },
             group: values.text("group"),
             subscriptions,
             await_duration: values.duration("await-duration"),

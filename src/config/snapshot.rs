@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Map, Value as Json, json};
 
@@ -14,6 +15,7 @@ use super::load::Loaded;
 use super::options::Options;
 use super::suggest::explain;
 use super::types::{ClientType, MASK, Secret};
+use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
 use crate::properties::ClientProperties;
 
@@ -119,6 +121,19 @@ impl Config {
     /// An unknown key is an error.
     pub fn get(&self, key: &str) -> Result<Option<Entry>> {
         Ok(self.parse_key(key)?.and_then(|key| self.0.entries.get(&key)).cloned())
+    }
+
+    /// Like [`get`](Self::get), for an option that is a duration. Any other key is an error.
+    pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
+        let Some(key) = self.parse_key(key)? else { return Ok(None) };
+        let Some(entry) = self.0.entries.get(&key) else { return Ok(None) };
+        match key.spec().map(|spec| spec.kind.parse(entry.value())) {
+            Some(Ok(Some(Value::Duration(duration)))) => Ok(Some(duration)),
+            _ => Err(Error::new(
+                ErrorKind::InvalidArgument,
+                format!("{key} is not a duration option"),
+            )),
+        }
     }
 
     /// Every value in force, sorted by key.

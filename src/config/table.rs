@@ -116,6 +116,9 @@ pub(super) static OPTIONS: &[Spec] = &[
         "The time between exports of metrics, when the server asks for them").default("1m"),
     option("max-inflated-size", Kind::Size { min: 1, max: 2 << 30 },
         "The most that a compressed body may inflate to").default("64MB"),
+    option("batch.max-messages", Kind::Count { min: 1, max: 1024 },
+        "The most waiting messages or acknowledgements that are put into one call; 1 is off")
+        .default("128").operator(),
     option("log-level", Kind::Choice(&LogLevel::NAMES),
         "How much the client logs").default("info").operator(),
     option("control.endpoints", Kind::Endpoints,
@@ -150,6 +153,12 @@ pub(super) static OPTIONS: &[Spec] = &[
         "The most messages that wait for their result").of(Producer).default("10000"),
     option("buffer.max-bytes", Kind::Size { min: 1, max: 2 << 30 },
         "The size at which the buffer is full").of(Producer).default("64MB"),
+    option("batch.max-bytes", Kind::Size { min: 1, max: 2 << 20 },
+        "The most that is put into one call, counting 512 bytes more for each message")
+        .of(Producer).default("256KB").operator(),
+    option("batch.linger", Kind::Duration { min_ms: 0, max_ms: 1000 },
+        "How long a call that is not full waits for more messages")
+        .of(Producer).default("0s").operator(),
 
     option("group", Kind::Group,
         "The consumer group").of(Consumer).alias("consumer-group").required(),

@@ -24,6 +24,12 @@ pub enum ClientType {
 }
 
 impl ClientType {
+    /// The error for a call that needs this type of client, made on another.
+    pub(crate) fn wanted_of(self, actual: Self) -> Error {
+        let message = format!("this call is for a {self}, but the client is a {actual}");
+        Error::new(ErrorKind::InvalidState, message)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Producer => "producer",

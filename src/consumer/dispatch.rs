@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::ack::Acker;
 use super::pace::Pace;
 use super::settle::{self, Redelivery};
 use crate::callback::Decider;
@@ -30,6 +31,7 @@ type LaneKey = (String, String);
 pub(super) struct Dispatcher {
     client: Arc<Client>,
     listener: Decider<ReceivedMessage, ConsumeResult>,
+    acker: Acker,
     pub(super) pace: Pace,
     /// For each group that has a message under way, those behind it.
     lanes: Mutex<HashMap<LaneKey, VecDeque<Cached>>>,
@@ -75,6 +77,7 @@ impl Dispatcher {
         Self {
             client,
             listener,
+            acker: Acker::new(),
             pace: Pace::new(),
             lanes: Mutex::default(),
             deliveries: TaskTracker::new(),
@@ -125,11 +128,13 @@ impl Dispatcher {
         drop(lanes);
     }
 
+    /// The rare paths are boxed, so that each message's task is small.
     async fn deliver(self: Arc<Self>, run: Arc<Run>, cached: Cached) {
-        let (message, ticket) = (&cached.message, cached.message.ticket());
+        let message = &cached.message;
         let Ok(slot) = timeout(MAX_SLOT_WAIT, self.pace.slot()).await else {
             self.pace.end_work(false);
-            return self.persist(message, || settle::hand_back(&run, &ticket)).await;
+            let ticket = message.ticket();
+            return Box::pin(self.persist(message, || settle::hand_back(&run, &ticket))).await;
         };
         let succeeded = self.consume(&cached, message).await;
         drop(slot);
@@ -137,11 +142,9 @@ impl Dispatcher {
         if succeeded || attempt >= server.max_attempts {
             return self.finish(&run, message, succeeded).await;
         }
-        let delay = server.backoff.after(attempt);
-        self.persist(message, || {
-            settle::change_invisible(&run, &ticket, delay, Redelivery::NextAttempt)
-        })
-        .await;
+        let (ticket, delay) = (message.ticket(), server.backoff.after(attempt));
+        let delay = || settle::change_invisible(&run, &ticket, delay, Redelivery::NextAttempt);
+        Box::pin(self.persist(message, delay)).await;
     }
 
     /// Retries are local: the server holds the group's queue for us until each message is settled.
@@ -197,20 +200,16 @@ impl Dispatcher {
         succeeded
     }
 
-    async fn finish(&self, run: &Run, message: &ReceivedMessage, succeeded: bool) {
-        let tickets = [message.ticket()];
+    async fn finish(&self, run: &Arc<Run>, message: &ReceivedMessage, succeeded: bool) {
         if succeeded {
-            return self
-                .persist(message, || async {
-                    settle::ack(run, &tickets).await.into_iter().collect::<Result<()>>()
-                })
-                .await;
+            return self.persist(message, || self.acker.ack_one(run, message.ticket())).await;
         }
         let (id, attempt) = (printable(message.id()), message.delivery_attempt());
         self.client.reporter.warn(format_args!(
             "message {id} goes to the dead-letter queue after attempt {attempt}"
         ));
-        self.persist(message, || settle::dead_letter(run, &tickets[0], attempt)).await;
+        let ticket = message.ticket();
+        Box::pin(self.persist(message, || settle::dead_letter(run, &ticket, attempt))).await;
     }
 
     /// Repeats the same call until it works or the server says that it never will.

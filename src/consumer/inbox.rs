@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, join_all};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -40,6 +40,8 @@ struct State {
     /// Polls start only when this is empty, so it holds at most one batch for each source.
     waiting: VecDeque<Waiting>,
     is_watched: bool,
+    /// Tells whether the feeds still match the subscriptions and routes.
+    followed: Option<watch::Receiver<()>>,
 }
 
 struct Feed {
@@ -113,6 +115,13 @@ impl Inbox {
 
     /// Matches the feeds to the subscriptions and routes, and gives up what is no longer wanted.
     fn follow_sources(&self, run: &Arc<Run>) {
+        {
+            let mut state = lock(&self.state);
+            match &mut state.followed {
+                Some(changes) if changes.has_changed().is_ok_and(|changed| !changed) => return,
+                followed => *followed = Some(run.client.changes()),
+            }
+        }
         let sources = poll::sources(run);
         let config = run.client.config();
         let subscriptions = &config.options().subscriptions;

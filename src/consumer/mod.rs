@@ -1,5 +1,6 @@
 //! The simple consumer and the push consumer.
 
+mod ack;
 mod dispatch;
 mod inbox;
 mod pace;

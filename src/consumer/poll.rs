@@ -192,7 +192,7 @@ impl Poller {
                         .and_then(|sent_at| sent_at.elapsed().ok())
                     {
                         let metrics = client.metrics.topic(&self.source.topic);
-                        arrived.iter().for_each(|_| metrics.delivery_latency.record(latency));
+                        metrics.delivery_latency.record_many(latency, arrived.len());
                     }
                 }
                 None => {}

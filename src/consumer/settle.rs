@@ -1,76 +1,12 @@
-//! The calls that end or extend a delivery.
+//! The calls that extend a delivery, or end it without success.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
-
-use futures_util::future::join_all;
 
 use crate::error::Result;
 use crate::message::Ticket;
 use crate::session::Run;
 use crate::settings::{self, resource, wire_duration};
 use crate::wire::v2;
-
-const MAX_ACKS_PER_CALL: usize = 256;
-
-/// One result for each ticket, in order. Tickets of one proxy and topic share calls.
-pub(super) async fn ack(run: &Run, tickets: &[Ticket]) -> Vec<Result<()>> {
-    let mut batches: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (index, ticket) in tickets.iter().enumerate() {
-        batches.entry((&ticket.link, &ticket.topic)).or_default().push(index);
-    }
-    let mut calls = Vec::new();
-    for indexes in batches.values() {
-        calls.push(ack_batch(run, tickets, indexes));
-    }
-    let mut results: Vec<_> = join_all(calls).await.into_iter().flatten().collect();
-    results.sort_by_key(|(index, _)| *index);
-    run.client
-        .metrics
-        .totals
-        .acked
-        .add(results.iter().filter(|(_, result)| result.is_ok()).count());
-    results.into_iter().map(|(_, result)| result).collect()
-}
-
-async fn ack_batch(run: &Run, tickets: &[Ticket], indexes: &[usize]) -> Vec<(usize, Result<()>)> {
-    let config = run.client.config();
-    let mut results = Vec::with_capacity(indexes.len());
-    for chunk in indexes.chunks(MAX_ACKS_PER_CALL) {
-        let first = &tickets[chunk[0]];
-        let entry = |index: &usize| v2::AckMessageEntry {
-            message_id: tickets[*index].message_id.clone(),
-            receipt_handle: tickets[*index].handle.clone(),
-            lite_topic: None,
-        };
-        let request = v2::AckMessageRequest {
-            group: settings::group(config.options()),
-            topic: Some(resource(config.options(), &first.topic)),
-            entries: chunk.iter().map(entry).collect(),
-        };
-        let reply = run.call(&run.links.by_key(&first.link), &config, request).await;
-        results.extend(chunk.iter().map(|index| {
-            (
-                *index,
-                reply
-                    .as_ref()
-                    .map_err(Clone::clone)
-                    .and_then(|reply| verdict(reply, &tickets[*index])),
-            )
-        }));
-    }
-    results
-}
-
-/// Entries need not be in order, and a proxy that has renewed a handle reports the new one.
-fn verdict(reply: &v2::AckMessageResponse, ticket: &Ticket) -> Result<()> {
-    if reply.status.as_ref().is_some_and(|status| status.code() == v2::Code::Ok) {
-        return Ok(());
-    }
-    let entry = (reply.entries.iter().find(|entry| entry.receipt_handle == ticket.handle))
-        .or_else(|| reply.entries.iter().find(|entry| entry.message_id == ticket.message_id));
-    v2::Status::check(entry.and_then(|entry| entry.status.as_ref()))
-}
 
 /// What the next delivery counts as.
 #[derive(Clone, Copy, PartialEq)]
@@ -97,7 +33,7 @@ pub(super) async fn change_invisible(
         lite_topic: None,
         suspend: (redelivery == Redelivery::SameAttempt).then_some(true),
     };
-    Ok(run.call(&run.links.by_key(&ticket.link), &config, request).await?.receipt_handle)
+    Ok(run.call(&run.links.by_key(&ticket.link), &config, &request).await?.receipt_handle)
 }
 
 /// Lets another consumer have a message that the application has not seen.
@@ -117,7 +53,7 @@ pub(super) async fn dead_letter(run: &Run, ticket: &Ticket, attempt: u32) -> Res
         max_delivery_attempts: run.client.server().max_attempts.try_into().unwrap_or(i32::MAX),
         lite_topic: None,
     };
-    run.call(&run.links.by_key(&ticket.link), &config, request).await?;
+    run.call(&run.links.by_key(&ticket.link), &config, &request).await?;
     run.client.metrics.totals.dead_lettered.add(1);
     Ok(())
 }

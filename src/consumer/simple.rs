@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ack::Acker;
 use super::inbox::Inbox;
 use super::settle::{self, Redelivery};
 use crate::config::{ClientType, Config};
@@ -19,6 +20,7 @@ use crate::session::Session;
 pub struct SimpleConsumer {
     session: Session,
     inbox: Arc<Inbox>,
+    acker: Acker,
 }
 
 impl SimpleConsumer {
@@ -31,7 +33,7 @@ impl SimpleConsumer {
     pub fn from_session(session: Session) -> Result<Self> {
         let inbox = Arc::new(Inbox::new());
         session.client()?.attach(ClientType::SimpleConsumer, Arc::<Inbox>::downgrade(&inbox))?;
-        Ok(Self { session, inbox })
+        Ok(Self { session, inbox, acker: Acker::new() })
     }
 
     /// Up to `max` messages from whichever topic and broker has some first, or none after
@@ -87,12 +89,7 @@ impl SimpleConsumer {
 
     pub(crate) async fn ack_tickets(&self, tickets: Vec<Ticket>) -> Result<Vec<Result<()>>> {
         let run = self.session.client()?.finishing()?;
-        let acking = self.inbox.settling.token();
-        runtime::run(async move {
-            let _close_waits = acking;
-            run.until_stopped(async { Ok(settle::ack(&run, &tickets).await) }).await
-        })
-        .await
+        Ok(self.acker.ack(&run, tickets, &self.inbox.settling).await)
     }
 
     pub(crate) async fn renew_ticket(&self, ticket: Ticket, duration: Duration) -> Result<Ticket> {

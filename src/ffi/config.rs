@@ -41,8 +41,11 @@ pub(super) unsafe fn read_user_agent(from: *const rmq_user_agent_t) -> Result<Us
 
 unsafe fn entry(config: rmq_config_t, key: rmq_str_t) -> Result<Entry> {
     let key = text("key", key)?;
-    let entry = handle::get::<Config>(config)?.get(key)?;
-    entry.ok_or_else(|| Error::new(ErrorKind::NoValue, format!("{} has no value", printable(key))))
+    handle::get::<Config>(config)?.get(key)?.ok_or_else(|| no_value(key))
+}
+
+fn no_value(key: &str) -> Error {
+    Error::new(ErrorKind::NoValue, format!("{} has no value", printable(key)))
 }
 
 /// Gives the RMQ_CLIENT_* type that the configuration is for.
@@ -73,6 +76,23 @@ pub unsafe extern "C" fn rmq_config_get(
 ) -> i32 {
     guard(error, || {
         write_result(buffer, capacity, length, || Ok(entry(config, key)?.value().to_owned()))
+    })
+}
+
+/// Gives an option that is a duration, such as `close-timeout`, in milliseconds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_config_get_duration_ms(
+    config: rmq_config_t,
+    key: rmq_str_t,
+    millis: *mut u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let (out, key) = (Out::cleared("millis", millis, 0)?, text("key", key)?);
+        let duration =
+            handle::get::<Config>(config)?.duration(key)?.ok_or_else(|| no_value(key))?;
+        out.set(duration.as_millis() as u64);
+        Ok(())
     })
 }
 

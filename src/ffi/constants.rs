@@ -114,6 +114,8 @@ pub const RMQ_EVENT_SENT: u32 = 2;
 pub const RMQ_EVENT_RECEIVED: u32 = 3;
 /// Completion, `rmq_acked_event_t`: `code` is that of the first receipt that failed, if any.
 pub const RMQ_EVENT_ACKED: u32 = 4;
+/// Completion, `rmq_sent_many_event_t`: `code` is that of the first message that failed, if any.
+pub const RMQ_EVENT_SENT_MANY: u32 = 5;
 /// Notice, `rmq_log_event_t`. Kinds 100 to 199 are notices.
 pub const RMQ_EVENT_LOG: u32 = 100;
 /// Notice, a plain `rmq_event_t`: `data` is a JSON object whose `event` field says what happened.

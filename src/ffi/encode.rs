@@ -9,12 +9,15 @@ use super::memory::{Plain, bytes_of};
 use crate::config::Change;
 use crate::error::{Error, Result};
 use crate::message::ReceivedMessage;
-use crate::producer::Sent;
+use crate::producer::{SendReceipt, Sent};
 use crate::session::LogRecord;
 
 pub(super) const ALIGNMENT: usize = 8;
 /// Spans are 32 bits wide. Messages beyond this are left out, and the server delivers them again.
 const MAX_DELIVERY_BYTES: usize = 3 << 30;
+
+/// What most deliveries need beside their body.
+const USUAL_DELIVERY_BYTES: usize = 512;
 
 /// An event that lacks only its tag and request.
 pub(super) struct Encoded {
@@ -160,15 +163,50 @@ pub(super) fn proposal(key: &str, value: &str) -> Encoded {
     })
 }
 
-pub(super) fn sent(sent: &Sent, transactional: bool) -> Encoded {
+pub(super) fn sent(sent: &Sent) -> Encoded {
     event(RMQ_EVENT_SENT, |writer, _| rmq_sent_event_t {
         offset: sent.receipt.offset,
         message_id: writer.put(&sent.receipt.message_id),
         topic: writer.put(&sent.receipt.topic),
         recall_handle: writer.put_optional(sent.receipt.recall_handle.as_ref()),
-        transaction: writer.put_optional(transactional.then(|| sent.ticket.to_bytes())),
+        transaction: writer.put_optional(sent.ticket.as_ref().map(|ticket| ticket.to_bytes())),
         ..Default::default()
     })
+}
+
+pub(super) fn sent_many(results: Vec<Result<SendReceipt>>) -> Encoded {
+    event(RMQ_EVENT_SENT_MANY, |writer, head| {
+        let mut outcomes = Vec::with_capacity(results.len());
+        for result in &results {
+            outcomes.push(match result {
+                Ok(receipt) => rmq_send_outcome_t {
+                    offset: receipt.offset,
+                    message_id: writer.put(&receipt.message_id),
+                    topic: writer.put(&receipt.topic),
+                    recall_handle: writer.put_optional(receipt.recall_handle.as_ref()),
+                    ..Default::default()
+                },
+                Err(error) => rmq_send_outcome_t {
+                    code: error.kind() as i32,
+                    rocketmq_code: error.rocketmq_code().unwrap_or(0),
+                    flags: error_flags(error),
+                    message: put_failure(writer, head, error),
+                    ..Default::default()
+                },
+            });
+        }
+        rmq_sent_many_event_t { outcomes: writer.put_array(&outcomes), ..Default::default() }
+    })
+}
+
+/// Writes why one of several items failed. The first failure is also the whole event's.
+fn put_failure(writer: &mut Writer<'_>, head: &mut rmq_event_t, error: &Error) -> rmq_span_t {
+    let message = writer.put(error.message());
+    if head.code == RMQ_OK {
+        head.data = message;
+        set_codes(head, error);
+    }
+    message
 }
 
 pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
@@ -177,11 +215,7 @@ pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
         for (index, error) in
             (0..).zip(&results).filter_map(|(index, result)| Some((index, result.as_ref().err()?)))
         {
-            let message = writer.put(error.message());
-            if failures.is_empty() {
-                head.data = message;
-                set_codes(head, error);
-            }
+            let message = put_failure(writer, head, error);
             let (code, rocketmq_code) = (error.kind() as i32, error.rocketmq_code().unwrap_or(0));
             failures.push(rmq_failure_t {
                 index,
@@ -198,6 +232,8 @@ pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
 pub(super) fn messages(kind: u32, messages: &[ReceivedMessage]) -> Encoded {
     event(kind, |writer, _| {
         let mut deliveries = writer.here(0);
+        let sizes = messages.iter().map(|message| message.body().len() + USUAL_DELIVERY_BYTES);
+        writer.bytes.reserve(sizes.sum::<usize>().min(MAX_DELIVERY_BYTES));
         for message in messages {
             if writer.bytes.len() + message.body().len() > MAX_DELIVERY_BYTES {
                 break;

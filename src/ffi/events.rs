@@ -78,6 +78,35 @@ pub struct rmq_sent_event_t {
     pub transaction: rmq_span_t,
 }
 
+/// What became of one of several messages. Its spans count from the start of the event.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct rmq_send_outcome_t {
+    /// RMQ_OK or an RMQ_ERR_* code.
+    pub code: i32,
+    /// The server's `apache.rocketmq.v2.Code` for a failure, or 0.
+    pub rocketmq_code: i32,
+    /// RMQ_FLAG_* bits.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// Why it failed. The fields that follow are those of `rmq_sent_event_t`, for a success.
+    pub message: rmq_span_t,
+    pub offset: i64,
+    pub message_id: rmq_span_t,
+    pub topic: rmq_span_t,
+    pub recall_handle: rmq_span_t,
+}
+
+/// The result of sending several messages.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct rmq_sent_many_event_t {
+    pub event: rmq_event_t,
+    /// An array of `rmq_send_outcome_t`: one for each message, in order.
+    pub outcomes: rmq_span_t,
+}
+
 /// A message that has arrived. Its spans count from its own start.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]

@@ -60,6 +60,12 @@ pub(super) fn remove<T: Object>(handle: u64) -> Result<Arc<T>> {
     downcast(found)
 }
 
+/// Whether this process still had the handle.
+pub(super) fn discard(handle: u64) -> bool {
+    let found = lock(&TABLE.get().objects).remove(&handle);
+    found.is_some()
+}
+
 fn table_for<T: Object>(handle: u64) -> Result<&'static Table> {
     if handle >> KIND_SHIFT != T::KIND as u64 {
         return Err(invalid::<T>(if handle == 0 {

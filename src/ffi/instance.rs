@@ -12,7 +12,7 @@ use super::mailbox::Mailbox;
 use super::types::{rmq_client_t, rmq_queue_t};
 use crate::config::ClientType;
 use crate::consumer::SimpleConsumer;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::producer::Producer;
 use crate::runtime::{self, lock};
 use crate::session::Session;
@@ -52,11 +52,7 @@ impl Instance {
     }
 
     fn is_not(&self, wanted: ClientType) -> Error {
-        let actual = self.session.config().client_type();
-        Error::new(
-            ErrorKind::InvalidState,
-            format!("this call is for a {wanted}, but the client is a {actual}"),
-        )
+        wanted.wanted_of(self.session.config().client_type())
     }
 
     /// Operations hold the session too, so dropping ours would not be enough.
@@ -85,8 +81,10 @@ fn wait_for<T>(work: impl Future<Output = T>) -> T {
     struct Bell(Mutex<bool>, Condvar);
     impl Wake for Bell {
         fn wake(self: Arc<Self>) {
-            *lock(&self.0) = true;
-            self.1.notify_one();
+            runtime::after_ready_work(move || {
+                *lock(&self.0) = true;
+                self.1.notify_one();
+            });
         }
     }
     let bell = Arc::new(Bell::default());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,7 @@ use super::encode::{self, Encoded};
 use super::guard::panicked;
 use super::handle::{self, Kind, Object};
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::lock;
+use crate::runtime::{self, lock};
 use crate::sys::WakeSocket;
 
 pub(super) const DEFAULT_CAPACITY: usize = 1 << 20;
@@ -59,6 +59,20 @@ struct State {
     released: bool,
 }
 
+impl State {
+    fn push(&mut self, class: Class, tag: u64, mut event: Encoded) {
+        if self.released {
+            return;
+        }
+        if let Class::Notice { is_change } = class {
+            let (count, bytes) = &mut self.notices[usize::from(is_change)];
+            (*count, *bytes) = (*count + 1, *bytes + event.len());
+        }
+        event.head.tag = tag;
+        self.events.push_back((class, event));
+    }
+}
+
 /// What a poll found.
 pub(super) enum Polled {
     Wrote(usize),
@@ -89,63 +103,67 @@ impl Mailbox {
         Ok(Operation { mailbox: self.clone(), id, completed: false })
     }
 
-    pub(super) fn cancel(&self, tag: u64) {
-        let mut state = lock(&self.state);
-        while let Some((&id, _)) = state.under_way.range((tag, 0)..=(tag, u64::MAX)).next() {
-            state.under_way.remove(&id).flatten().inspect(CancellationToken::cancel);
-            self.push(&mut state, Class::Completion, tag, encode::failure(&Error::cancelled()));
-        }
+    pub(super) fn cancel(self: &Arc<Self>, tag: u64) {
+        self.post(|state| {
+            while let Some((&id, _)) = state.under_way.range((tag, 0)..=(tag, u64::MAX)).next() {
+                state.under_way.remove(&id).flatten().inspect(CancellationToken::cancel);
+                state.push(Class::Completion, tag, encode::failure(&Error::cancelled()));
+            }
+        });
     }
 
     /// Drops the notice if the host has fallen too far behind.
-    pub(super) fn notify(&self, tag: u64, notice: Encoded) {
-        let mut state = lock(&self.state);
-        let is_change = notice.head.kind == RMQ_EVENT_CHANGE;
-        let (count, bytes) = state.notices[usize::from(is_change)];
-        if count >= MAX_NOTICES || bytes >= MAX_NOTICE_BYTES {
-            state.dropped_notices += 1;
-        } else {
-            self.push(&mut state, Class::Notice { is_change }, tag, notice);
-        }
+    pub(super) fn notify(self: &Arc<Self>, tag: u64, notice: Encoded) {
+        self.post(|state| {
+            let is_change = notice.head.kind == RMQ_EVENT_CHANGE;
+            let (count, bytes) = state.notices[usize::from(is_change)];
+            if count >= MAX_NOTICES || bytes >= MAX_NOTICE_BYTES {
+                state.dropped_notices += 1;
+            } else {
+                state.push(Class::Notice { is_change }, tag, notice);
+            }
+        });
     }
 
-    pub(super) fn ask(&self, tag: u64, request: u64, mut question: Encoded) {
+    pub(super) fn ask(self: &Arc<Self>, tag: u64, request: u64, mut question: Encoded) {
         question.head.request = request;
-        self.push(&mut lock(&self.state), Class::Request, tag, question);
+        self.post(|state| state.push(Class::Request, tag, question));
     }
 
     pub(super) fn withdraw(&self, request: u64) {
         lock(&self.state).events.retain(|(_, event)| event.head.request != request);
     }
 
-    fn push(&self, state: &mut State, class: Class, tag: u64, mut event: Encoded) {
-        if state.released {
+    /// Unlocks first: a thread that is woken into a held lock goes to sleep again.
+    fn wake(&self, state: MutexGuard<'_, State>) {
+        if state.events.is_empty() {
             return;
         }
-        if let Class::Notice { is_change } = class {
-            let (count, bytes) = &mut state.notices[usize::from(is_change)];
-            (*count, *bytes) = (*count + 1, *bytes + event.len());
-        }
-        event.head.tag = tag;
-        state.events.push_back((class, event));
-        if state.events.len() == 1 {
-            self.wake(state);
+        state.wake_socket.as_ref().inspect(|socket| socket.wake());
+        let has_sleeper = state.sleepers > 0;
+        drop(state);
+        if has_sleeper {
+            self.arrived.notify_one();
         }
     }
 
-    fn wake(&self, state: &State) {
-        state.wake_socket.as_ref().inspect(|socket| socket.wake());
-        if state.sleepers > 0 {
-            self.arrived.notify_one();
+    /// Makes a change that may queue events, and wakes a poller if they are the first.
+    fn post(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+        let mut state = lock(&self.state);
+        let was_empty = state.events.is_empty();
+        change(&mut state);
+        let is_awaited = state.sleepers > 0 || state.wake_socket.is_some();
+        if was_empty && is_awaited && !state.events.is_empty() {
+            drop(state);
+            let mailbox = self.clone();
+            runtime::after_ready_work(move || mailbox.wake(lock(&mailbox.state)));
         }
     }
 
     pub(super) fn set_wake_socket(&self, socket: Option<WakeSocket>) {
         let mut state = lock(&self.state);
         state.wake_socket = socket;
-        if !state.events.is_empty() {
-            self.wake(&state);
-        }
+        self.wake(state);
     }
 
     /// Moves as many whole events as fit. `None` waits until there is one.
@@ -191,17 +209,19 @@ impl Mailbox {
                 "{} notices were dropped, as the queue was not polled in time",
                 std::mem::take(&mut state.dropped_notices)
             );
-            self.push(
-                &mut state,
+            state.push(
                 Class::Notice { is_change: false },
                 0,
                 encode::plain(RMQ_EVENT_OVERFLOW, Some(text.as_bytes())),
             );
         }
-        let Some((_, next)) = state.events.front() else { return Ok(Polled::Wrote(written)) };
+        let polled = match state.events.front() {
+            Some((_, next)) if written == 0 => Polled::Needs(next.len()),
+            _ => Polled::Wrote(written),
+        };
         // What is left must not wait for the next arrival.
-        self.wake(&state);
-        Ok(if written == 0 { Polled::Needs(next.len()) } else { Polled::Wrote(written) })
+        self.wake(state);
+        Ok(polled)
     }
 
     pub(super) fn release(&self) {
@@ -227,10 +247,11 @@ impl Operation {
 
     pub(super) fn complete(&mut self, outcome: Result<Encoded>) {
         let event = outcome.unwrap_or_else(|error| encode::failure(&error));
-        let mut state = lock(&self.mailbox.state);
-        if state.under_way.remove(&self.id).is_some() {
-            self.mailbox.push(&mut state, Class::Completion, self.id.0, event);
-        }
+        self.mailbox.post(|state| {
+            if state.under_way.remove(&self.id).is_some() {
+                state.push(Class::Completion, self.id.0, event);
+            }
+        });
         self.completed = true;
     }
 }

@@ -31,6 +31,8 @@ macro_rules! plain {
 plain!(rmq_span_t, rmq_event_t, rmq_log_event_t, rmq_key_event_t, rmq_sent_event_t, rmq_delivery_t);
 plain!(
     rmq_messages_event_t,
+    rmq_send_outcome_t,
+    rmq_sent_many_event_t,
     rmq_failure_t,
     rmq_acked_event_t,
     rmq_user_agent_t,

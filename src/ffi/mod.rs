@@ -5,6 +5,7 @@
 
 mod library;
 
+mod answers;
 mod builder;
 
 mod config;

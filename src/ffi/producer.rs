@@ -21,7 +21,6 @@ use crate::producer::{Completion, SendReceipt, Sent};
 /// A send completes straight onto the host's queue, with no task between.
 struct QueuedSend {
     operation: Operation,
-    transactional: bool,
     released: CancellationToken,
 }
 
@@ -32,7 +31,7 @@ impl Completion for QueuedSend {
 
     fn complete(mut self: Box<Self>, result: Result<Sent>) {
         self.operation.complete(match result {
-            Ok(sent) => Ok(encode::sent(&sent, self.transactional)),
+            Ok(sent) => Ok(encode::sent(&sent)),
             Err(_) if self.released.is_cancelled() => Err(Error::cancelled()),
             Err(error) => Err(error),
         });
@@ -74,25 +73,32 @@ unsafe fn read_message(from: *const rmq_message_t) -> Result<(Message, bool)> {
     Ok((message, given.flags & RMQ_MESSAGE_TRANSACTIONAL != 0))
 }
 
+unsafe fn read_messages(messages: *const rmq_message_t, count: usize) -> Result<Vec<Message>> {
+    let read = |index| match read_message(
+        messages.byte_add(index * declared_size("messages", messages)?),
+    )? {
+        (message, false) => Ok(message),
+        (_, true) => Err(invalid("a transactional message needs rmq_client_send_async")),
+    };
+    (0..array("messages", messages, count)?.len()).map(read).collect()
+}
+
+fn send_many(
+    instance: &Instance,
+    messages: Vec<Message>,
+) -> Result<impl Future<Output = Result<Vec<Result<SendReceipt>>>> + use<>> {
+    let producer = instance.producer()?.clone();
+    Ok(async move { Ok(producer.send_many(messages).await) })
+}
+
 unsafe fn send_blocking(
     client: rmq_client_t,
     messages: *const rmq_message_t,
     count: usize,
     results: *mut rmq_send_result_t,
 ) -> Result<()> {
-    let mut batch = Vec::new();
-    for index in 0..array("messages", messages, count)?.len() {
-        match read_message(messages.byte_add(index * declared_size("messages", messages)?))? {
-            (message, false) => batch.push(message),
-            (_, true) => {
-                return Err(invalid("a transactional message needs rmq_client_send_async"));
-            }
-        }
-    }
-    let outcomes = block(client, |instance| {
-        let producer = instance.producer()?.clone();
-        Ok(async move { Ok(producer.send_many(batch).await) })
-    });
+    let messages = read_messages(messages, count)?;
+    let outcomes = block(client, |instance| send_many(instance, messages));
     // A result left unwritten could read as a success.
     let outcomes = outcomes
         .or_else(|error| if count == 0 { Err(error) } else { Ok(vec![Err(error); count]) })?;
@@ -181,6 +187,25 @@ pub unsafe extern "C" fn rmq_client_send_many(
     guard(error, || send_blocking(client, messages, count, results))
 }
 
+/// `rmq_client_send_many`, completing once, as RMQ_EVENT_SENT_MANY. It waits for room in the buffer
+/// by itself, so a send made before it completes may overtake its messages, and a flush or a close
+/// covers only those that have entered. A cancel withdraws the messages that have not left yet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_send_many_async(
+    client: rmq_client_t,
+    messages: *const rmq_message_t,
+    count: usize,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        submit(client, queue, tag, encode::sent_many, |instance| {
+            send_many(instance, read_messages(messages, count)?)
+        })
+    })
+}
+
 /// Puts a message in the producer's buffer, completing as RMQ_EVENT_SENT within `send-timeout`.
 /// Messages of one FIFO group leave in the order of these calls. A full buffer gives
 /// RMQ_ERR_BUFFER_FULL at once. A cancel withdraws a message that has not left yet.
@@ -199,7 +224,6 @@ pub unsafe extern "C" fn rmq_client_send_async(
         instance.producer()?.submit(message, transactional, || {
             Ok(Box::new(QueuedSend {
                 operation: mailbox.begin(tag, None)?,
-                transactional,
                 released: instance.released.clone(),
             }))
         })

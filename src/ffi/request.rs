@@ -3,8 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
+use super::answers::{Answers, Reply};
 use super::client::session;
 use super::constants::*;
 use super::encode::{self, Encoded};
@@ -29,7 +28,7 @@ enum Answer {
 
 struct Request {
     kind: u32,
-    reply: Mutex<Option<oneshot::Sender<Answer>>>,
+    reply: Mutex<Option<Reply<Answer>>>,
 }
 
 impl Object for Request {
@@ -41,7 +40,7 @@ struct Expiry(Arc<Mailbox>, rmq_request_t);
 
 impl Drop for Expiry {
     fn drop(&mut self) {
-        if handle::remove::<Request>(self.1).is_ok() {
+        if handle::discard(self.1) {
             self.0.withdraw(self.1);
         }
     }
@@ -51,15 +50,16 @@ impl Drop for Expiry {
 pub(super) struct Asker {
     mailbox: Arc<Mailbox>,
     tag: u64,
+    answers: Arc<Answers<Answer>>,
 }
 
 impl Asker {
     pub(super) fn new(queue: rmq_queue_t, tag: u64) -> Result<Self> {
-        Ok(Self { mailbox: handle::get(queue)?, tag })
+        Ok(Self { mailbox: handle::get(queue)?, tag, answers: Arc::default() })
     }
 
     fn ask<T>(&self, question: Encoded, read: fn(Answer) -> T) -> impl Future<Output = T> + use<T> {
-        let (reply, answer) = oneshot::channel();
+        let (reply, answer) = self.answers.expect();
         let request =
             handle::insert(Request { kind: question.head.kind, reply: Mutex::new(Some(reply)) });
         self.mailbox.ask(self.tag, request, question);
@@ -113,7 +113,7 @@ fn deliver(request: rmq_request_t, answer: Answer) -> Result<()> {
         return Err(invalid("this kind of request does not take that answer"));
     }
     let reply = lock(&handle::remove::<Request>(request)?.reply).take();
-    reply.and_then(|reply| reply.send(answer).ok()).ok_or_else(handle::released::<Request>)
+    reply.and_then(|reply| reply.give(answer)).ok_or_else(handle::released::<Request>)
 }
 
 /// Opts in to requests of one `kind`, which then come on `queue` with `tag`: RMQ_EVENT_CREDENTIALS,

@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use hex::FromHex;
 use md5::{Digest as _, Md5};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
@@ -15,7 +16,7 @@ pub(super) fn check_digest(expected: &Digest, body: &[u8]) -> Result<(), String>
         DigestType::Unspecified => true,
         // Some senders pad a CRC with zeros and some do not.
         DigestType::Crc32 => u32::from_str_radix(checksum, 16) == Ok(crc32fast::hash(body)),
-        DigestType::Md5 => hex::encode(Md5::digest(body)).eq_ignore_ascii_case(checksum),
+        DigestType::Md5 => <[u8; 16]>::from_hex(checksum) == Ok(Md5::digest(body).into()),
         DigestType::Sha1 => {
             hex::encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, body)).eq_ignore_ascii_case(checksum)
         }

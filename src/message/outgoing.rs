@@ -86,8 +86,20 @@ impl Message {
     }
 
     /// The topic and group within which a FIFO message keeps its order.
-    pub(crate) fn lane(&self) -> Option<(String, String)> {
-        Some((self.topic.clone(), self.message_group.clone()?))
+    pub(crate) fn lane(&self, options: &Options) -> Option<(String, String)> {
+        let group = self.message_group.clone()?;
+        Some((self.topic(options).ok()?.to_owned(), group))
+    }
+
+    pub(crate) fn topic<'a>(&'a self, options: &'a Options) -> Result<&'a str> {
+        match (self.topic.as_str(), options.topics.first()) {
+            ("", Some(only)) if options.topics.len() == 1 => Ok(only),
+            ("", _) => Err(invalid(
+                Code::IllegalTopic,
+                "the message has no topic, and `topics` does not name exactly one",
+            )),
+            (topic, _) => Ok(topic),
+        }
     }
 
     /// The bytes that it takes in a producer's buffer.
@@ -109,17 +121,9 @@ impl Message {
         max_body_size: usize,
         transactional: bool,
     ) -> Result<v2::Message> {
-        let topic = match (self.topic.as_str(), options.topics.first()) {
-            ("", Some(only)) if options.topics.len() == 1 => only,
-            ("", _) => {
-                return Err(invalid(
-                    Code::IllegalTopic,
-                    "the message has no topic, and `topics` does not name exactly one",
-                ));
-            }
-            (topic, _) => topic,
-        };
+        let topic = self.topic(options)?;
         check_topic(topic).map_err(|cause| invalid(Code::IllegalTopic, cause.message()))?;
+        let topic = Some(resource(options, topic));
         self.check_body(max_body_size)?;
         self.check_texts()?;
         let system = v2::SystemProperties {
@@ -135,7 +139,7 @@ impl Message {
             ..Default::default()
         };
         Ok(v2::Message {
-            topic: Some(resource(options, topic)),
+            topic,
             user_properties: self.properties,
             system_properties: Some(system),
             body: self.body,

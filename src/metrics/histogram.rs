@@ -17,8 +17,12 @@ impl Histogram {
     }
 
     pub(crate) fn record(&self, duration: Duration) {
+        self.record_many(duration, 1);
+    }
+
+    pub(crate) fn record_many(&self, duration: Duration, count: usize) {
         let millis = duration.as_secs_f64() * 1000.0;
-        self.buckets[self.bounds.partition_point(|bound| *bound < millis)].add(1);
-        self.sum_micros.add(duration.as_micros() as usize);
+        self.buckets[self.bounds.partition_point(|bound| *bound < millis)].add(count);
+        self.sum_micros.add((duration.as_micros() as usize).saturating_mul(count));
     }
 }

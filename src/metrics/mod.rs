@@ -65,6 +65,8 @@ totals! {
     send_failures,
     /// Send attempts after the first.
     send_retries,
+    /// Calls made to send messages. With coalescing there are fewer than messages.
+    send_calls,
     /// Messages accepted and not yet completed.
     buffered_messages,
     /// Their size.

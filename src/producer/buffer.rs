@@ -10,6 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::SendReceipt;
 use super::deliver::Courier;
+use crate::coalesce::{Carrier, Coalescer};
 use crate::config::{Options, format_size};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Message, MessageIds, Ticket};
@@ -22,7 +23,7 @@ use crate::wire::v2;
 #[derive(Debug)]
 pub(crate) struct Sent {
     pub(crate) receipt: SendReceipt,
-    pub(crate) ticket: Ticket,
+    pub(crate) ticket: Option<Box<Ticket>>,
 }
 
 /// Where the result of one send goes.
@@ -34,11 +35,11 @@ pub(crate) trait Completion: Send + Sync {
 }
 
 /// A topic and a FIFO group.
-type LaneKey = (String, String);
+type LaneKey = (Arc<str>, String);
 
 pub(super) struct Buffer {
     client: Arc<Client>,
-    courier: Courier,
+    courier: Arc<Coalescer<Courier>>,
     ids: MessageIds,
     host_name: String,
     state: Mutex<State>,
@@ -56,13 +57,24 @@ struct State {
     lanes: HashMap<LaneKey, VecDeque<Job>>,
 }
 
+/// A message that has passed its checks and has its id, but no room yet.
+pub(super) struct Draft {
+    topic: Arc<str>,
+    size: usize,
+    /// Taken once it is accepted.
+    message: Option<Box<v2::Message>>,
+}
+
 /// One accepted message. However it ends, it frees its room and completes exactly once.
 pub(super) struct Job {
     buffer: Arc<Buffer>,
     number: u64,
-    size: usize,
-    pub(super) message: v2::Message,
+    pub(super) topic: Arc<str>,
+    pub(super) size: usize,
+    pub(super) message: Box<v2::Message>,
     pub(super) deadline: Instant,
+    /// The FIFO group whose next message waits for this one's result.
+    lane: Option<Box<Lane>>,
     completion: Option<Box<dyn Completion>>,
 }
 
@@ -70,7 +82,7 @@ impl Buffer {
     pub(super) fn new(client: Arc<Client>) -> Self {
         Self {
             client,
-            courier: Courier::new(),
+            courier: Coalescer::new(Courier::new()),
             ids: MessageIds::new(),
             host_name: sys::host_name().replace(char::is_control, "_"),
             state: Mutex::default(),
@@ -79,27 +91,27 @@ impl Buffer {
         }
     }
 
-    pub(super) fn accept(
-        self: &Arc<Self>,
-        run: &Arc<Run>,
-        message: Message,
-        transactional: bool,
-        completion: impl FnOnce() -> Result<Box<dyn Completion>>,
-    ) -> Result<()> {
-        let config = self.client.config();
-        let size = message.size();
-        let mut message = message.into_wire(
-            config.options(),
-            self.client.server().max_body_size,
-            transactional,
-        )?;
+    pub(super) fn draft(&self, message: Message, transactional: bool) -> Result<Draft> {
+        let (config, size) = (self.client.config(), message.size());
+        let topic = message.topic(config.options())?.into();
+        let max_body_size = self.client.server().max_body_size;
+        let mut message =
+            Box::new(message.into_wire(config.options(), max_body_size, transactional)?);
         let system = message.system_properties.get_or_insert_default();
         system.message_id = self.ids.next();
         system.born_host.clone_from(&self.host_name);
-        let group = system.message_group.clone();
-        let lane_key =
-            message.topic.as_ref().zip(group).map(|(topic, group)| (topic.name.clone(), group));
+        Ok(Draft { topic, size, message: Some(message) })
+    }
 
+    /// After an error the draft may be offered again.
+    pub(super) fn accept(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        draft: &mut Draft,
+        completion: impl FnOnce() -> Result<Box<dyn Completion>>,
+    ) -> Result<()> {
+        let config = self.client.config();
+        let deadline = Instant::now() + config.options().send_timeout;
         let mut state = lock(&self.state);
         self.check_room(config.options())?;
         let completion = Some(completion()?);
@@ -107,41 +119,56 @@ impl Buffer {
         state.next_number += 1;
         state.unfinished.insert(number);
         self.client.metrics.totals.buffered_messages.add(1);
-        self.client.metrics.totals.buffered_bytes.add(size);
-        let deadline = Instant::now() + config.options().send_timeout;
-        let job = Job { buffer: self.clone(), number, size, message, deadline, completion };
-        let lane = match lane_key {
-            Some(key) if state.lanes.contains_key(&key) => {
-                state.lanes.entry(key).or_default().push_back(job);
+        self.client.metrics.totals.buffered_bytes.add(draft.size);
+        let mut job = Job {
+            buffer: self.clone(),
+            number,
+            topic: draft.topic.clone(),
+            size: draft.size,
+            message: draft.message.take().unwrap_or_default(),
+            deadline,
+            lane: None,
+            completion,
+        };
+        let system = job.message.system_properties.get_or_insert_default();
+        let is_normal = system.message_type() == v2::MessageType::Normal;
+        if let Some(group) = system.message_group.clone() {
+            let key = (job.topic.clone(), group);
+            if let Some(waiting) = state.lanes.get_mut(&key) {
+                waiting.push_back(job);
                 return Ok(());
             }
-            Some(key) => {
-                state.lanes.insert(key.clone(), VecDeque::new());
-                Some(Lane { buffer: self.clone(), key: Some(key) })
-            }
-            None => None,
-        };
+            state.lanes.insert(key.clone(), VecDeque::new());
+            job.lane = Some(Box::new(Lane { run: run.clone(), key }));
+        }
         drop(state);
-        run.spawn(self.clone().send_in_order(run.clone(), job, lane));
+        // In a batch the proxy ignores a message's group and priority, and refuses the other kinds.
+        if is_normal && self.courier.carrier.takes_batches() {
+            self.courier.push(run, draft.topic.clone(), job);
+        } else {
+            self.send_alone(run, job);
+        }
         Ok(())
     }
 
-    /// Sends `first`, and then whatever has queued behind it in its lane.
-    async fn send_in_order(self: Arc<Self>, run: Arc<Run>, first: Job, mut lane: Option<Lane>) {
-        let mut next = Some(first);
-        while let Some(mut job) = next {
-            let result = self.courier.deliver(&run, &job).await;
-            // Sending the rest would put them ahead of the failed one, if it is sent again.
-            let failure = result.as_ref().err().filter(|_| !job.is_withdrawn());
-            let skipped =
-                failure.cloned().zip(lane.as_mut()).map(|(cause, lane)| (cause, lane.close()));
-            job.finish(result);
-            if let Some((cause, jobs)) = skipped {
-                let error = skipped_after(cause);
-                jobs.into_iter().for_each(|mut job| job.finish(Err(error.clone())));
-            }
-            next = lane.as_mut().and_then(Lane::next);
-        }
+    fn send_alone(&self, run: &Arc<Run>, job: Job) {
+        let (courier, shared) = (self.courier.clone(), run.clone());
+        run.spawn(async move { courier.carrier.carry(&shared, vec![job]).await });
+    }
+
+    /// Sends a group's next message. After a failure it gives back those that wait: sending them
+    /// would put them ahead of the failed one, if that is sent again.
+    fn advance(&self, lane: Box<Lane>, has_failed: bool) -> VecDeque<Job> {
+        let mut state = lock(&self.state);
+        let waiting = state.lanes.get_mut(&lane.key).filter(|_| !has_failed);
+        let Some(mut next) = waiting.and_then(VecDeque::pop_front) else {
+            return state.lanes.remove(&lane.key).unwrap_or_default();
+        };
+        drop(state);
+        let run = lane.run.clone();
+        next.lane = Some(lane);
+        self.send_alone(&run, next);
+        VecDeque::new()
     }
 
     /// The last message admitted may take the buffer past `buffer.max-bytes`.
@@ -165,6 +192,7 @@ impl Buffer {
     /// Each message has a deadline, so this wait has one too.
     pub(super) async fn flushed(&self) {
         let end = lock(&self.state).next_number;
+        self.courier.hurry();
         self.until(|| lock(&self.state).unfinished.first().is_none_or(|oldest| *oldest >= end))
             .await;
     }
@@ -205,43 +233,50 @@ pub(super) fn skipped_after(cause: Error) -> Error {
     cause.context("not sent, because an earlier message of its group failed")
 }
 
-/// The right to send for one FIFO group. Dropping it fails the messages that wait.
+/// The right to send for one FIFO group.
 struct Lane {
-    buffer: Arc<Buffer>,
-    key: Option<LaneKey>,
-}
-
-impl Lane {
-    fn next(&mut self) -> Option<Job> {
-        let mut state = lock(&self.buffer.state);
-        let job = state.lanes.get_mut(self.key.as_ref()?)?.pop_front();
-        if job.is_none() {
-            state.lanes.remove(&self.key.take()?);
-        }
-        job
-    }
-
-    fn close(&mut self) -> VecDeque<Job> {
-        self.key
-            .take()
-            .and_then(|key| lock(&self.buffer.state).lanes.remove(&key))
-            .unwrap_or_default()
-    }
-}
-
-impl Drop for Lane {
-    fn drop(&mut self) {
-        self.close();
-    }
+    run: Arc<Run>,
+    key: LaneKey,
 }
 
 impl Job {
-    pub(super) fn is_withdrawn(&self) -> bool {
-        self.completion.as_ref().is_none_or(|completion| completion.is_withdrawn())
+    pub(super) fn is_finished(&self) -> bool {
+        self.completion.is_none()
     }
 
-    fn finish(&mut self, result: Result<Sent>) {
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.completion.as_ref().is_some_and(|completion| completion.is_withdrawn())
+    }
+
+    /// `position` is its place among the messages that `entry` stands for.
+    pub(super) fn stored(&mut self, entry: &v2::SendResultEntry, position: i64, link: &str) {
+        let system = self.message.system_properties.get_or_insert_default();
+        let ticket = (system.message_type() == v2::MessageType::Transaction).then(|| Ticket {
+            link: link.to_owned(),
+            topic: self.topic.to_string(),
+            message_id: system.message_id.clone(),
+            handle: entry.transaction_id.clone(),
+        });
+        let receipt = SendReceipt {
+            message_id: std::mem::take(&mut system.message_id),
+            topic: self.message.topic.take().unwrap_or_default().name,
+            offset: entry.offset.saturating_add(position),
+            recall_handle: Some(entry.recall_handle.clone()).filter(|handle| !handle.is_empty()),
+        };
+        self.finish(Ok(Sent { receipt, ticket: ticket.map(Box::new) }));
+    }
+
+    /// Only the first result counts.
+    pub(super) fn finish(&mut self, result: Result<Sent>) {
         let Some(completion) = self.completion.take() else { return };
+        // The lane is settled first, as the sender may act on the result at once.
+        let skipped = self.lane.take().and_then(|lane| {
+            let is_given_up =
+                |error: &&Error| error.kind() != ErrorKind::Closed && completion.is_withdrawn();
+            let failure = result.as_ref().err().filter(|error| !is_given_up(error));
+            let skipped = self.buffer.advance(lane, failure.is_some());
+            failure.map(|cause| (skipped_after(cause.clone()), skipped))
+        });
         let totals = &self.buffer.client.metrics.totals;
         totals.buffered_messages.subtract(1);
         totals.buffered_bytes.subtract(self.size);
@@ -249,6 +284,9 @@ impl Job {
         completion.complete(result);
         lock(&self.buffer.state).unfinished.remove(&self.number);
         self.buffer.released.notify_waiters();
+        if let Some((error, jobs)) = skipped {
+            jobs.into_iter().for_each(|mut job| job.finish(Err(error.clone())));
+        }
     }
 }
 

@@ -1,20 +1,20 @@
-//! Getting one message to the server: the choice of queue, and retries.
+//! Getting one call's messages to the server: the choice of queue, and retries.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, select_ok};
+use futures_util::future::{FutureExt, join_all, select_ok};
 use siphasher::sip::SipHasher24;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
-use super::SendReceipt;
-use super::buffer::{Job, Sent};
-use crate::config::format_duration;
+use super::buffer::Job;
+use super::parcel::Parcel;
+use crate::coalesce::{Carrier, Load};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{MessageType, Ticket};
+use crate::message::MessageType;
 use crate::runtime::lock;
 use crate::session::{RetryDelay, Route, Run, Target};
 use crate::transport::random;
@@ -22,14 +22,54 @@ use crate::wire::v2::{self, Code};
 
 /// More calls at once only queue inside the broker, which then refuses them as too slow.
 const MAX_CALLS: usize = 64;
+/// A call counts once more against that bound for each so many messages.
+const MESSAGES_PER_SLOT: usize = 32;
 /// How long a broker that failed a send is passed over, while there is another.
 const AVOID_FOR: Duration = Duration::from_secs(5);
+/// More than the broker adds to a message's size: its header, topic, id and hosts.
+const STORED_OVERHEAD: usize = 512;
 
 pub(super) struct Courier {
     calls: Semaphore,
     rotation: AtomicUsize,
     /// Brokers by name, with the time until which each is avoided.
     avoided: Mutex<HashMap<String, Instant>>,
+    /// Whether the last call went to a proxy that is too old for batches.
+    met_old_proxy: AtomicBool,
+}
+
+/// What is left to do for a parcel.
+enum Next {
+    Nothing,
+    SendEachAlone,
+}
+
+impl Carrier for Courier {
+    type Item = Job;
+
+    fn load(job: &Job) -> Load {
+        Load { count: 1, bytes: job.size + STORED_OVERHEAD }
+    }
+
+    /// The broker holds a whole batch to its limit for one body.
+    fn limit(run: &Run) -> Load {
+        let batch = run.client.config().options().batch;
+        let bytes = batch.max_bytes.min(run.client.server().max_body_size / 2);
+        Load { count: batch.max_messages, bytes }
+    }
+
+    fn linger(run: &Run) -> Duration {
+        run.client.config().options().batch.linger
+    }
+
+    /// Every message has its result when this returns.
+    async fn carry(&self, run: &Arc<Run>, jobs: Vec<Job>) {
+        let mut parcel = Parcel::new(jobs);
+        if let Some(Next::SendEachAlone) = self.deliver(run, &mut parcel).await {
+            let alone = |mut parcel| async move { self.deliver(run, &mut parcel).await };
+            join_all(parcel.split().map(alone)).await;
+        }
+    }
 }
 
 impl Courier {
@@ -38,91 +78,105 @@ impl Courier {
             calls: Semaphore::new(MAX_CALLS),
             rotation: AtomicUsize::new(random() as usize),
             avoided: Mutex::default(),
+            met_old_proxy: AtomicBool::new(false),
         }
     }
 
-    /// Waiting for a route or a connection uses up time, but no attempt.
-    pub(super) async fn deliver(&self, run: &Arc<Run>, job: &Job) -> Result<Sent> {
-        let mut obstacle = None;
-        match timeout_at(job.deadline, self.try_repeatedly(run, job, &mut obstacle)).await {
-            Ok(result) => result,
-            Err(_) => {
-                let limit = format_duration(run.client.config().options().send_timeout);
-                let outage = || Some(run.links.any()).filter(|link| !link.is_ready());
-                let error = obstacle
-                    .or_else(|| outage().map(|link| link.last_error()))
-                    .unwrap_or_else(|| Error::new(ErrorKind::Timeout, "the server is too slow"));
-                Err(error
-                    .with_kind(ErrorKind::Timeout)
-                    .context(format_args!("no confirmation in {limit} (`send-timeout`)")))
-            }
-        }
+    pub(super) fn takes_batches(&self) -> bool {
+        !self.met_old_proxy.load(Ordering::Relaxed)
     }
 
-    async fn try_repeatedly(
-        &self,
-        run: &Arc<Run>,
-        job: &Job,
-        obstacle: &mut Option<Error>,
-    ) -> Result<Sent> {
-        let topic = job.message.topic.as_ref().map_or("", |topic| &topic.name);
-        let system = job.message.system_properties.as_ref();
+    /// Waiting for a route or a connection uses up time, but no attempt. `None` if no message is
+    /// left, since each has timed out or been withdrawn.
+    async fn deliver(&self, run: &Arc<Run>, parcel: &mut Parcel) -> Option<Next> {
+        let first = parcel.jobs.first()?;
+        let topic = first.topic.clone();
+        let system = first.message.system_properties.as_ref();
         let message_type = system.map(v2::SystemProperties::message_type).unwrap_or_default();
-        let group = system.and_then(|system| system.message_group.as_deref());
-        let (mut attempt, mut route_delay) = (1, RetryDelay::default());
+        let group = system.and_then(|system| system.message_group.clone());
+        let mut route_delay = RetryDelay::default();
         loop {
-            let route = match run.route_for_sending(topic).await {
-                Ok(route) => route,
+            let route = match parcel.outlast(run, run.route_for_sending(&topic)).await? {
                 Err(error) if error.is_retriable() => {
-                    *obstacle = Some(error);
-                    route_delay.wait().await;
+                    parcel.obstacle = Some(error);
+                    parcel.outlast(run, route_delay.wait()).await?;
                     continue;
                 }
-                Err(refusal) => return Err(refusal),
+                route => route.inspect_err(|refusal| parcel.fail(refusal)).ok()?,
             };
-            let candidates = candidates(&route, group)?;
-            if run.client.server().validate_message_type {
-                check_type(topic, &candidates[0], message_type)?;
-            }
-            let slot = self.calls.acquire().await;
-            if job.is_withdrawn() {
-                return Err(Error::cancelled());
-            }
+            let candidates = candidates(run, &route, group.as_deref(), message_type);
+            let candidates = candidates.inspect_err(|refusal| parcel.fail(refusal)).ok()?;
+            let slots = 1 + parcel.jobs.len() / MESSAGES_PER_SLOT;
+            let slots = parcel.outlast(run, self.calls.acquire_many(slots as u32)).await?;
             let Some(target) = self.choose(candidates) else {
-                drop(slot);
-                *obstacle = Some(candidates[0].link.last_error());
-                wait_for_any(candidates, run.client.config().options().request_timeout).await?;
+                drop(slots);
+                parcel.obstacle = Some(candidates[0].link.last_error());
+                let limit = run.client.config().options().request_timeout;
+                let connected = parcel.outlast(run, wait_for_any(candidates, limit)).await?;
+                connected.inspect_err(|refusal| parcel.fail(refusal)).ok()?;
+                parcel.shed();
                 continue;
             };
-            let started = Instant::now();
-            let result = send(run, target, topic, &job.message).await;
-            drop(slot);
-            run.client
-                .metrics
-                .topic(topic)
-                .send_cost_time
-                .of(result.is_ok())
-                .record(started.elapsed());
-            let error = match result {
-                Ok(sent) => return Ok(sent),
-                Err(error) => {
-                    error.context(format_args!("sending to topic {topic}, attempt {attempt}"))
-                }
+            if parcel.jobs.len() > 1 && !parcel.outlast(run, keeps_apart(run, target)).await? {
+                return Some(Next::SendEachAlone);
+            }
+            parcel.shed();
+            let Err(error) = self.attempt(run, parcel, target, &topic).await? else {
+                return Some(Next::Nothing);
             };
+            drop(slots);
+            // The proxy refuses a whole call for one bad message, and then stores nothing.
+            if error.kind() == ErrorKind::Rejected && parcel.jobs.len() > 1 {
+                parcel.attempts_made -= 1;
+                return Some(Next::SendEachAlone);
+            }
             if error.is_retriable() {
                 self.avoid(&target.queue.broker);
             }
             // A second half message would be a second transaction under the same id.
-            let is_last = attempt >= run.client.config().options().max_attempts
+            let is_last = parcel.attempts_made >= run.client.config().options().max_attempts
                 || message_type == v2::MessageType::Transaction;
             if is_last || !error.is_retriable() {
-                return Err(error);
+                parcel.fail(&error);
+                return Some(Next::Nothing);
             }
-            *obstacle = Some(error);
-            sleep(run.client.server().backoff.after(attempt)).await;
-            run.client.metrics.totals.send_retries.add(1);
-            attempt += 1;
+            // A proxy in local mode reports its broker's refusals as its own faults.
+            let may_be_refusal = error.rocketmq_code() == Some(Code::InternalServerError.into());
+            parcel.obstacle = Some(error);
+            let backoff = run.client.server().backoff.after(parcel.attempts_made);
+            parcel.outlast(run, sleep(backoff)).await?;
+            parcel.shed();
+            run.client.metrics.totals.send_retries.add(parcel.jobs.len());
+            if may_be_refusal && parcel.jobs.len() > 1 {
+                return Some(Next::SendEachAlone);
+            }
         }
+    }
+
+    async fn attempt(
+        &self,
+        run: &Run,
+        parcel: &mut Parcel,
+        target: &Target,
+        topic: &str,
+    ) -> Option<Result<()>> {
+        let count = Some(parcel.jobs.len()).filter(|count| *count > 0)?;
+        let is_old = target.link.connection().is_some_and(|it| it.is_known_to_mix_batches());
+        self.met_old_proxy.store(is_old, Ordering::Relaxed);
+        parcel.attempts_made += 1;
+        let attempt = parcel.attempts_made;
+        let describe = |error: Error| {
+            error.context(format_args!("sending to topic {topic}, attempt {attempt}"))
+        };
+        let (config, request) = (run.client.config(), parcel.pack(target.queue.id));
+        let (metrics, started) = (&run.client.metrics, Instant::now());
+        metrics.totals.send_calls.add(1);
+        let reply = parcel.outlast(run, run.call(&target.link, &config, &request)).await?;
+        parcel.unpack(request);
+        // Counted first, since whoever hears of a result may read the metrics at once.
+        metrics.topic(topic).send_cost_time.of(reply.is_ok()).record_many(started.elapsed(), count);
+        let outcome = reply.and_then(|it| parcel.settle(it.entries, target.link.key(), describe));
+        Some(outcome.map_err(describe))
     }
 
     /// The next queue in rotation that has a connection, on a broker in good standing if possible.
@@ -147,19 +201,35 @@ impl Courier {
     }
 }
 
+/// Asks once on each connection. In doubt the answer is no.
+async fn keeps_apart(run: &Run, target: &Target) -> bool {
+    let (config, Some(connection)) = (run.client.config(), target.link.connection()) else {
+        return false;
+    };
+    let headers = || run.client.headers(&config);
+    connection.keeps_batches_apart(headers, config.options().request_timeout).await
+}
+
 /// The queues that a message may go to; never empty.
-fn candidates<'a>(route: &'a Route, group: Option<&str>) -> Result<&'a [Target]> {
-    match (route.writable.as_slice(), group) {
-        ([], _) => Err(Error::new(
-            ErrorKind::Unavailable,
-            format!(
-                "topic {} has no writable queue; check its permission and that its master broker is up",
-                route.topic()
-            ),
-        )),
-        (all, None) => Ok(all),
-        (all, Some(group)) => Ok(std::slice::from_ref(&all[fifo_index(group, all.len())])),
+fn candidates<'a>(
+    run: &Run,
+    route: &'a Route,
+    group: Option<&str>,
+    message_type: v2::MessageType,
+) -> Result<&'a [Target]> {
+    let candidates = match (route.writable.as_slice(), group) {
+        ([], _) => {
+            let message = format!("topic {} has no writable queue", route.topic());
+            return Err(Error::new(ErrorKind::Unavailable, message)
+                .hint("check its permission and that its master broker is up"));
+        }
+        (all, None) => all,
+        (all, Some(group)) => std::slice::from_ref(&all[fifo_index(group, all.len())]),
+    };
+    if run.client.server().validate_message_type {
+        check_type(route.topic(), &candidates[0], message_type)?;
     }
+    Ok(candidates)
 }
 
 /// The official Java client's choice, so that a group stays on its proxy across a migration.
@@ -188,31 +258,6 @@ async fn wait_for_any(candidates: &[Target], limit: Duration) -> Result<()> {
         candidates.iter().map(|target| (target.link.key(), &target.link)).collect();
     let any_ready = select_ok(links.values().map(|link| link.ready().boxed()));
     tokio::time::timeout(limit, any_ready).await.map_or(Ok(()), |ready| ready.map(drop))
-}
-
-async fn send(run: &Run, target: &Target, topic: &str, message: &v2::Message) -> Result<Sent> {
-    let mut message = message.clone();
-    let system = message.system_properties.get_or_insert_default();
-    system.queue_id = target.queue.id;
-    let message_id = system.message_id.clone();
-    let request = v2::SendMessageRequest { messages: vec![message] };
-    let reply = run.call(&target.link, &run.client.config(), request).await?;
-    let entry = reply.entries.into_iter().next().unwrap_or_default();
-    v2::Status::check(entry.status.as_ref())?;
-    Ok(Sent {
-        receipt: SendReceipt {
-            message_id: message_id.clone(),
-            topic: topic.to_owned(),
-            offset: entry.offset,
-            recall_handle: Some(entry.recall_handle).filter(|handle| !handle.is_empty()),
-        },
-        ticket: Ticket {
-            link: target.link.key().to_owned(),
-            topic: topic.to_owned(),
-            message_id,
-            handle: entry.transaction_id,
-        },
-    })
 }
 
 #[cfg(test)]

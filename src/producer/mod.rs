@@ -2,6 +2,7 @@
 
 mod buffer;
 mod deliver;
+mod parcel;
 mod pending;
 
 use std::collections::BTreeMap;
@@ -71,9 +72,9 @@ impl Producer {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Vec<Result<SendReceipt>> {
-        let mut lanes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let (config, mut lanes) = (self.config(), BTreeMap::<_, Vec<_>>::new());
         for (index, message) in messages.into_iter().enumerate() {
-            lanes.entry(message.lane()).or_default().push((index, message));
+            lanes.entry(message.lane(config.options())).or_default().push((index, message));
         }
         let unordered = self.send_unordered(lanes.remove(&None).unwrap_or_default());
         let mut ordered = Vec::new();
@@ -140,7 +141,7 @@ impl Producer {
     pub async fn send_in_transaction(&self, message: Message) -> Result<Transaction> {
         let Sent { receipt, ticket } =
             self.enqueue_as(message, true).await?.withdrawn_on_drop().sent().await?;
-        Ok(Transaction { producer: self.clone(), receipt, ticket })
+        Ok(Transaction { producer: self.clone(), receipt, ticket: *ticket.unwrap_or_default() })
     }
 
     /// Takes back a delayed message before it is due. The broker needs `recallMessageEnable`.
@@ -153,9 +154,9 @@ impl Producer {
             recall_handle: recall_handle.to_owned(),
         };
         let link = run.links.any();
-        runtime::run(
-            async move { run.until_stopped(run.call(&link, &config, request)).await.map(drop) },
-        )
+        runtime::run(async move {
+            run.until_stopped(run.call(&link, &config, &request)).await.map(drop)
+        })
         .await
     }
 
@@ -167,7 +168,7 @@ impl Producer {
         completion: impl FnOnce() -> Result<Box<dyn Completion>>,
     ) -> Result<()> {
         let run = self.session.client()?.running()?;
-        self.buffer.accept(&run, message, transactional, completion)
+        self.buffer.accept(&run, &mut self.buffer.draft(message, transactional)?, completion)
     }
 
     /// Waits until the buffer is not full, for at most `send-timeout`.
@@ -198,14 +199,16 @@ impl Producer {
         message: Message,
         transactional: bool,
     ) -> Result<PendingSend> {
-        self.session.client()?;
-        let deadline = self.room_deadline();
+        let client = self.session.client()?;
+        client.running()?;
+        let (mut draft, deadline) =
+            (self.buffer.draft(message, transactional)?, self.room_deadline());
         // A fair lock, so that callers who wait for room keep their order. Those ahead give up
         // sooner, so the deadline covers this wait too.
         let _turn = self.buffer.turn.lock().await;
         loop {
             let (completion, pending) = PendingSend::new();
-            match self.submit(message.clone(), transactional, || Ok(completion)) {
+            match self.buffer.accept(&client.running()?, &mut draft, || Ok(completion)) {
                 Err(error)
                     if error.kind() == ErrorKind::BufferFull && Instant::now() < deadline =>
                 {

@@ -125,9 +125,7 @@ impl Client {
     pub(crate) fn attach(&self, client_type: ClientType, role: Weak<dyn Role>) -> Result<()> {
         let configured = self.config().client_type();
         if configured != client_type {
-            return Err(invalid_state(format!(
-                "this call is for a {client_type}, but the client is a {configured}"
-            )));
+            return Err(client_type.wanted_of(configured));
         }
         self.role
             .set(role)

@@ -204,6 +204,6 @@ impl Run {
             source: source.into(),
             trace_context: String::new(),
         };
-        self.call(&self.links.by_key(&ticket.link), &config, request).await.map(drop)
+        self.call(&self.links.by_key(&ticket.link), &config, &request).await.map(drop)
     }
 }

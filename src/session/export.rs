@@ -39,7 +39,7 @@ async fn export(client: &Client, collector: &Endpoints) -> Result<()> {
         let attempt = async {
             let connection = dialer.dial(address, EXPORT_TIMEOUT).await.map_err(advise)?;
             let request = client.metrics.to_otlp(client.identity.client_id(), &config);
-            connection.call(client.headers(&config)?, request, EXPORT_TIMEOUT).await
+            connection.call(client.headers(&config)?, &request, EXPORT_TIMEOUT).await
         };
         outcome = attempt.await.map(drop);
         if outcome.is_ok() {

@@ -199,7 +199,7 @@ async fn say_farewell(run: &Run) {
     let request = v2::NotifyClientTerminationRequest { group: settings::group(config.options()) };
     let notices = connections.iter().map(|connection| async {
         connection
-            .call(run.client.headers(&config)?, request.clone(), config.options().request_timeout)
+            .call(run.client.headers(&config)?, &request, config.options().request_timeout)
             .await
     });
     // A proxy that misses the notice forgets the client by itself, so failures are of no use.

@@ -158,7 +158,7 @@ pub(super) async fn fetch(run: &Arc<Run>, config: &Config, topic: &str) -> Resul
         topic: Some(resource(config.options(), topic)),
         endpoints: Some(config.options().endpoints.to_wire()),
     };
-    let reply = run.call(&run.links.any(), config, request).await;
+    let reply = run.call(&run.links.any(), config, &request).await;
     let route =
         reply.and_then(|reply| Route::new(run, topic, &reply.message_queues)).map_err(|error| {
             advise(error, config).context(format_args!("fetching the route of topic {topic}"))

@@ -94,7 +94,7 @@ impl Run {
         &self,
         link: &Link,
         config: &Config,
-        request: Q,
+        request: &Q,
     ) -> Result<Q::Reply> {
         let limit = config.options().request_timeout;
         let connection = self.connection(link, limit).await?;

@@ -197,7 +197,7 @@ impl Supervisor<'_> {
         };
         let headers =
             self.run.client.headers_with(&self.run.client.proof_for(self.link, &config))?;
-        connection.call(headers, request, self.run.link_timeout()).await
+        connection.call(headers, &request, self.run.link_timeout()).await
     }
 }
 

@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::OnceCell;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::body::Body;
 
@@ -31,6 +32,7 @@ struct Peer {
     closed: CancellationToken,
     /// Comes with `closed`, or before it if the peer has sent GOAWAY.
     spent: CancellationToken,
+    batch_verdict: OnceCell<bool>,
 }
 
 impl Connection {
@@ -66,6 +68,7 @@ impl Connection {
                         authority,
                         closed,
                         spent,
+                        batch_verdict: OnceCell::new(),
                     }),
                 })
             }
@@ -77,6 +80,10 @@ impl Connection {
 
     pub(crate) fn address(&self) -> &Address {
         &self.peer.address
+    }
+
+    pub(super) fn batch_verdict(&self) -> &OnceCell<bool> {
+        &self.peer.batch_verdict
     }
 
     /// Resolves when the connection takes no new calls, for whatever reason.

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::process;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use http::{HeaderMap, HeaderValue};
@@ -11,6 +12,7 @@ use uuid::Uuid;
 
 use crate::config::Credentials;
 use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::lock;
 use crate::settings::UserAgent;
 use crate::sys;
 use crate::wire::v1;
@@ -27,6 +29,14 @@ pub(crate) struct Identity {
     fixed_headers: HeaderMap,
     request_prefix: u64,
     requests: AtomicU64,
+    last_signed: Mutex<Option<Signed>>,
+}
+
+/// A signature covers only the time, in seconds, so it serves every call of that second.
+struct Signed {
+    second: i64,
+    credentials: Option<Credentials>,
+    headers: HeaderMap,
 }
 
 impl Identity {
@@ -43,7 +53,13 @@ impl Identity {
         ] {
             fixed_headers.insert(name, header_value(name, value)?);
         }
-        Ok(Self { client_id, fixed_headers, request_prefix: random(), requests: AtomicU64::new(0) })
+        Ok(Self {
+            client_id,
+            fixed_headers,
+            request_prefix: random(),
+            requests: AtomicU64::new(0),
+            last_signed: Mutex::default(),
+        })
     }
 
     pub(crate) fn client_id(&self) -> &str {
@@ -64,6 +80,31 @@ impl Identity {
 
     /// The headers for one call, signed now.
     pub(crate) fn headers(&self, credentials: Option<&Credentials>) -> Result<HeaderMap> {
+        let now = Timestamp::now();
+        let mut last = lock(&self.last_signed);
+        let mut headers = match &*last {
+            Some(it) if it.second == now.as_second() && it.credentials.as_ref() == credentials => {
+                it.headers.clone()
+            }
+            _ => {
+                let (second, headers) = (now.as_second(), self.sign(credentials, now)?);
+                last.insert(Signed { second, credentials: credentials.cloned(), headers })
+                    .headers
+                    .clone()
+            }
+        };
+        let request =
+            Uuid::from_u64_pair(self.request_prefix, self.requests.fetch_add(1, Ordering::Relaxed));
+        let mut buffer = Uuid::encode_buffer();
+        let mut request =
+            header_value("x-mq-request-id", request.hyphenated().encode_lower(&mut buffer))?;
+        // It never repeats, so it must not push the others out of HTTP/2's table of headers.
+        request.set_sensitive(true);
+        headers.insert("x-mq-request-id", request);
+        Ok(headers)
+    }
+
+    fn sign(&self, credentials: Option<&Credentials>, now: Timestamp) -> Result<HeaderMap> {
         let mut headers = self.fixed_headers.clone();
         let mut add = |name, value: &str, is_secret| {
             let mut value = header_value(name, value)?;
@@ -71,10 +112,7 @@ impl Identity {
             headers.insert(name, value);
             Ok::<_, Error>(())
         };
-        let request =
-            Uuid::from_u64_pair(self.request_prefix, self.requests.fetch_add(1, Ordering::Relaxed));
-        let date_time = Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
-        add("x-mq-request-id", &request.to_string(), false)?;
+        let date_time = now.strftime("%Y%m%dT%H%M%SZ").to_string();
         add("x-mq-date-time", &date_time, false)?;
         if let Some(credentials) = credentials {
             add("authorization", &authorization(credentials, &date_time), true)?;

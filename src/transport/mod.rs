@@ -6,6 +6,7 @@ mod identity;
 mod rpc;
 mod socket;
 mod tls;
+mod unary;
 
 pub(crate) use connection::Connection;
 pub(crate) use dial::Dialer;

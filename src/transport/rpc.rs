@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::Stream;
 use http::HeaderMap;
 use http::uri::PathAndQuery;
@@ -10,13 +11,13 @@ use tonic::metadata::MetadataMap;
 use tonic::{Code, Extensions, Request, Streaming};
 use tonic_prost::ProstCodec;
 
-use super::Connection;
+use super::{Connection, unary};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::{v1, v2};
 
 /// The most that a server may send as one gRPC message; the proxy has the same limit on ours.
-const MAX_REPLY_BYTES: usize = 130 << 20;
+pub(super) const MAX_REPLY_BYTES: usize = 130 << 20;
 
 /// A request with one reply.
 pub(crate) trait Rpc: prost::Message + 'static {
@@ -67,16 +68,41 @@ impl Connection {
     pub(crate) async fn call<Q: Rpc>(
         &self,
         headers: HeaderMap,
-        request: Q,
+        request: &Q,
         limit: Duration,
     ) -> Result<Q::Reply> {
-        let request = with_headers(request, headers, Some(limit));
-        let mut grpc = self.grpc();
-        let call = grpc.unary(request, PathAndQuery::from_static(Q::PATH), ProstCodec::default());
+        let call = unary::exchange(self, Q::PATH, headers, unary::frame(request), limit);
         let reply = tokio::time::timeout(limit, call).await.map_err(|_| no_reply(limit))?;
-        let reply = reply.map_err(grpc_error)?.into_inner();
+        let reply = unary::decode(reply.map_err(grpc_error)?).map_err(grpc_error)?;
         Q::check(&reply)?;
         Ok(reply)
+    }
+
+    /// Whether the messages of one call keep their own ids, tags, keys and properties. Up to 5.3.3
+    /// a broker gives them all those of the first, and reports success.
+    ///
+    /// No call gives a proxy's version, so this looks for a method that came after the fix. Called
+    /// with no request, gRPC itself answers, and RocketMQ does nothing: INTERNAL if it exists.
+    pub(crate) async fn keeps_batches_apart(
+        &self,
+        headers: impl FnOnce() -> Result<HeaderMap>,
+        limit: Duration,
+    ) -> bool {
+        let ask = || async {
+            let headers = headers().map_err(drop)?;
+            let call =
+                unary::exchange(self, path!(SyncLiteSubscription), headers, Bytes::new(), limit);
+            match tokio::time::timeout(limit, call).await.map_err(drop)? {
+                Err(status) if is_transport_fault(&status) => Err(()),
+                Err(status) if status.code() == Code::Unavailable => Err(()),
+                answer => Ok(answer.is_err_and(|status| status.code() == Code::Internal)),
+            }
+        };
+        self.batch_verdict().get_or_try_init(ask).await == Ok(&true)
+    }
+
+    pub(crate) fn is_known_to_mix_batches(&self) -> bool {
+        self.batch_verdict().get() == Some(&false)
     }
 
     /// Opens a receive stream. The server is told `limit`; the caller enforces it.
@@ -136,9 +162,13 @@ pub(crate) fn no_reply(limit: Duration) -> Error {
     Error::new(ErrorKind::Timeout, format!("no reply in {}", format_duration(limit)))
 }
 
+/// Only a status that tonic made up from a transport fault has a source.
+fn is_transport_fault(status: &tonic::Status) -> bool {
+    std::error::Error::source(status).is_some()
+}
+
 pub(crate) fn grpc_error(status: tonic::Status) -> Error {
-    // Only a status that tonic made up from a transport fault has a source.
-    if std::error::Error::source(&status).is_some() {
+    if is_transport_fault(&status) {
         return Error::new(
             ErrorKind::Unavailable,
             format!("the connection failed ({})", printable(status.message())),

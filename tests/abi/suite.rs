@@ -23,6 +23,7 @@ fn run(program: &Path, test: &str) {
             ("c-normal-2", MessageType::Normal),
             ("c-normal-3", MessageType::Normal),
             ("c-fifo-1", MessageType::Fifo),
+            ("c-fifo-2", MessageType::Fifo),
             ("c-delay-1", MessageType::Delay),
             ("c-priority-1", MessageType::Priority),
             ("c-transaction-1", MessageType::Transaction),

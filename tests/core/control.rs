@@ -171,7 +171,7 @@ fn a_timeout_that_no_call_can_meet_does_not_cut_the_client_off_from_its_operator
     gateway.impose(1, &[("request-timeout", "1ms")]);
     pass_heartbeats(&proxy, 2);
     let last = proxy.seen::<v2::HeartbeatRequest>().pop().unwrap();
-    assert_eq!(last.header("grpc-timeout"), "1000000u");
+    assert_eq!(last.header("grpc-timeout"), "1000m");
     assert_eq!(value(&session, "request-timeout").unwrap(), "1ms");
 }
 

@@ -4,6 +4,7 @@
 mod scripted;
 
 mod close;
+mod coalescing;
 mod commands;
 mod control;
 mod credentials;

@@ -50,7 +50,9 @@ fn a_producer_exports_each_attempt_signed_to_where_the_server_says() {
     proxy.script(|script| script.metrics = Some(collector.address()));
     let producer = producer(&proxy, &[QUICK_EXPORT, ("access-key", "ak"), ("secret-key", "sk")]);
     proxy.fail_next::<v2::SendMessageRequest>(Fault::Status(Code::TooManyRequests));
-    producer.send_many(vec![Message::new("orders", "x"); 2]).wait();
+    for _ in 0..2 {
+        producer.send(Message::new("orders", "x")).wait().unwrap();
+    }
     assert_eq!(
         next_export(&collector, &producer),
         [

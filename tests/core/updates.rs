@@ -121,7 +121,7 @@ fn a_new_request_timeout_bounds_the_next_call() {
     proxy.fail_all::<v2::SendMessageRequest>(Fault::Silence);
     assert_fails(producer.send(Message::new("orders", "x")).wait(), Timeout, &["200ms"]);
     let sent = proxy.wait_for::<v2::SendMessageRequest>(|_| true);
-    assert_eq!(sent.header("grpc-timeout"), "200000u");
+    assert_eq!(sent.header("grpc-timeout"), "200m");
 }
 
 #[test]

@@ -8,6 +8,7 @@
 // Each test target uses a part of this.
 #![allow(dead_code, unused_imports)]
 
+mod batch;
 mod ledger;
 mod listener;
 mod queue;

@@ -47,6 +47,7 @@ pub(super) type Rule = Box<dyn FnMut(&dyn Any) -> Option<Fault> + Send>;
 /// What [`Proxy::script`](super::Proxy::script) edits.
 pub struct Script {
     pub topics: BTreeMap<String, Topic>,
+    pub batch: super::batch::Batching,
     /// Access keys and their secrets. While it is empty, signatures are not checked.
     pub users: BTreeMap<String, String>,
     /// Whether the consumer group is FIFO.
@@ -69,6 +70,7 @@ impl Default for Script {
         let topic = |name: &str| (name.to_owned(), Topic::of(v2::MessageType::Normal));
         Self {
             topics: ["orders", "refunds"].map(topic).into(),
+            batch: Default::default(),
             users: BTreeMap::new(),
             fifo: false,
             max_attempts: 3,

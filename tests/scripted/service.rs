@@ -80,6 +80,11 @@ impl Service {
             let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
             return Ok(grpc.unary(Collector(self), request).await);
         }
+        if request.uri().path().ends_with("/SyncLiteSubscription")
+            && self.shared.state().script.batch.is_old
+        {
+            return Ok(tonic::Status::unimplemented("no such method").into_http());
+        }
         MessagingServiceServer::new(self).max_decoding_message_size(130 << 20).call(request).await
     }
 
@@ -130,6 +135,9 @@ impl Service {
     }
 
     fn store(&self, message: &v2::Message) -> v2::SendResultEntry {
+        if let Some(refusal) = self.shared.state().script.batch.next_refusal() {
+            return refusal;
+        }
         let offset = self.shared.state().queue.push(DEFAULT_BROKER, message.clone());
         self.shared.stocked.notify_waiters();
         let system = message.system_properties.as_ref().unwrap();
@@ -237,7 +245,8 @@ impl MessagingService for Service {
         let refusal = |status| v2::SendMessageResponse { status, ..Default::default() };
         let store = async {
             let entries = request.get_ref().messages.iter().map(|message| self.store(message));
-            v2::SendMessageResponse { status: ok(), entries: entries.collect() }
+            let entries = entries.collect();
+            self.shared.state().script.batch.reply(entries)
         };
         self.answer(&request, refusal, store).await
     }

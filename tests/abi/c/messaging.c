@@ -102,6 +102,41 @@ static void each_of_many_messages_has_its_own_result(void) {
     }
 }
 
+static void one_completion_reports_many_sends_and_a_failed_group_leaves_no_gap(void) {
+    rmq_client_t producer = started_client(
+        RMQ_CLIENT_PRODUCER, SETTINGS("topics", "c-fifo-2", "buffer.max-messages", "1"));
+    // The default topic and its name are one topic, so these are one group.
+    rmq_message_t messages[] = {
+        {.body = S("a"), .message_group = S("g")},
+        {.body = S(""), .message_group = S("g")},
+        {.body = S("c"), .message_group = S("g"), .topic = S("c-fifo-2")},
+        {.body = S("d"), .message_group = S("other")},
+    };
+    rmq_queue_t queue = new_queue();
+    OK(rmq_client_send_many_async(producer, messages, 4, queue, 7, &error));
+    const rmq_sent_many_event_t *sent = expect(queue, RMQ_EVENT_SENT_MANY);
+    const rmq_send_outcome_t *each = rmq_span_array(sent, sent->outcomes);
+    CHECK(sent->event.tag == 7 && sent->event.code == RMQ_ERR_INVALID_MESSAGE);
+    CHECK(sent->outcomes.len == 4 && each[0].code == RMQ_OK && each[3].code == RMQ_OK);
+    CHECK(each[0].message_id.len == 34 && span_is(sent, each[0].topic, "c-fifo-2"));
+    CHECK(each[1].rocketmq_code == 41302 && each[2].code == RMQ_ERR_INVALID_MESSAGE);
+    CHECK(strstr(rmq_span_str(sent, each[2].message).ptr, "an earlier message of its group"));
+    CHECK(is_empty(queue));
+}
+
+static void a_duration_option_is_given_in_milliseconds(void) {
+    rmq_config_t config = new_config(RMQ_CLIENT_PRODUCER, SETTINGS("close-timeout", "2m"));
+    uint64_t millis;
+    OK(rmq_config_get_duration_ms(config, S("closeTimeout"), &millis, &error));
+    CHECK(millis == 120000);
+    OK(rmq_config_get_duration_ms(config, S("reload-interval"), &millis, &error));
+    CHECK(millis == 0);
+    FAILS(RMQ_ERR_INVALID_ARGUMENT,
+          rmq_config_get_duration_ms(config, S("max-attempts"), &millis, &error));
+    FAILS(RMQ_ERR_NO_VALUE, rmq_config_get_duration_ms(config, S("await-duration"), &millis, &error));
+    OK(rmq_config_release(config, &error));
+}
+
 static void a_full_buffer_pushes_back_and_fifo_order_holds(void) {
     rmq_client_t producer = started_client(
         RMQ_CLIENT_PRODUCER, SETTINGS("topics", "c-fifo-1", "buffer.max-messages", "2"));
@@ -192,6 +227,8 @@ static void transactions_end_and_delayed_messages_are_recalled(void) {
 const test_t messaging_tests[] = {
     TEST(a_message_keeps_every_field),
     TEST(each_of_many_messages_has_its_own_result),
+    TEST(one_completion_reports_many_sends_and_a_failed_group_leaves_no_gap),
+    TEST(a_duration_option_is_given_in_milliseconds),
     TEST(a_full_buffer_pushes_back_and_fifo_order_holds),
     TEST(a_push_consumer_asks_again_after_a_failure),
     TEST(transactions_end_and_delayed_messages_are_recalled),

@@ -1,0 +1,129 @@
+//! Acknowledging: what waits for one proxy and topic shares a call.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::coalesce::{Carrier, Coalescer, Load};
+use crate::error::{Error, Result};
+use crate::message::Ticket;
+use crate::session::Run;
+use crate::settings::{self, resource};
+use crate::wire::v2;
+
+const MAX_ACKS_PER_CALL: usize = 256;
+
+#[derive(Clone)]
+pub(super) struct Acker(Arc<Coalescer<AckCalls>>);
+
+struct AckCalls;
+
+/// Tickets of one proxy and topic that one caller acknowledges together; never none.
+struct Bundle {
+    tickets: Vec<Ticket>,
+    results: oneshot::Sender<Vec<Result<()>>>,
+    _close_waits: Option<TaskTrackerToken>,
+}
+
+impl Acker {
+    pub(super) fn new() -> Self {
+        Self(Coalescer::new(AckCalls))
+    }
+
+    pub(super) async fn ack_one(&self, run: &Arc<Run>, ticket: Ticket) -> Result<()> {
+        let results = self.submit(run, vec![ticket], None).await;
+        results.ok().and_then(|mut results| results.pop()).unwrap_or_else(|| Err(Error::closed()))
+    }
+
+    /// One result for each ticket, in order. `under_way` counts the calls, even if this is dropped.
+    pub(super) async fn ack(
+        &self,
+        run: &Arc<Run>,
+        tickets: Vec<Ticket>,
+        under_way: &TaskTracker,
+    ) -> Vec<Result<()>> {
+        let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, ticket) in tickets.iter().enumerate() {
+            groups.entry((&ticket.link, &ticket.topic)).or_default().push(index);
+        }
+        let groups: Vec<_> = groups.into_values().collect();
+        let (mut tickets, mut submitted) = (tickets, Vec::new());
+        for indexes in groups.iter().flat_map(|group| group.chunks(MAX_ACKS_PER_CALL)) {
+            let bundle = indexes.iter().map(|index| std::mem::take(&mut tickets[*index])).collect();
+            submitted.push((indexes, self.submit(run, bundle, Some(under_way.token()))));
+        }
+        let mut all = vec![Ok(()); tickets.len()];
+        for (indexes, results) in submitted {
+            let results =
+                results.await.unwrap_or_else(|_| vec![Err(Error::closed()); indexes.len()]);
+            indexes.iter().zip(results).for_each(|(index, result)| all[*index] = result);
+        }
+        all
+    }
+
+    fn submit(
+        &self,
+        run: &Arc<Run>,
+        tickets: Vec<Ticket>,
+        close_waits: Option<TaskTrackerToken>,
+    ) -> oneshot::Receiver<Vec<Result<()>>> {
+        let (results, receiver) = oneshot::channel();
+        // No topic has a space in its name.
+        let destination = [tickets[0].topic.as_str(), &tickets[0].link].join(" ");
+        self.0.push(
+            run,
+            destination.into(),
+            Bundle { tickets, results, _close_waits: close_waits },
+        );
+        receiver
+    }
+}
+
+impl Carrier for AckCalls {
+    type Item = Bundle;
+
+    fn load(bundle: &Bundle) -> Load {
+        Load { count: bundle.tickets.len(), bytes: 0 }
+    }
+
+    fn limit(run: &Run) -> Load {
+        let count = run.client.config().options().batch.max_messages.min(MAX_ACKS_PER_CALL);
+        Load { count, bytes: usize::MAX }
+    }
+
+    async fn carry(&self, run: &Arc<Run>, mut bundles: Vec<Bundle>) {
+        let Some(first) = bundles.first().map(|bundle| &bundle.tickets[0]) else { return };
+        let (config, link) = (run.client.config(), run.links.by_key(&first.link));
+        let topic = Some(resource(config.options(), &first.topic));
+        let entry = |ticket: &mut Ticket| v2::AckMessageEntry {
+            message_id: std::mem::take(&mut ticket.message_id),
+            receipt_handle: std::mem::take(&mut ticket.handle),
+            lite_topic: None,
+        };
+        let entries =
+            bundles.iter_mut().flat_map(|bundle| &mut bundle.tickets).map(entry).collect();
+        let request =
+            v2::AckMessageRequest { group: settings::group(config.options()), topic, entries };
+        let reply = run.call(&link, &config, &request).await;
+        let mut verdicts = (request.entries.iter())
+            .map(|entry| reply.as_ref().map_err(Clone::clone).and_then(|it| verdict(it, entry)));
+        for bundle in bundles {
+            let results: Vec<_> = verdicts.by_ref().take(bundle.tickets.len()).collect();
+            run.client.metrics.totals.acked.add(results.iter().flatten().count());
+            let _ = bundle.results.send(results);
+        }
+    }
+}
+
+/// Entries need not be in order, and a proxy that has renewed a handle reports the new one.
+fn verdict(reply: &v2::AckMessageResponse, asked: &v2::AckMessageEntry) -> Result<()> {
+    if reply.status.as_ref().is_some_and(|status| status.code() == v2::Code::Ok) {
+        return Ok(());
+    }
+    let entry = (reply.entries.iter().find(|entry| entry.receipt_handle == asked.receipt_handle))
+        .or_else(|| reply.entries.iter().find(|entry| entry.message_id == asked.message_id));
+    v2::Status::check(entry.and_then(|entry| entry.status.as_ref()))
+}
