@@ -54,7 +54,7 @@ def parse() -> Options:
         add(flag, type=_some_of(known), default=known, metavar="LIST", help=", ".join(known))
     add("--server", type=_some_of(SERVERS), metavar="LIST", help=", ".join(SERVERS))
     add("--rounds", type=int, help="timed runs of each case [5, and 3 on RocketMQ]")
-    add("--seconds", type=float, help="the length of one run [0.4]")
+    add("--seconds", type=float, help="the length of one run [0.3]")
     add("--quick", action="store_true", help="a smoke test: tiny runs, on the null server")
     add("--prefix", type=Path, required=True, help="a folder with the core's bin, include and lib")
     add("--tools", type=Path, help="the program bench_clients [in the prefix's bin]")
@@ -78,7 +78,7 @@ def parse() -> Options:
         servers=given.server or (("null",) if given.quick else SERVERS),
         coalescing=given.coalescing,
         rounds=given.rounds,
-        seconds=given.seconds or 0.4,
+        seconds=given.seconds or 0.3,
         quick=given.quick,
         prefix=prefix,
         tools=tools,

@@ -29,7 +29,7 @@ class Case:
     client: str
     work: str
     run: Callable[[int], Figures]
-    # Messages in a timed run. Unless it is fixed, warming up sets it by the clock.
+    # Messages in a timed run. Unless it is fixed, warming up raises it by the clock.
     count: int = FIRST_COUNT
     fixed: bool = False
     warm_messages: int = 0
@@ -96,13 +96,14 @@ def run_rmqctl(programs: Programs, server: Server, name: str, count: int) -> Fig
 def _warm_up(case: Case, options: Options) -> None:
     """Runs the case until it has had its messages and a full-length run, and sizes the next."""
     if case.fixed:
-        case.run(case.count)
+        for _ in range(0, case.warm_messages, case.count):
+            case.run(case.count)
         return
-    count = case.warm_messages or case.count
+    least, count = case.count, case.warm_messages or case.count
     while True:
         wanted = case.run(count)["rate"] * options.seconds
         size = min(wanted, count * MAX_GROWTH)
-        case.count = max(case.count, int(size) // WINDOW * WINDOW)
+        case.count = max(least, int(size) // WINDOW * WINDOW)
         if wanted <= 2 * count:
             return
         count = case.count

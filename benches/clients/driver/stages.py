@@ -14,6 +14,7 @@ from .servers import NullServer, RocketMq, Server
 
 # Cases that are compared with each other share a phase, so that their runs are close in time.
 PHASES = (("flight", "send"), ("receive", "push"))
+PUSH_BACKLOG = 6400
 # Messages before the first timed run. A later work finds most of its code compiled already.
 WARM_MESSAGES = {
     ("null", "official-java"): {
@@ -23,8 +24,13 @@ WARM_MESSAGES = {
         "push": 20_000,
     },
     ("null", "csharp"): {"flight": 50_000, "send": 10_000, "receive": 50_000, "push": 50_000},
-    ("rocketmq", "official-java"): {"flight": 150_000, "send": 5_000, "receive": 50_000},
-    ("rocketmq", "csharp"): {"flight": 20_000, "receive": 10_000},
+    ("rocketmq", "official-java"): {
+        "flight": 150_000,
+        "send": 5_000,
+        "receive": 50_000,
+        "push": PUSH_BACKLOG,
+    },
+    ("rocketmq", "csharp"): {"flight": 20_000, "receive": 10_000, "push": PUSH_BACKLOG},
     # These run first, and warm the broker.
     ("rocketmq", "floor"): {"flight": 30_000, "send": 5_000, "receive": 20_000},
     ("rocketmq", "floor-32"): {"flight": 100_000, "receive": 20_000},
@@ -65,7 +71,10 @@ def _plan(options: Options, server: str) -> list[tuple[str, str]]:
 
 
 def _push_backlog(options: Options, client: str) -> int:
-    return 2 * WINDOW if options.quick else 1280 if client == "official-python" else 6400
+    """The least that makes a consumer's start a small part of its run."""
+    if options.quick:
+        return WINDOW
+    return 1280 if client == "official-python" else PUSH_BACKLOG
 
 
 def _start(stack: ExitStack, programs: Programs, name: str, endpoint: str, topic: str) -> Process:
@@ -92,10 +101,11 @@ def _move_messages(programs: Programs, server: Server, results: Results) -> None
             if name not in running:
                 return Case(name, work, partial(run_rmqctl, programs, server, name))
             run = partial(run_client, server, *running[name], work)
-            if (server.name, work) == ("rocketmq", "push"):
-                return Case(name, work, run, _push_backlog(options, name), fixed=True)
             warm = WARM_MESSAGES.get((server.name, name.removesuffix(OFF)), {}).get(work, 0)
-            return Case(name, work, run, warm_messages=warm)
+            if work != "push":
+                return Case(name, work, run, warm_messages=warm)
+            backlog, fixed = _push_backlog(options, name), server.name == "rocketmq"
+            return Case(name, work, run, backlog, fixed, warm)
 
         for phase in PHASES:
             if cases := [case(name, work) for name, work in plan if work in phase]:

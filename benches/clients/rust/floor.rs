@@ -19,7 +19,8 @@ use crate::commands::{Client, Job, Latencies};
 use crate::replies::{endpoints, message_id, resource, seconds};
 use crate::{BATCH, BODY, Result, WINDOW};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// Long, because the floor meets the broker cold and cannot retry.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_SECONDS: u64 = 5;
 
 pub struct Floor {
