@@ -6,6 +6,7 @@
 mod support;
 
 use std::fs;
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use futures_util::{StreamExt, stream};
@@ -20,20 +21,20 @@ use crate::support::rmqctl::GatewayProcess;
 const SIZES: [usize; 2] = [1_000, 10_000];
 const CLIENTS_PER_APP: usize = 100;
 const MAX_MIB: f64 = 400.0;
-/// Inline, each session has a second HTTP/2 connection, with buffers of its own.
-const MAX_INLINE_MIB: f64 = 700.0;
-/// Enough to fill a connection's read buffer and its table of headers.
-const HEARTBEATS_TO_AGE: usize = 100;
+/// Enough to go once through each of a connection's buffers, after which it grows no more.
+const HEARTBEATS_TO_AGE: usize = 40;
 /// A cost in proportion to the fleet would grow tenfold; colder caches and noise stay below this.
-const MAX_GROWTH: f64 = 3.0;
+const MAX_GROWTH: f64 = 2.0;
+const SIGNED: &str = "MQv2-HMAC-SHA1 Credential=app, SignedHeaders=x-mq-date-time, Signature=";
 const ROUNDS: usize = 9;
-const SPARE_DESCRIPTORS: usize = 100;
+const MIN_DESCRIPTORS: f64 = 12_000.0;
 
 #[derive(Clone, Copy)]
 enum Query {
     ListAll,
     ListOneApp,
-    CountByVersion,
+    CountAll,
+    CountOneApp,
 }
 
 /// A gateway process, with clients that each have a connection and eight properties.
@@ -41,7 +42,6 @@ struct Fleet {
     gateway: GatewayProcess,
     admin: AdminServiceClient<Channel>,
     sessions: Vec<(RawClient, Telemetry)>,
-    connections: usize,
     kib_per_session: f64,
     micros_per_session: f64,
     _upstream: Option<GatewayProcess>,
@@ -59,12 +59,7 @@ impl Fleet {
         let admin = support::admin(gateway.admin).await;
         let (kib, micros) = (peak_kib(&gateway), cpu_micros(&gateway));
 
-        // Inline, a connection takes two descriptors. Sessions beyond the limit share connections.
-        let connections =
-            size.min((descriptor_limit() - SPARE_DESCRIPTORS) / (1 + usize::from(inline)));
-        let connect = stream::iter(0..connections).map(|_| RawClient::connect(gateway.listen, ""));
-        let clients: Vec<_> = connect.buffer_unordered(32).collect().await;
-        let open = stream::iter(0..size).map(|n| session(clients[n % connections].clone(), n));
+        let open = stream::iter(0..size).map(|n| session(gateway.listen, n));
         let sessions = open.buffer_unordered(32).collect().await;
         Self {
             kib_per_session: (peak_kib(&gateway) - kib) / size as f64,
@@ -72,22 +67,29 @@ impl Fleet {
             gateway,
             admin,
             sessions,
-            connections,
             _upstream: upstream,
         }
     }
 
-    /// How much each session grows as it ages. Every call has a new request id, as an SDK's does.
-    async fn kib_from_ageing(&self) -> f64 {
-        let before = peak_kib(&self.gateway);
-        let age = async |(client, _): &(RawClient, Telemetry)| {
-            for beat in 0..HEARTBEATS_TO_AGE {
-                let client = client.clone().with("x-mq-request-id", &format!("{beat:036}"));
+    /// Heartbeats from all sessions in turn, with an SDK's headers.
+    async fn age(&self) {
+        for round in 0..HEARTBEATS_TO_AGE {
+            let beat = async |(n, (client, _)): (usize, &(RawClient, Telemetry))| {
+                let client = client
+                    .clone()
+                    .with("x-mq-request-id", &format!("{round:018}{n:018}"))
+                    .with("x-mq-date-time", &format!("20260102T{round:06}Z"))
+                    .with("x-mq-client-version", "5.0.8")
+                    .with("x-mq-protocol", "v2")
+                    .with("authorization", &format!("{SIGNED}{round:040X}"));
                 assert_eq!(client.heartbeat().await, Code::Ok);
-            }
-        };
-        stream::iter(&self.sessions).map(age).buffer_unordered(32).count().await;
-        (peak_kib(&self.gateway) - before) / self.sessions.len() as f64
+            };
+            stream::iter(self.sessions.iter().enumerate())
+                .map(beat)
+                .buffer_unordered(32)
+                .count()
+                .await;
+        }
     }
 
     /// The gateway's CPU time for each client in the answers.
@@ -95,13 +97,13 @@ impl Fleet {
         let before = cpu_micros(&self.gateway);
         let mut results = 0;
         while results < SIZES[1] {
+            let app = format!("app-{}", results % self.sessions.len() / CLIENTS_PER_APP);
+            let one_app = vec![Term { key: "app".into(), value: app }];
             let (found, expected) = match query {
                 Query::ListAll => (self.list(vec![]).await, self.sessions.len()),
-                Query::ListOneApp => {
-                    let app = format!("app-{}", results % self.sessions.len() / CLIENTS_PER_APP);
-                    (self.list(vec![Term { key: "app".into(), value: app }]).await, CLIENTS_PER_APP)
-                }
-                Query::CountByVersion => (self.count().await, self.sessions.len()),
+                Query::ListOneApp => (self.list(one_app).await, CLIENTS_PER_APP),
+                Query::CountAll => (self.count(vec![]).await, self.sessions.len()),
+                Query::CountOneApp => (self.count(one_app).await, CLIENTS_PER_APP),
             };
             assert_eq!(found, expected);
             results += found;
@@ -121,14 +123,14 @@ impl Fleet {
         }
     }
 
-    async fn count(&mut self) -> usize {
-        let request = CountClientsRequest { selector: vec![], group_by: "version".into() };
+    async fn count(&mut self, selector: Vec<Term>) -> usize {
+        let request = CountClientsRequest { selector, group_by: "version".into() };
         let counts = self.admin.count_clients(request).await.unwrap().into_inner().counts;
         counts.iter().map(|count| count.clients as usize).sum()
     }
 }
 
-async fn session(client: RawClient, n: usize) -> (RawClient, Telemetry) {
+async fn session(listen: SocketAddr, n: usize) -> (RawClient, Telemetry) {
     let app = format!("app-{}", n / CLIENTS_PER_APP);
     let (pod, version) = (format!("{app}-7d9f8c6b5-{n:05}"), format!("2.3.{}", n % 5));
     let properties = [
@@ -141,7 +143,7 @@ async fn session(client: RawClient, n: usize) -> (RawClient, Telemetry) {
         ("owner", "payments"),
         ("deployment", "blue"),
     ];
-    let client = client.with("x-mq-client-id", &format!("{pod}@1@0@{n:016x}"));
+    let client = RawClient::connect(listen, &format!("{pod}@1@0@{n:016x}")).await;
     let telemetry = client.session(consumer(&app, "orders", &properties)).await;
     (client, telemetry)
 }
@@ -150,10 +152,6 @@ async fn session(client: RawClient, n: usize) -> (RawClient, Telemetry) {
 fn proc_number(path: &str, label: &str) -> f64 {
     let text = fs::read_to_string(format!("/proc/{path}")).unwrap();
     text.split_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-}
-
-fn descriptor_limit() -> usize {
-    proc_number("self/limits", "Max open files") as usize
 }
 
 fn peak_kib(gateway: &GatewayProcess) -> f64 {
@@ -169,7 +167,7 @@ fn cpu_micros(gateway: &GatewayProcess) -> f64 {
 
 /// Prints one row, and tells whether its cost stayed flat.
 fn report(name: &str, [small, large]: [f64; 2]) -> bool {
-    println!("{name:34}{small:10.2}{large:10.2}{:9.2}x", large / small);
+    println!("{name:34}{small:10.3}{large:10.3}{:9.2}x", large / small);
     large / small < MAX_GROWTH
 }
 
@@ -184,7 +182,8 @@ async fn measure(mode: &str) -> bool {
     for (name, query) in [
         ("CPU µs per result, all clients", Query::ListAll),
         ("CPU µs per result, one app", Query::ListOneApp),
-        ("CPU µs per client counted", Query::CountByVersion),
+        ("CPU µs per client counted, all", Query::CountAll),
+        ("CPU µs per client counted, one app", Query::CountOneApp),
     ] {
         let mut samples = [[0.0; ROUNDS]; 2];
         for round in 0..ROUNDS {
@@ -195,17 +194,19 @@ async fn measure(mode: &str) -> bool {
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
         passed &= report(name, samples.map(|samples| samples[ROUNDS / 2]));
     }
-    let Fleet { gateway, connections, .. } = &fleets[1];
-    let mib = peak_kib(gateway) / 1024.0;
-    println!("{} sessions on {connections} connections: {mib:.0} MiB at the peak", SIZES[1]);
-    let aged = fleets[0].kib_from_ageing().await;
-    println!("{HEARTBEATS_TO_AGE} heartbeats add {aged:.1} KiB to a session");
-    passed && mib < if inline { MAX_INLINE_MIB } else { MAX_MIB }
+    let fresh = peak_kib(&fleets[1].gateway) / 1024.0;
+    fleets[1].age().await;
+    let aged = peak_kib(&fleets[1].gateway) / 1024.0;
+    println!(
+        "Peak memory: {fresh:.0} MiB, and {aged:.0} MiB after {HEARTBEATS_TO_AGE} heartbeats each"
+    );
+    passed && aged < MAX_MIB
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    assert!(descriptor_limit() >= 20_000, "this needs `ulimit -n 20000` or more");
+    let descriptors = proc_number("self/limits", "Max open files");
+    assert!(descriptors >= MIN_DESCRIPTORS, "this needs `ulimit -n {MIN_DESCRIPTORS}` or more");
     if measure("standalone").await & measure("inline").await {
         return ExitCode::SUCCESS;
     }

@@ -8,10 +8,10 @@ use http::header::AUTHORIZATION;
 use tower_service::Service;
 
 use super::grpc::Request;
-use super::remote::{FlagDialer, Remote};
+use super::remote::{ADMIN_FLAGS, REPLICA_FLAGS, Remote};
 use super::token::Token;
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::Connection;
+use crate::transport::{Connection, Names};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a gateway from asking the other replicas.
@@ -28,28 +28,19 @@ pub struct AdminConnection {
 impl AdminConnection {
     /// Connects to the one address in `remote`.
     pub async fn open(remote: &Remote, token: Option<&Token>) -> Result<Self> {
-        let hint =
-            "check --admin, and that the gateway is running (8092 is its default admin port)";
-        Self::dial(remote, token, "--admin", hint).await
+        Self::dial(remote, token, &ADMIN_FLAGS).await
     }
 
     pub(super) async fn to_replica(remote: &Remote, token: Option<&Token>) -> Result<Self> {
-        let hint = "if it is running, check its --admin-advertise";
-        Ok(Self { is_from_replica: true, ..Self::dial(remote, token, "--replica", hint).await? })
+        Ok(Self { is_from_replica: true, ..Self::dial(remote, token, &REPLICA_FLAGS).await? })
     }
 
-    async fn dial(
-        remote: &Remote,
-        token: Option<&Token>,
-        flag: &'static str,
-        hint: &str,
-    ) -> Result<Self> {
+    async fn dial(remote: &Remote, token: Option<&Token>, flags: &'static Names) -> Result<Self> {
         let [address] = remote.endpoints.addresses() else {
             let why = "give each gateway an --admin of its own";
             return Err(Error::new(ErrorKind::InvalidArgument, why));
         };
-        let connection =
-            FlagDialer::new(remote, flag)?.dial_other(address, CONNECT_TIMEOUT, hint).await?;
+        let connection = remote.dialer(None, flags)?.dial(address, CONNECT_TIMEOUT).await?;
         Ok(Self {
             connection,
             authorization: token.and_then(Token::bearer),

@@ -21,9 +21,9 @@ use tower_service::Service;
 
 use super::Shared;
 use super::admin::Admin;
-use super::client_port::PING_AFTER_SILENCE;
 use super::grpc::Response;
 use super::listener::Socket;
+use super::server::PING_INTERVAL;
 use super::token::Token;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::DESCRIPTORS;
@@ -71,7 +71,7 @@ impl AdminPort {
     pub(super) async fn serve(self: Arc<Self>, socket: Box<dyn Socket>, peer: SocketAddr) {
         let mut builder = auto::Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new());
-        builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_AFTER_SILENCE);
+        builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
         let has_been_allowed = AtomicBool::new(false);
         let service = service_fn(|mut request: http::Request<Incoming>| {
             request.extensions_mut().insert(peer);
@@ -80,7 +80,8 @@ impl AdminPort {
             self.clone().answer(request, allowed)
         });
         let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
-        if timeout(PROBATION, &mut serving).await.is_err() && has_been_allowed.load(Relaxed) {
+        let probation = PROBATION.min(self.shared.idle_timeout);
+        if timeout(probation, &mut serving).await.is_err() && has_been_allowed.load(Relaxed) {
             let _ = serving.await;
         }
     }

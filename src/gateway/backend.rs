@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::grpc::{Request, Response};
+use super::method::Method;
 use super::relay::Relay;
 use super::{Shared, standalone};
 
@@ -20,10 +21,10 @@ impl Backend {
         }
     }
 
-    pub(super) async fn call(&self, request: Request) -> Response {
+    pub(super) async fn call(&self, method: Method, request: Request) -> Response {
         let result = match self {
-            Self::Standalone(shared) => standalone::call(shared, request).await,
-            Self::Inline(relay) => relay.call(request).await,
+            Self::Standalone(shared) => Box::pin(standalone::call(shared, method, request)).await,
+            Self::Inline(relay) => relay.call(method, request).await,
         };
         result.unwrap_or_else(tonic::Status::into_http)
     }

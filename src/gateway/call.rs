@@ -1,6 +1,7 @@
 //! Follows one call to its end without holding its reply back: for the metrics, and to learn
-//! which heartbeats and goodbyes the server accepted.
+//! which heartbeats and goodbyes the server accepted and which routes it denied.
 
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -8,6 +9,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
+use prost::Message;
 use prost::encoding::decode_varint;
 use tonic::body::Body;
 
@@ -15,7 +17,8 @@ use super::grpc::{self, PREFIX_BYTES, Response};
 use super::method::Method;
 use super::metrics::Series;
 use super::{Shared, identity};
-use crate::wire::v2::Code;
+use crate::wire::v1::Client;
+use crate::wire::v2::{self, Code};
 
 /// Enough for the prefix, the tag and length of `Status`, and the tag and value of its code.
 const PEEK_BYTES: usize = PREFIX_BYTES + 12;
@@ -25,6 +28,8 @@ pub(super) struct Call {
     shared: Arc<Shared>,
     method: Method,
     client_id: String,
+    /// Who is asking, if this is `QueryRoute`.
+    asker: Option<Box<Client>>,
     series: Option<Arc<Series>>,
     start: [u8; PEEK_BYTES],
     peeked: usize,
@@ -33,25 +38,54 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn begin(shared: Arc<Shared>, method: Method, headers: &HeaderMap) -> Self {
+    pub(super) fn begin(
+        shared: Arc<Shared>,
+        method: Method,
+        headers: &HeaderMap,
+        peer: SocketAddr,
+    ) -> Self {
         let client_id = identity::client_id(headers).unwrap_or_default().to_owned();
+        let asks = method.name() == "QueryRoute";
+        let asker = asks.then(|| Box::new(identity::from_headers(headers, peer)));
         let series = shared.registry.series(&client_id);
         let start = [0; PEEK_BYTES];
-        Self { shared, method, client_id, series, start, peeked: 0, code: None, grpc_ok: None }
+        Self {
+            shared,
+            method,
+            client_id,
+            asker,
+            series,
+            start,
+            peeked: 0,
+            code: None,
+            grpc_ok: None,
+        }
     }
 
-    /// `held` is kept for as long as the reply is being sent.
-    pub(super) fn follow(
-        mut self,
-        response: Response,
-        held: impl Send + Unpin + 'static,
-    ) -> Response {
+    pub(super) fn follow(mut self, response: Response) -> Response {
         self.see_status(response.headers());
-        response.map(|body| Body::new(Followed { body, call: self, _held: held }))
+        response.map(|body| Body::new(Followed { body, call: self }))
     }
 
     fn see_status(&mut self, headers: &HeaderMap) {
+        use tonic::Code::{PermissionDenied, Unauthenticated};
         self.grpc_ok = headers.get(tonic::Status::GRPC_STATUS).map(|status| status == "0");
+        if let Some(asker) = self.asker.take_if(|_| self.grpc_ok == Some(false))
+            && let Some(status) = tonic::Status::from_header_map(headers)
+            && matches!(status.code(), PermissionDenied | Unauthenticated)
+        {
+            self.shared.refusals.report_route(*asker, None, status.message());
+        }
+    }
+
+    /// A route comes here whole, since the gateway has either made it or edited it.
+    fn see_route(&mut self, packet: &[u8]) {
+        let denials = [Code::Unauthorized, Code::Forbidden].map(|code| Some(code.into()));
+        if let Some(asker) = self.asker.take_if(|_| denials.contains(&self.code)) {
+            let reply = packet.get(PREFIX_BYTES..).map(v2::QueryRouteResponse::decode);
+            let status = reply.and_then(|reply| reply.ok()?.status).unwrap_or_default();
+            self.shared.refusals.report_route(*asker, self.code, &status.message);
+        }
     }
 
     fn see_data(&mut self, data: &[u8]) {
@@ -62,11 +96,14 @@ impl Call {
         self.start[self.peeked..][..taken].copy_from_slice(&data[..taken]);
         self.peeked += taken;
         self.code = status_code(&self.start[..self.peeked]);
+        self.see_route(data);
         let registry = &self.shared.registry;
         // Anyone can send any client id, so only the server's OK gives a call effect here.
         match (self.code == Some(Code::Ok.into()), self.method.name()) {
             (true, "Heartbeat") => registry.touch(&self.client_id),
-            (true, "NotifyClientTermination") => registry.terminate(&self.client_id),
+            (true, "NotifyClientTermination") => {
+                registry.terminate(&self.client_id, self.shared.idle_timeout)
+            }
             (true, "Telemetry") => self.series = registry.series(&self.client_id),
             _ => {}
         }
@@ -95,13 +132,12 @@ fn status_code(start: &[u8]) -> Option<i32> {
     decode_varint(&mut rest.strip_prefix(&[CODE_TAG])?).ok()?.try_into().ok()
 }
 
-struct Followed<T> {
+struct Followed {
     body: Body,
     call: Call,
-    _held: T,
 }
 
-impl<T: Unpin> http_body::Body for Followed<T> {
+impl http_body::Body for Followed {
     type Data = Bytes;
     type Error = tonic::Status;
 

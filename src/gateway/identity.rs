@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use http::HeaderMap;
+use prost::Message;
 
+use crate::error::printable;
 use crate::wire::v1::Client;
 use crate::wire::v2::{Code, Language, Settings, Status, settings::PubSub};
 
@@ -69,6 +71,33 @@ pub(super) fn describe(caller: &Client, settings: Settings) -> Client {
         None => {}
     }
     Client { properties: settings.client_properties, ..client }
+}
+
+/// The refusal for a Telemetry `command` with a property that is not UTF-8, if it has one.
+pub(super) fn unreadable_property(command: &[u8]) -> Option<Status> {
+    #[derive(Message)]
+    struct RawCommand {
+        #[prost(message, tag = 2)]
+        settings: Option<RawSettings>,
+    }
+    #[derive(Message)]
+    struct RawSettings {
+        #[prost(message, repeated, tag = 9)]
+        client_properties: Vec<RawEntry>,
+    }
+    #[derive(Message)]
+    struct RawEntry {
+        #[prost(bytes, tag = 1)]
+        key: Vec<u8>,
+        #[prost(bytes, tag = 2)]
+        value: Vec<u8>,
+    }
+    let entries = RawCommand::decode(command).ok()?.settings?.client_properties;
+    let is_text = |bytes| str::from_utf8(bytes).is_ok();
+    let bad = entries.iter().find(|entry| !is_text(&entry.key) || !is_text(&entry.value))?;
+    let key = printable(&String::from_utf8_lossy(&bad.key));
+    let why = format!("client property \"{key}\" is not UTF-8");
+    Some(Status::new(Code::InvalidClientProperties, why))
 }
 
 /// The header and the user agent spell some languages differently; operators get one name.

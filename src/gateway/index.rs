@@ -12,24 +12,42 @@ type Ids = BTreeSet<Arc<str>>;
 #[derive(Default)]
 pub(super) struct Index {
     all: Ids,
-    by_term: HashMap<String, Ids>,
+    by_key: HashMap<String, Values>,
+}
+
+#[derive(Default)]
+struct Values {
+    /// How many clients have the key. One with several topics counts once.
+    clients: usize,
+    by_value: HashMap<Box<str>, Ids>,
 }
 
 impl Index {
     pub(super) fn insert(&mut self, id: &Arc<str>, client: &Client) {
         self.all.insert(id.clone());
-        for (key, value) in selector::terms_of(client) {
-            self.by_term.entry(term(key, value)).or_default().insert(id.clone());
+        for (key, values) in selector::terms_of(client) {
+            let known = self.by_key.entry(key.to_owned()).or_default();
+            known.clients += 1;
+            for value in values {
+                known.by_value.entry(value.as_str().into()).or_default().insert(id.clone());
+            }
         }
     }
 
     pub(super) fn remove(&mut self, client: &Client) {
         let id = client.client_id.as_str();
         self.all.remove(id);
-        for (key, value) in selector::terms_of(client) {
-            let term = term(key, value);
-            if self.by_term.get_mut(&term).is_some_and(|ids| ids.remove(id) && ids.is_empty()) {
-                self.by_term.remove(&term);
+        for (key, values) in selector::terms_of(client) {
+            let Some(known) = self.by_key.get_mut(key) else { continue };
+            for value in values.iter().map(String::as_str) {
+                if known.by_value.get_mut(value).is_some_and(|ids| ids.remove(id) && ids.is_empty())
+                {
+                    known.by_value.remove(value);
+                }
+            }
+            known.clients -= 1;
+            if known.clients == 0 {
+                self.by_key.remove(key);
             }
         }
     }
@@ -41,13 +59,18 @@ impl Index {
         after: &str,
     ) -> impl Iterator<Item = &Arc<str>> {
         static NONE: Ids = Ids::new();
-        let sets = selector.terms().iter().map(|t| self.by_term.get(&term(&t.key, &t.value)));
+        let sets =
+            selector.terms().iter().map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
         let rarest = sets.map(|ids| ids.unwrap_or(&NONE)).min_by_key(|ids| ids.len());
         rarest.unwrap_or(&self.all).range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
     }
-}
 
-/// No key holds `=`, so this is unambiguous.
-fn term(key: &str, value: &str) -> String {
-    [key, "=", value].concat()
+    /// How many clients have each value of `key`, and under `None` how many have none, if any.
+    pub(super) fn count(&self, key: &str) -> impl Iterator<Item = (Option<&str>, usize)> {
+        let known = self.by_key.get(key);
+        let without = self.all.len() - known.map_or(0, |known| known.clients);
+        let with = known.into_iter().flat_map(|known| &known.by_value);
+        with.map(|(value, ids)| (Some(&**value), ids.len()))
+            .chain((without > 0).then_some((None, without)))
+    }
 }

@@ -1,10 +1,10 @@
 //! The gateway's hold on one Telemetry stream: it can add commands to it, and end it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::grpc::Packet;
@@ -36,7 +36,9 @@ impl From<tonic::Status> for Ending {
 pub(super) struct Link {
     /// What opens a control stream for this session.
     pub(super) offer: Option<Token>,
-    outbox: mpsc::Sender<Packet>,
+    /// Not a channel, which takes over a kilobyte even while it is empty.
+    outbox: Mutex<VecDeque<Packet>>,
+    posted: Notify,
     questions: Mutex<Questions>,
     ending: OnceLock<Ending>,
     ended: CancellationToken,
@@ -49,20 +51,26 @@ struct Questions {
 }
 
 impl Link {
-    /// A link that ends with `drain`, and the commands to put on its stream.
-    pub(super) fn new(drain: &CancellationToken) -> (Self, mpsc::Receiver<Packet>) {
-        let (outbox, commands) = mpsc::channel(MAX_WAITING_COMMANDS);
-        let ended = drain.child_token();
-        (
-            Self {
-                offer: Token::random(),
-                outbox,
-                questions: Mutex::default(),
-                ending: OnceLock::new(),
-                ended,
-            },
-            commands,
-        )
+    /// A link that ends with `drain`.
+    pub(super) fn new(drain: &CancellationToken) -> Self {
+        Self {
+            offer: Token::random(),
+            outbox: Mutex::default(),
+            posted: Notify::new(),
+            questions: Mutex::default(),
+            ending: OnceLock::new(),
+            ended: drain.child_token(),
+        }
+    }
+
+    /// The next command to put on the stream. Cancelling this loses nothing.
+    pub(super) async fn next_command(&self) -> Packet {
+        loop {
+            if let Some(command) = lock(&self.outbox).pop_front() {
+                return command;
+            }
+            self.posted.notified().await;
+        }
     }
 
     /// Ends the stream. Of several endings, the first counts.
@@ -125,10 +133,15 @@ impl Link {
     fn send(&self, command: Command) -> tonic::Result<()> {
         // The official Python client drops a command that has no OK status.
         let command = TelemetryCommand { status: Some(Status::ok()), command: Some(command) };
-        self.outbox.try_send(Packet::of(&command)).map_err(|cause| match cause {
-            mpsc::error::TrySendError::Full(_) => busy(),
-            mpsc::error::TrySendError::Closed(_) => gone(),
-        })
+        let mut outbox = lock(&self.outbox);
+        if self.ended.is_cancelled() {
+            return Err(gone());
+        } else if outbox.len() >= MAX_WAITING_COMMANDS {
+            return Err(busy());
+        }
+        outbox.push_back(Packet::of(&command));
+        self.posted.notify_one();
+        Ok(())
     }
 }
 

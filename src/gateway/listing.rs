@@ -80,17 +80,25 @@ pub(super) fn count(
 ) -> Result<v1::CountClientsResponse> {
     selector::check_key(&request.group_by).map_err(invalid)?;
     let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
-    let clients = shared.registry.select(&selector, "", usize::MAX);
-    let mut counts = BTreeMap::<Option<&String>, u64>::new();
-    for client in &clients {
-        match selector::values(client, &request.group_by) {
+    let mut counts = match selector.terms() {
+        [] => shared.registry.count(&request.group_by),
+        _ => tally(&shared.registry.select(&selector, "", usize::MAX), &request.group_by),
+    };
+    counts.sort_unstable();
+    let counts =
+        counts.into_iter().map(|(value, clients)| Count { value, clients: clients as u64 });
+    Ok(v1::CountClientsResponse { counts: counts.collect(), missing_replicas: Vec::new() })
+}
+
+fn tally(clients: &[Arc<Client>], key: &str) -> Vec<(Option<String>, usize)> {
+    let mut counts = BTreeMap::<Option<&String>, usize>::new();
+    for client in clients {
+        match selector::values(client, key) {
             [] => *counts.entry(None).or_default() += 1,
             values => values.iter().for_each(|v| *counts.entry(Some(v)).or_default() += 1),
         }
     }
-    let counts =
-        counts.into_iter().map(|(value, clients)| Count { value: value.cloned(), clients });
-    Ok(v1::CountClientsResponse { counts: counts.collect(), missing_replicas: Vec::new() })
+    counts.into_iter().map(|(value, count)| (value.cloned(), count)).collect()
 }
 
 pub(super) fn watch(

@@ -64,6 +64,10 @@ impl Metrics {
         Ok(Self { keys, by_labels: Mutex::new(by_labels), unlisted, overflow })
     }
 
+    pub(super) fn has_labels(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
     pub(super) fn series(&self, client: &Client) -> Arc<Series> {
         let labels =
             labels(&self.keys, |key| client.properties.get(key).map_or("", String::as_str));

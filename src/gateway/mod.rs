@@ -34,18 +34,24 @@ mod method;
 mod metrics;
 mod options;
 mod overrides;
+mod pipe;
+mod pool;
+mod refusal;
 mod registry;
 mod relay;
 mod remote;
 mod routes;
 mod selector;
+mod server;
 mod standalone;
 mod store;
 mod survey;
 mod telemetry;
 mod text;
 mod token;
+mod trunk;
 mod upstream;
+mod wakes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -62,6 +68,7 @@ use self::fleet::Access;
 use self::listener::Listener;
 use self::metrics::Metrics;
 pub use self::options::{Certificate, Etcd, Options};
+use self::refusal::Refusals;
 use self::registry::Registry;
 pub use self::remote::Remote;
 use self::store::Store;
@@ -107,6 +114,7 @@ struct Shared {
     commits: TaskTracker,
     access: Access,
     audit: Audit,
+    refusals: Refusals,
     metrics: Arc<Metrics>,
     upstream: Option<Arc<Upstream>>,
     client_token: Option<Token>,
@@ -198,7 +206,7 @@ impl Drop for Gateway {
 impl Shared {
     async fn new(options: &Options, admin: SocketAddr) -> Result<Self> {
         let metrics = Arc::new(Metrics::new(options.metric_labels.clone())?);
-        let upstream = |remote| Upstream::new(remote, options.advertise.as_ref()).map(Arc::new);
+        let upstream = |remote| Upstream::new(remote, options).map(Arc::new);
         let upstream = options.upstream.as_ref().map(upstream).transpose()?;
         let audit = options.audit_log.as_deref().map(Audit::open).transpose()?.unwrap_or_default();
         let stopped = CancellationToken::new();
@@ -210,6 +218,7 @@ impl Shared {
                 token: options.admin_token.clone(),
                 etcd: options.etcd.clone().map(Arc::new),
             },
+            refusals: Refusals::new(audit.clone()),
             audit,
             metrics,
             upstream,

@@ -21,6 +21,8 @@ pub struct Options {
     pub upstream: Option<Remote>,
     /// What an inline gateway's routes name, in place of the endpoints that each client used.
     pub advertise: Option<Endpoints>,
+    /// How many client connections get an upstream connection each. Further ones share.
+    pub share_upstream_after: usize,
     /// With this, the client port speaks TLS only.
     pub certificate: Option<Certificate>,
     /// With this, the admin port speaks TLS only.
@@ -107,6 +109,7 @@ impl Default for Options {
             admin: (Ipv4Addr::LOCALHOST, 8092).into(),
             upstream: None,
             advertise: None,
+            share_upstream_after: 500,
             certificate: None,
             admin_certificate: None,
             admin_token: None,

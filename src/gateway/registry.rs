@@ -133,12 +133,12 @@ impl Registry {
     }
 
     /// Forgets a client that said goodbye. It gets a moment to close its streams itself.
-    pub(super) fn terminate(&self, id: &str) {
+    pub(super) fn terminate(&self, id: &str, idle_timeout: Duration) {
         const GRACE: Duration = Duration::from_secs(10);
         for stream in self.remove(&mut lock(&self.state), id, "terminated") {
             let link = Arc::downgrade(&stream.link);
             tokio::spawn(async move {
-                tokio::time::sleep(GRACE).await;
+                tokio::time::sleep(GRACE.min(idle_timeout)).await;
                 link.upgrade().inspect(|link| {
                     link.end(tonic::Status::unavailable("the client has terminated"))
                 });
@@ -216,9 +216,17 @@ impl Registry {
         state.select(selector, "").map(with_control).collect()
     }
 
-    /// The counters for the client's calls.
+    /// The counters for the client's calls, if it has its own.
     pub(super) fn series(&self, id: &str) -> Option<Arc<Series>> {
-        lock(&self.state).entries.get(id).map(|entry| entry.series.clone())
+        // Without labels, no call need take the lock.
+        let state = self.metrics.has_labels().then(|| lock(&self.state))?;
+        state.entries.get(id).map(|entry| entry.series.clone())
+    }
+
+    /// How many of all clients have each value of `key`, or none, in no order.
+    pub(super) fn count(&self, key: &str) -> Vec<(Option<String>, usize)> {
+        let state = lock(&self.state);
+        state.index.count(key).map(|(value, count)| (value.map(str::to_owned), count)).collect()
     }
 
     /// Up to `limit` matching clients whose ids sort above `after`, in order.

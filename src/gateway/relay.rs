@@ -1,4 +1,4 @@
-//! One client connection's own connection to the upstream. Calls cross as HTTP/2 streams.
+//! One client connection's way to the upstream. Calls cross as HTTP/2 streams.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -7,14 +7,12 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tonic::body::Body;
-use tower_service::Service;
 
-use super::grpc::{self, Request, Response};
+use super::grpc::{Request, Response};
 use super::method::Method;
+use super::pool::Seat;
 use super::upstream::Upstream;
 use super::{identity, routes};
-use crate::transport::Connection;
 use crate::wire::v1::{CLIENT_TOKEN_HEADER, CONTROL_OFFER_HEADER};
 
 const CHANNEL_ID: HeaderName = HeaderName::from_static("x-mq-channel-id");
@@ -28,28 +26,34 @@ const TRUSTED_PREFIX: &str = "proxy_protocol_";
 /// sees what it would without a gateway, and sends its Settings first on the next.
 pub(super) struct Relay {
     upstream: Arc<Upstream>,
-    connection: OnceCell<tonic::Result<Connection>>,
+    seat: OnceCell<tonic::Result<Seat>>,
     /// The client's address and a channel id.
     own_headers: Vec<(HeaderName, HeaderValue)>,
     dialled: CancellationToken,
-    spent: CancellationToken,
 }
 
 impl Relay {
     pub(super) fn new(upstream: Arc<Upstream>, peer: SocketAddr) -> Self {
         let own = [(REMOTE_ADDRESS, peer.to_string()), (CHANNEL_ID, upstream.new_channel_id())];
         let own = own.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?)));
-        let (dialled, spent) = Default::default();
-        Self { upstream, connection: OnceCell::new(), own_headers: own.collect(), dialled, spent }
+        Self {
+            upstream,
+            seat: OnceCell::new(),
+            own_headers: own.collect(),
+            dialled: CancellationToken::new(),
+        }
     }
 
-    pub(super) async fn call(&self, mut request: Request) -> tonic::Result<Response> {
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        mut request: Request,
+    ) -> tonic::Result<Response> {
         let channel_id = request.headers().get(CHANNEL_ID);
         if channel_id.is_some_and(|id| self.upstream.made_channel_id(id.as_bytes())) {
             return Err(Status::unavailable("the gateway's --upstream leads back to itself"));
         }
         self.vouch(request.headers_mut());
-        let method = Method::of(request.uri().path());
         let reply_is_read = method.name() == "Telemetry" || routes::Kind::of(method).is_some();
         if reply_is_read {
             request.headers_mut().remove("grpc-accept-encoding");
@@ -65,8 +69,8 @@ impl Relay {
     /// Returns once no further call can get through.
     pub(super) async fn spent(&self) {
         self.dialled.cancelled().await;
-        if let Some(Ok(connection)) = self.connection.get() {
-            self.spent.run_until_cancelled(connection.spent()).await;
+        if let Some(Ok(seat)) = self.seat.get() {
+            seat.trunk.spent.cancelled().await;
         }
     }
 
@@ -90,20 +94,20 @@ impl Relay {
     }
 
     async fn forward(&self, request: Request) -> tonic::Result<Response> {
-        let id = identity::client_id(request.headers()).unwrap_or_default();
-        let dialled = self.connection.get_or_init(|| Box::pin(self.upstream.dial(id))).await;
+        let seat = match self.seat.get() {
+            Some(seat) => seat,
+            None => Box::pin(self.take_seat(request.headers())).await,
+        };
+        let mut response = seat.as_ref().map_err(Status::clone)?.call(request).await?;
+        // Control streams end here, so an upstream gateway's offer is of no use.
+        response.headers_mut().remove(CONTROL_OFFER_HEADER);
+        Ok(response)
+    }
+
+    async fn take_seat(&self, headers: &HeaderMap) -> &tonic::Result<Seat> {
+        let id = identity::client_id(headers).unwrap_or_default();
+        let seat = self.seat.get_or_init(|| self.upstream.seat(id)).await;
         self.dialled.cancel();
-        match Service::call(&mut dialled.clone()?, request).await {
-            Ok(mut response) => {
-                // Control streams end here, so an upstream gateway's offer is of no use.
-                response.headers_mut().remove(CONTROL_OFFER_HEADER);
-                Ok(response.map(Body::new))
-            }
-            Err(cause) if cause.is_canceled() || cause.is_closed() => {
-                self.spent.cancel();
-                Err(Status::unavailable("the gateway's upstream has closed the connection"))
-            }
-            Err(cause) => Err(grpc::upstream_lost(&Status::from_error(cause.into()))),
-        }
+        seat
     }
 }

@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
 
 use super::options::Certificate;
 use crate::config::TlsOptions;
-use crate::endpoint::{Address, Endpoints};
+use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::{Connection, Dialer};
+use crate::transport::{Dialer, Names};
 
 /// Where a server is, and how far to trust it. Parse one from `[https://]host:port`, or from a
 /// list of those split by `;` or `,`. It speaks TLS after `https://`, or if any field is changed.
@@ -40,73 +39,66 @@ impl std::fmt::Display for Remote {
     }
 }
 
-/// A [`Dialer`] whose errors name command-line flags, and not a client's options.
-pub(super) struct FlagDialer {
-    dialer: Dialer,
-    flag: &'static str,
-}
-
-impl FlagDialer {
-    /// `flag` gave the address, and begins the names of the TLS flags.
-    pub(super) fn new(remote: &Remote, flag: &'static str) -> Result<Self> {
-        Self::presenting(remote, None, flag)
-    }
-
-    /// One that shows the server a client certificate.
-    pub(super) fn presenting(
-        remote: &Remote,
+impl Remote {
+    /// A dialer that shows the server `certificate`, and whose errors name `flags`.
+    pub(super) fn dialer(
+        &self,
         certificate: Option<&Certificate>,
-        flag: &'static str,
-    ) -> Result<Self> {
+        flags: &'static Names,
+    ) -> Result<Dialer> {
         let (cert_file, key_file) =
             certificate.cloned().map(|c| (c.chain_file, c.key_file)).unzip();
-        let Remote { ca_file, server_name, verify, scheme_is_tls, .. } = remote.clone();
+        let Self { ca_file, server_name, verify, scheme_is_tls, .. } = self.clone();
         let has_tls_flags =
             ca_file.is_some() || server_name.is_some() || !verify || cert_file.is_some();
         if has_tls_flags && scheme_is_tls == Some(false) {
+            let flag = flags.address;
             let why = format!("{flag} starts with http://, but TLS options are given for it");
             return Err(Error::new(ErrorKind::Config, why));
         }
         let tls = TlsOptions { verify, ca_file, server_name, cert_file, key_file };
-        let dialer = Dialer::new(scheme_is_tls.unwrap_or(has_tls_flags).then_some(&tls));
-        Ok(Self { dialer: dialer.map_err(|error| reword(&error, flag))?, flag })
-    }
-
-    pub(super) async fn dial(&self, address: &Address, limit: Duration) -> Result<Connection> {
-        self.dialer.dial(address, limit).await.map_err(|error| reword(&error, self.flag))
-    }
-
-    /// Dials a server that is not RocketMQ, with `hint` as the likely fix.
-    pub(super) async fn dial_other(
-        &self,
-        address: &Address,
-        limit: Duration,
-        hint: &str,
-    ) -> Result<Connection> {
-        self.dial(address, limit).await.map_err(|error| {
-            // The transport's hint follows the cause, and ends in advice on RocketMQ's proxy.
-            let up_to = |end| error.message().split(end).next().unwrap_or_default();
-            match error.kind() {
-                ErrorKind::Tls => Error::new(ErrorKind::Tls, up_to(". A stock proxy")),
-                kind => Error::new(kind, up_to(";")).hint(hint),
-            }
-        })
+        Dialer::naming(scheme_is_tls.unwrap_or(has_tls_flags).then_some(&tls), flags)
     }
 }
 
-fn reword(error: &Error, flag: &str) -> Error {
-    let flags = [
-        ("`endpoints`", flag.to_owned()),
-        ("tls.ca-file", format!("{flag}-ca-file")),
-        ("tls.cert-file", format!("{flag}-cert-file")),
-        ("tls.key-file", format!("{flag}-key-file")),
-        ("tls.server-name", format!("{flag}-server-name")),
-        ("tls.verify=false", format!("{flag}-no-verify")),
-        ("ssl-enabled=true", format!("{flag} https://...")),
-        ("ssl-enabled=false", format!("{flag} http://...")),
-        ("`ssl-enabled`", "its scheme".to_owned()),
-        (", or raise `request-timeout`", String::new()),
-    ];
-    let replace = |message: String, (option, flag): &(&str, String)| message.replace(option, flag);
-    Error::new(error.kind(), flags.iter().fold(error.message().to_owned(), replace))
+/// The flag that gives an address, and the TLS flags that begin like it.
+macro_rules! flags {
+    ($flag:literal) => {
+        Names {
+            address: $flag,
+            tls_on: concat!($flag, " https://..."),
+            tls_off: concat!($flag, " http://..."),
+            ca_file: concat!($flag, "-ca-file"),
+            server_name: concat!($flag, "-server-name"),
+            no_verify: Some(concat!($flag, "-no-verify")),
+            certificate: None,
+            timeout: None,
+            other_server: None,
+        }
+    };
 }
+
+pub(super) const UPSTREAM_FLAGS: Names = flags!("--upstream");
+
+pub(super) const ADMIN_FLAGS: Names = Names {
+    other_server: Some(
+        "check --admin, and that the gateway is running (8092 is its default admin port)",
+    ),
+    ..flags!("--admin")
+};
+
+pub(super) const ETCD_FLAGS: Names = Names {
+    certificate: Some(["--etcd-cert-file", "--etcd-key-file"]),
+    other_server: Some("check --etcd, and that etcd is running"),
+    ..flags!("--etcd")
+};
+
+/// A replica's address and scheme come from that replica's own flags.
+pub(super) const REPLICA_FLAGS: Names = Names {
+    address: "its --admin-advertise",
+    tls_on: "its --admin-advertise to its own admin port",
+    tls_off: "its --admin-advertise to its own admin port",
+    no_verify: None,
+    other_server: Some("if it is running, check its --admin-advertise"),
+    ..flags!("--replica")
+};

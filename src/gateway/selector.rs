@@ -145,8 +145,8 @@ pub(super) fn values<'a>(client: &'a Client, key: &str) -> &'a [String] {
     }
 }
 
-/// Every key and value that selects `client`.
-pub(super) fn terms_of(client: &Client) -> impl Iterator<Item = (&str, &str)> {
+/// Every key that selects `client`, with its values.
+pub(super) fn terms_of(client: &Client) -> impl Iterator<Item = (&str, &[String])> {
     let keys = BUILT_IN_KEYS.into_iter().chain(client.properties.keys().map(String::as_str));
-    keys.flat_map(|key| values(client, key).iter().map(move |value| (key, value.as_str())))
+    keys.map(|key| (key, values(client, key))).filter(|(_, values)| !values.is_empty())
 }

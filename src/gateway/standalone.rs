@@ -21,8 +21,11 @@ const BROKER_NAME: &str = "rmqcore-gateway";
 const CONSUMER_BACKOFF_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
-pub(super) async fn call(shared: &Shared, request: Request) -> tonic::Result<Response> {
-    let method = Method::of(request.uri().path());
+pub(super) async fn call(
+    shared: &Shared,
+    method: Method,
+    request: Request,
+) -> tonic::Result<Response> {
     if !method.is_known() {
         return Err(tonic::Status::unimplemented("a standalone gateway does not serve this call"));
     }

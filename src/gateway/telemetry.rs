@@ -9,16 +9,15 @@ use futures_util::stream;
 use http::{HeaderMap, HeaderName};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 
-use super::audit::Event;
 use super::backend::Backend;
 use super::grpc::{self, Packet, Reader, Request, Response};
 use super::link::{Ending, Link};
+use super::method::Method;
 use super::{Shared, identity};
-use crate::error::printable;
 use crate::properties::ClientProperties;
 use crate::runtime::lock;
 use crate::wire::v1::{CONTROL_OFFER_HEADER, Client};
@@ -31,8 +30,6 @@ pub(super) const MAX_SETTINGS_BYTES: usize = 256 << 10;
 const MAX_CLIENT_COMMAND_BYTES: usize = 4 << 20;
 /// The server's commands can carry a whole message.
 const MAX_SERVER_COMMAND_BYTES: usize = 32 << 20;
-/// How many of a refused client's properties, topics and filters are kept for the audit log.
-const MAX_AUDITED_ITEMS: usize = 64;
 
 struct Session {
     shared: Arc<Shared>,
@@ -60,7 +57,7 @@ pub(super) async fn relay(
     request: Request,
     turn: Option<OwnedSemaphorePermit>,
 ) -> Response {
-    let (link, commands) = Link::new(&shared.draining);
+    let link = Link::new(&shared.draining);
     let caller = identity::from_headers(request.headers(), peer);
     let session = Session {
         shared,
@@ -77,7 +74,7 @@ pub(super) async fn relay(
     let request = request.map(|body| uplink(session.clone(), body));
     let call = async {
         tokio::select! {
-            response = Box::pin(backend.call(request)) => Ok(response),
+            response = Box::pin(backend.call(Method::of(request.uri().path()), request)) => Ok(response),
             late = session.never_accepted() => Err(late),
         }
     };
@@ -93,7 +90,7 @@ pub(super) async fn relay(
             response
                 .headers_mut()
                 .extend(offer.map(|token| (HeaderName::from_static(CONTROL_OFFER_HEADER), token)));
-            response.map(|body| downlink(attached, body, commands))
+            response.map(|body| downlink(attached, body))
         }
     }
 }
@@ -109,21 +106,21 @@ fn uplink(session: Arc<Session>, body: Body) -> Body {
 }
 
 /// The server's commands, with the gateway's own between them.
-fn downlink(attached: Attached, body: Body, commands: mpsc::Receiver<Packet>) -> Body {
-    let start = Some((attached, Reader::new(body), commands));
+fn downlink(attached: Attached, body: Body) -> Body {
+    let start = Some((attached, Reader::new(body)));
     let batches = stream::unfold(start, async |state| {
-        let (attached, mut reader, mut commands) = state?;
+        let (attached, mut reader) = state?;
         let session = &attached.0;
         let next = async {
             tokio::select! {
-                Some(command) = commands.recv() => Ok(Some(command)),
+                command = session.link.next_command() => Ok(Some(command)),
                 packet = session.next_from_server(&mut reader) => packet,
                 late = session.never_accepted() => Err(late),
             }
         };
         let packet = session.link.unless_ended(next).await.and_then(|packet| Ok(packet?));
         Some(match packet {
-            Ok(Some(packet)) => (vec![packet.into_frame()], Some((attached, reader, commands))),
+            Ok(Some(packet)) => (vec![packet.into_frame()], Some((attached, reader))),
             Ok(None) => {
                 reader.trailers.iter().for_each(|trailers| session.note_end(trailers));
                 (Vec::from_iter(reader.trailers.map(Frame::trailers)), None)
@@ -166,7 +163,8 @@ impl Session {
                 Ok(None) => return Ok(None),
                 Err(fault) => return Err(self.fail(fault)),
             };
-            let command = packet.decode().map_err(|fault| self.fail(fault))?;
+            let command =
+                packet.decode().map_err(|fault| self.refuse_unreadable(&packet, fault))?;
             let Some(command) = self.link.take_answer(command) else { continue };
             if let Some(Command::Settings(settings)) = command.command {
                 self.offer(settings, packet.payload().len())?;
@@ -224,7 +222,7 @@ impl Session {
         let mut progress = lock(&self.progress);
         progress.unanswered = progress.unanswered.saturating_sub(1);
         if let Some(client) = progress.offered.take() {
-            self.report(*client, code, reason);
+            self.shared.refusals.report(*client, code, reason);
         }
     }
 
@@ -246,7 +244,7 @@ impl Session {
             _ => tonic::Code::InvalidArgument,
         };
         let status = tonic::Status::new(code, &refusal.message);
-        self.report(client, Some(refusal.code), &refusal.message);
+        self.shared.refusals.report(client, Some(refusal.code), &refusal.message);
         self.link.end(Ending { refusal: Some(refusal), status: status.clone() });
         status
     }
@@ -255,26 +253,18 @@ impl Session {
     fn fail(&self, fault: tonic::Status) -> tonic::Status {
         // A fault with a source is the connection's, and no refusal of ours.
         if std::error::Error::source(&fault).is_none() {
-            self.report(self.caller.clone(), None, fault.message());
+            self.shared.refusals.report(self.caller.clone(), None, fault.message());
         }
         self.link.end(fault.clone());
         fault
     }
 
-    fn report(&self, mut client: Client, code: Option<i32>, reason: &str) {
-        let (id, reason) = (printable(&client.client_id), printable(reason));
-        tracing::warn!("refused client \"{id}\" from {}: {reason}", client.address);
-        let cut = |text: &str| text.chars().take(512).collect::<String>();
-        for map in [&mut client.properties, &mut client.filters] {
-            let kept = map.iter().take(MAX_AUDITED_ITEMS);
-            *map = kept.map(|(key, value)| (cut(key), cut(value))).collect();
+    fn refuse_unreadable(&self, packet: &Packet, fault: tonic::Status) -> tonic::Status {
+        let command = Some(packet.payload()).filter(|bytes| bytes.len() <= MAX_SETTINGS_BYTES);
+        match command.and_then(identity::unreadable_property) {
+            Some(refusal) => self.refuse(self.caller.clone(), refusal),
+            None => self.fail(fault),
         }
-        client.topics.truncate(MAX_AUDITED_ITEMS);
-        let texts = [&mut client.client_id, &mut client.language, &mut client.version];
-        for text in texts.into_iter().chain(&mut client.group).chain(&mut client.topics) {
-            *text = cut(text);
-        }
-        self.shared.audit.record(Event::Refusal { code, reason }, Arc::new(client));
     }
 }
 

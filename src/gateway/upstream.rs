@@ -9,21 +9,21 @@ use std::time::Duration;
 use siphasher::sip::SipHasher24;
 use tokio::time::Instant;
 
-use super::remote::{FlagDialer, Remote};
+use super::options::Options;
+use super::pool::{Pool, Seat};
+use super::remote::{Remote, UPSTREAM_FLAGS};
 use super::routes::OwnProxy;
 use crate::endpoint::{Address, Endpoints};
 use crate::error::Result;
 use crate::runtime::lock;
-use crate::transport::{Connection, random};
+use crate::transport::random;
 use crate::wire::v2;
 
-/// Under the three seconds after which every SDK gives up on a call.
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 /// For this long after a failed dial, an address is tried last and its failures are not logged.
 const DISGRACE: Duration = Duration::from_secs(10);
 
 pub(super) struct Upstream {
-    dialer: FlagDialer,
+    pool: Pool,
     endpoints: Endpoints,
     failed_at: Mutex<HashMap<Address, Instant>>,
     channel_prefix: String,
@@ -34,14 +34,14 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub(super) fn new(remote: &Remote, advertise: Option<&Endpoints>) -> Result<Self> {
+    pub(super) fn new(remote: &Remote, options: &Options) -> Result<Self> {
         Ok(Self {
-            dialer: FlagDialer::new(remote, "--upstream")?,
+            pool: Pool::new(remote.dialer(None, &UPSTREAM_FLAGS)?, options.share_upstream_after),
             endpoints: remote.endpoints.clone(),
             failed_at: Mutex::default(),
             channel_prefix: format!("rmqcore-{:016x}-", random()),
             channels: AtomicU64::new(0),
-            advertise: advertise.map(Endpoints::to_wire),
+            advertise: options.advertise.as_ref().map(Endpoints::to_wire),
             own_proxy: OwnProxy::default(),
         })
     }
@@ -56,14 +56,14 @@ impl Upstream {
     }
 
     /// A client's state lives in one proxy's memory, so its id fixes the order of the attempts.
-    pub(super) async fn dial(&self, client_id: &str) -> tonic::Result<Connection> {
+    pub(super) async fn seat(&self, client_id: &str) -> tonic::Result<Seat> {
         let mut addresses = Vec::from_iter(self.endpoints.addresses());
         addresses
             .sort_by_cached_key(|address| (self.in_disgrace(address), rank(client_id, address)));
         let mut causes = Vec::new();
         for address in addresses {
-            let error = match self.dialer.dial(address, CONNECT_TIMEOUT).await {
-                Ok(connection) => return Ok(connection),
+            let error = match self.pool.seat(address).await {
+                Ok(seat) => return Ok(seat),
                 Err(error) => error,
             };
             if !self.in_disgrace(address) {

@@ -8,10 +8,12 @@ use std::time::Duration;
 use http::uri::Scheme;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use super::names::Names;
 use super::{Connection, random, tls};
 use crate::config::{TlsOptions, format_duration};
 use crate::endpoint::Address;
@@ -25,6 +27,33 @@ const MAX_RESOLVED: usize = 4;
 #[derive(Clone)]
 pub(crate) struct Dialer {
     tls: Option<(TlsConnector, Option<String>)>,
+    names: &'static Names,
+}
+
+/// What turns a byte stream into a connection.
+pub(crate) trait Handshake: Sync {
+    type Connection: Send;
+
+    /// Returns once the peer has answered in HTTP/2.
+    fn run<T: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        stream: T,
+        scheme: Scheme,
+        address: &Address,
+    ) -> impl Future<Output = io::Result<Self::Connection>> + Send;
+}
+
+struct ForCalls;
+
+impl Handshake for ForCalls {
+    type Connection = Connection;
+
+    async fn run<T>(&self, stream: T, scheme: Scheme, address: &Address) -> io::Result<Connection>
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        Connection::handshake(stream, scheme, address).await
+    }
 }
 
 enum Failure {
@@ -36,13 +65,18 @@ enum Failure {
 impl Dialer {
     /// `None` is plaintext. Reads certificate files, so it may block.
     pub(crate) fn new(options: Option<&TlsOptions>) -> Result<Self> {
+        Self::naming(options, &Names::OPTIONS)
+    }
+
+    /// One whose errors name something other than a client's options.
+    pub(crate) fn naming(options: Option<&TlsOptions>, names: &'static Names) -> Result<Self> {
         let tls = |options: &TlsOptions| {
             Ok((
-                TlsConnector::from(Arc::new(tls::client_config(options)?)),
+                TlsConnector::from(Arc::new(tls::client_config(options, names)?)),
                 options.server_name.clone(),
             ))
         };
-        Ok(Self { tls: options.map(tls).transpose()? })
+        Ok(Self { tls: options.map(tls).transpose()?, names })
     }
 
     /// [`Dialer::new`], off the runtime's worker thread.
@@ -57,9 +91,20 @@ impl Dialer {
 
     /// Resolves the name afresh and tries its IP addresses, giving each step `limit`.
     pub(crate) async fn dial(&self, address: &Address, limit: Duration) -> Result<Connection> {
+        self.dial_with(&ForCalls, address, limit).await
+    }
+
+    /// [`Dialer::dial`], for another kind of connection.
+    pub(crate) async fn dial_with<H: Handshake>(
+        &self,
+        handshake: &H,
+        address: &Address,
+        limit: Duration,
+    ) -> Result<H::Connection> {
+        let setting = self.names.address;
         let mut telling = None;
-        for ip in resolve(address, limit).await? {
-            match self.attempt(address, ip, limit).await {
+        for ip in resolve(address, limit, setting).await? {
+            match self.attempt(handshake, address, ip, limit).await {
                 Ok(connection) => return Ok(connection),
                 // `localhost` often has one dead address, whose error says the least.
                 Err(Failure::Connect(_)) if telling.is_some() => {}
@@ -67,42 +112,62 @@ impl Dialer {
             }
         }
         let error = match telling {
-            None => unavailable("the name has no address; check `endpoints`"),
-            Some((_, Failure::Connect(cause))) => unavailable(cause.to_string()).hint(
-                "check `endpoints`, and that the proxy is running (it listens on 8081 by default)",
+            None => unavailable(format!("the name has no address; check {setting}")),
+            Some((_, Failure::Connect(cause))) => self.unreachable(
+                cause.to_string(),
+                format!(
+                    "check {setting}, and that the proxy is running (it listens on 8081 by default)"
+                ),
             ),
             Some((_, Failure::Silence)) => {
-                unavailable(format!("no answer in {}", format_duration(limit)))
-                    .hint("check `endpoints` and any firewall between, or raise `request-timeout`")
+                let or_wait = self.names.timeout.map(|name| format!(", or raise {name}"));
+                self.unreachable(
+                    format!("no answer in {}", format_duration(limit)),
+                    format!(
+                        "check {setting} and any firewall between{}",
+                        or_wait.unwrap_or_default()
+                    ),
+                )
             }
             Some((ip, Failure::Handshake(cause))) => self.explain(address, ip, &cause, limit).await,
         };
         Err(error.context(format_args!("connecting to {address}")))
     }
 
-    async fn attempt(
+    /// `for_proxy` is the hint if the server is RocketMQ's.
+    fn unreachable(&self, cause: String, for_proxy: String) -> Error {
+        unavailable(cause).hint(self.names.other_server.unwrap_or(&for_proxy))
+    }
+
+    async fn attempt<H: Handshake>(
         &self,
+        handshake: &H,
         address: &Address,
         ip: SocketAddr,
         limit: Duration,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<H::Connection, Failure> {
         let steps = async {
             let stream = TcpStream::connect(ip).await.map_err(Failure::Connect)?;
             stream.set_nodelay(true).map_err(Failure::Connect)?;
-            self.handshake(address, stream).await.map_err(Failure::Handshake)
+            self.greet(handshake, address, stream).await.map_err(Failure::Handshake)
         };
         timeout(limit, steps).await.unwrap_or(Err(Failure::Silence))
     }
 
-    async fn handshake(&self, address: &Address, stream: TcpStream) -> io::Result<Connection> {
+    async fn greet<H: Handshake>(
+        &self,
+        handshake: &H,
+        address: &Address,
+        stream: TcpStream,
+    ) -> io::Result<H::Connection> {
         let Some((connector, server_name)) = &self.tls else {
-            return Connection::handshake(stream, Scheme::HTTP, address).await;
+            return handshake.run(stream, Scheme::HTTP, address).await;
         };
         let name = server_name.as_deref().unwrap_or(address.host()).to_owned();
         let name = ServerName::try_from(name).map_err(|_| {
             io::Error::other(rustls::Error::from(CertificateError::NotValidForName))
         })?;
-        Connection::handshake(connector.connect(name, stream).await?, Scheme::HTTPS, address).await
+        handshake.run(connector.connect(name, stream).await?, Scheme::HTTPS, address).await
     }
 
     async fn explain(
@@ -112,30 +177,35 @@ impl Dialer {
         cause: &io::Error,
         limit: Duration,
     ) -> Error {
+        let Names { address: setting, tls_on, tls_off, other_server, .. } = self.names;
         // First, since a name server answers TLS too, with a certificate that nobody trusts.
-        if address.is_name_server_port() {
+        if other_server.is_none() && address.is_name_server_port() {
             return unavailable("this is the name server's port, which does not speak gRPC")
-                .hint("set `endpoints` to the proxy, which listens on 8081 by default")
+                .hint(format!("set {setting} to the proxy, which listens on 8081 by default"))
                 .permanent();
         }
-        if let Some(refusal) = tls_error(cause).and_then(explain_tls) {
+        if let Some(refusal) = tls_error(cause).and_then(|error| explain_tls(error, self.names)) {
             return Error::new(ErrorKind::Tls, refusal);
         }
         if self.other_mode_works(address, ip, limit).await {
             let fix = match self.tls {
                 Some(_) => {
-                    "the server speaks plaintext, not TLS; set ssl-enabled=false, or give the server a certificate"
+                    format!(
+                        "the server speaks plaintext, not TLS; set {tls_off}, or give the server a certificate"
+                    )
                 }
-                None => "the server requires TLS; set ssl-enabled=true",
+                None => format!("the server requires TLS; set {tls_on}"),
             };
             // A server that has only just come up fails one dial and passes the next.
-            return match self.attempt(address, ip, limit).await {
+            return match self.attempt(&ForCalls, address, ip, limit).await {
                 Ok(_) => unavailable("the server dropped the connection"),
                 Err(_) => Error::new(ErrorKind::Tls, fix),
             };
         }
-        let error = unavailable(format!("the peer does not speak gRPC ({})", printable(&cause.to_string())))
-            .hint("`endpoints` must name RocketMQ's proxy (8081 by default), not its name server or a broker");
+        let error = self.unreachable(
+            format!("the peer does not speak gRPC ({})", printable(&cause.to_string())),
+            format!("{setting} must name RocketMQ's proxy (8081 by default), not its name server or a broker"),
+        );
         // A peer that merely hangs up may be a load balancer whose proxy is still starting.
         match cause.kind() {
             io::ErrorKind::InvalidData => error.permanent(),
@@ -153,7 +223,7 @@ impl Dialer {
             server_name: None,
         };
         let Ok(other) = Self::new(self.tls.is_none().then_some(&unverified)) else { return false };
-        match other.attempt(address, ip, limit).await {
+        match other.attempt(&ForCalls, address, ip, limit).await {
             Ok(_) => true,
             Err(Failure::Handshake(cause)) => {
                 matches!(tls_error(&cause), Some(rustls::Error::AlertReceived(_)))
@@ -163,12 +233,12 @@ impl Dialer {
     }
 }
 
-async fn resolve(address: &Address, limit: Duration) -> Result<Vec<SocketAddr>> {
+async fn resolve(address: &Address, limit: Duration, setting: &str) -> Result<Vec<SocketAddr>> {
     let lookup = timeout(limit, lookup_host((address.host(), address.port()))).await;
     let mut ips: Vec<_> = lookup
         .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
         .map_err(|cause| {
-            unavailable(format!("resolving {address}: {cause}; check the host name in `endpoints`"))
+            unavailable(format!("resolving {address}: {cause}; check the host name in {setting}"))
         })?
         .collect();
     // A frozen first address must not be the first of every redial.
@@ -183,7 +253,7 @@ fn tls_error(cause: &io::Error) -> Option<&rustls::Error> {
 }
 
 /// `None` if the error does not show that the peer speaks TLS at all.
-fn explain_tls(error: &rustls::Error) -> Option<String> {
+fn explain_tls(error: &rustls::Error, names: &Names) -> Option<String> {
     use AlertDescription::{
         BadCertificate, CertificateExpired, CertificateRequired, CertificateUnknown, DecryptError,
         HandshakeFailure, UnknownCA,
@@ -192,28 +262,40 @@ fn explain_tls(error: &rustls::Error) -> Option<String> {
         Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
         NotValidYetContext,
     };
+    let Names { address, tls_off, ca_file, server_name, .. } = names;
+    let or_skip = names.or_skip_the_check();
     let fix = match error {
         rustls::Error::InvalidMessage(_) => return None,
         rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
-            "set tls.server-name to a name in the server's certificate, or tls.verify=false to skip the check"
+            format!("set {server_name} to a name in the server's certificate{or_skip}")
         }
         rustls::Error::InvalidCertificate(
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
         ) => {
-            "check this machine's clock, renew the server's certificate, or set tls.verify=false to skip the check"
+            format!("check this machine's clock, renew the server's certificate{or_skip}")
         }
         rustls::Error::InvalidCertificate(_) => {
-            "the server's certificate is not trusted. Set tls.ca-file to its CA. A stock proxy makes a new \
-             self-signed certificate at each start: for that, set tls.verify=false or ssl-enabled=false"
+            let stock = names.no_verify.filter(|_| names.other_server.is_none()).map(|no_verify| {
+                format!(
+                    ". A stock proxy makes a new self-signed certificate at each start: for that, \
+                     set {no_verify} or {tls_off}"
+                )
+            });
+            let stock = stock.unwrap_or_default();
+            format!("the server's certificate is not trusted. Set {ca_file} to its CA{stock}")
         }
         rustls::Error::AlertReceived(
             BadCertificate | CertificateExpired | CertificateRequired | CertificateUnknown
             | DecryptError | HandshakeFailure | UnknownCA,
         ) => {
-            "the server may want a client certificate that it trusts; check tls.cert-file and tls.key-file"
+            let check = names.certificate.map(|[chain, key]| format!("; check {chain} and {key}"));
+            let check = check.unwrap_or_default();
+            format!("the server may want a client certificate that it trusts{check}")
         }
         _ => {
-            "the server must offer TLS 1.2 or 1.3 with HTTP/2; check `endpoints` and `ssl-enabled`"
+            format!(
+                "the server must offer TLS 1.2 or 1.3 with HTTP/2; check {address}, or set {tls_off}"
+            )
         }
     };
     Some(format!("TLS failed ({}); {fix}", printable(&error.to_string())))

@@ -3,6 +3,7 @@
 mod connection;
 mod dial;
 mod identity;
+mod names;
 mod rpc;
 mod socket;
 mod tls;
@@ -13,4 +14,4 @@ pub(crate) use dial::Dialer;
 pub(crate) use identity::{Identity, random};
 pub(crate) use rpc::{Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
-pub(crate) use tls::crypto_provider;
+pub(crate) use {dial::Handshake, names::Names, socket::Socket, tls::crypto_provider};

@@ -13,9 +13,9 @@ const FRAME_TYPE_OFFSET: usize = 3;
 const SETTINGS_FRAME: u8 = 4;
 
 /// Whether the peer's first bytes were HTTP/2, or why there were none.
-pub(super) type Greeting = io::Result<bool>;
+pub(crate) type Greeting = io::Result<bool>;
 
-pub(super) struct Socket<T> {
+pub(crate) struct Socket<T> {
     stream: T,
     greeting: Option<oneshot::Sender<Greeting>>,
     bytes_read: usize,
@@ -25,7 +25,7 @@ pub(super) struct Socket<T> {
 
 impl<T> Socket<T> {
     /// Cancelling `closed` breaks the stream, and dropping the stream cancels `closed`.
-    pub(super) fn new(
+    pub(crate) fn new(
         stream: T,
         closed: &CancellationToken,
     ) -> (Self, oneshot::Receiver<Greeting>) {

@@ -16,6 +16,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
+use super::names::Names;
 use crate::config::{TlsOptions, format_size};
 use crate::error::{Error, ErrorKind, Result, printable};
 
@@ -29,10 +30,10 @@ pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
 }
 
 /// Reads the files that `options` name, and the system's roots if it names no CA.
-pub(super) fn client_config(options: &TlsOptions) -> Result<ClientConfig> {
+pub(super) fn client_config(options: &TlsOptions, names: &Names) -> Result<ClientConfig> {
     let provider = crypto_provider();
     let verifier: Arc<dyn ServerCertVerifier> = match options.verify {
-        true => Arc::new(Verifier::new(options.ca_file.as_deref(), &provider)?),
+        true => Arc::new(Verifier::new(options.ca_file.as_deref(), names, &provider)?),
         false => Arc::new(AcceptAny(provider.clone())),
     };
     let builder = ClientConfig::builder_with_provider(provider)
@@ -40,23 +41,24 @@ pub(super) fn client_config(options: &TlsOptions) -> Result<ClientConfig> {
         .map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?
         .dangerous()
         .with_custom_certificate_verifier(verifier);
-    let mut config = match (&options.cert_file, &options.key_file) {
-        (Some(cert_file), Some(key_file)) => {
+    let mut config = match (&options.cert_file, &options.key_file, names.certificate) {
+        (Some(cert_file), Some(key_file), Some([cert_name, key_name])) => {
             // The parser's own error could quote the key.
-            let key = PrivateKeyDer::from_pem_slice(&read_pem("tls.key-file", key_file)?).map_err(
-                |_| bad_file("tls.key-file", key_file, "it holds no unencrypted PEM private key"),
-            )?;
-            builder.with_client_auth_cert(certificates("tls.cert-file", cert_file)?, key).map_err(
+            let key =
+                PrivateKeyDer::from_pem_slice(&read_pem(key_name, key_file)?).map_err(|_| {
+                    bad_file(key_name, key_file, "it holds no unencrypted PEM private key")
+                })?;
+            builder.with_client_auth_cert(certificates(cert_name, cert_file)?, key).map_err(
                 |cause| match cause {
                     rustls::Error::InvalidCertificate(cause) => {
-                        bad_file("tls.cert-file", cert_file, cause)
+                        bad_file(cert_name, cert_file, cause)
                     }
                     rustls::Error::InconsistentKeys(_) => bad_file(
-                        "tls.key-file",
+                        key_name,
                         key_file,
-                        "it is not the key of the first certificate in tls.cert-file",
+                        format_args!("it is not the key of the first certificate in {cert_name}"),
                     ),
-                    cause => bad_file("tls.key-file", key_file, cause),
+                    cause => bad_file(key_name, key_file, cause),
                 },
             )?
         }
@@ -101,8 +103,8 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn new(ca_file: Option<&Path>, provider: &Arc<CryptoProvider>) -> Result<Self> {
-        let pinned = ca_file.map(|path| certificates("tls.ca-file", path)).transpose()?;
+    fn new(ca_file: Option<&Path>, names: &Names, provider: &Arc<CryptoProvider>) -> Result<Self> {
+        let pinned = ca_file.map(|path| certificates(names.ca_file, path)).transpose()?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(
             pinned.clone().unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
@@ -110,10 +112,15 @@ impl Verifier {
         let webpki =
             WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build();
         let webpki = webpki.map_err(|_| match ca_file {
-            Some(path) => bad_file("tls.ca-file", path, "none of its certificates can be parsed"),
+            Some(path) => bad_file(names.ca_file, path, "none of its certificates can be parsed"),
             None => Error::new(
                 ErrorKind::Tls,
-                "this system has no root certificates; install them, or set tls.ca-file, tls.verify=false or ssl-enabled=false",
+                format!(
+                    "this system has no root certificates; install them, set {} or {}{}",
+                    names.ca_file,
+                    names.tls_off,
+                    names.or_skip_the_check()
+                ),
             ),
         })?;
         Ok(Self { webpki, pinned: pinned.unwrap_or_default() })

@@ -193,3 +193,31 @@ async fn reflection_names_the_services_of_the_admin_port_and_describes_them() {
     assert_eq!(names, ["rmqcore.v1.AdminService", "grpc.health.v1.Health"]);
     assert!(matches!(next().await, MessageResponse::FileDescriptorResponse(_)));
 }
+
+#[tokio::test]
+async fn counts_of_the_whole_fleet_follow_each_change_and_agree_with_a_selectors() {
+    let gateway = standalone().await;
+    let expect = async |key: &str, expected: &[(Option<&str>, u64)]| {
+        for terms in [&[][..], &[("rocketmq.type", "producer")]] {
+            let request =
+                v1::CountClientsRequest { selector: selector(terms), group_by: key.into() };
+            let reply = admin(gateway.admin_address()).await.count_clients(request).await;
+            let counts = reply.unwrap().into_inner().counts;
+            let counts = Vec::from_iter(counts.iter().map(|c| (c.value.as_deref(), c.clients)));
+            assert_eq!(counts, expected, "{key} where {terms:?}");
+        }
+    };
+    let mut two_topics = producer("t", &[("v", "1")]);
+    if let Some(v2::settings::PubSub::Publishing(publishing)) = &mut two_topics.pub_sub {
+        publishing.topics.push(crate::support::raw::resource("u"));
+    }
+    let a = join(gateway.listen_address(), "a", two_topics).await;
+    let mut b = join(gateway.listen_address(), "b", producer("t", &[("v", "1")])).await;
+    expect("v", &[(Some("1"), 2)]).await;
+    expect("rocketmq.topic", &[(Some("t"), 2), (Some("u"), 1)]).await;
+    b.update(producer("t", &[])).await;
+    expect("v", &[(None, 1), (Some("1"), 1)]).await;
+    a.close().await;
+    expect("v", &[(None, 1)]).await;
+    expect("rocketmq.topic", &[(Some("t"), 1)]).await;
+}

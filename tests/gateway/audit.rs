@@ -4,6 +4,7 @@ use rmqcore::wire::v2::{Code, Status};
 use serde_json::json;
 
 use crate::fixtures::{HOSTILE, assert_harmless, gateway_with, join, json_lines};
+use crate::inline::status_reply;
 use crate::scripted::Scripted;
 use crate::support::raw::{RawClient, producer};
 use crate::support::rmqctl::GatewayProcess;
@@ -102,4 +103,32 @@ async fn a_line_that_a_crash_cut_short_does_not_spoil_the_next() {
     let text = std::fs::read_to_string(&log).unwrap();
     let (cut, rest) = text.split_once('\n').unwrap();
     assert_eq!((cut, &json_lines(rest)[0]["event"]), ("{\"event\":\"conn", &json!("connect")));
+}
+
+#[tokio::test]
+async fn a_denied_route_is_a_refusal_and_a_stream_of_them_is_thinned_out() {
+    let (log, mut upstream) = (tempfile::NamedTempFile::new().unwrap(), Scripted::start().await);
+    let gateway = gateway_with(|options| {
+        options.audit_log = Some(log.path().into());
+        options.upstream = Some(upstream.address.to_string().parse().unwrap());
+    })
+    .await;
+    let client = RawClient::connect(gateway.listen_address(), "a").await;
+    let began = std::time::Instant::now();
+    upstream.serve(client.route("t"), &status_reply(Code::TopicNotFound)).await.0.unwrap();
+    let deny = async { upstream.next().await.finish(tonic::Status::unauthenticated("who")).await };
+    tokio::join!(client.route("t"), deny).0.unwrap_err();
+    for _ in 0..100 {
+        upstream.serve(client.route("t"), &status_reply(Code::Unauthorized)).await.0.unwrap();
+    }
+    let most = 10 * (began.elapsed().as_secs() as usize + 2);
+    gateway.shutdown().await;
+
+    let lines = json_lines(&std::fs::read_to_string(&log).unwrap());
+    let brief = |line: &serde_json::Value| {
+        json!([line["event"], line["client_id"], line["language"], line["code"], line["reason"]])
+    };
+    assert_eq!(brief(&lines[0]), json!(["refusal", "a", "go", null, "who"]));
+    assert_eq!(brief(&lines[1]), json!(["refusal", "a", "go", 40100, "scripted"]));
+    assert!((10..=most).contains(&lines.len()), "{} lines", lines.len());
 }

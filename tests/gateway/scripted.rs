@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::body::Body;
 use tonic::codegen::Service;
@@ -31,6 +32,8 @@ pub const OFFER: &str = "from-the-upstream";
 /// Dropping it cuts its connections, as a crash would.
 pub struct Scripted {
     pub address: SocketAddr,
+    /// Cancelling it sends GOAWAY on every connection.
+    pub going_away: CancellationToken,
     calls: mpsc::UnboundedReceiver<Call>,
     _server: AbortOnDropHandle<()>,
 }
@@ -47,9 +50,16 @@ pub struct Call {
 
 impl Scripted {
     pub async fn start() -> Self {
+        Self::allowing(None).await
+    }
+
+    /// One with a limit on the calls of each connection, which a stock proxy does not have.
+    pub async fn allowing(max_calls: Option<u32>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (sender, calls) = mpsc::unbounded_channel();
+        let going_away = CancellationToken::new();
+        let told = going_away.clone();
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, peer)) = listener.accept().await {
@@ -58,11 +68,19 @@ impl Scripted {
                 let service = hyper::service::service_fn(move |request| {
                     answer(request, peer, sender.clone())
                 });
-                let builder = http2::Builder::new(TokioExecutor::new());
-                connections.spawn(builder.serve_connection(TokioIo::new(socket), service));
+                let mut serving = http2::Builder::new(TokioExecutor::new())
+                    .max_concurrent_streams(max_calls.unwrap_or(i32::MAX as u32))
+                    .serve_connection(TokioIo::new(socket), service);
+                let told = told.clone();
+                connections.spawn(async move {
+                    if told.run_until_cancelled(&mut serving).await.is_none() {
+                        std::pin::Pin::new(&mut serving).graceful_shutdown();
+                        let _ = serving.await;
+                    }
+                });
             }
         });
-        Self { address, calls, _server: AbortOnDropHandle::new(server) }
+        Self { address, going_away, calls, _server: AbortOnDropHandle::new(server) }
     }
 
     pub async fn next(&mut self) -> Call {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 use rmqcore::wire::v2::telemetry_command::Command;
-use rmqcore::wire::v2::{Code, Settings};
+use rmqcore::wire::v2::{Code, Settings, TelemetryCommand};
 
 use crate::fixtures::{inline, join, standalone};
 use crate::inline::SERVICE;
@@ -79,13 +79,12 @@ async fn a_command_that_is_too_large_or_unreadable_ends_only_its_own_stream() {
     let gateway = standalone().await;
     let _bystander = join(gateway.listen_address(), "b", producer("t", &[])).await;
     let client = RawClient::connect(gateway.listen_address(), "a").await;
-    let not_utf8 = field(9, &[field(1, b"app"), field(2, &[0xff])].concat());
-    let not_utf8 = field(2, &[producer("t", &[]).encode_to_vec(), not_utf8].concat());
+    let unreadable_agent = field(2, &field(7, &field(2, &[0xff])));
     for (body, cause) in [
         (vec![0, 0xff, 0xff, 0xff, 0xff].into(), "limit of 262144"),
         (vec![1, 0, 0, 0, 0].into(), "compress"),
         (vec![0, 0, 0, 0, 9, 1].into(), "inside a message"),
-        (packet(&not_utf8), "client_properties"),
+        (packet(&unreadable_agent), "user_agent"),
     ] {
         let response = call_raw(&client, &format!("{SERVICE}/Telemetry"), body).await;
         let body = http_body_util::BodyExt::collect(response.into_body()).await.unwrap();
@@ -97,4 +96,22 @@ async fn a_command_that_is_too_large_or_unreadable_ends_only_its_own_stream() {
     accepted.send(None, Command::Settings(producer(&"t".repeat(300 << 10), &[])));
     assert_eq!(accepted.error().await.code(), tonic::Code::ResourceExhausted);
     assert_eq!(listed_ids(gateway.admin_address()).await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_property_that_is_not_utf8_gets_40021() {
+    let gateway = standalone().await;
+    let client = RawClient::connect(gateway.listen_address(), "a").await;
+    for (key, value) in [(&b"app"[..], &b"\xff"[..]), (b"app\xff", b"x")] {
+        let entry = field(9, &[field(1, key), field(2, value)].concat());
+        let command = field(2, &[producer("t", &[]).encode_to_vec(), entry].concat());
+        let response = call_raw(&client, &format!("{SERVICE}/Telemetry"), packet(&command)).await;
+        let body = http_body_util::BodyExt::collect(response.into_body()).await.unwrap();
+        let end = tonic::Status::from_header_map(body.trailers().unwrap()).unwrap();
+        assert_eq!(end.code(), tonic::Code::InvalidArgument);
+        let refusal = TelemetryCommand::decode(&body.to_bytes()[5..]).unwrap().status.unwrap();
+        assert_eq!(refusal.code, 40021);
+        assert!(refusal.message.contains("\"app"), "{refusal:?}");
+    }
+    assert_eq!(listed(gateway.admin_address()).await, []);
 }

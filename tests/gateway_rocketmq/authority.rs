@@ -7,9 +7,9 @@ use crate::server::{credentials, gateway, variable};
 use crate::support::raw::{RawClient, consumer, producer};
 use crate::support::{listed, listed_ids};
 
-const TOPIC: &str = "gateway-normal-1";
+pub const TOPIC: &str = "gateway-normal-1";
 
-fn signed(client: RawClient, access_key: &str, secret_key: &str) -> RawClient {
+pub fn signed(client: RawClient, access_key: &str, secret_key: &str) -> RawClient {
     let time = "20260102T030405Z";
     let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret_key.as_bytes());
     let signature = hex::encode(hmac::sign(&key, time.as_bytes()));
@@ -19,7 +19,7 @@ fn signed(client: RawClient, access_key: &str, secret_key: &str) -> RawClient {
     client.with("x-mq-date-time", time).with("authorization", &header)
 }
 
-async fn member(listen: std::net::SocketAddr, id: &str) -> RawClient {
+pub async fn member(listen: std::net::SocketAddr, id: &str) -> RawClient {
     let (access_key, secret_key) = credentials().unwrap_or_default();
     signed(RawClient::connect(listen, id).await, &access_key, &secret_key)
 }
@@ -45,6 +45,18 @@ async fn a_wrong_key_is_refused_and_never_listed_exactly_when_the_acl_is_on() {
         None => (Code::Ok, "connect", "stranger".to_owned()),
     };
     assert_eq!((verdict, first_record["event"].as_str().unwrap(), listed.concat()), expected);
+}
+
+#[tokio::test]
+async fn a_wrong_key_that_gets_no_route_is_audited_exactly_when_the_acl_is_on() {
+    let audit = tempfile::NamedTempFile::new().unwrap();
+    let mut gateway = gateway(&["--audit-log", audit.path().to_str().unwrap()]).await;
+    let stranger = signed(RawClient::connect(gateway.listen, "lost-key").await, "app", "wrong");
+    stranger.route(TOPIC).await.unwrap();
+    gateway.process.signal("TERM");
+    gateway.process.exit().await;
+    let records = std::fs::read_to_string(&audit).unwrap();
+    assert_eq!(records.contains(r#""code":40100"#), credentials().is_some(), "{records}");
 }
 
 #[tokio::test]

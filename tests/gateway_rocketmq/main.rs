@@ -3,6 +3,7 @@
 mod authority;
 mod official;
 mod server;
+mod sharing;
 #[allow(dead_code)]
 #[path = "../gateway/support/mod.rs"]
 mod support;

@@ -64,6 +64,9 @@ struct Inline {
     /// Put this address in routes, not the one that each client dialled
     #[arg(long, value_name = "ADDR", requires = "upstream")]
     advertise: Option<Endpoints>,
+    /// Give this many client connections an upstream connection each, and let further ones share
+    #[arg(long, value_name = "N", requires = "upstream", default_value_t = Options::default().share_upstream_after)]
+    share_upstream_after: usize,
 }
 
 #[derive(clap::Args)]
@@ -169,6 +172,7 @@ impl Args {
             flags::with_tls(remote, ca_file, name, inline.upstream_no_verify)
         });
         options.advertise = inline.advertise;
+        options.share_upstream_after = inline.share_upstream_after;
         options.certificate = certificate(access.cert_file, access.key_file);
         options.admin_certificate = certificate(access.admin_cert_file, access.admin_key_file);
         options.admin_token =

@@ -18,8 +18,8 @@ use crate::endpoint::Address;
 use crate::error::{ErrorKind, printable};
 use crate::gateway::file;
 use crate::gateway::options::Etcd;
-use crate::gateway::remote::FlagDialer;
-use crate::transport::Connection;
+use crate::gateway::remote::ETCD_FLAGS;
+use crate::transport::{Connection, Dialer};
 
 pub(super) mod wire {
     tonic::include_proto!("etcdserverpb");
@@ -30,7 +30,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The members of one etcd, and the way into them.
 pub(super) struct Cluster {
-    dialer: FlagDialer,
+    dialer: Dialer,
     members: Vec<Address>,
     /// The member to try first.
     favourite: AtomicUsize,
@@ -53,7 +53,7 @@ impl Cluster {
         let password =
             etcd.password_file.as_ref().map(|path| file::read("etcd password", path, password));
         Ok(Self {
-            dialer: FlagDialer::presenting(&etcd.remote, etcd.certificate.as_ref(), "--etcd")?,
+            dialer: etcd.remote.dialer(etcd.certificate.as_ref(), &ETCD_FLAGS)?,
             members: etcd.remote.endpoints.addresses().to_vec(),
             favourite: AtomicUsize::new(0),
             login: etcd.user.clone().zip(password.transpose()?),
@@ -82,8 +82,7 @@ impl Cluster {
     }
 
     async fn enter(&self, position: usize) -> Result<Member> {
-        let hint = "check --etcd, and that etcd is running";
-        let dialled = self.dialer.dial_other(&self.members[position], CONNECT_TIMEOUT, hint).await;
+        let dialled = self.dialer.dial(&self.members[position], CONNECT_TIMEOUT).await;
         let connection = dialled.map_err(|error| match error.kind() {
             ErrorKind::Tls => Status::failed_precondition(error.message()),
             _ => Status::unavailable(error.message()),

@@ -1,0 +1,131 @@
+//! One HTTP/2 connection to the upstream. It never redials.
+
+use std::future::poll_fn;
+use std::io;
+use std::sync::Mutex;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use h2::client::{Builder, SendRequest};
+use http::uri::{Authority, Scheme, Uri};
+use http_body::Body as _;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use super::grpc::{self, Request, Response};
+use super::pipe::{self, Pipe};
+use super::wakes::poll_until_quiet;
+use crate::endpoint::Address;
+use crate::runtime::lock;
+use crate::transport::{Handshake, Socket};
+
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// What HTTP/2 advises a server to allow at least. It holds until the server names its own limit.
+const PRESUMED_MAX_CALLS: usize = 100;
+
+/// How many bytes of replies the upstream may send before they are read.
+pub(super) struct Windows {
+    pub(super) call: u32,
+    pub(super) connection: u32,
+}
+
+/// Dropping it closes the connection.
+pub(super) struct Trunk {
+    sender: SendRequest<Bytes>,
+    scheme: Scheme,
+    authority: Authority,
+    answered_at: Mutex<Instant>,
+    /// No call can start: the connection has closed, or the upstream has sent GOAWAY.
+    pub(super) spent: CancellationToken,
+    _closes: DropGuard,
+}
+
+impl Handshake for Windows {
+    type Connection = Trunk;
+
+    async fn run<T>(&self, stream: T, scheme: Scheme, address: &Address) -> io::Result<Trunk>
+    where
+        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let authority = address.to_string().parse().map_err(io::Error::other)?;
+        let closed = CancellationToken::new();
+        let (socket, mut greeting) = Socket::new(stream, &closed);
+        let handshake = Builder::new()
+            .initial_window_size(self.call)
+            .initial_connection_window_size(self.connection)
+            .initial_max_send_streams(PRESUMED_MAX_CALLS)
+            .max_send_buffer_size(pipe::MAX_UNSENT_BYTES)
+            .max_header_list_size(MAX_HEADER_BYTES)
+            // This counts over the connection's whole life, and late replies to cancelled calls
+            // add to it.
+            .max_local_error_reset_streams(None)
+            .enable_push(false)
+            .handshake(socket);
+        let mut parts = handshake.await.ok();
+        // Driven here at first, so that the upstream's SETTINGS are in force when this returns.
+        let greeted = poll_fn(|context| {
+            parts.take_if(|(_, driver)| driver.poll_unpin(context).is_ready());
+            greeting.poll_unpin(context)
+        });
+        let (sender, mut driver) = match (greeted.await, parts) {
+            (Ok(Ok(true)), Some(parts)) => parts,
+            (Ok(Err(cause)), _) => return Err(cause),
+            (Ok(Ok(false)), _) => return Err(io::ErrorKind::InvalidData.into()),
+            _ => return Err(io::ErrorKind::UnexpectedEof.into()),
+        };
+        let spent = closed.child_token();
+        let (mut probe, going) = (sender.clone(), spent.clone());
+        tokio::spawn(poll_until_quiet(move |context| {
+            let outcome = driver.poll_unpin(context);
+            if let Poll::Ready(Err(_)) = probe.poll_ready(context) {
+                going.cancel();
+            }
+            outcome
+        }));
+        let answered_at = Mutex::new(Instant::now());
+        Ok(Trunk { sender, scheme, authority, answered_at, spent, _closes: closed.drop_guard() })
+    }
+}
+
+impl Trunk {
+    /// How many calls the upstream allows at once.
+    pub(super) fn max_calls(&self) -> usize {
+        self.sender.current_max_send_streams()
+    }
+
+    /// The time since the upstream last began a reply.
+    pub(super) fn silence(&self) -> Duration {
+        lock(&self.answered_at).elapsed()
+    }
+
+    /// `held` is kept until the reply has been read or dropped.
+    pub(super) async fn call(
+        &self,
+        request: Request,
+        held: impl Send + Unpin + 'static,
+    ) -> tonic::Result<Response> {
+        let lost = |cause| grpc::upstream_lost(&pipe::broken(cause));
+        let (mut head, body) = request.into_parts();
+        let mut uri = head.uri.into_parts();
+        (uri.scheme, uri.authority) = (Some(self.scheme.clone()), Some(self.authority.clone()));
+        head.uri =
+            Uri::from_parts(uri).map_err(|_| Status::unimplemented("a call needs a path"))?;
+        let (head, is_whole) = (http::Request::from_parts(head, ()), body.is_end_stream());
+        let (mut reply, stream) = self.sender.clone().send_request(head, is_whole).map_err(lost)?;
+        let mut upload = (!is_whole).then(|| Pipe::new(body, stream));
+        let response = poll_fn(|context| {
+            upload.take_if(|upload| upload.poll_unpin(context).is_ready());
+            reply.poll_unpin(context)
+        });
+        let response = response.await.map_err(lost)?;
+        *lock(&self.answered_at) = Instant::now();
+        // Only a streaming request gets a task: it must flow whether or not its reply is read.
+        let upload = upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload)));
+        Ok(response.map(|stream| pipe::reply_body(stream, (upload, held))))
+    }
+}

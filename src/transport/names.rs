@@ -1,0 +1,36 @@
+//! What a [`Dialer`](super::Dialer)'s errors call the settings that its user can change.
+
+/// A setting that the user does not have is `None`, and is never suggested.
+pub(crate) struct Names {
+    pub(crate) address: &'static str,
+    pub(crate) tls_on: &'static str,
+    pub(crate) tls_off: &'static str,
+    pub(crate) ca_file: &'static str,
+    pub(crate) server_name: &'static str,
+    pub(crate) no_verify: Option<&'static str>,
+    /// The client certificate's file, and its key's.
+    pub(crate) certificate: Option<[&'static str; 2]>,
+    pub(crate) timeout: Option<&'static str>,
+    /// For a server that is not RocketMQ's proxy: the likely fix when it cannot be reached.
+    pub(crate) other_server: Option<&'static str>,
+}
+
+impl Names {
+    /// A client's options.
+    pub(super) const OPTIONS: Self = Self {
+        address: "`endpoints`",
+        tls_on: "ssl-enabled=true",
+        tls_off: "ssl-enabled=false",
+        ca_file: "tls.ca-file",
+        server_name: "tls.server-name",
+        no_verify: Some("tls.verify=false"),
+        certificate: Some(["tls.cert-file", "tls.key-file"]),
+        timeout: Some("`request-timeout`"),
+        other_server: None,
+    };
+
+    /// The end of a hint about a certificate that failed its check.
+    pub(super) fn or_skip_the_check(&self) -> String {
+        self.no_verify.map(|name| format!(", or set {name} to skip the check")).unwrap_or_default()
+    }
+}
