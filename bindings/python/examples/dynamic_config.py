@@ -8,7 +8,7 @@ from rmqcore import Change, PreconditionFailedError, Producer
 with Producer(config_dir=sys.argv[1]) as producer:
     changes: queue.Queue[Change] = queue.Queue()
     producer.register("custom.discount-rate", lambda value: 0 <= float(value) <= 1)
-    producer.listen("custom.discount-rate", changes.put)
+    producer.on_change("custom.discount-rate", changes.put)
     try:
         producer.set("custom.discount-rate", 7)
     except PreconditionFailedError as refusal:

@@ -19,6 +19,7 @@ SDK = Path(__file__).resolve().parents[1]
 REPOSITORY = SDK.parents[1]
 PREFIX = Path(os.environ["RMQCORE_PREFIX"])
 RMQCTL = PREFIX / "bin/rmqctl"
+MEASURES = (SDK / "tests/measures.py").read_text()
 PATIENCE = 40
 # So long that a wait which ends in a test did not end by its deadline.
 NEVER = "30m"
@@ -65,8 +66,8 @@ class Api:
 
 
 class Gateway:
-    def __init__(self):
-        command = [RMQCTL, "gateway", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--json"]
+    def __init__(self, address="127.0.0.1:0"):
+        command = [RMQCTL, "gateway", "--listen", address, "--admin", "127.0.0.1:0", "--json"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         addresses = json.loads(self.process.stdout.readline())
         self.address, self.admin = addresses["listen"], addresses["admin"]
@@ -78,6 +79,10 @@ class Gateway:
     def client(self, client_id):
         clients = json.loads(self.ask("clients", "--json"))
         return next((each for each in clients if each["client_id"] == client_id), None)
+
+    def restart(self):
+        self.stop()
+        self.__init__(self.address)
 
     def freeze(self):
         """Its connections stay open, and nothing is answered."""
@@ -98,10 +103,10 @@ def run(*command, check=True, timeout=PATIENCE * 2, **options):
     return result
 
 
-def script(source, **values):
+def script(source, library="", **values):
     """The command that runs `source` in a new interpreter, with `values` as its globals."""
     preamble = "".join(f"{name} = {value!r}\n" for name, value in values.items())
-    return [sys.executable, "-X", "dev", "-c", preamble + textwrap.dedent(source)]
+    return [sys.executable, "-X", "dev", "-c", library + preamble + textwrap.dedent(source)]
 
 
 def without_the_checkout():

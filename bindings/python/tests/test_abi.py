@@ -7,7 +7,7 @@ import pytest
 from support import PREFIX, SDK, run, script
 
 import rmqcore
-from rmqcore import _abi, _errors, _queue
+from rmqcore import _abi, _errors, _native, _queue
 
 HEADER = PREFIX / "include/rmqcore.h"
 GENERATOR = [sys.executable, SDK / "tools/generate_abi.py"]
@@ -46,9 +46,9 @@ def test_sizes_offsets_and_constants_are_the_c_compilers(tmp_path):
     run("cc", "-std=c11", "-fsyntax-only", "-I", HEADER.parent, tmp_path / "facts.c")
 
 
-@pytest.mark.parametrize("name", ["rmq_event_t", "rmq_sent_event_t", "rmq_delivery_t"])
+@pytest.mark.parametrize("name", ["rmq_event_t", "rmq_message_t", "rmq_delivery_t"])
 def test_the_quick_readers_cover_whole_structs(name):
-    assert _queue.layout(STRUCTS[name]).size == ctypes.sizeof(STRUCTS[name])
+    assert _native.layout(STRUCTS[name]).size == ctypes.sizeof(STRUCTS[name])
 
 
 def test_every_code_that_can_be_raised_has_a_public_class():

@@ -79,7 +79,7 @@ def test_check_lists_problems_with_their_places(offline, tmp_path):
     builder = ConfigBuilder(ClientType.PRODUCER).options(**offline).load_file(file)
     [problem] = builder.check()["errors"]
     assert (problem["file"], problem["line"]) == (str(file), 2)
-    assert set(problem) == set(rmqcore.Problem.__annotations__)
+    assert set(problem) == set(rmqcore.ConfigDiagnostic.__annotations__)
 
 
 def test_a_long_value_is_read_whole(offline):
@@ -101,6 +101,7 @@ def test_mistakes_in_making_a_client_are_named(offline):
         (TypeError, "needs a Config", lambda: rmqcore.Session(**offline)),
         (ValueError, "PRODUCER", lambda: rmqcore.SimpleConsumer(config)),
         (TypeError, "rmqcore.aio", lambda: rmqcore.PushConsumer(listener=listener)),
+        (TypeError, "rmqcore.aio", lambda: rmqcore.Session(config).on_event(listener)),
         (TypeError, "cannot be copied", lambda: copy.deepcopy(config)),
     ]:
         with pytest.raises(kind, match=text):

@@ -90,6 +90,19 @@ async def test_cancelling_a_task_ends_its_wait_in_the_core(offline, silent):
             pass
 
 
+async def test_waiting_tasks_take_no_threads(gateway):
+    producer = rmqcore.aio.Producer(**gateway.options, **PATIENT)
+    await producer.start()
+    gateway.freeze()
+    threads = set(threading.enumerate())
+    sends = [asyncio.create_task(producer.send(HELLO)) for _ in range(1000)]
+    await until(lambda: producer.statistics().buffered_messages == 1000)
+    assert set(threading.enumerate()) <= threads
+    producer.abort()
+    outcomes = await asyncio.gather(*sends, return_exceptions=True)
+    assert {type(each) for each in outcomes} == {rmqcore.CancelledError}
+
+
 async def test_a_cancelled_close_goes_on(gateway):
     producer = rmqcore.aio.Producer(**gateway.options, **PATIENT, close_timeout=NEVER)
     await producer.start()
@@ -166,7 +179,7 @@ EXIT_WITHOUT_CLOSE = """
     import asyncio, rmqcore, rmqcore.aio, threading
     blocking, aio = rmqcore.Producer(**options), rmqcore.aio.Producer(**options)
     stuck = threading.Event()
-    blocking.listen("max-attempts", lambda change: (stuck.set(), threading.Event().wait()))
+    blocking.on_change("max-attempts", lambda change: (stuck.set(), threading.Event().wait()))
     blocking.start()
     blocking.set("max-attempts", 1)
     stuck.wait()
@@ -181,7 +194,7 @@ EXIT_WITHOUT_CLOSE = """
 
 
 def test_exit_without_close_is_clean(gateway):
-    options = gateway.options | {"close_timeout": NEVER}
+    options = gateway.options | {"close_timeout": NEVER, "callback_timeout": NEVER}
     assert run(*script(EXIT_WITHOUT_CLOSE, options=options)).stderr == ""
 
 
@@ -223,7 +236,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
         def use(client, key):
             heard = threading.Event()
             client.register(key, str.isdigit)
-            client.listen(key, lambda change: heard.set())
+            client.on_change(key, lambda change: heard.set())
             client.set(key, 1)
             heard.wait()
             assert isinstance(client.submit(hello).exception(), rmqcore.UnsupportedError)
@@ -249,7 +262,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
                 for call in [
                     lambda: parent.send(hello),
                     lambda: parent.submit(hello),
-                    lambda: parent.listen("max-attempts", print),
+                    lambda: parent.on_change("max-attempts", print),
                     lambda: parent.register("custom.new", str.isdigit),
                     lambda: parent.flush(),
                     lambda: parent.close(),

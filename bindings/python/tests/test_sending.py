@@ -23,22 +23,20 @@ async def test_send_many_gives_each_failure_its_place(api, gateway):
     assert caught.value.code == refused.code
 
 
-async def test_send_many_takes_results_as_it_goes(api, gateway, monkeypatch):
-    monkeypatch.setattr("rmqcore._producer._UNCOLLECTED_RESULTS", 2)
-    open_sends, levels = [], []
+async def test_hooks_see_each_message_of_send_many_and_its_result(api, gateway):
+    seen = []
 
-    def count(message):
-        open_sends.append(message)
-        levels.append(len(open_sends))
+    def hook(message):
         try:
             yield
-        finally:
-            open_sends.pop()
+        except rmqcore.Error as error:
+            seen.append((message.body, type(error)))
 
-    async with api.using(api.Producer(**gateway.options, hooks=[count])) as producer:
-        with pytest.raises(rmqcore.BatchError, match="10 of 10"):
-            await done(producer.send_many([HELLO] * 10))
-    assert (max(levels), open_sends) == (3, [])
+    async with api.using(api.Producer(**gateway.options, hooks=[hook])) as producer:
+        assert await done(producer.send_many([])) == []
+        with pytest.raises(rmqcore.BatchError, match="2 of 2"):
+            await done(producer.send_many(iter([HELLO, Message("orders", "")])))
+    assert seen == [("hello", rmqcore.UnsupportedError), ("", rmqcore.InvalidMessageError)]
 
 
 async def test_numbers_that_c_would_wrap_are_refused(api, offline):

@@ -31,6 +31,27 @@ async def test_a_session_reports_its_life_in_order(api, gateway, caplog):
     assert set(vars(session.statistics())) >= set(rmqcore.Statistics.__annotations__)
 
 
+async def test_a_restarted_server_gets_the_client_back_as_it_is_now(api, gateway):
+    events = []
+    async with api.using(api.Producer(**gateway.options)) as client:
+        client.on_event(lambda event: events.append(event.kind))
+        await done(client.replace_properties({"app": "shop"}))
+        gateway.restart()
+        listed = await until(lambda: gateway.client(client.client_id))
+        await until(lambda: "disconnected" in events and "connected" in events)
+    assert listed["properties"] == {"app": "shop"}
+
+
+async def test_a_failed_start_names_the_address_and_the_fix_but_no_secret(api, gateway, caplog):
+    caplog.set_level(logging.DEBUG, "rmqcore")
+    keys = {"access_key": "app", "secret_key": "hush", "log_level": "trace"}
+    client = api.Producer(endpoints=gateway.address, startup_timeout=NEVER, **keys)
+    with pytest.raises(rmqcore.TlsError, match=f"{gateway.address}.*ssl-enabled") as caught:
+        await done(client.start())
+    await done(client.close())
+    assert "hush" not in f"{caught.value!r} {client!r} {client.config.to_dict()} {caplog.text}"
+
+
 async def test_the_server_sees_changed_properties_and_subscriptions(api, gateway):
     consumer = api.SimpleConsumer(**gateway.options, group="g", topic="a", properties={"x": "1"})
     async with api.using(consumer):
@@ -52,8 +73,8 @@ async def test_listeners_hear_changes_in_order_until_cancelled(api, offline):
         heard.append((change.old, change.new))
 
     await done(client.register("custom.n"))
-    client.listen("custom.n", kept.append)
-    with client.listen("custom.n", slow):
+    client.on_change("custom.n", kept.append)
+    with client.on_change("custom.n", slow):
         for number in range(1, 21):
             await done(client.set("custom.n", number))
         await until(lambda: len(heard) == 20)
@@ -79,15 +100,15 @@ async def test_a_validator_refuses_by_raising_or_by_false(api, offline, caplog):
     with pytest.raises(rmqcore.AlreadyRegisteredError):
         await done(client.register("custom.rate", lambda value: float(value) >= 0))
     with pytest.raises(rmqcore.NotDynamicError):
-        client.listen("custom.other", print)
+        client.on_change("custom.other", print)
     await until(lambda: "the validator of custom.rate raised" in caplog.text)
 
 
-@pytest.mark.parametrize("verdict", [0, 1, "", re.fullmatch("a", "a")], ids=repr)
-async def test_a_validator_that_returns_neither_a_bool_nor_none_refuses(api, offline, verdict):
+@pytest.mark.parametrize("verdict", [None, 0, 1, "", re.fullmatch("a", "a")], ids=repr)
+async def test_a_validator_that_returns_no_bool_refuses(api, offline, verdict):
     client = api.Producer(**offline)
     await done(client.register("custom.n", lambda _: verdict))
-    complaint = f"TypeError: .* True, False or None, not {type(verdict).__name__}"
+    complaint = f"TypeError: .* True or False, not {type(verdict).__name__}"
     with pytest.raises(rmqcore.PreconditionFailedError, match=complaint):
         await done(client.set("custom.n", 1))
     assert client.overrides() == {}
@@ -111,7 +132,7 @@ async def test_a_listener_that_raises_is_logged_and_called_again(api, offline, c
         heard.append(change.new)
         raise thrown("on purpose")
 
-    client.listen("max-attempts", listener)
+    client.on_change("max-attempts", listener)
     for number in (4, 5):
         await done(client.set("max-attempts", number))
     await until(lambda: caplog.text.count("a listener raised an exception") == 2)
@@ -124,6 +145,7 @@ async def test_callbacks_may_call_the_client(api, gateway):
     @api.callback
     async def validator(value):
         topics.append((await done(client.route(value)))["topic"])
+        return True
 
     @api.callback
     async def listener(change):
@@ -131,7 +153,7 @@ async def test_callbacks_may_call_the_client(api, gateway):
 
     async with api.using(client):
         await done(client.register("custom.topic", validator))
-        client.listen("custom.topic", listener)
+        client.on_change("custom.topic", listener)
         await done(client.set("custom.topic", "orders"))
         await until(lambda: client.config.get("request-timeout") == "9s")
     assert topics == ["orders"]
@@ -145,10 +167,11 @@ async def test_callbacks_may_close_the_client(api, gateway, role):
     @api.callback
     async def close(_):
         returned.append(await done(client.close()))
+        return True
 
     async with api.using(client):
         await done(client.register("custom.n", close if role == "validator" else None))
-        client.listen("custom.n", close if role == "listener" else repr)
+        client.on_change("custom.n", close if role == "listener" else repr)
         update = api.beside(client.set, "custom.n", 1)
         await until(lambda: returned and gateway.client(client.client_id) is None)
         [outcome] = await asyncio.gather(update, return_exceptions=True)
@@ -173,7 +196,7 @@ async def test_stuck_callbacks_and_a_stuck_logger_block_nothing_else(api, gatewa
         async with api.using(api.Producer(**gateway.options, callback_timeout="1s")) as client:
             await done(client.register("custom.slow", hang))
             await done(client.register("custom.quick", lambda value: int(value) >= 0))
-            client.listen("custom.quick", hang)
+            client.on_change("custom.quick", hang)
             with pytest.raises(rmqcore.PreconditionFailedError):
                 await done(client.set("custom.slow", 1))
             with pytest.raises(rmqcore.PreconditionFailedError, match="invalid literal"):
@@ -210,7 +233,7 @@ async def test_a_stuck_validator_takes_only_a_few_threads(offline):
         threading.Event(),
         [],
     )
-    client.register("custom.n", lambda value: (calls.append(value), freed.wait()))
+    client.register("custom.n", lambda value: calls.append(value) or freed.wait())
     for number in range(30):
         with pytest.raises(rmqcore.PreconditionFailedError):
             client.set("custom.n", number)
@@ -222,7 +245,7 @@ async def test_a_stuck_validator_takes_only_a_few_threads(offline):
 async def test_changes_behind_a_stuck_listener_are_bounded_and_reported(offline, caplog):
     client, freed = rmqcore.Producer(**offline), threading.Event()
     for _ in range(100):
-        client.listen("max-attempts", lambda change: freed.wait())
+        client.on_change("max-attempts", lambda change: freed.wait())
     for number in range(60):
         client.set("max-attempts", 4 + number)
     freed.set()
@@ -276,7 +299,7 @@ def test_an_asyncio_client_is_not_bound_to_one_loop(gateway):
 
     async def hear(number):
         heard = asyncio.Queue()
-        client.listen("max-attempts", heard.put)
+        client.on_change("max-attempts", heard.put)
         await client.set("max-attempts", number)
         return (await heard.get()).new
 

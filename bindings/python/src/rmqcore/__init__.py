@@ -2,7 +2,15 @@
 
 from . import _native
 from ._blocking import Producer, PushConsumer, Session, SimpleConsumer, Transaction
-from ._config import ClientType, Config, ConfigBuilder, Filter, Problem, Problems, Value
+from ._config import (
+    ClientType,
+    Config,
+    ConfigBuilder,
+    ConfigDiagnostic,
+    ConfigReport,
+    Filter,
+    Value,
+)
 from ._errors import (
     AbortedError,
     AlreadyRegisteredError,
@@ -59,7 +67,9 @@ __all__ = [
     "ClosedError",
     "Config",
     "ConfigBuilder",
+    "ConfigDiagnostic",
     "ConfigError",
+    "ConfigReport",
     "ConsumeHook",
     "ConsumeResult",
     "Credentials",
@@ -77,8 +87,6 @@ __all__ = [
     "MessageQueue",
     "NotDynamicError",
     "PreconditionFailedError",
-    "Problem",
-    "Problems",
     "Producer",
     "PushConsumer",
     "QueueFullError",

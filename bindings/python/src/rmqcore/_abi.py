@@ -57,6 +57,7 @@ RMQ_EVENT_DONE = 1
 RMQ_EVENT_SENT = 2
 RMQ_EVENT_RECEIVED = 3
 RMQ_EVENT_ACKED = 4
+RMQ_EVENT_SENT_MANY = 5
 RMQ_EVENT_LOG = 100
 RMQ_EVENT_SESSION = 101
 RMQ_EVENT_CHANGE = 102
@@ -236,6 +237,27 @@ class rmq_sent_event_t(c.Structure):
     )
 
 
+class rmq_send_outcome_t(c.Structure):
+    _fields_ = (
+        ("code", c.c_int32),
+        ("rocketmq_code", c.c_int32),
+        ("flags", c.c_uint32),
+        ("reserved", c.c_uint32),
+        ("message", rmq_span_t),
+        ("offset", c.c_int64),
+        ("message_id", rmq_span_t),
+        ("topic", rmq_span_t),
+        ("recall_handle", rmq_span_t),
+    )
+
+
+class rmq_sent_many_event_t(c.Structure):
+    _fields_ = (
+        ("event", rmq_event_t),
+        ("outcomes", rmq_span_t),
+    )
+
+
 class rmq_messages_event_t(c.Structure):
     _fields_ = (
         ("event", rmq_event_t),
@@ -286,6 +308,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_builder_release": (False, c.c_int32, [rmq_builder_t, c.POINTER(rmq_error_t)]),
     "rmq_config_get_client_type": (False, c.c_int32, [rmq_config_t, c.POINTER(c.c_uint32), c.POINTER(rmq_error_t)]),
     "rmq_config_get": (False, c.c_int32, [rmq_config_t, rmq_str_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_config_get_duration_ms": (False, c.c_int32, [rmq_config_t, rmq_str_t, c.POINTER(c.c_uint64), c.POINTER(rmq_error_t)]),
     "rmq_config_get_source": (False, c.c_int32, [rmq_config_t, rmq_str_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_config_to_json": (False, c.c_int32, [rmq_config_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_config_encode_settings": (False, c.c_int32, [rmq_config_t, c.POINTER(rmq_user_agent_t), c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
@@ -330,6 +353,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_request_answer_credentials": (False, c.c_int32, [rmq_request_t, c.POINTER(rmq_credentials_t), c.POINTER(rmq_error_t)]),
     "rmq_client_send": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.POINTER(rmq_send_result_t), c.POINTER(rmq_error_t)]),
     "rmq_client_send_many": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.c_size_t, c.POINTER(rmq_send_result_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_send_many_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_send_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_wait_for_room_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_flush": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),

@@ -14,8 +14,8 @@ from types import FrameType
 from typing import Any
 
 from ._native import Function
-from ._queue import Bell, Event, Queue, next_tag
-from ._scheduler import Job, Signal
+from ._queue import Bell, Event, Queue
+from ._scheduler import Job, Responder, Signal
 
 
 class Channel:
@@ -31,9 +31,9 @@ class Channel:
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._bell.reader.recv(4096)
-        while events := self.queue.poll():
-            for event in events:
-                self.queue.dispatch(event)
+        # One poll, so that the loop gets its turn. The core rings again if more are left.
+        for event in self.queue.poll():
+            self.queue.dispatch(event)
 
     def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         # In an empty context, so that no callback inherits the trace of whoever came first.
@@ -59,27 +59,21 @@ def _resolve(future: "asyncio.Future[Any]", value: object) -> None:
 
 class _Port:
     def __init__(self) -> None:
-        self._channel = current_channel()
-        self._awaited: dict[int, asyncio.Future[Event]] = {}
+        channel = current_channel()
+        self._queue, self._tag = channel.queue, 0
+        self._arrived: asyncio.Future[Event] = channel.loop.create_future()
 
-    def __enter__(self) -> "_Port":
-        return self
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> int:
+        on_done = functools.partial(_resolve, self._arrived)
+        self._tag = self._queue.begin(on_done, function, arguments)
+        return self._tag
 
-    def __exit__(self, *exception: object) -> None:
-        # Newest first, so that no message of a FIFO group leaves after a withdrawn one.
-        for tag in reversed(self._awaited):
-            self._channel.queue.cancel(tag)
+    async def completion(self) -> Event:
+        return await self._arrived
 
-    def begin(self, function: Function, *arguments: object) -> int:
-        tag, future = next_tag(), self._channel.loop.create_future()
-        self._channel.queue.begin(tag, functools.partial(_resolve, future), function, *arguments)
-        self._awaited[tag] = future
-        return tag
-
-    async def completion(self, tag: int) -> Event:
-        event = await self._awaited[tag]
-        del self._awaited[tag]
-        return event
+    def leave(self) -> None:
+        if self._tag in self._queue.operations:
+            self._queue.cancel(self._tag)
 
 
 def _frames(awaitable: object) -> Iterator[tuple[FrameType, int]]:
@@ -96,6 +90,11 @@ class Asyncio:
     def request_queue(self, pump: Queue) -> Queue:
         return current_channel().queue
 
+    def consume(self, tag: int, respond: Responder) -> tuple[Queue, Callable[[], object]]:
+        channel = current_channel()
+        channel.queue.handlers[tag] = lambda event: channel.start_task(respond(event))
+        return channel.queue, functools.partial(channel.queue.handlers.pop, tag, None)
+
     def spawn(self, job: Job) -> None:
         current_channel().start_task(job())
 
@@ -108,9 +107,8 @@ class Asyncio:
     def check_callback(self, callback: Callable[..., object]) -> None:
         pass
 
-    async def invoke(self, callback: Callable[..., object], *arguments: object) -> object:
-        result = callback(*arguments)
-        return await result if inspect.isawaitable(result) else result
+    async def outcome(self, returned: object) -> object:
+        return await returned if inspect.isawaitable(returned) else returned
 
     async def receive(self, reader: socket.socket) -> bytes:
         reader.setblocking(False)

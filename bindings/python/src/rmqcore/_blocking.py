@@ -1,13 +1,13 @@
 """The blocking clients. Any thread may call them, and Ctrl-C ends every wait."""
 
-import functools
 from concurrent.futures import Future
 from typing import TypeVar
 
 from . import _abi as abi
 from . import _consumer, _producer, _session
 from ._futures import Callbacks, SendFuture
-from ._messages import Message, SendReceipt
+from ._messages import Message, SendReceipt, decode_receipt
+from ._native import Function
 from ._threads import THREADS, blocking, finish
 
 S = TypeVar("S", bound="Session")
@@ -25,8 +25,6 @@ class Session(_session.Client):
     update = blocking(_session.update)
     set = blocking(_session.set)
     delete = blocking(_session.delete)
-    subscribe = blocking(_session.subscribe)
-    unsubscribe = blocking(_session.unsubscribe)
     replace_properties = blocking(_session.replace_properties)
     set_credentials = blocking(_session.set_credentials)
     reload = blocking(_session.reload)
@@ -54,32 +52,48 @@ class Transaction(_producer.OpenTransaction):
 class Producer(_producer.Sender, Session):
     """Sends messages."""
 
-    send = blocking(_producer.send)
+    _callbacks: Callbacks | None = None
+
     send_many = blocking(_producer.send_many)
     flush = blocking(_producer.flush)
     recall = blocking(_producer.recall)
 
+    def send(self, message: Message) -> SendReceipt:
+        """Sends a message and waits until the server has stored it."""
+        port = THREADS.port()
+        try:
+            if self._admit_at_once(port.begin, message):
+                return decode_receipt(port.wait().succeeded())
+        finally:
+            port.leave()
+        return finish(_producer.send(self, message))
+
     def submit(self, message: Message) -> Future[SendReceipt]:
         """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
-        return finish(self._submit(functools.partial(SendFuture, self, self._callbacks), message))
+        begin = self._begin_future
+        return self._admit_at_once(begin, message) or finish(self._submit(begin, message))
 
-    def begin_transaction(self, message: Message) -> Transaction:
+    def send_in_transaction(self, message: Message) -> Transaction:
         """Sends a message that stays hidden until it is committed."""
         return Transaction(self, finish(self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL)))
 
-    @property
-    def _callbacks(self) -> Callbacks:
-        # Not `cached_property`, whose lock a fork could leave held.
-        made: Callbacks | None = vars(self).get("_made_callbacks")
-        return made or vars(self).setdefault("_made_callbacks", Callbacks(self._host))
+    def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> SendFuture:
+        return SendFuture(self, self._callbacks or self._make_callbacks(), function, arguments)
+
+    def _make_callbacks(self) -> Callbacks:
+        made: Callbacks = vars(self).setdefault("_callbacks", Callbacks(self._host))
+        return made
 
     async def _settle(self) -> None:
-        await self._callbacks.settle()
+        if self._callbacks:
+            await self._callbacks.settle()
 
 
 class SimpleConsumer(_consumer.Receiver, Session):
     """Receives and acknowledges on request."""
 
+    subscribe = blocking(_consumer.subscribe)
+    unsubscribe = blocking(_consumer.unsubscribe)
     receive = blocking(_consumer.receive)
     ack = blocking(_consumer.ack)
     ack_many = blocking(_consumer.ack_many)
@@ -89,4 +103,6 @@ class SimpleConsumer(_consumer.Receiver, Session):
 class PushConsumer(_consumer.Pusher, Session):
     """Calls a listener with each message, on up to `consumption-thread-count` threads."""
 
+    subscribe = blocking(_consumer.subscribe)
+    unsubscribe = blocking(_consumer.unsubscribe)
     wait_closed = blocking(_consumer.wait_closed)

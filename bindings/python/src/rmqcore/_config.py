@@ -51,7 +51,7 @@ def as_filter(given: Filter | str) -> Filter:
 Option: TypeAlias = "Value | Filter | Mapping[str, Option] | None"
 
 
-class Problem(TypedDict):
+class ConfigDiagnostic(TypedDict):
     """An error or a warning about a configuration."""
 
     message: str
@@ -60,11 +60,11 @@ class Problem(TypedDict):
     line: int | None
 
 
-class Problems(TypedDict):
+class ConfigReport(TypedDict):
     """What `ConfigBuilder.check` found."""
 
-    errors: list[Problem]
-    warnings: list[Problem]
+    errors: list[ConfigDiagnostic]
+    warnings: list[ConfigDiagnostic]
 
 
 def milliseconds(duration: timedelta) -> int:
@@ -100,6 +100,12 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         elif value is not None:
             yield prefix + key, spell(value)
+
+
+def duration_seconds(config: int, key: str) -> float:
+    found = ctypes.c_uint64()
+    call(lib.rmq_config_get_duration_ms, config, text(key), found)
+    return found.value / 1000
 
 
 class Config:
@@ -227,9 +233,9 @@ class ConfigBuilder:
         variables = (None, 0) if environ is None else pairs(environ)
         return self._call(lib.rmq_builder_load_external, *variables)
 
-    def check(self) -> Problems:
+    def check(self) -> ConfigReport:
         """Reads the files, and lists every problem instead of raising."""
-        problems: Problems = json.loads(read(lib.rmq_builder_check, self._handle.value))
+        problems: ConfigReport = json.loads(read(lib.rmq_builder_check, self._handle.value))
         return problems
 
     def build(self) -> Config:

@@ -1,25 +1,39 @@
 """Receiving."""
 
 from collections.abc import Iterable
+from ctypes import c_size_t
 from datetime import timedelta
 
 from . import _abi as abi
-from ._config import ClientType, Config, Option, Path, positive_milliseconds
-from ._errors import Error, raise_for_batch
+from ._config import ClientType, Config, Filter, Option, Path, positive_milliseconds
+from ._errors import raise_for_batch
 from ._hooks import ConsumeHook
 from ._messages import ReceivedMessage, decode_ack_results, decode_messages
-from ._native import lib, text, texts, uint32
+from ._native import lib, pack_texts, text, uint32, unchecked
 from ._queue import Event
-from ._session import Client, CredentialProvider, Listener, consumer_of
+from ._scheduler import perform
+from ._session import Client, CredentialProvider, Listener, consumer_of, update
+
+_ack_async = unchecked("rmq_client_ack_async")
+
+
+async def subscribe(self: Client, topic: str, filter: Filter | str = "*") -> None:
+    """Subscribes a consumer to a topic, or changes its filter."""
+    await update(self, subscribe={topic: filter})
+
+
+async def unsubscribe(self: Client, topic: str) -> None:
+    """Ends the subscription to a topic."""
+    await update(self, unsubscribe=[topic])
 
 
 class Receiver(Client):
     _client_type = ClientType.SIMPLE_CONSUMER
 
-    async def _ack(self, messages: Iterable[ReceivedMessage]) -> list[Error | None]:
-        receipts, count = texts(message._receipt for message in messages)
-        event = await self._perform(lib.rmq_client_ack_async, receipts, count)
-        return decode_ack_results(event, count)
+    async def _ack(self, messages: Iterable[ReceivedMessage]) -> Event:
+        receipts = [message._receipt for message in messages]
+        array, count = pack_texts(receipts), c_size_t(len(receipts))
+        return await perform(self._scheduler, _ack_async, (self._host.parameter, array, count))
 
 
 async def receive(
@@ -37,13 +51,17 @@ async def receive(
 
 async def ack(self: Receiver, message: ReceivedMessage) -> None:
     """Tells the server that a message has been consumed."""
-    if failure := (await self._ack([message]))[0]:
+    event = await self._ack([message])
+    if event.code and (failure := decode_ack_results(event, 1)[0]):
         raise failure
 
 
 async def ack_many(self: Receiver, messages: Iterable[ReceivedMessage]) -> None:
     """`ack` in as few calls as possible. If any fails, a `BatchError` has the result of each."""
-    raise_for_batch(await self._ack(messages))
+    given = list(messages)
+    event = await self._ack(given)
+    if event.code:
+        raise_for_batch(decode_ack_results(event, len(given)))
 
 
 async def change_invisible_duration(
@@ -78,13 +96,9 @@ class Pusher(Client):
             credential_provider=credential_provider,
             **options,
         )
-        consume = consumer_of(self._host, listener, tuple(hooks))
-
-        # Holds the consumer, which like a thread runs on when nothing else refers to it.
-        async def respond(event: Event, _consumer: Pusher = self) -> None:
-            await consume(event)
-
-        self._serve(abi.RMQ_EVENT_CONSUME, "message listener", respond)
+        # It holds the consumer, which like a thread runs on when nothing else refers to it.
+        consume = consumer_of(self._host, listener, tuple(hooks), self)
+        self._serve(abi.RMQ_EVENT_CONSUME, "message listener", consume)
 
 
 async def wait_closed(self: Pusher) -> None:

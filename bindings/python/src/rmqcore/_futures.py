@@ -1,75 +1,141 @@
 """The futures of a blocking producer. The pump resolves them, and a worker runs their callbacks."""
 
-import contextvars
+import collections
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from concurrent.futures._base import FINISHED, PENDING
+from typing import Any
 
+from . import _pool
 from ._errors import QueueFullError
-from ._host import GRACE_SECONDS, Host
-from ._lanes import Gate
-from ._messages import SendReceipt
+from ._host import Host
+from ._messages import SendReceipt, decode_receipt
 from ._native import Function
 from ._producer import resolve
-from ._queue import Event, next_tag
+from ._queue import Event
 from ._scheduler import Signal
 from ._threads import THREADS
 
 # As many as a queue of the core holds results.
 _MAX_WAITING_CALLBACKS = 1 << 20
-_in_callback = contextvars.ContextVar("in_callback", default=False)
+
+Callback = Callable[[Any], object]
 
 
 class Callbacks:
     """Runs one producer's done-callbacks, one at a time and in order."""
 
     def __init__(self, host: Host) -> None:
-        self.host, self._gate = host, Gate(THREADS, 1, None)
+        self.host = host
+        self.waiting: collections.deque[tuple[Callback, object]] = collections.deque()
+        self._busy, self._finished = threading.Lock(), 0
+        self._worker: int | None = None
 
-    def check_room(self) -> None:
-        if len(self._gate.waiting) >= _MAX_WAITING_CALLBACKS:
-            raise QueueFullError(f"{_MAX_WAITING_CALLBACKS} done-callbacks wait behind a slow one")
-
-    def run(self, callback: Callable[[], object]) -> None:
-        async def job() -> None:
-            _in_callback.set(True)
+    def run(self, callback: Callback, argument: object) -> None:
+        self.waiting.append((callback, argument))
+        if self._busy.acquire(blocking=False):
             try:
-                callback()
-            except BaseException as cause:
-                self.host.warn("a done-callback raised an exception", cause)
+                _pool.run(self._work)
+            except RuntimeError as cause:
+                self._busy.release()
+                self.host.warn("no thread could be started for a done-callback", cause)
 
-        try:
-            self._gate.submit(job)
-        except RuntimeError as cause:
-            self.host.warn("no thread could be started for a done-callback", cause)
+    def _work(self) -> None:
+        while True:
+            self._worker = threading.get_ident()
+            while self.waiting:
+                callback, argument = self.waiting.popleft()
+                try:
+                    callback(argument)
+                except BaseException as cause:
+                    self.host.warn("a done-callback raised an exception", cause)
+                self._finished += 1
+            self._worker = None
+            self._busy.release()
+            if not (self.waiting and self._busy.acquire(blocking=False)):
+                return
 
     async def settle(self) -> None:
         """Waits for the results that the core has queued, and while callbacks make progress."""
-        resolved, called = Signal(), Signal()
-        self.host.pump.post(resolved.set)
-        await THREADS.wait(resolved)
-        if _in_callback.get() or self._gate.is_idle():
+        await THREADS.wait(self.host.pump.caught_up())
+        if self._worker == threading.get_ident() or not (self.waiting or self._busy.locked()):
             return
-        self.run(called.set)
-        seen = -1
-        while not called.done and seen != self._gate.jobs_done:
-            seen = self._gate.jobs_done
-            await THREADS.wait(called, GRACE_SECONDS)
+        called, seen = Signal(), -1
+        self.run(Signal.set, called)
+        while not called.done and seen != self._finished:
+            seen = self._finished
+            await THREADS.wait(called, self.host.grace_seconds)
+
+
+class _NoLock:
+    """Stands in for the condition of a future that can no longer change."""
+
+    def acquire(self, *ignored: object) -> None:
+        pass
+
+    release = __enter__ = __exit__ = acquire
+
+
+_FINISHED_UNWATCHED = _NoLock()
+
+
+class _Default:
+    """Makes an attribute when it is first read. Of several threads, the first wins."""
+
+    def __init__(self, name: str, make: Callable[[], object]) -> None:
+        self._name, self._make = name, make
+
+    def __get__(self, future: object, kind: object = None) -> object:
+        return self if future is None else vars(future).setdefault(self._name, self._make())
+
+
+class _ImpliedState:
+    """The state of a future on which `Future`'s own code has set none."""
+
+    def __get__(self, future: object, kind: object = None) -> object:
+        unwatched = future is not None and vars(future).get("_condition") is _FINISHED_UNWATCHED
+        return FINISHED if unwatched else PENDING
 
 
 class SendFuture(Future[SendReceipt]):
+    """A `Future` whose condition is made only if someone looks before the receipt is in.
+
+    Making and using one costs more than all the rest of a send. The receipt and the first look
+    race to set `_condition`; if the look wins, `Future`'s own code does everything.
+    """
+
+    _condition: Any = _Default("_condition", threading.Condition)
+    _waiters: Any = _Default("_waiters", list)
+    _state: Any = _ImpliedState()
+    _exception = None
+    _result: Any = None
+
     def __init__(
-        self, owner: object, callbacks: Callbacks, function: Function, *arguments: object
+        self, owner: object, callbacks: Callbacks, function: Function, arguments: tuple[object, ...]
     ) -> None:
-        super().__init__()
-        callbacks.check_room()
+        if len(callbacks.waiting) >= _MAX_WAITING_CALLBACKS:
+            raise QueueFullError(f"{_MAX_WAITING_CALLBACKS} done-callbacks wait behind a slow one")
         # Dropping the producer would abort it, so it lives until the result is in.
-        self._owner, self._callbacks, self._tag = owner, callbacks, next_tag()
-        callbacks.host.pump.queue.begin(self._tag, self._complete, function, *arguments)
+        self._owner, self._callbacks, self._ready = owner, callbacks, False
+        self._done_callbacks: list[Callback] = []
+        self._tag = callbacks.host.pump.queue.begin(self._complete, function, arguments)
 
     def _complete(self, event: Event) -> None:
-        if self.set_running_or_notify_cancel():
-            resolve(self, event)
+        if not event.code and "_condition" not in self.__dict__:
+            self._result = decode_receipt(event)
+            claimed = self.__dict__.setdefault("_condition", _FINISHED_UNWATCHED)
+            self._ready = claimed is _FINISHED_UNWATCHED
+        if not self._ready:
+            if self.set_running_or_notify_cancel():
+                resolve(self, event)
+        elif self._done_callbacks:
+            self._invoke_callbacks()
         self._owner = None
+
+    def result(self, timeout: float | None = None) -> SendReceipt:
+        receipt: SendReceipt = self._result if self._ready else super().result(timeout)
+        return receipt
 
     def cancel(self) -> bool:
         cancelled = super().cancel()
@@ -78,5 +144,14 @@ class SendFuture(Future[SendReceipt]):
         return cancelled
 
     def add_done_callback(self, fn: Callable[[Future[SendReceipt]], object]) -> None:
-        run = self._callbacks.run
-        super().add_done_callback(lambda done: run(lambda: fn(done)))
+        self._done_callbacks.append(fn)
+        if self._state != PENDING and self.done():
+            self._invoke_callbacks()
+
+    def _invoke_callbacks(self) -> None:
+        while self._done_callbacks:
+            try:
+                callback = self._done_callbacks.pop(0)
+            except IndexError:
+                return
+            self._callbacks.run(callback, self)

@@ -8,24 +8,21 @@ import logging
 import os
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TypeVar
 
 from . import _abi as abi
+from ._config import duration_seconds
 from ._errors import Error
 from ._lanes import Gate, Lane
-from ._native import USER_AGENT, Function, Handle, call, lib, read, text
-from ._queue import Event, Queue, next_tag
-from ._scheduler import Scheduler, Signal
-from ._threads import THREADS, finish
+from ._native import USER_AGENT, Function, Handle, call, lib, read, text, uint64, unchecked
+from ._queue import Event, next_tag
+from ._scheduler import Responder, Scheduler, Signal
+from ._threads import THREADS, OwnThread, finish
 
 T = TypeVar("T")
-Responder = Callable[[Event], Awaitable[None]]
 
-# How long a close or an exit waits for a logger or a callback that makes no progress.
-GRACE_SECONDS = 1.0
 _CALLS_AT_ONCE = 8
 _CALLS_WAITING = 1024
 _LEVELS = {
@@ -36,20 +33,46 @@ _LEVELS = {
 
 _logger = logging.getLogger("rmqcore")
 _answering: contextvars.ContextVar["Host | None"] = contextvars.ContextVar("host", default=None)
-# Until their last log records have been written.
+# Until they have stopped.
 _hosts: set["Host"] = set()
+
+_answer, _NO_DETAIL = unchecked("rmq_request_answer"), text("")
 
 
 def answer(event: Event, verdict: int, detail: str = "") -> None:
     """A request that has expired refuses its answer, which is harmless."""
-    data = detail.encode(errors="backslashreplace")
-    lib.rmq_request_answer(event.request, verdict, text(data), None)
+    given = text(detail.encode(errors="backslashreplace")) if detail else _NO_DETAIL
+    # ctypes passes a small number as an int, which is what `verdict` is.
+    _answer(uint64(event.request), verdict, given, None)
 
 
-def _log(client_id: str, level: int, message: str, cause: BaseException | None = None) -> None:
+def _log(
+    client_id: str | None, level: int, message: str, cause: BaseException | None = None
+) -> None:
     # A logger that raises leaves nowhere to report it.
-    with contextlib.suppress(Exception, SystemExit):
+    with contextlib.suppress(BaseException):
         _logger.log(level, "%s", message, exc_info=cause, extra={"client_id": client_id})
+
+
+class _Shared:
+    """The two threads that all clients of a process share. The first client starts them."""
+
+    lock = threading.RLock()
+    current: "_Shared | None" = None
+
+    def __init__(self) -> None:
+        # Runs none of the application's code, so it answers even when all of that is stuck.
+        self.pump = Lane("rmqcore-pump", OwnThread())
+        self.logs = Lane("rmqcore-logs", OwnThread())
+        # That of the newest client.
+        self.grace_seconds = 0.0
+        self.logs.queue.handlers[0] = lambda full: _log(None, logging.WARNING, full.data().decode())
+
+    @classmethod
+    def get(cls) -> "_Shared":
+        with cls.lock:
+            cls.current = cls.current or cls()
+            return cls.current
 
 
 class Subscription:
@@ -76,22 +99,22 @@ class Host:
         self._owned = Handle(lib.rmq_client_release, lib.rmq_client_new, config, USER_AGENT)
         self.handle, self.scheduler = self._owned.value, scheduler
         self.client_id = read(lib.rmq_client_get_id, self.handle).decode()
+        self.parameter = uint64(self.handle)
+        # How long a close or an exit waits for a logger or a callback that makes no progress.
+        self.grace_seconds = duration_seconds(config, "callback-timeout")
         self._process, self._lock = os.getpid(), threading.RLock()
         self._stopped = self._closing = False
         self._closed, self._close_failures = Signal(), list[Error]()
-        self._served: dict[int, Queue] = {}
+        self._served: dict[int, Callable[[], object]] = {}
         self._subscriptions: dict[int, Handle] = {}
         self._listeners: Lane | None = None
 
-        self._logs = Lane("rmqcore-logs", THREADS)
+        shared, self._tag = _Shared.get(), next_tag()
+        self.pump, self._logs, shared.grace_seconds = shared.pump, shared.logs, self.grace_seconds
+        logs, pump, tag = self._logs.queue, self.pump.queue, self._tag
+        logs.handlers[tag], pump.handlers[tag] = self._write_log, self._send_stacks
         _hosts.add(self)
-        self._logs.finished.then(lambda: _hosts.discard(self))
-        # Runs none of the application's code, so it answers even when all of that is stuck.
-        self.pump = Lane("rmqcore-pump", THREADS)
-        logs, pump, tag = self._logs.queue, self.pump.queue, next_tag()
-        logs.handlers = {tag: self._write_log, 0: self._report_overflow}
         call(lib.rmq_client_watch, self.handle, abi.RMQ_EVENT_LOG, logs.handle, tag, None)
-        pump.handlers[tag] = self._send_stacks
         call(lib.rmq_client_serve, self.handle, abi.RMQ_EVENT_STACK_TRACE, pump.handle, tag)
 
     def check_process(self) -> None:
@@ -107,8 +130,7 @@ class Host:
         _log(self.client_id, level, event.data().decode())
 
     def _report_overflow(self, event: Event) -> None:
-        if event.kind == abi.RMQ_EVENT_OVERFLOW:
-            self.warn(event.data().decode())
+        self.warn(event.data().decode())
 
     def _send_stacks(self, event: Event) -> None:
         names = {thread.ident: thread.name for thread in threading.enumerate()}
@@ -118,9 +140,7 @@ class Host:
         )
         answer(event, abi.RMQ_ANSWER_OK, threads + self.scheduler.describe_tasks())
 
-    def serve(
-        self, role: str, respond: Responder, *, core_bounds_it: bool = False
-    ) -> tuple[int, int]:
+    def serve(self, kind: int, role: str, respond: Responder) -> tuple[int, int]:
         """Returns the queue and the tag of requests that `respond` is to answer."""
 
         async def respond_or_fail(event: Event) -> None:
@@ -136,20 +156,27 @@ class Host:
 
         def dispatch(event: Event) -> None:
             try:
-                run(functools.partial(respond_or_fail, event))
+                gate.submit(functools.partial(respond_or_fail, event))
             except RuntimeError as cause:
                 self.warn(f"no thread could be started for the {role}", cause)
 
         self.check_process()
-        gate = Gate(self.scheduler, _CALLS_AT_ONCE, _CALLS_WAITING)
-        run = self.scheduler.spawn if core_bounds_it else gate.submit
-        queue, tag = self.scheduler.request_queue(self.pump.queue), next_tag()
-        queue.handlers[tag], self._served[tag] = dispatch, queue
+        tag = next_tag()
+        if kind == abi.RMQ_EVENT_CONSUME:
+            # The core bounds how many of these are open.
+            queue, self._served[tag] = self.scheduler.consume(tag, respond_or_fail)
+        else:
+            gate = Gate(self.scheduler, _CALLS_AT_ONCE, _CALLS_WAITING)
+            queue = self.scheduler.request_queue(self.pump.queue)
+            queue.handlers[tag] = dispatch
+            self._served[tag] = functools.partial(queue.handlers.pop, tag, None)
+        if self._stopped:
+            self.stop_serving(tag)
         return queue.handle, tag
 
     def stop_serving(self, tag: int) -> None:
-        if queue := self._served.pop(tag, None):
-            queue.handlers.pop(tag, None)
+        if stop := self._served.pop(tag, None):
+            stop()
 
     def subscribe(
         self,
@@ -160,7 +187,7 @@ class Host:
     ) -> Subscription:
         async def notify(event: Event) -> None:
             try:
-                await self.scheduler.invoke(listener, decode(event))
+                await self.scheduler.outcome(listener(decode(event)))
             except BaseException as cause:
                 self.warn("a listener raised an exception", cause)
 
@@ -171,7 +198,7 @@ class Host:
         self.check_process()
         with self._lock:
             # An asyncio client's lane ends with its loop.
-            if self._listeners is None or self._listeners.finished.done:
+            if self._listeners is None or self._listeners.finished:
                 self._listeners = Lane("rmqcore-listeners", self.scheduler)
                 self._listeners.queue.handlers[0] = self._report_overflow
             if self._stopped:
@@ -203,14 +230,13 @@ class Host:
         self.check_process()
         with self._lock:
             if not self._closing:
-                self.pump.queue.begin(next_tag(), closed, lib.rmq_client_close_async, self.handle)
+                self.pump.queue.begin(closed, lib.rmq_client_close_async, (self.handle,))
                 self._closing = True
 
     async def wait_closed(self) -> Error | None:
         """One caller gets the report of unfinished work."""
         await self.scheduler.wait(self._closed)
-        await self.scheduler.wait(self.pump.finished, GRACE_SECONDS)
-        await self.scheduler.wait(self._logs.finished, GRACE_SECONDS)
+        await self.scheduler.wait(self._logs.caught_up(), self.grace_seconds)
         with self._lock:
             return self._close_failures.pop() if self._close_failures else None
 
@@ -227,23 +253,30 @@ class Host:
 
     def _stop(self) -> None:
         with self._lock:
+            if self._stopped:
+                return
             self._stopped = True
+        _hosts.discard(self)
         for tag in list(self._served):
             self.stop_serving(tag)
-        for lane in (self._listeners, self.pump, self._logs):
-            if lane:
-                lane.stop()
+        if self._listeners:
+            self._listeners.stop()
+        self.pump.queue.handlers.pop(self._tag)
+        self._logs.then(functools.partial(self._logs.queue.handlers.pop, self._tag))
 
 
 @atexit.register
 def _abort_at_exit() -> None:
     """Has the core's warning about unsent messages written before `logging` shuts down."""
-    hosts = list(_hosts)
-    for host in hosts:
+    for host in list(_hosts):
         host.abort()
-    deadline = time.monotonic() + GRACE_SECONDS
-    for host in hosts:
-        finish(THREADS.wait(host._logs.finished, deadline - time.monotonic()))
+    if shared := _Shared.current:
+        finish(THREADS.wait(shared.logs.caught_up(), shared.grace_seconds))
 
 
-os.register_at_fork(after_in_child=_hosts.clear)
+def _forget_the_parent() -> None:
+    _hosts.clear()
+    _Shared.lock, _Shared.current = threading.RLock(), None
+
+
+os.register_at_fork(after_in_child=_forget_the_parent)

@@ -1,95 +1,103 @@
 """Two ways to run work apart from its source, so that work which is stuck holds up nothing else."""
 
 import collections
-import inspect
+import sys
 import threading
 from collections.abc import Callable
+from types import CoroutineType
 
 from ._queue import Bell, Queue
 from ._scheduler import Job, Scheduler, Signal
-from ._threads import SLICE_MS
 
-_MAX_POSTED = 4096
+_MAX_POSTED = 1024
 
 
 class Lane:
     """Handles the events of its own queue in order. Behind a slow one they stay in the core."""
 
     def __init__(self, name: str, scheduler: Scheduler) -> None:
-        self.queue, self.finished = Queue(), Signal()
+        self.queue, self.finished = Queue(), False
         self._scheduler, self._bell = scheduler, Bell(self.queue)
-        self._posted: collections.deque[Callable[[], object]] = collections.deque(
-            maxlen=_MAX_POSTED
-        )
+        self._posted: collections.deque[Callable[[], object]] = collections.deque()
+        self._thread: int | None = None
         scheduler.dedicate(name, self._run)
 
     def post(self, action: Callable[[], object]) -> None:
-        """Runs `action` after the events that are queued now; here, if the lane has stopped."""
+        """Runs `action` after the events that are queued now, unless too many wait."""
+        if len(self._posted) < _MAX_POSTED:
+            self.then(action)
+
+    def then(self, action: Callable[[], object]) -> None:
+        """Like `post`, for what must not be dropped."""
         self._posted.append(action)
-        if not self._bell.ring():
-            self._run_posted(len(self._posted))
+        self._bell.ring()
+
+    def caught_up(self) -> Signal:
+        """Set once the events that are queued now have been handled; on its own thread, now."""
+        signal = Signal()
+        if self._thread == threading.get_ident():
+            signal.set()
+        else:
+            self.then(signal.set)
+        return signal
 
     def stop(self) -> None:
-        """Never blocks. What is queued or under way is still handled."""
+        """Never blocks. What is queued is still handled."""
         self._bell.silence()
 
     async def _run(self) -> None:
         try:
             while await self._scheduler.receive(self._bell.reader):
-                await self._drain(0)
-            await self._drain(0)
-            while self.queue.operations:
-                await self._drain(SLICE_MS)
+                await self._drain()
+            await self._drain()
         finally:
+            self.finished = True
             self.stop()
             self._bell.reader.close()
             self.queue.handlers.clear()
-            self.finished.set()
 
-    async def _drain(self, timeout_ms: int) -> None:
-        posted = len(self._posted)
-        while events := self.queue.poll(timeout_ms):
-            timeout_ms = 0
+    async def _drain(self) -> None:
+        self._thread, posted = threading.get_ident(), len(self._posted)
+        while events := self.queue.poll():
             for event in events:
-                if inspect.iscoroutine(work := self.queue.dispatch(event)):
+                try:
+                    work = self.queue.dispatch(event)
+                except Exception as fault:
+                    # Other clients may depend on this lane.
+                    sys.excepthook(type(fault), fault, fault.__traceback__)
+                    continue
+                if type(work) is CoroutineType:
                     await self._scheduler.isolate(work)
-        self._run_posted(posted)
-
-    def _run_posted(self, count: int) -> None:
-        for _ in range(count):
-            try:
-                action = self._posted.popleft()
-            except IndexError:
-                return
-            action()
+        for _ in range(posted):
+            self._posted.popleft()()
 
 
 class Gate:
     """Runs at most `width` jobs at once, in order. Past `depth` waiting, the oldest is dropped."""
 
-    def __init__(self, scheduler: Scheduler, width: int, depth: int | None) -> None:
-        self.waiting: collections.deque[Job] = collections.deque(maxlen=depth)
-        self.jobs_done = 0
+    def __init__(self, scheduler: Scheduler, width: int, depth: int) -> None:
+        self._waiting: collections.deque[Job] = collections.deque(maxlen=depth)
         self._scheduler, self._lock = scheduler, threading.RLock()
-        self._width = self._free = width
-
-    def is_idle(self) -> bool:
-        return self._free == self._width
+        self._free = width
 
     def submit(self, job: Job) -> None:
         with self._lock:
-            self.waiting.append(job)
+            self._waiting.append(job)
             if not self._free:
                 return
             self._free -= 1
-        self._scheduler.spawn(self._work)
+        try:
+            self._scheduler.spawn(self._work)
+        except RuntimeError:
+            with self._lock:
+                self._free += 1
+            raise
 
     async def _work(self) -> None:
         while True:
             with self._lock:
-                if not self.waiting:
+                if not self._waiting:
                     self._free += 1
                     return
-                job = self.waiting.popleft()
+                job = self._waiting.popleft()
             await self._scheduler.isolate(job())
-            self.jobs_done += 1

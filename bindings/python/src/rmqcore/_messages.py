@@ -2,23 +2,28 @@
 
 import ctypes
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta, timezone
+from typing import Any
 
 from . import _abi as abi
 from ._errors import Error, from_core
-from ._native import pairs, text, texts, uint32
-from ._queue import Event, layout
+from ._native import BYTES_OFFSET, layout, pack_texts, uint32
+from ._queue import Event
 
-_MESSAGE_SIZE = ctypes.sizeof(abi.rmq_message_t)
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
-_LATEST_MS = (datetime.max.replace(tzinfo=timezone.utc) - _EPOCH) // timedelta(milliseconds=1)
+_MILLISECOND = timedelta(milliseconds=1)
+_LATEST_MS = (datetime.max.replace(tzinfo=timezone.utc) - _EPOCH) // _MILLISECOND
+_MESSAGE = layout(abi.rmq_message_t)
 _SPAN = layout(abi.rmq_span_t)
 _read_delivery = layout(abi.rmq_delivery_t).unpack_from
-_read_sent = layout(abi.rmq_sent_event_t).unpack_from
-_HEAD_NUMBERS = len(layout(abi.rmq_event_t).format)
+_read_deliveries = layout(abi.rmq_messages_event_t, "deliveries").unpack_from
+_RECEIPT_FIELDS = "offset", "message_id", "topic", "recall_handle"
+_read_sent = layout(abi.rmq_sent_event_t, *_RECEIPT_FIELDS).unpack_from
+_read_outcome = layout(abi.rmq_send_outcome_t, "code", *_RECEIPT_FIELDS).unpack_from
 
 
 @dataclass(slots=True)
@@ -43,7 +48,7 @@ class Message:
     """By convention a W3C `traceparent`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SendReceipt:
     """The server's confirmation of a message."""
 
@@ -91,98 +96,128 @@ class TransactionResolution(enum.Enum):
     UNKNOWN = abi.RMQ_ANSWER_FAILED
 
 
-def encode_message(message: Message, flags: int = 0) -> abi.rmq_message_t:
-    body = message.body
-    if not isinstance(body, bytes | str):
-        body = memoryview(body).tobytes()
-    encoded = abi.rmq_message_t(_MESSAGE_SIZE, flags, text(message.topic), text(body))
-    if message.tag:
-        encoded.tag = text(message.tag)
-    if message.message_group:
-        encoded.message_group = text(message.message_group)
-    if message.trace_context:
-        encoded.trace_context = text(message.trace_context)
+def encode_message(message: Message, flags: int, borrowed: list[bytes]) -> bytes:
+    """An `rmq_message_t`. What it points to is added to `borrowed`, which must outlive its use."""
+    topic, body = str.encode(message.topic), message.body
+    if not isinstance(body, bytes):
+        body = body.encode() if isinstance(body, str) else memoryview(body).tobytes()
+    tag = str.encode(message.tag) if message.tag else b""
+    group = str.encode(message.message_group) if message.message_group else b""
+    trace = str.encode(message.trace_context) if message.trace_context else b""
+    borrowed += (topic, body, tag, group, trace)
+    keys_at = key_count = pairs_at = pair_count = due_ms = priority = 0
     if keys := message.keys:
-        encoded.keys, encoded.key_count = texts([keys] if isinstance(keys, str) else keys)
+        texts = [str.encode(key) for key in ([keys] if isinstance(keys, str) else keys)]
+        keys_at, key_count = _lend(texts, borrowed), len(texts)
     if message.properties:
-        encoded.properties, encoded.property_count = pairs(message.properties)
+        texts = [str.encode(part) for pair in message.properties.items() for part in pair]
+        pairs_at, pair_count = _lend(texts, borrowed), len(texts) // 2
     if message.deliver_at is not None:
-        encoded.deliver_at_ms = math.ceil(message.deliver_at.timestamp() * 1000)
+        # Zero would mean that it is not delayed.
+        due_ms = math.ceil(message.deliver_at.timestamp() * 1000) or 1
     if message.priority is not None:
-        encoded.flags |= abi.RMQ_MESSAGE_HAS_PRIORITY
-        encoded.priority = uint32("priority", message.priority)
-    return encoded
+        flags, priority = flags | abi.RMQ_MESSAGE_HAS_PRIORITY, uint32("priority", message.priority)
+    return _MESSAGE.pack(
+        _MESSAGE.size, flags,
+        id(topic) + BYTES_OFFSET, len(topic), id(body) + BYTES_OFFSET, len(body),
+        id(tag) + BYTES_OFFSET if tag else 0, len(tag),
+        id(group) + BYTES_OFFSET if group else 0, len(group),
+        id(trace) + BYTES_OFFSET if trace else 0, len(trace),
+        keys_at, key_count, pairs_at, pair_count, due_ms, priority, 0,
+    )  # fmt: skip
 
 
-def _text_at(raw: bytes, start: int, length: int) -> str:
-    return raw[start : start + length].decode()
+def _lend(texts: list[bytes], borrowed: list[bytes]) -> int:
+    array = pack_texts(texts)
+    borrowed += (*texts, array)
+    return id(array) + BYTES_OFFSET
 
 
 def _texts_at(raw: bytes, owner: int, offset: int, count: int) -> list[str]:
-    spans = raw[owner + offset : owner + offset + count * _SPAN.size]
-    return [_text_at(raw, owner + at, length) for at, length in _SPAN.iter_unpack(spans)]
+    spans = _SPAN.iter_unpack(raw[owner + offset : owner + offset + count * _SPAN.size])
+    return [raw[owner + at : owner + at + length].decode() for at, length in spans]
 
 
-def _moment(milliseconds: int) -> datetime | None:
-    if milliseconds <= 0:
-        return None
-    return _EPOCH + timedelta(0, 0, 0, min(milliseconds, _LATEST_MS))
+@functools.lru_cache(maxsize=1)
+def _moment(milliseconds: int) -> datetime:
+    return _EPOCH + _MILLISECOND * min(milliseconds, _LATEST_MS)
 
 
 def decode_receipt(event: Event) -> SendReceipt:
+    return _receipt(event, _read_sent(event.raw, event.start))
+
+
+def _receipt(event: Event, numbers: Sequence[int]) -> SendReceipt:
     raw, start = event.raw, event.start
-    numbers = _read_sent(raw, start)[_HEAD_NUMBERS:]
-    offset, id_at, id_length, topic_at, topic_length, handle_at, handle_length, *_ = numbers
+    offset, id_at, id_length, topic_at, topic_length, handle_at, handle_length = numbers
     return SendReceipt(
-        _text_at(raw, start + id_at, id_length),
-        _text_at(raw, start + topic_at, topic_length),
+        raw[(at := start + id_at) : at + id_length].decode(),
+        raw[(at := start + topic_at) : at + topic_length].decode(),
         offset,
-        _text_at(raw, start + handle_at, handle_length),
+        raw[(at := start + handle_at) : at + handle_length].decode() if handle_length else "",
     )
 
 
 def decode_messages(event: Event) -> list[ReceivedMessage]:
     raw, messages = event.raw, []
-    offset, count = _SPAN.unpack_from(raw, event.start + abi.rmq_messages_event_t.deliveries.offset)
+    offset, count = _read_deliveries(raw, event.start)
     start = event.start + offset
     for _ in range(count):
+        # Filled in here, which takes a third of the time of a call with keywords.
+        new = ReceivedMessage.__new__(ReceivedMessage)
         (
-            size, attempt, queue_id, priority, queue_offset, born_ms, due_ms,
+            size, new.delivery_attempt, new.queue_id, priority, new.queue_offset, born_ms, due_ms,
             id_at, id_length, topic_at, topic_length, body_at, body_length, tag_at, tag_length,
             group_at, group_length, trace_at, trace_length, host_at, host_length,
-            receipt_at, receipt_length, keys_at, key_count, pairs_at, pair_count, *_,
+            receipt_at, receipt_length, keys_at, key_count, pairs_at, pair_count,
         ) = _read_delivery(raw, start)  # fmt: skip
-        properties = _texts_at(raw, start, pairs_at, pair_count) if pair_count else []
-        message = ReceivedMessage(
-            message_id=_text_at(raw, start + id_at, id_length),
-            topic=_text_at(raw, start + topic_at, topic_length),
-            body=raw[start + body_at : start + body_at + body_length],
-            tag=_text_at(raw, start + tag_at, tag_length) if tag_at else None,
-            keys=_texts_at(raw, start, keys_at, key_count) if key_count else [],
-            properties=dict(zip(properties[::2], properties[1::2], strict=True)),
-            message_group=_text_at(raw, start + group_at, group_length) if group_at else None,
-            deliver_at=_moment(due_ms),
-            priority=priority if priority >= 0 else None,
-            trace_context=_text_at(raw, start + trace_at, trace_length) if trace_at else None,
-            born_at=_moment(born_ms),
-            born_host=_text_at(raw, start + host_at, host_length),
-            delivery_attempt=attempt,
-            queue_id=queue_id,
-            queue_offset=queue_offset,
-            _receipt=raw[start + receipt_at : start + receipt_at + receipt_length],
+        new.message_id = raw[(at := start + id_at) : at + id_length].decode()
+        new.topic = raw[(at := start + topic_at) : at + topic_length].decode()
+        new.body = raw[(at := start + body_at) : at + body_length]
+        new.born_host = raw[(at := start + host_at) : at + host_length].decode()
+        new._receipt = raw[(at := start + receipt_at) : at + receipt_length]
+        new.tag = raw[(at := start + tag_at) : at + tag_length].decode() if tag_at else None
+        new.message_group = (
+            raw[(at := start + group_at) : at + group_length].decode() if group_at else None
         )
-        messages.append(message)
+        new.trace_context = (
+            raw[(at := start + trace_at) : at + trace_length].decode() if trace_at else None
+        )
+        new.keys = _texts_at(raw, start, keys_at, key_count) if key_count else []
+        new.properties = {}
+        if pair_count:
+            parts = iter(_texts_at(raw, start, pairs_at, pair_count))
+            new.properties.update(zip(parts, parts, strict=True))
+        new.born_at = _moment(born_ms) if born_ms > 0 else None
+        new.deliver_at = _moment(due_ms) if due_ms > 0 else None
+        new.priority = priority if priority >= 0 else None
+        messages.append(new)
         start += size
     return messages
 
 
+def _items(event: Event, array: abi.rmq_span_t, item: type[ctypes.Structure]) -> range:
+    """Their offsets in the event."""
+    size = ctypes.sizeof(item)
+    return range(array.offset, array.offset + array.len * size, size)
+
+
+def _failure(event: Event, item: Any) -> Error:
+    return from_core(item.code, item.rocketmq_code, item.flags, event.span(item.message).decode())
+
+
+def decode_send_results(event: Event) -> list[SendReceipt | Error]:
+    outcomes, kind = event.view(abi.rmq_sent_many_event_t).outcomes, abi.rmq_send_outcome_t
+    results: list[SendReceipt | Error] = []
+    for at in _items(event, outcomes, kind):
+        code, *numbers = _read_outcome(event.raw, event.start + at)
+        results.append(_failure(event, event.view(kind, at)) if code else _receipt(event, numbers))
+    return results
+
+
 def decode_ack_results(event: Event, count: int) -> list[Error | None]:
     results: list[Error | None] = [None] * count
-    failures = event.view(abi.rmq_acked_event_t).failures
-    for index in range(failures.len):
-        item = event.view(
-            abi.rmq_failure_t, failures.offset + index * ctypes.sizeof(abi.rmq_failure_t)
-        )
-        message = event.span(item.message).decode()
-        results[item.index] = from_core(item.code, item.rocketmq_code, item.flags, message)
+    for at in _items(event, event.view(abi.rmq_acked_event_t).failures, abi.rmq_failure_t):
+        item = event.view(abi.rmq_failure_t, at)
+        results[item.index] = _failure(event, item)
     return results

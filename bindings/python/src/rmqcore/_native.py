@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import struct
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from ._errors import InvalidArgumentError, from_core
 Function = Callable[..., int]
 
 
-def _load() -> SimpleNamespace:
+def _open() -> tuple[ctypes.CDLL, ctypes.CDLL]:
     bundled = os.path.join(os.path.dirname(__file__), "librmqcore.so")
     path = os.environ.get("RMQCORE_LIBRARY") or bundled
     fix = "reinstall the rmqcore package, or set RMQCORE_LIBRARY to the path of librmqcore.so"
@@ -26,25 +27,69 @@ def _load() -> SimpleNamespace:
     if version < abi.RMQ_ABI_VERSION:
         problem = f"{path} has ABI version {version}, and this package needs {abi.RMQ_ABI_VERSION}"
         raise ImportError(f"{problem}; {fix}", path=path)
-
-    def declare(library: ctypes.CDLL, name: str) -> Function:
-        function = library[name]
-        _, function.restype, function.argtypes = abi.FUNCTIONS[name]
-        return function
-
-    functions = {
-        name: declare(blocking if blocks else brief, name)
-        for name, (blocks, _, _) in abi.FUNCTIONS.items()
-    }
-    return SimpleNamespace(**functions, poll_at_once=declare(brief, "rmq_queue_poll"))
+    return brief, blocking
 
 
-lib = _load()
+_brief, _blocking = _open()
+
+
+def unchecked(name: str, *, blocks: bool = False) -> Any:
+    """For the calls that each message makes, as checking the arguments costs five times the call.
+
+    Give it ctypes objects, bytes for a pointer, or what `uint64` makes; never a plain number.
+    """
+    return (_blocking if blocks else _brief)[name]
+
+
+class _AsGiven:
+    """The type of a parameter that takes what `uint64` makes, which ctypes would refuse."""
+
+    @staticmethod
+    def from_param(value: object) -> object:
+        return value
+
+
+def _declare(name: str) -> Function:
+    blocks, result, parameters = abi.FUNCTIONS[name]
+    if name.endswith("_async"):
+        # So that the queue and the tag are passed alike to checked and unchecked functions.
+        parameters = [*parameters[:-3], _AsGiven, _AsGiven, parameters[-1]]
+    function = unchecked(name, blocks=blocks)
+    function.restype, function.argtypes = result, parameters
+    return function  # type: ignore[no-any-return]
+
+
+lib = SimpleNamespace(**{name: _declare(name) for name in abi.FUNCTIONS})
+uint64 = ctypes.c_uint64.from_param
+
+_PROBE = b"any bytes"
+BYTES_OFFSET = (ctypes.cast(ctypes.c_char_p(_PROBE), ctypes.c_void_p).value or 0) - id(_PROBE)
+"""Added to the `id` of a bytes object, the address of its data."""
+
+
+def layout(structure: Any, *names: str) -> struct.Struct:
+    """Packs or reads the numbers of a struct's named fields, or of all, far quicker than ctypes."""
+
+    def codes(kind: Any) -> str:
+        if hasattr(kind, "_fields_"):
+            return "".join(codes(field) for _, field in kind._fields_)
+        return "P" if kind is ctypes.c_char_p or hasattr(kind, "contents") else str(kind._type_)
+
+    return struct.Struct(
+        "".join(
+            codes(kind) if name in names or not names else f"{ctypes.sizeof(kind)}x"
+            for name, kind in structure._fields_
+        )
+    )
+
+
+_pack_text = layout(abi.rmq_str_t).pack
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.detail = abi.rmq_error_t(ctypes.sizeof(abi.rmq_error_t))
+        self.detail_out = ctypes.byref(self.detail)
 
 
 _per_thread = _PerThread()
@@ -52,9 +97,9 @@ _per_thread = _PerThread()
 
 def call(function: Function, *arguments: object, allow: int = abi.RMQ_OK) -> int:
     """Raises the error of any code but `allow`."""
-    detail = _per_thread.detail
-    code = function(*arguments, detail)
+    code = function(*arguments, _per_thread.detail_out)
     if code and code != allow:
+        detail = _per_thread.detail
         raise from_core(code, detail.rocketmq_code, detail.flags, detail.message.decode())
     return code
 
@@ -91,9 +136,9 @@ def text(value: str | bytes) -> abi.rmq_str_t:
     return abi.rmq_str_t(data, len(data))
 
 
-def texts(values: Iterable[str | bytes]) -> tuple[Any, int]:
-    items = [text(value) for value in values]
-    return (abi.rmq_str_t * len(items))(*items), len(items)
+def pack_texts(values: Iterable[bytes]) -> bytes:
+    """An array of `rmq_str_t`, or of `rmq_pair_t`. It borrows from the values."""
+    return b"".join([_pack_text(id(value) + BYTES_OFFSET, len(value)) for value in values])
 
 
 def pairs(values: Mapping[str, str]) -> tuple[Any, int]:

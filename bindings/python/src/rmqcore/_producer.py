@@ -5,24 +5,33 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterable
+from ctypes import c_size_t
 from typing import Any, TypeVar
 
 from . import _abi as abi
 from . import _hooks
 from ._config import ClientType, Config, Option, Path
 from ._errors import BufferFullError, Error, raise_for_batch
-from ._messages import Message, SendReceipt, TransactionResolution, decode_receipt, encode_message
-from ._native import lib, text
+from ._messages import (
+    Message,
+    SendReceipt,
+    TransactionResolution,
+    decode_receipt,
+    decode_send_results,
+    encode_message,
+)
+from ._native import Function, lib, text, unchecked
 from ._queue import Event
-from ._scheduler import Port, Signal, result_of
+from ._scheduler import Signal, perform
 from ._session import Checker, Client, CredentialProvider
 
-# A long `send_many` takes results as it goes, or it would fill its queue and hold up its loop.
-_UNCOLLECTED_RESULTS = 16384
+_send_async = unchecked("rmq_client_send_async")
+_send_many_async = unchecked("rmq_client_send_many_async")
 
 T = TypeVar("T")
 Report = Callable[[object], None]
 """Tells the hooks how a send ended."""
+Begin = Callable[[Function, tuple[object, ...]], T]
 
 
 class Sender(Client):
@@ -67,52 +76,72 @@ class Sender(Client):
             with contextlib.suppress(IndexError):
                 self._line[0].set()
 
+    async def _let_the_line_pass(self) -> None:
+        if self._line:
+            async with self._turn():
+                pass
+
+    def _admit_at_once(self, begin: Begin[T], message: Message) -> T | None:
+        """The usual way into the core's buffer: no hooks, and room. Otherwise None."""
+        if self._hooks or self._line:
+            return None
+        borrowed: list[bytes] = []
+        try:
+            return begin(_send_async, (self._host.parameter, encode_message(message, 0, borrowed)))
+        except BufferFullError:
+            return None
+
     async def _admit(
-        self, begin: Callable[..., T], message: Message, flags: int = 0
+        self, begin: Begin[T], message: Message, flags: int = 0
     ) -> tuple[T, Report | None]:
         """Gets a message into the core's buffer, behind those that already wait for room."""
-        report = None
-        if self._hooks:
-            message = dataclasses.replace(message, properties=dict(message.properties))
-            report = self._enter_hooks(message)
+        message, report = self._enter_hooks(message)
         try:
-            arguments = lib.rmq_client_send_async, self._host.handle, encode_message(message, flags)
+            borrowed: list[bytes] = []
+            arguments = self._host.parameter, encode_message(message, flags, borrowed)
             if not self._line:
                 try:
-                    return begin(*arguments), report
+                    return begin(_send_async, arguments), report
                 except BufferFullError:
                     pass
             async with self._turn():
                 while True:
                     with contextlib.suppress(BufferFullError):
-                        return begin(*arguments), report
+                        return begin(_send_async, arguments), report
                     await self._perform(lib.rmq_client_wait_for_room_async)
         except BaseException as cause:
             if report:
                 report(cause)
             raise
 
-    def _enter_hooks(self, message: Message) -> Report:
+    def _enter_hooks(self, message: Message) -> tuple[Message, Report | None]:
+        if not self._hooks:
+            return message, None
+        copy = dataclasses.replace(message, properties=dict(message.properties))
+        if isinstance(copy.keys, list):
+            copy.keys = list(copy.keys)
         # Sends overlap and may end on another thread, so each has a context of its own.
         host, context = self._host, contextvars.copy_context()
-        entered = context.run(_hooks.enter, host, self._hooks, message)
-        return lambda outcome: context.run(_hooks.leave, host, entered, outcome)
+        entered = context.run(_hooks.enter, host, self._hooks, copy)
+        return copy, lambda outcome: context.run(_hooks.leave, host, entered, outcome)
 
     async def _send(self, message: Message, flags: int) -> tuple[SendReceipt, Event]:
-        with self._scheduler.port() as port:
-            tag, report = await self._admit(port.begin, message, flags)
-            try:
-                event = await port.completion(tag)
-                receipt = result_of(event, decode_receipt)
-            except BaseException as cause:
-                if report:
-                    report(cause)
-                raise
+        port, report = self._scheduler.port(), None
+        try:
+            _, report = await self._admit(port.begin, message, flags)
+            event = (await port.completion()).succeeded()
+            receipt = decode_receipt(event)
+        except BaseException as cause:
+            if report:
+                report(cause)
+            raise
+        finally:
+            port.leave()
         if report:
             report(receipt)
         return receipt, event
 
-    async def _submit(self, begin: Callable[..., T], message: Message) -> T:
+    async def _submit(self, begin: Begin[T], message: Message) -> T:
         """`begin` returns a future, of either kind."""
 
         def tell_hooks(done: Any) -> None:
@@ -144,41 +173,37 @@ async def send(self: Sender, message: Message) -> SendReceipt:
 
 
 async def send_many(self: Sender, messages: Iterable[Message]) -> list[SendReceipt]:
-    """Sends messages, many at a time. If any fails, a `BatchError` has the result of each."""
-    results: list[Any] = []
-    under_way: collections.deque[tuple[int, int, Report | None]] = collections.deque()
+    """Sends messages, many at a time. If any fails, a `BatchError` has the result of each.
 
-    async def collect(port: Port, leave: int) -> None:
-        while len(under_way) > leave:
-            event = await port.completion(under_way[0][1])
-            index, _, report = under_way.popleft()
-            results[index] = event.failure() or decode_receipt(event)
-            if report:
-                report(results[index])
-
-    with self._scheduler.port() as port:
-        try:
-            for index, message in enumerate(messages):
-                try:
-                    under_way.append((index, *await self._admit(port.begin, message)))
-                    results.append(None)
-                except Error as refusal:
-                    results.append(refusal)
-                await collect(port, _UNCOLLECTED_RESULTS)
-            await collect(port, 0)
-        except BaseException as cause:
-            for _, _, report in under_way:
-                if report:
-                    report(cause)
-            raise
+    After one has failed, the rest of its FIFO group are not sent.
+    """
+    reports: list[Report | None] = []
+    try:
+        borrowed: list[bytes] = []
+        encoded = []
+        for given in messages:
+            message, report = self._enter_hooks(given)
+            reports.append(report)
+            encoded.append(encode_message(message, 0, borrowed))
+        await self._let_the_line_pass()
+        arguments = self._host.parameter, b"".join(encoded), c_size_t(len(encoded))
+        results: list[Any] = decode_send_results(
+            await perform(self._scheduler, _send_many_async, arguments)
+        )
+    except BaseException as cause:
+        for report in filter(None, reports):
+            report(cause)
+        raise
+    for report, result in zip(reports, results, strict=True):
+        if report:
+            report(result)
     raise_for_batch(results)
     return results
 
 
 async def flush(self: Sender) -> None:
     """Waits until every message submitted so far has its result, and its callbacks have run."""
-    async with self._turn():
-        pass
+    await self._let_the_line_pass()
     await self._perform(lib.rmq_client_flush_async)
     await self._settle()
 
@@ -193,7 +218,7 @@ class OpenTransaction:
     """That of the hidden message."""
 
     def __init__(self, _sender: Sender, _sent: tuple[SendReceipt, Event], /) -> None:
-        """Use `Producer.begin_transaction`."""
+        """Use `Producer.send_in_transaction`."""
         self._sender, (self.receipt, event) = _sender, _sent
         self._ticket = event.span(event.view(abi.rmq_sent_event_t).transaction)
         self._ended = False

@@ -3,33 +3,28 @@
 import contextlib
 import ctypes
 import itertools
+import os
 import socket
-import struct
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from . import _abi as abi
 from ._errors import Error, from_core
-from ._native import Function, Handle, call, lib
+from ._native import Function, Handle, call, layout, lib, uint64, unchecked
 
-_BUFFER_WORDS = 4096
+_FIRST_CAPACITY = 4096
+# A larger buffer is not kept, so that one large message does not cost its size for good.
+_KEPT_CAPACITY = 1 << 18
 _LAST_COMPLETION_KIND = 99
+
+AT_ONCE, FOREVER = (ctypes.c_int64.from_param(milliseconds) for milliseconds in (0, -1))
 
 next_tag = itertools.count(1).__next__
 
-
-def layout(structure: Any) -> struct.Struct:
-    """Reads all of a struct's numbers in one step, which is far quicker than ctypes."""
-
-    def codes(kind: Any) -> str:
-        fields = getattr(kind, "_fields_", None)
-        return "".join(codes(field) for _, field in fields) if fields else str(kind._type_)
-
-    return struct.Struct(codes(structure))
-
-
-_read_head = layout(abi.rmq_event_t).unpack_from
+_read_head = layout(abi.rmq_event_t, "size", "kind", "tag", "request", "code").unpack_from
+_poll = unchecked("rmq_queue_poll", blocks=True)
+_poll_at_once = unchecked("rmq_queue_poll")
 
 
 class Event:
@@ -39,7 +34,7 @@ class Event:
 
     def __init__(self, raw: bytes, start: int) -> None:
         self.raw, self.start = raw, start
-        self.size, self.kind, self.tag, self.request, self.code = _read_head(raw, start)[:5]
+        self.size, self.kind, self.tag, self.request, self.code = _read_head(raw, start)
 
     def view(self, structure: type[ctypes.Structure], offset: int = 0) -> Any:
         return structure.from_buffer_copy(self.raw, self.start + offset)
@@ -55,10 +50,16 @@ class Event:
         return self.span(self.view(abi.rmq_event_t).data)
 
     def failure(self) -> Error | None:
+        """That of the whole operation. One that fails by item has a kind of its own."""
         if not self.code or self.kind != abi.RMQ_EVENT_DONE:
             return None
         head = self.view(abi.rmq_event_t)
         return from_core(head.code, head.rocketmq_code, head.flags, self.data().decode())
+
+    def succeeded(self) -> "Event":
+        if self.code and (failure := self.failure()):
+            raise failure
+        return self
 
 
 Handler = Callable[[Event], object]
@@ -72,31 +73,56 @@ class Queue:
         self.handle = self._owned.value
         self.operations: dict[int, Handler] = {}
         self.handlers: dict[int, Handler] = {}
-        self._buffer = (ctypes.c_uint64 * _BUFFER_WORDS)()
+        self.parameter = uint64(self.handle)
         self._length = ctypes.c_size_t()
+        self._length_out = ctypes.byref(self._length)
+        self._allocate(_FIRST_CAPACITY)
 
-    def begin(self, tag: int, on_done: Handler, function: Function, *arguments: object) -> None:
-        """Calls an `_async` function."""
-        self.operations[tag] = on_done
+    def _allocate(self, capacity: int) -> None:
+        self._buffer: Any = ctypes.create_string_buffer(capacity)
+        self._capacity, self._capacity_in = capacity, ctypes.c_size_t.from_param(capacity)
+
+    def release(self) -> None:
+        self._owned.release()
+
+    def begin(self, on_done: Handler, function: Function, arguments: tuple[object, ...]) -> int:
+        """Starts an operation, and returns its tag."""
+        tag = next_tag()
         try:
-            call(function, *arguments, self.handle, tag)
+            self.operations[tag] = on_done
+            call(function, *arguments, self.parameter, uint64(tag))
         except BaseException:
             # An interrupt may have come before the call or after it.
             self.operations.pop(tag, None)
             self.cancel(tag)
             raise
+        return tag
 
     def cancel(self, tag: int) -> None:
         lib.rmq_queue_cancel(self.handle, tag, None)
 
-    def poll(self, timeout_ms: int = 0) -> list[Event]:
-        poll = lib.rmq_queue_poll if timeout_ms else lib.poll_at_once
-        buffer, length, short = self._buffer, self._length, abi.RMQ_ERR_BUFFER_TOO_SMALL
-        while call(poll, self.handle, timeout_ms, buffer, len(buffer) * 8, length, allow=short):
-            # Not kept, so that one large message does not cost its size for good.
-            buffer = (ctypes.c_uint64 * (length.value // 8))()
-        raw = memoryview(buffer).cast("B")[: length.value].tobytes()
-        events, start = [], 0
+    def take(self, timeout: object) -> bytes:
+        """The bytes of whole events: none if the time ran out, or the queue is gone."""
+        poll = _poll_at_once if timeout is AT_ONCE else _poll
+        while code := poll(
+            self.parameter, timeout, self._buffer, self._capacity_in, self._length_out, None
+        ):
+            if code == abi.RMQ_ERR_INVALID_HANDLE:
+                return b""
+            if code != abi.RMQ_ERR_BUFFER_TOO_SMALL:
+                # Once more, for the text of the error.
+                call(lib.rmq_queue_poll, self.handle, 0, None, 0, self._length)
+            self._allocate(1 << self._length.value.bit_length())
+        length = self._length.value
+        raw: bytes = self._buffer[:length]
+        if self._capacity > _KEPT_CAPACITY:
+            self._allocate(_KEPT_CAPACITY)
+        elif 2 * length > self._capacity and self._capacity < _KEPT_CAPACITY:
+            self._allocate(2 * self._capacity)
+        return raw
+
+    def poll(self, timeout: object = AT_ONCE) -> list[Event]:
+        raw, events, start = self.take(timeout), [], 0
         while start < len(raw):
             event = Event(raw, start)
             events.append(event)
@@ -115,29 +141,37 @@ class Bell:
     """A socket that is readable when a queue has events, and at its end once silenced."""
 
     def __init__(self, queue: Queue) -> None:
-        self._queue = queue.handle
+        self._queue, self._process = queue.handle, os.getpid()
         # Re-entrant, as a finalizer or a signal handler may interrupt its holder.
         self._lock = threading.RLock()
         self.reader, self._writer = socket.socketpair()
+        # Whatever `socket.setdefaulttimeout` says.
+        self.reader.setblocking(True)
         self._writer.setblocking(False)
-        call(lib.rmq_queue_set_wake_socket, self._queue, self._writer.fileno())
+        self.attach()
 
-    def ring(self) -> bool:
-        """False if it has been silenced."""
+    def attach(self) -> None:
+        with self._lock:
+            gone = abi.RMQ_ERR_INVALID_HANDLE
+            call(lib.rmq_queue_set_wake_socket, self._queue, self._writer.fileno(), allow=gone)
+
+    def detach(self) -> None:
+        lib.rmq_queue_set_wake_socket(self._queue, -1, None)
+
+    def ring(self) -> None:
         with self._lock, contextlib.suppress(BlockingIOError):
-            if self._writer.fileno() < 0:
-                return False
             self._writer.send(b"\0")
-        return True
 
     def silence(self) -> None:
-        lib.rmq_queue_set_wake_socket(self._queue, -1, None)
+        # In a forked child, a shutdown would reach the parent's socket.
+        if self._process != os.getpid():
+            return
         with self._lock, self._writer, contextlib.suppress(OSError):
+            self.detach()
             # Closing is not enough: a forked child may hold a copy.
             self._writer.shutdown(socket.SHUT_WR)
 
     def __del__(self) -> None:
-        # No shutdown here, which in a forked child would reach the parent's socket.
         if hasattr(self, "reader"):
             self.reader.close()
             self._writer.close()

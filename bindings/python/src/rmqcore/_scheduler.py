@@ -7,13 +7,13 @@ Every operation is written once, as a coroutine that waits only through a `Sched
 import collections
 import socket
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from ._native import Function
 from ._queue import Event, Queue
 
-T = TypeVar("T")
 Job = Callable[[], Coroutine[Any, Any, None]]
+Responder = Callable[[Event], Coroutine[Any, Any, None]]
 
 
 class Signal:
@@ -39,16 +39,15 @@ class Signal:
 
 
 class Port(Protocol):
-    """Where one caller's operations complete. Leaving it cancels those still under way."""
+    """Where one operation of one caller completes."""
 
-    def __enter__(self) -> "Port": ...
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> int:
+        """Calls an `_async` function, and returns its tag. After a refusal it may try again."""
 
-    def __exit__(self, *exception: object) -> None: ...
+    async def completion(self) -> Event: ...
 
-    def begin(self, function: Function, *arguments: object) -> int:
-        """Calls an `_async` function, and returns its tag."""
-
-    async def completion(self, tag: int) -> Event: ...
+    def leave(self) -> None:
+        """Cancels the operation if it is still under way."""
 
 
 class Scheduler(Protocol):
@@ -56,6 +55,9 @@ class Scheduler(Protocol):
 
     def request_queue(self, pump: Queue) -> Queue:
         """Where the requests for the application's callbacks should go."""
+
+    def consume(self, tag: int, respond: Responder) -> tuple[Queue, Callable[[], object]]:
+        """Runs `respond` for many requests at once. Returns their queue, and what stops it."""
 
     def spawn(self, job: Job) -> None:
         """Runs a short job beside the caller."""
@@ -67,10 +69,10 @@ class Scheduler(Protocol):
         """Runs `work` to its end, so that its cancellation is not the caller's."""
 
     def check_callback(self, callback: Callable[..., object]) -> None:
-        """Refuses early what `invoke` is sure to refuse."""
+        """Refuses early what `outcome` is sure to refuse."""
 
-    async def invoke(self, callback: Callable[..., object], *arguments: object) -> object:
-        """Calls the application's code."""
+    async def outcome(self, returned: object) -> object:
+        """The result of the application's callback, given what calling it returned."""
 
     async def receive(self, reader: socket.socket) -> bytes: ...
 
@@ -80,14 +82,11 @@ class Scheduler(Protocol):
     def describe_tasks(self) -> str: ...
 
 
-def result_of(event: Event, decode: Callable[[Event], T]) -> T:
-    if failure := event.failure():
-        raise failure
-    return decode(event)
-
-
-async def perform(scheduler: Scheduler, function: Function, *arguments: object) -> Event:
+async def perform(scheduler: Scheduler, function: Function, arguments: tuple[object, ...]) -> Event:
     """Runs an `_async` function to its completion, and raises its failure."""
-    with scheduler.port() as port:
-        event = await port.completion(port.begin(function, *arguments))
-    return result_of(event, lambda event: event)
+    port = scheduler.port()
+    try:
+        port.begin(function, arguments)
+        return (await port.completion()).succeeded()
+    finally:
+        port.leave()

@@ -19,7 +19,7 @@ from ._config import (
     spell,
 )
 from ._errors import InvalidArgumentError
-from ._host import Host, Responder, Subscription, answer
+from ._host import Host, Subscription, answer
 from ._messages import ConsumeResult, ReceivedMessage, TransactionResolution, decode_messages
 from ._native import Function, Handle, call, lib, pairs, read, text
 from ._queue import Event
@@ -35,11 +35,13 @@ from ._records import (
     decode_session_event,
     encode_credentials,
 )
-from ._scheduler import Scheduler, perform
+from ._scheduler import Responder, Scheduler, perform
 
 T = TypeVar("T")
+_SUCCESS = ConsumeResult.SUCCESS
 # Only the clients of `rmqcore.aio` take callbacks that return an awaitable.
 CredentialProvider: TypeAlias = Callable[[], Credentials | Awaitable[Credentials]]
+Validator: TypeAlias = Callable[[str], bool | Awaitable[bool]]
 Checker: TypeAlias = Callable[
     [ReceivedMessage], TransactionResolution | Awaitable[TransactionResolution]
 ]
@@ -54,18 +56,23 @@ def _expect(kind: type[T], result: object) -> T:
     return result
 
 
-def consumer_of(host: Host, listener: Listener, hooks: Sequence[_hooks.ConsumeHook]) -> Responder:
-    async def consume(event: Event) -> None:
+def consumer_of(
+    host: Host, listener: Listener, hooks: Sequence[_hooks.ConsumeHook], held: object = None
+) -> Responder:
+    async def consume(event: Event, _held: object = held) -> None:
         message = decode_messages(event)[0]
-        entered = _hooks.enter(host, hooks, message)
+        entered = _hooks.enter(host, hooks, message) if hooks else []
         try:
-            returned = await host.scheduler.invoke(listener, message)
-            result = ConsumeResult.SUCCESS if returned is None else _expect(ConsumeResult, returned)
+            returned: object = listener(message)
+            if returned is not None:
+                returned = await host.scheduler.outcome(returned)
+            result = _SUCCESS if returned is None else _expect(ConsumeResult, returned)
         except BaseException as cause:
             _hooks.leave(host, entered, cause)
             raise
-        _hooks.leave(host, entered, result)
-        answer(event, result.value)
+        if entered:
+            _hooks.leave(host, entered, result)
+        answer(event, abi.RMQ_ANSWER_OK if result is _SUCCESS else abi.RMQ_ANSWER_FAILED)
 
     return consume
 
@@ -149,21 +156,23 @@ class Client:
         """The values set at run time and not deleted since. Secrets are masked."""
         return dict(json.loads(read(lib.rmq_client_get_overrides, self._host.handle)))
 
-    def listen(self, key: str, listener: Callable[[Change], object]) -> Subscription:
+    def on_change(self, key: str, listener: Callable[[Change], object]) -> Subscription:
         """Calls `listener` after each change of a dynamic, registered or `server.*` key."""
+        self._scheduler.check_callback(listener)
         return self._host.subscribe(lib.rmq_client_listen, text(key), decode_change, listener)
 
     def on_event(self, listener: Callable[[SessionEvent], object]) -> Subscription:
         """Calls `listener` with what happens to the session, in order."""
+        self._scheduler.check_callback(listener)
         kind = abi.RMQ_EVENT_SESSION
         return self._host.subscribe(lib.rmq_client_watch, kind, decode_session_event, listener)
 
     def set_credential_provider(self, provider: CredentialProvider) -> None:
         """Asks `provider` at the start, before its keys expire, and when they are refused."""
-        invoke = self._scheduler.invoke
+        outcome = self._scheduler.outcome
 
         async def provide(event: Event) -> None:
-            keys = encode_credentials(_expect(Credentials, await invoke(provider)))
+            keys = encode_credentials(_expect(Credentials, await outcome(provider())))
             expired = abi.RMQ_ERR_INVALID_HANDLE
             call(lib.rmq_request_answer_credentials, event.request, keys, allow=expired)
 
@@ -171,10 +180,10 @@ class Client:
 
     def set_transaction_checker(self, checker: Checker) -> None:
         """Asks `checker` about each transaction that was neither committed nor rolled back."""
-        invoke = self._scheduler.invoke
+        outcome = self._scheduler.outcome
 
         async def check(event: Event) -> None:
-            returned = await invoke(checker, decode_messages(event)[0])
+            returned = await outcome(checker(decode_messages(event)[0]))
             answer(event, _expect(TransactionResolution, returned).value)
 
         self._serve(abi.RMQ_EVENT_CHECK_TRANSACTION, "transaction checker", check)
@@ -192,7 +201,7 @@ class Client:
         host, tags = self._host, self._served_tags
 
         def serve() -> None:
-            queue, tag = host.serve(role, respond, core_bounds_it=kind == abi.RMQ_EVENT_CONSUME)
+            queue, tag = host.serve(kind, role, respond)
             call(lib.rmq_client_serve, host.handle, kind, queue, tag)
             host.stop_serving(tags.get(kind, 0))
             tags[kind] = tag
@@ -203,7 +212,7 @@ class Client:
             self._before_start.append(serve)
 
     async def _perform(self, function: Function, *arguments: object) -> Event:
-        return await perform(self._scheduler, function, self._host.handle, *arguments)
+        return await perform(self._scheduler, function, (self._host.handle, *arguments))
 
     async def _settle(self) -> None:
         """Waits for the callbacks of the sends that have completed."""
@@ -248,31 +257,28 @@ async def route(self: Client, topic: str) -> Route:
     return found
 
 
-async def register(
-    self: Client, key: str, validator: Callable[[str], object] | None = None
-) -> None:
+async def register(self: Client, key: str, validator: Validator | None = None) -> None:
     """Makes `custom.<name>` dynamic.
 
-    `validator` sees each value, the one already loaded too, and refuses it by raising or by
-    returning False. It accepts by returning True or None; any other result is a TypeError, which
-    refuses the value.
+    `validator` sees each value, the one already loaded too. It accepts by returning True, and
+    refuses by returning False or by raising the reason. Any other result refuses too.
     """
-    invoke, queue, tag = self._scheduler.invoke, 0, 0
+    outcome, queue, tag = self._scheduler.outcome, 0, 0
     if validator:
 
         async def validate(event: Event) -> None:
-            verdict = await invoke(validator, decode_change(event).new)
-            if verdict is not None and not isinstance(verdict, bool):
+            verdict = await outcome(validator(decode_change(event).new or ""))
+            if not isinstance(verdict, bool):
                 raise TypeError(
-                    f"a validator must return True, False or None, not {type(verdict).__name__}; "
-                    "return a comparison, or bool(...) of a match"
+                    f"a validator must return True or False, not {type(verdict).__name__}; "
+                    "end it with `return True`, or return bool(...) of a match"
                 )
-            if verdict is False:
-                answer(event, abi.RMQ_ANSWER_FAILED, "the validator returned False")
-            else:
+            if verdict:
                 answer(event, abi.RMQ_ANSWER_OK)
+            else:
+                answer(event, abi.RMQ_ANSWER_FAILED, "the validator returned False")
 
-        queue, tag = self._host.serve(f"validator of {key}", validate)
+        queue, tag = self._host.serve(abi.RMQ_EVENT_VALIDATE, f"validator of {key}", validate)
     try:
         await self._perform(lib.rmq_client_register_async, text(key), queue, tag)
     except Exception:
@@ -315,16 +321,6 @@ async def set(self: Client, key: str, value: Value) -> None:
 async def delete(self: Client, key: str) -> None:
     """Drops an override, so that the next layer's value is in force again."""
     await update(self, delete=[key])
-
-
-async def subscribe(self: Client, topic: str, filter: Filter | str = "*") -> None:
-    """Subscribes a consumer to a topic, or changes its filter."""
-    await update(self, subscribe={topic: filter})
-
-
-async def unsubscribe(self: Client, topic: str) -> None:
-    """Ends the subscription to a topic."""
-    await update(self, unsubscribe=[topic])
 
 
 async def replace_properties(self: Client, properties: Mapping[str, str]) -> None:

@@ -1,27 +1,29 @@
 """Waiting and calling back on threads."""
 
-import collections
-import contextvars
+import ctypes
 import functools
 import inspect
 import os
-import queue
 import socket
 import threading
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ._native import Function
-from ._queue import Event, Queue, next_tag
-from ._scheduler import Job, Signal
+from . import _pool
+from ._crew import Crew
+from ._native import Function, call, uint64
+from ._queue import FOREVER, Bell, Event, Queue
+from ._scheduler import Job, Responder, Signal
 
 P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
 
-# Python handles signals only between calls, so a wait in the core is cut into slices.
-SLICE_MS = 50
-_IDLE_SECONDS = 2
+# Python handles signals only between calls, so this is the longest that it waits in the core.
+_SLICE = ctypes.c_int64.from_param(50)
+_TAG = 1
+_TAG_IN = uint64(_TAG)
 _NEEDS_AIO = "an `async` callback needs a client from rmqcore.aio"
 
 
@@ -49,33 +51,37 @@ class _Port:
     """The caller waits in the core, with no thread in between."""
 
     def __init__(self) -> None:
-        self._queue = Queue()
-        self._arrived: dict[int, Event] = {}
+        self._queue, self._under_way = Queue(), False
 
-    def __enter__(self) -> "_Port":
-        return self
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> int:
+        self._under_way = True
+        call(function, *arguments, self._queue.parameter, _TAG_IN)
+        return _TAG
 
-    def __exit__(self, *exception: object) -> None:
-        if self._queue.operations or self._arrived:
-            # Newest first, so that no message of a FIFO group leaves after a withdrawn one.
-            for tag in reversed(self._queue.operations):
-                self._queue.cancel(tag)
-            self._queue.operations.clear()
+    def wait(self) -> Event:
+        raw = self._queue.take(_SLICE) or self._wait_long()
+        self._under_way = False
+        return Event(raw, 0)
+
+    async def completion(self) -> Event:
+        return self.wait()
+
+    def leave(self) -> None:
+        if self._under_way:
+            self._queue.cancel(_TAG)
         else:
             _per_thread.idle_ports.append(self)
 
-    def begin(self, function: Function, *arguments: object) -> int:
-        tag = next_tag()
-        self._queue.begin(
-            tag, functools.partial(self._arrived.__setitem__, tag), function, *arguments
-        )
-        return tag
-
-    async def completion(self, tag: int) -> Event:
-        while tag not in self._arrived:
-            for event in self._queue.poll(SLICE_MS):
-                self._queue.dispatch(event)
-        return self._arrived.pop(tag)
+    def _wait_long(self) -> bytes:
+        if threading.current_thread() is not threading.main_thread():
+            return self._queue.take(FOREVER)
+        # A signal interrupts the wait for a socket.
+        bell = Bell(self._queue)
+        try:
+            bell.reader.recv(1)
+        finally:
+            bell.silence()
+        return self._queue.take(FOREVER)
 
 
 class _PerThread(threading.local):
@@ -84,45 +90,28 @@ class _PerThread(threading.local):
         self.idle_ports: list[_Port] = []
 
 
-class _Pool:
-    """As many daemon threads as there are jobs. Its users bound their own jobs."""
-
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._idle: collections.deque[None] = collections.deque()
-
-    def run(self, job: Job) -> None:
-        self._jobs.put(job)
-        if not self._claim_idle():
-            threading.Thread(target=self._work, name="rmqcore-worker", daemon=True).start()
-
-    def _claim_idle(self) -> bool:
-        try:
-            self._idle.pop()
-        except IndexError:
-            return False
-        return True
-
-    def _work(self) -> None:
-        while True:
-            try:
-                contextvars.Context().run(finish, self._jobs.get(timeout=_IDLE_SECONDS)())
-            except queue.Empty:
-                if self._claim_idle():
-                    return
-            else:
-                self._idle.append(None)
-
-
-_per_thread, _pool = _PerThread(), _Pool()
+_per_thread = _PerThread()
 
 
 def _forget_the_parent() -> None:
-    global _per_thread, _pool
-    _per_thread, _pool = _PerThread(), _Pool()
+    global _per_thread
+    _per_thread = _PerThread()
 
 
 os.register_at_fork(after_in_child=_forget_the_parent)
+
+
+@types.coroutine
+def _give_up_the_thread(until_readable: socket.socket) -> Generator[socket.socket, None, None]:
+    yield until_readable
+
+
+def _step(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        reader = work.send(None)
+    except StopIteration:
+        return
+    _pool.run_when_readable(reader, functools.partial(_step, work))
 
 
 class Threads:
@@ -133,11 +122,15 @@ class Threads:
     def request_queue(self, pump: Queue) -> Queue:
         return pump
 
+    def consume(self, tag: int, respond: Responder) -> tuple[Queue, Callable[[], object]]:
+        crew = Crew(lambda event: finish(respond(event)))
+        return crew.queue, crew.stop
+
     def spawn(self, job: Job) -> None:
-        _pool.run(job)
+        _pool.run(lambda: finish(job()))
 
     def dedicate(self, name: str, job: Job) -> None:
-        threading.Thread(target=lambda: finish(job()), name=name, daemon=True).start()
+        _step(job())
 
     async def isolate(self, work: Coroutine[Any, Any, None]) -> None:
         await work
@@ -146,15 +139,14 @@ class Threads:
         if inspect.iscoroutinefunction(callback):
             raise TypeError(_NEEDS_AIO)
 
-    async def invoke(self, callback: Callable[..., object], *arguments: object) -> object:
-        result = callback(*arguments)
-        if inspect.iscoroutine(result):
-            result.close()
+    async def outcome(self, returned: object) -> object:
+        if inspect.iscoroutine(returned):
+            returned.close()
             raise TypeError(_NEEDS_AIO)
-        return result
+        return returned
 
     async def receive(self, reader: socket.socket) -> bytes:
-        reader.setblocking(True)
+        await _give_up_the_thread(reader)
         return reader.recv(4096)
 
     async def wait(self, signal: Signal, seconds: float | None = None) -> None:
@@ -165,6 +157,16 @@ class Threads:
 
     def describe_tasks(self) -> str:
         return ""
+
+
+class OwnThread(Threads):
+    """For a lane that must work even when no new thread can start, as at exit."""
+
+    def dedicate(self, name: str, job: Job) -> None:
+        threading.Thread(target=lambda: finish(job()), name=name, daemon=True).start()
+
+    async def receive(self, reader: socket.socket) -> bytes:
+        return reader.recv(4096)
 
 
 THREADS = Threads()

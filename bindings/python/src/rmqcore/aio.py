@@ -8,7 +8,7 @@ from . import _consumer, _producer, _session
 from ._asyncio import ASYNCIO, current_channel
 from ._messages import Message, SendReceipt
 from ._native import Function
-from ._queue import Event, next_tag
+from ._queue import Event, Queue
 
 __all__ = ["Producer", "PushConsumer", "Session", "SimpleConsumer", "Transaction"]
 
@@ -27,8 +27,6 @@ class Session(_session.Client):
     update = _session.update
     set = _session.set
     delete = _session.delete
-    subscribe = _session.subscribe
-    unsubscribe = _session.unsubscribe
     replace_properties = _session.replace_properties
     set_credentials = _session.set_credentials
     reload = _session.reload
@@ -53,6 +51,25 @@ class Transaction(_producer.OpenTransaction):
     __aexit__ = _producer.leave_transaction
 
 
+class _SendFuture(asyncio.Future[SendReceipt]):
+    __slots__ = ("owner", "queue", "tag")
+
+    owner: object
+    queue: Queue
+    tag: int
+
+    def complete(self, event: Event) -> None:
+        if not self.done():
+            _producer.resolve(self, event)
+        self.owner = None
+
+    def cancel(self, msg: object = None) -> bool:
+        cancelled = super().cancel(msg)
+        if cancelled:
+            self.queue.cancel(self.tag)
+        return cancelled
+
+
 class Producer(_producer.Sender, Session):
     """Sends messages."""
 
@@ -63,33 +80,27 @@ class Producer(_producer.Sender, Session):
 
     async def submit(self, message: Message) -> asyncio.Future[SendReceipt]:
         """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
-        return await self._submit(self._begin_future, message)
+        begin = self._begin_future
+        return self._admit_at_once(begin, message) or await self._submit(begin, message)
 
-    async def begin_transaction(self, message: Message) -> Transaction:
+    async def send_in_transaction(self, message: Message) -> Transaction:
         """Sends a message that stays hidden until it is committed."""
         return Transaction(self, await self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL))
 
-    def _begin_future(self, function: Function, *arguments: object) -> asyncio.Future[SendReceipt]:
-        channel, tag = current_channel(), next_tag()
-        future: asyncio.Future[SendReceipt] = channel.loop.create_future()
-
+    def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> _SendFuture:
+        channel = current_channel()
+        future = _SendFuture(loop=channel.loop)
         # Dropping the producer would abort it, so it lives until the result is in.
-        def complete(event: Event, _owner: Producer = self) -> None:
-            if not future.done():
-                future.remove_done_callback(withdraw)
-                _producer.resolve(future, event)
-
-        def withdraw(_: object) -> None:
-            channel.queue.cancel(tag)
-
-        channel.queue.begin(tag, complete, function, *arguments)
-        future.add_done_callback(withdraw)
+        future.owner, future.queue = self, channel.queue
+        future.tag = channel.queue.begin(future.complete, function, arguments)
         return future
 
 
 class SimpleConsumer(_consumer.Receiver, Session):
     """Receives and acknowledges on request."""
 
+    subscribe = _consumer.subscribe
+    unsubscribe = _consumer.unsubscribe
     receive = _consumer.receive
     ack = _consumer.ack
     ack_many = _consumer.ack_many
@@ -99,4 +110,6 @@ class SimpleConsumer(_consumer.Receiver, Session):
 class PushConsumer(_consumer.Pusher, Session):
     """Calls a listener with each message, in up to `consumption-thread-count` tasks."""
 
+    subscribe = _consumer.subscribe
+    unsubscribe = _consumer.unsubscribe
     wait_closed = _consumer.wait_closed

@@ -1,4 +1,4 @@
-from support import NEVER, run, script
+from support import MEASURES, NEVER, run, script
 
 
 def test_200_exits_without_close_are_clean(gateway):
@@ -25,41 +25,43 @@ def test_200_exits_without_close_are_clean(gateway):
         assert "Warning" not in errors
 
 
-def test_200_cycles_return_threads_descriptors_and_objects(gateway):
+def test_1000_cycles_return_threads_descriptors_and_memory(gateway):
     source = """
-        import asyncio, gc, os, time, rmqcore, rmqcore.aio
+        import asyncio, sys, threading, rmqcore, rmqcore.aio
 
         async def use_aio():
             client = rmqcore.aio.PushConsumer(**options, group="g", topic="t", listener=id)
             async with client:
                 await client.register("custom.n", str.isdigit)
-                client.listen("custom.n", repr)
+                client.on_change("custom.n", repr)
                 await client.set("custom.n", 1)
 
         def cycle():
             with rmqcore.Producer(**options, checker=print) as client:
                 client.register("custom.n", str.isdigit)
-                client.listen("custom.n", repr)
+                client.on_change("custom.n", repr)
                 client.set("custom.n", 1)
                 future = client.submit(rmqcore.Message("orders", "x"))
                 future.add_done_callback(repr)
                 future.exception()
-            rmqcore.Producer(**options).start()
+            with rmqcore.PushConsumer(**options, group="g", topic="t", listener=id):
+                rmqcore.Producer(**options).start()
             asyncio.run(use_aio())
 
         def levels():
-            gc.collect()
-            ours = sum(type(each).__module__ == "rmqcore._native" for each in gc.get_objects())
-            return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd")), ours
+            eventually(lambda: all("worker" not in each.name for each in threading.enumerate()))
+            return allocated_bytes(), sys.getallocatedblocks(), entries("task"), entries("fd")
 
-        cycle()
-        baseline = levels()
-        for _ in range(200):
+        for _ in range(20):
             cycle()
-        deadline = time.monotonic() + 30
-        while any(now > before for now, before in zip(levels(), baseline)):
-            assert time.monotonic() < deadline, (levels(), baseline)
-            time.sleep(0.1)
+        # Less than one Python object, or 128 bytes, for each cycle.
+        most = [level + slack for level, slack in zip(levels(), (128 << 10, 800, 0, 0))]
+        for _ in range(1000):
+            cycle()
+        try:
+            eventually(lambda: all(now <= limit for now, limit in zip(levels(), most)))
+        finally:
+            print(levels(), most)
     """
     options = gateway.options | {"log_level": "error"}
-    assert run(*script(source, options=options), timeout=600).stderr == ""
+    assert run(*script(source, MEASURES, options=options), timeout=1800).stderr == ""

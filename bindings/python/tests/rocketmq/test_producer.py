@@ -1,10 +1,11 @@
 import asyncio
+import concurrent.futures
 import dataclasses
 import socket
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from support import done
+from support import PATIENCE, done
 
 import rmqcore
 from rmqcore import TransactionResolution
@@ -28,7 +29,7 @@ async def test_the_checker_settles_an_abandoned_transaction(suite):
         suite.producer(checker=checker, topics=suite.prefix + "transaction-2") as producer,
         suite.consumer("transaction-2", "group-1") as consumer,
     ):
-        abandoned = await done(producer.begin_transaction(suite.message("transaction-2", "x")))
+        abandoned = await done(producer.send_in_transaction(suite.message("transaction-2", "x")))
         [message] = await suite.take(consumer, 1)
     assert asked[:2] == [message.message_id, abandoned.receipt.message_id]
 
@@ -38,7 +39,7 @@ async def test_a_block_commits_or_rolls_back(suite):
 
         async def begin(body):
             message = suite.message("transaction-1", body)
-            return suite.api.using(await done(producer.begin_transaction(message)))
+            return suite.api.using(await done(producer.send_in_transaction(message)))
 
         with pytest.raises(KeyError):
             async with await begin("raised"):
@@ -145,3 +146,35 @@ async def test_close_flushes_and_a_batch_fails_by_item(suite):
     sent, refused = rmqcore.SendReceipt, rmqcore.TopicNotFoundError
     assert [type(result) for result in caught.value.results] == [sent, refused, sent]
     assert caught.value.rocketmq_code == 40402
+
+
+async def test_send_many_leaves_no_gap_in_a_group(suite):
+    broken, other = suite.tag + "a", suite.tag + "b"
+    plan = [("1", broken), ("", broken), ("3", broken), ("4", other)]
+    messages = [suite.message("fifo-1", body, message_group=group) for body, group in plan]
+    async with suite.producer() as producer:
+        with pytest.raises(rmqcore.BatchError, match="2 of 4") as caught:
+            await done(producer.send_many(messages))
+        assert producer.statistics().sent == 2
+    first, _, _, last = caught.value.results
+    assert (first.topic, last.topic) == (messages[0].topic,) * 2
+
+
+@pytest.mark.parametrize("api", ["blocking"], indirect=True)
+async def test_futures_work_with_the_standard_library_before_and_after_they_finish(suite):
+    async with suite.producer() as producer:
+        early = [producer.submit(suite.message("normal-2", "x")) for _ in range(50)]
+        producer.flush()
+        futures = early + [producer.submit(suite.message("normal-2", "x")) for _ in range(200)]
+        assert set(concurrent.futures.as_completed(futures, PATIENCE)) == set(futures)
+    assert not concurrent.futures.wait(futures, 0).not_done
+    for future in (futures[0], futures[-1]):
+        assert (future.cancel(), future.running(), future.exception()) == (False, False, None)
+        assert await asyncio.wrap_future(future) is future.result()
+        assert "finished returned SendReceipt" in repr(future)
+
+
+async def test_a_certificate_is_verified_unless_told_otherwise(suite):
+    options = suite.options | {"tls": None}
+    with pytest.raises(rmqcore.TlsError, match=r"tls\.ca-file"):
+        await done(suite.api.Producer(**options).start())

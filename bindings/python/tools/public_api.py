@@ -1,0 +1,50 @@
+"""Prints the package's public names and signatures, one a line, for tests/public_api.txt."""
+
+import enum
+import inspect
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import rmqcore
+import rmqcore.aio
+
+_SPECIAL = {"__init__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
+
+
+def _signature(function: Any) -> str:
+    """Without annotations, whose spelling differs between versions of Python."""
+    parameters = [
+        each.replace(annotation=each.empty)
+        for each in inspect.signature(function).parameters.values()
+        if not each.name.startswith("_")
+    ]
+    return f"{inspect.Signature(parameters)}{' async' * inspect.iscoroutinefunction(function)}"
+
+
+def _members(kind: type) -> Iterator[str]:
+    if issubclass(kind, enum.Enum):
+        yield from (f".{member.name}" for member in kind)
+        return
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("rmqcore")]
+    for base in kind.__mro__[1:-1]:
+        if base not in ours or base.__name__ in rmqcore.__all__:
+            yield f" is a {'' if base in ours else 'built-in '}{base.__name__}"
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
+    for name in sorted(names):
+        if name in _SPECIAL or not name.startswith("_"):
+            member = getattr(kind, name, None)
+            is_method = inspect.isfunction(member) or inspect.ismethod(member)
+            yield f".{name}{_signature(member) if is_method else ''}"
+
+
+def _describe(module: ModuleType) -> Iterator[str]:
+    for name in module.__all__:
+        yield (path := f"{module.__name__}.{name}")
+        value = getattr(module, name)
+        if type(value).__module__ != "collections.abc" and inspect.isclass(value):
+            yield from (path + member for member in _members(value))
+
+
+if __name__ == "__main__":
+    print(*_describe(rmqcore), *_describe(rmqcore.aio), sep="\n")
