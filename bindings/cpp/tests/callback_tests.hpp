@@ -79,6 +79,33 @@ TEST(local, a_listener_may_update_the_client_and_close_it) {
     CHECK_THROWS(Closed, session.route_json("orders"));
 }
 
+TEST(local, calls_that_block_hold_up_no_others_even_after_quick_ones) {
+    const SilentServer server;
+    for (const std::size_t burst : {1U, 10U}) {
+        Session session(server.producer().build());
+        session.register_key("custom.n");
+        const Journal together, passed;
+        std::atomic<int> calls{0};
+        const auto pump = std::make_shared<detail::Pump>(
+            nullptr, std::make_shared<detail::Watcher>(), detail::Pump::Shape{SIZE_MAX, true},
+            [&calls, together, passed](auto&) {
+                if (++calls <= 200) return;
+                together.add("in");
+                together.first(10);
+                passed.add("out");
+            });
+        pump->start();
+        for (std::size_t i = 0; i < burst; ++i) {
+            detail::call(rmq_client_listen, session.native_handle(), detail::str("custom.n"),
+                         pump->queue(), 1U, nullptr);
+        }
+        for (std::size_t i = 0; i < 210 / burst; ++i) session.set("custom.n", i);
+        passed.first(10);
+        pump->finish(Wait::Clock::now() + patience);
+        pump->join();
+    }
+}
+
 TEST(local, a_validator_may_close_the_client) {
     const Gateway gateway;
     const Journal heard;
@@ -114,7 +141,8 @@ TEST(local, a_stuck_logger_and_validator_hold_up_nothing_else) {
         release.await("go");
     };
     {
-        Session session(gateway.producer().set("log-level", "trace").build());
+        Session session(
+            gateway.producer().set("log-level", "trace").set("callback-timeout", 5s).build());
         session.set_logger([=](auto, auto&) { stick("logger"); });
         session.start();
         session.register_key("custom.free", [](auto&) { return true; });
@@ -140,7 +168,7 @@ TEST(local, events_and_logs_have_arrived_when_close_returns) {
     Session session(gateway.producer().set("log-level", "info").build());
     session.set_logger(log.logger());
     const auto subscription =
-        session.on_event([=](const SessionEvent& event) { events.add(event.name + event.json); });
+        session.on_event([=](const SessionEvent& event) { events.add(event.kind + event.json); });
     session.start_async().get();
     session.close();
     CHECK_HAS(events.text(), R"(ready{"event":"ready","client_id":")" + session.client_id());

@@ -82,7 +82,7 @@ TEST(local, a_bare_session_serves_an_sdk_author) {
     const Gateway gateway;
     const auto config = gateway.producer().set_property("app", "first").build();
     auto session = Session::connect(config);
-    CHECK(session.settings() == config.settings());
+    CHECK(session.settings() == config.encode_settings());
     CHECK_HAS(session.route_json("orders"), "\"queues\"");
     CHECK(session.statistics().at("connections") == 1);
     CHECK_THROWS(InvalidArgument, session.statistics().at("nonsense"));
@@ -102,6 +102,51 @@ TEST(local, a_bare_session_serves_an_sdk_author) {
     session.set("max-attempts", 9);
     CHECK_HAS(session.overrides_json(), R"("max-attempts":"9")");
     CHECK_HAS(session.dynamic_keys_json(), "request-timeout");
+}
+
+TEST(local, the_async_forms_make_the_same_changes) {
+    const Gateway gateway;
+    auto consumer = SimpleConsumer::connect(gateway.consumer(ClientType::SimpleConsumer).build());
+    consumer.register_key_async("custom.n", [](auto& value) { return value != "0"; }).get();
+    CHECK_THROWS(PreconditionFailed, consumer.set_async("custom.n", 0).get());
+    consumer.set_async("custom.n", 1).get();
+    CHECK(consumer.config().get("custom.n") == "1");
+    consumer.erase_async("custom.n").get();
+    CHECK(!consumer.config().get("custom.n"));
+    consumer.replace_properties_async({{"app", "shop"}}).get();
+    consumer.subscribe_async("refunds").get();
+    consumer.unsubscribe_async("orders").get();
+    CHECK_HAS(gateway.clients(), R"("properties":{"app":"shop"})");
+    CHECK_HAS(gateway.clients(), R"("topics":["refunds"])");
+    consumer.set_credentials_async({"ann", "a-secret"}).get();
+    CHECK(consumer.config().get("access-key"));
+    CHECK_HAS(consumer.route_json_async("orders").get(), "queues");
+    CHECK_HAS(consumer.reload_async().get(), "changed");
+}
+
+TEST(local, a_restarted_server_gets_the_client_back_as_it_is_now) {
+    std::optional<Gateway> gateway(std::in_place);
+    const Journal events;
+    auto session = Session::connect(gateway->producer().build());
+    session.on_event([=](auto& event) { events.add('<' + event.kind); }).detach();
+    session.replace_properties({{"app", "shop"}});
+    gateway.emplace(std::string(gateway->endpoint));
+    events.await("<disconnected");
+    eventually([&] { return gateway->clients().find(R"("app":"shop")") != std::string::npos; });
+}
+
+TEST(local, a_failed_start_names_the_address_and_the_fix_but_no_secret) {
+    const Gateway gateway;
+    const Journal log;
+    auto builder = gateway.producer();
+    builder.set("ssl-enabled", true).set("log-level", "trace");
+    Session session(builder.set("access-key", "app").set("secret-key", "hush").build());
+    session.set_logger(log.logger());
+    const std::string error = CHECK_THROWS(Tls, session.start()).what();
+    CHECK_HAS(error, gateway.endpoint);
+    CHECK_HAS(error, "ssl-enabled");
+    session.close();
+    CHECK((error + log.text() + session.config().to_json()).find("hush") == std::string::npos);
 }
 
 TEST(local, reload_applies_the_files) {

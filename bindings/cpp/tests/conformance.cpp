@@ -51,7 +51,7 @@ public:
                                   : config_.value().source(f.at(1)));
         }
         if (name == "settings") {
-            return found(hex(session_ ? session_->settings() : config_.value().settings()));
+            return found(hex(session_ ? session_->settings() : config_.value().encode_settings()));
         }
         if (name == "new") {
             const std::map<std::string, ClientType> types{

@@ -11,9 +11,9 @@ TEST(rocketmq, a_message_holds_its_newest_receipt) {
     const auto copy = first;
     const auto receipt = [&] { return detail::Deliveries::receipt(copy)->get(); };
     const auto old = receipt();
-    consumer.change_invisible(first, 10min);
+    consumer.change_invisible_duration(first, 10min);
     const auto newer = receipt();
-    consumer.change_invisible_async(copy, 1s).get();
+    consumer.change_invisible_duration_async(copy, 1s).get();
     CHECK(old != newer && newer != receipt());
 
     std::vector<ReceivedMessage> again;
@@ -32,7 +32,7 @@ TEST(rocketmq, ack_many_names_the_messages_that_failed) {
     consumer.ack_async(messages.back()).get();
     messages.pop_back();
     // The proxy refuses a receipt whose time has run out.
-    consumer.change_invisible(messages[1], 10ms);
+    consumer.change_invisible_duration(messages[1], 10ms);
     consumer.ack(take(consumer, 1, false).at(0));
     try {
         consumer.ack_many_async(messages).get();
@@ -53,7 +53,7 @@ TEST(rocketmq, subscriptions_change_while_running_and_a_receive_can_be_cancelled
     CHECK_THROWS(Cancelled, idle.get());
 
     consumer.subscribe(second.topic, Filter::sql92("run = '" + second.tag + "'"));
-    consumer.unsubscribe(first.topic);
+    consumer.unsubscribe_async(first.topic).get();
     auto producer = second.producer();
     producer.send(first.message("unsubscribed"));
     producer.send(second.message("filtered out"));
@@ -119,7 +119,7 @@ TEST(rocketmq, a_listener_may_destroy_the_consumer) {
             heard.add("destroyed");
             return ConsumeResult::Success;
         });
-    consumer->on_event([=](const SessionEvent& event) { heard.add(event.name); }).detach();
+    consumer->on_event([=](const SessionEvent& event) { heard.add(event.kind); }).detach();
     channel.producer().send(channel.message("a"));
     heard.await("destroyed");
     heard.await("closed");

@@ -27,7 +27,7 @@ TEST(local, assignment_and_destruction_close_the_client) {
     const Journal events;
     const auto watched = [&](const std::string& name) {
         auto session = Session::connect(gateway.producer().build());
-        session.on_event([=](auto& event) { events.add(name + ' ' + event.name); }).detach();
+        session.on_event([=](auto& event) { events.add(name + ' ' + event.kind); }).detach();
         return session;
     };
     {

@@ -2,6 +2,7 @@
 // Usage: tests SUITE [PART_OF_NAME], or tests scenario NAME
 #include "callback_tests.hpp"
 #include "config_tests.hpp"
+#include "footprint_tests.hpp"
 #include "lifetime_tests.hpp"
 #include "process_tests.hpp"
 #include "wait_tests.hpp"

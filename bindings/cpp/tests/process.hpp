@@ -66,9 +66,9 @@ public:
     }
 
     /// Ends its input, checks its wait status, and gives its output.
-    std::string finish(int expected_status = 0) {
+    std::string finish(int expected_status = 0, std::chrono::seconds within = patience) {
         close(std::exchange(input_, -1));
-        const bool ended = reader_.wait_for(patience) == std::future_status::ready;
+        const bool ended = reader_.wait_for(within) == std::future_status::ready;
         if (!ended) signal(SIGKILL);
         const int status = reap();
         check(status == expected_status, __FILE__, __LINE__,
@@ -135,7 +135,9 @@ struct Server {
 /// A standalone `rmqctl gateway`.
 class Gateway : public Server {
 public:
-    Gateway() {
+    explicit Gateway(const std::string& address = "127.0.0.1:0")
+        : process_({variable("RMQCTL"), "gateway", "--listen", address, "--admin", "127.0.0.1:0",
+                    "--json"}) {
         const auto ready = process_.output.await("\"listen\"");
         endpoint = field(ready, "listen");
         admin_ = field(ready, "admin");
@@ -165,8 +167,7 @@ private:
         return json.substr(start, json.find('"', start) - start);
     }
 
-    Process process_{{variable("RMQCTL"), "gateway", "--listen", "127.0.0.1:0", "--admin",
-                      "127.0.0.1:0", "--json"}};
+    Process process_;
     std::string admin_;
 };
 

@@ -1,4 +1,4 @@
-// Exit, fork and leaks. Each scenario runs in a process of its own, under the same sanitizers.
+// Exit and fork. Each scenario runs in a process of its own, under the same sanitizers.
 #pragma once
 
 #include "process.hpp"
@@ -15,10 +15,6 @@ inline Config scenario_config() {
         .set("log-level", "info")
         .set("close-timeout", 30min)
         .build();
-}
-
-inline std::ptrdiff_t entries(const char* folder) {
-    return std::distance(std::filesystem::directory_iterator(folder), {});
 }
 
 TEST(scenario, exit_without_close) {
@@ -61,7 +57,7 @@ static std::unique_ptr<Producer> global_producer;
 
 TEST(scenario, static_clients) {
     const auto use = [](Producer& producer, const char* name) {
-        producer.on_event([=](auto& event) { std::printf("%s %s\n", name, event.name.c_str()); })
+        producer.on_event([=](auto& event) { std::printf("%s %s\n", name, event.kind.c_str()); })
             .detach();
         producer.flush_async().get();
     };
@@ -153,27 +149,4 @@ TEST(local, after_fork_the_old_client_throws_a_new_one_works_and_the_parent_is_u
     const Gateway gateway;
     // The child keeps, on purpose, what belonged to threads that it does not have.
     CHECK_HAS(scenario("forks", gateway, false).finish(), "heard");
-}
-
-TEST(scenario, cycles) {
-    CHECK(entries("/proc/self/task") == 1);
-    const auto config = Server{variable("ENDPOINT")}.producer().build();
-    const auto cycle = [&] {
-        auto producer = Producer::connect(config);
-        producer.register_key("custom.a", [](auto&) { return true; });
-        producer.on_change("custom.a", [](auto&) {}).detach();
-        producer.update_async({Update::set("custom.a", 1)}).get();
-    };
-    cycle();
-    const auto threads = entries("/proc/self/task");
-    const auto descriptors = entries("/proc/self/fd");
-    for (int i = 0; i < 200; ++i) cycle();
-    eventually([&] {
-        return entries("/proc/self/task") <= threads && entries("/proc/self/fd") <= descriptors;
-    });
-}
-
-TEST(full, two_hundred_clients_leave_no_thread_descriptor_or_memory_behind) {
-    const Gateway gateway;
-    scenario("cycles", gateway).finish();
 }

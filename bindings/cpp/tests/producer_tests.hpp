@@ -99,7 +99,8 @@ TEST(rocketmq, a_delayed_message_is_not_early_and_a_recalled_one_stays_away) {
     auto consumer = channel.consumer();
     auto recalled = channel.message("recalled");
     recalled.deliver_at = std::chrono::system_clock::now() + 10s;
-    producer.recall(producer.send(recalled));
+    producer.recall(channel.topic, producer.send(recalled).recall_handle);
+    producer.recall_async(channel.topic, producer.send(recalled).recall_handle).get();
     auto kept = channel.message("kept");
     kept.deliver_at = *recalled.deliver_at + 2s;
     producer.send(kept);
@@ -135,6 +136,8 @@ TEST(rocketmq, commit_delivers_rollback_does_not_and_the_checker_settles_the_res
     });
     producer.start();
     producer.send_in_transaction(channel.message("rolled back")).rollback();
+    producer.send_in_transaction(channel.message("rolled back")).rollback_async().get();
+    producer.send_in_transaction_async(channel.message("later")).get().commit_async().get();
     auto transaction = producer.send_in_transaction(channel.message("committed"));
     CHECK(transaction.receipt().topic == channel.topic);
     transaction.commit();
@@ -142,7 +145,7 @@ TEST(rocketmq, commit_delivers_rollback_does_not_and_the_checker_settles_the_res
     (void)producer.send_in_transaction(channel.message("abandoned"));
 
     auto consumer = channel.consumer();
-    CHECK(sorted(bodies(take(consumer, 2))) == Journal::Lines{"abandoned", "committed"});
+    CHECK(sorted(bodies(take(consumer, 3))) == Journal::Lines{"abandoned", "committed", "later"});
     checked.await("abandoned");
 }
 
@@ -150,4 +153,23 @@ TEST(rocketmq, a_refusal_carries_the_rocketmq_code) {
     auto producer = Channel("normal-1", "group-1").producer();
     const auto error = CHECK_THROWS(TopicNotFound, producer.send_async({"cpp-absent", "a"}).get());
     CHECK(error.rocketmq_code() == 40402);
+}
+
+TEST(rocketmq, send_many_leaves_no_gap_in_a_group) {
+    const Channel channel("fifo-1", "fifo-group-1");
+    std::vector<Message> messages;
+    for (const std::string body : {"1", "", "3", "4"}) {
+        messages.push_back(channel.message(body));
+        messages.back().message_group = channel.tag + (body == "4" ? "b" : "a");
+    }
+    auto producer = channel.producer();
+    const auto results = producer.send_many_async(messages).get();
+    CHECK(results.at(0).ok() && !results.at(1).ok() && !results.at(2).ok() && results.at(3).ok());
+    CHECK(producer.statistics().at("sent") == 2);
+}
+
+TEST(rocketmq, a_certificate_is_verified_unless_told_otherwise) {
+    auto builder = patient(ClientType::Producer, variable("RMQ_TEST_ENDPOINT"));
+    const auto config = builder.set("ssl-enabled", true).build();
+    CHECK_HAS(CHECK_THROWS(Tls, Producer::connect(config)).what(), "tls.ca-file");
 }

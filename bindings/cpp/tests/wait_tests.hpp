@@ -44,13 +44,16 @@ TEST(local, senders_who_wait_for_room_can_give_up) {
     CHECK_THROWS(Cancelled, buffered.get());
 }
 
-TEST(local, a_timeout_gives_every_message_of_send_many_a_result) {
+TEST(local, a_timeout_ends_send_many_and_its_observers_hear_it) {
     const Gateway gateway;
+    const Journal heard;
     auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 2).build());
+    producer.add_send_hook([=](auto&) {
+        return [=](const SendResult& result) { heard.add(to_string(result.error()->code())); };
+    });
     gateway.freeze();
-    const auto results = producer.send_many(std::vector<Message>(4, {"orders", "a"}), 100ms);
-    CHECK(results.size() == 4);
-    for (const auto& result : results) CHECK_THROWS(Timeout, result.value());
+    CHECK_THROWS(Timeout, producer.send_many(std::vector<Message>(4, {"orders", "a"}), 100ms));
+    CHECK(heard.lines() == Journal::Lines(4, "RMQ_ERR_TIMEOUT"));
     producer.abort();
 }
 

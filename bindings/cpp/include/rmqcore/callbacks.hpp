@@ -49,7 +49,7 @@ using Validator = std::function<bool(const std::string& value)>;
 
 struct SessionEvent {
     /// Such as `ready`, `connected`, `disconnected`, `reloaded` or `closed`.
-    std::string name;
+    std::string kind;
     /// The whole event, as a JSON object.
     std::string json;
 };

@@ -91,7 +91,7 @@ public:
     std::string to_json() const { return detail::read(rmq_config_to_json, handle_.get()); }
 
     /// The protobuf bytes of the `Settings` that such a client sends.
-    std::string settings() const {
+    std::string encode_settings() const {
         const auto agent = detail::user_agent();
         return detail::read(rmq_config_encode_settings, handle_.get(), &agent);
     }

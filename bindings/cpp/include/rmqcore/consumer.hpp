@@ -14,8 +14,18 @@ public:
     void subscribe(std::string topic, const Filter& filter = Filter::all(), const Wait& wait = {}) {
         update({Update::subscribe(std::move(topic), filter)}, wait);
     }
+    [[nodiscard]] std::future<void> subscribe_async(std::string topic,
+                                                    const Filter& filter = Filter::all(),
+                                                    const CancelToken& token = {}) {
+        return update_async({Update::subscribe(std::move(topic), filter)}, token);
+    }
+
     void unsubscribe(std::string topic, const Wait& wait = {}) {
         update({Update::unsubscribe(std::move(topic))}, wait);
+    }
+    [[nodiscard]] std::future<void> unsubscribe_async(std::string topic,
+                                                      const CancelToken& token = {}) {
+        return update_async({Update::unsubscribe(std::move(topic))}, token);
     }
 
 protected:

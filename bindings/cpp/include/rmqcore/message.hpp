@@ -60,9 +60,13 @@ public:
     /// Null after a success.
     const Error* error() const noexcept { return std::get_if<Error>(&outcome_); }
     /// Throws the error after a failure.
-    const SendReceipt& value() const {
+    const SendReceipt& value() const& {
         if (!ok()) throw *error();
         return std::get<SendReceipt>(outcome_);
+    }
+    SendReceipt value() && {
+        if (!ok()) throw *error();
+        return std::get<SendReceipt>(std::move(outcome_));
     }
 
 private:

@@ -22,20 +22,40 @@ public:
     void commit(const Wait& wait = {}) { end(RMQ_ANSWER_COMMIT, wait); }
     void rollback(const Wait& wait = {}) { end(RMQ_ANSWER_ROLLBACK, wait); }
 
+    /// After one of these two has begun, the transaction cannot be ended again.
+    [[nodiscard]] std::future<void> commit_async(const CancelToken& token = {}) {
+        return end_async(RMQ_ANSWER_COMMIT, token);
+    }
+    [[nodiscard]] std::future<void> rollback_async(const CancelToken& token = {}) {
+        return end_async(RMQ_ANSWER_ROLLBACK, token);
+    }
+
 private:
     friend class Producer;
 
-    Transaction() = default;
+    Transaction(std::weak_ptr<detail::Client> client, SendReceipt receipt, const rmq_event_t& sent)
+        : client_(std::move(client)),
+          receipt_(std::move(receipt)),
+          ticket_(detail::text(&sent, detail::as<rmq_sent_event_t>(sent).transaction)) {}
+
+    std::shared_ptr<detail::Client> client() const {
+        if (auto found = client_.lock()) return found;
+        throw Error(ErrorCode::InvalidState,
+                    "the transaction has ended or been moved from, or its producer is gone");
+    }
 
     void end(std::uint32_t resolution, const Wait& wait) {
-        const auto client = client_.lock();
-        if (!client) {
-            throw Error(ErrorCode::InvalidState,
-                        "the transaction has ended or been moved from, or its producer is gone");
-        }
-        client->usable().run(wait, detail::no_result, rmq_client_end_transaction_async,
-                             detail::str(ticket_), resolution);
+        client()->usable().run(wait, detail::no_result, rmq_client_end_transaction_async,
+                               detail::str(ticket_), resolution);
         client_.reset();
+    }
+
+    std::future<void> end_async(std::uint32_t resolution, const CancelToken& token) {
+        auto future =
+            client()->usable().launch(token, detail::no_result, rmq_client_end_transaction_async,
+                                      detail::str(ticket_), resolution);
+        client_.reset();
+        return future;
     }
 
     std::weak_ptr<detail::Client> client_;
@@ -57,27 +77,37 @@ public:
 
     /// Waits until the server has stored the message.
     SendReceipt send(const Message& message, const Wait& wait = {}) {
-        return detail::send(client(), message, wait);
+        return detail::send(client(), message, 0, wait, detail::receipt_alone);
     }
 
     /// Returns once the message is in the buffer; a timeout bounds only the wait for that. The
     /// token also withdraws a message that has not left. Dropping the future does not.
     std::future<SendReceipt> send_async(const Message& message, const Wait& wait = {}) {
-        return detail::send_async(client(), message, wait);
+        return detail::send_async(client(), message, 0, wait, detail::receipt_alone);
     }
 
-    /// Sends many at a time, and gives a result for each in their order. One that fails does not
-    /// stop the rest.
+    /// Sends many at a time, and gives a result for each in their order. One that fails holds back
+    /// only the rest of its FIFO group. It throws if the call is refused or its wait ends.
     [[nodiscard]] std::vector<SendResult> send_many(const std::vector<Message>& messages,
                                                     const Wait& wait = {}) {
-        return detail::send_many(client(), messages, wait);
+        return detail::Batch(client(), messages).send(wait);
+    }
+    /// Does not wait for room. Until it has completed, another send may overtake its messages, and
+    /// a flush or a close covers only those that have entered the buffer.
+    [[nodiscard]] std::future<std::vector<SendResult>>
+    send_many_async(const std::vector<Message>& messages, const Wait& wait = {}) {
+        return detail::Batch(client(), messages).send_async(wait);
     }
 
+    /// Sends a message that stays hidden until it is committed.
     Transaction send_in_transaction(const Message& message, const Wait& wait = {}) {
-        Transaction transaction;
-        transaction.receipt_ = detail::send(client(), message, wait, &transaction.ticket_);
-        transaction.client_ = shared_client();
-        return transaction;
+        return detail::send(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait,
+                            Begin{shared_client()});
+    }
+    [[nodiscard]] std::future<Transaction> send_in_transaction_async(const Message& message,
+                                                                     const Wait& wait = {}) {
+        return detail::send_async(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait,
+                                  Begin{shared_client()});
     }
 
     /// Waits until every message that is in the buffer now has been stored or has failed.
@@ -88,10 +118,16 @@ public:
         return client().launch(token, detail::no_result, rmq_client_flush_async);
     }
 
-    /// Takes back a delayed message before it is due. It uses `topic` and `recall_handle`.
-    void recall(const SendReceipt& receipt, const Wait& wait = {}) {
-        client().run(wait, detail::no_result, rmq_client_recall_async, detail::str(receipt.topic),
-                     detail::str(receipt.recall_handle));
+    /// Takes back a delayed message before it is due, by the values in its receipt.
+    void recall(std::string_view topic, std::string_view recall_handle, const Wait& wait = {}) {
+        client().run(wait, detail::no_result, rmq_client_recall_async, detail::str(topic),
+                     detail::str(recall_handle));
+    }
+    [[nodiscard]] std::future<void> recall_async(std::string_view topic,
+                                                 std::string_view recall_handle,
+                                                 const CancelToken& token = {}) {
+        return client().launch(token, detail::no_result, rmq_client_recall_async,
+                               detail::str(topic), detail::str(recall_handle));
     }
 
     /// Hooks run in the order added. One that throws is logged, and the send goes on.
@@ -99,6 +135,15 @@ public:
         detail::require(hook, "the hook");
         client().send_hooks.change([&](auto& hooks) { hooks.push_back(std::move(hook)); });
     }
+
+private:
+    struct Begin {
+        Transaction operator()(SendReceipt receipt, const rmq_event_t& sent) const {
+            return {client, std::move(receipt), sent};
+        }
+
+        std::weak_ptr<detail::Client> client;
+    };
 };
 
 } // namespace rmqcore

@@ -25,7 +25,7 @@ public:
                            chain ? consume(*chain, 0, listener, message) : listener(message));
         };
         // The core bounds how many of these requests are open, and so the threads.
-        serve(RMQ_EVENT_CONSUME, SIZE_MAX, "the message listener", std::move(respond));
+        serve(RMQ_EVENT_CONSUME, {SIZE_MAX, true}, "the message listener", std::move(respond));
     }
 
     /// Makes a consumer and starts it. The listener may be called before this returns, so one that

@@ -24,9 +24,7 @@ namespace rmqcore {
 class Session {
 public:
     /// Nothing connects until `start`, so callbacks can be put in place first.
-    explicit Session(const Config& config) : client_(std::make_shared<detail::Client>(config)) {
-        detail::Registry::add(client_);
-    }
+    explicit Session(const Config& config) : client_(detail::Registry::make(config)) {}
 
     /// Makes a session and starts it.
     static Session connect(const Config& config, const Wait& wait = {}) {
@@ -101,6 +99,11 @@ public:
         return client().run(wait, detail::text_result, rmq_client_get_route_async,
                             detail::str(topic));
     }
+    [[nodiscard]] std::future<std::string> route_json_async(std::string_view topic,
+                                                            const CancelToken& token = {}) const {
+        return client().launch(token, detail::text_result, rmq_client_get_route_async,
+                               detail::str(topic));
+    }
 
     Statistics statistics() const {
         return Statistics(detail::read(rmq_client_get_statistics, handle()));
@@ -136,27 +139,26 @@ public:
     /// already loaded too, and must answer within `callback-timeout`.
     void register_key(std::string_view key, Validator validator = {}, const Wait& wait = {}) {
         auto& self = client();
-        const auto enrol = [&](rmq_queue_t questions) {
-            self.run(wait, detail::no_result, rmq_client_register_async, detail::str(key),
-                     questions, 1U);
-        };
-        if (!validator) return enrol(0);
-        const auto respond = [validator = std::move(validator)](const rmq_event_t& event) {
-            const auto value = detail::as<rmq_key_event_t>(event).new_value;
-            if (validator(detail::text(&event, value))) return detail::answer(event, RMQ_ANSWER_OK);
-            detail::answer(event, RMQ_ANSWER_FAILED, "the validator returned false");
-        };
-        const auto pump = self.add_pump(
-            1, detail::responder(RMQ_EVENT_VALIDATE, self.log(), "a validator", respond));
+        const auto pump = validation_pump(std::move(validator));
         try {
-            enrol(pump->queue());
+            self.run(wait, detail::no_result, rmq_client_register_async, detail::str(key),
+                     pump ? pump->queue() : 0, 1U);
         } catch (const Error& error) {
             // A wait that was cut short may still have registered the key.
-            if (error.code() != ErrorCode::Cancelled && error.code() != ErrorCode::Timeout) {
+            if (pump && error.code() != ErrorCode::Cancelled &&
+                error.code() != ErrorCode::Timeout) {
                 self.drop(pump);
             }
             throw;
         }
+    }
+    /// If it fails, the validator is not destroyed before the client is.
+    [[nodiscard]] std::future<void> register_key_async(std::string_view key,
+                                                       Validator validator = {},
+                                                       const CancelToken& token = {}) {
+        const auto pump = validation_pump(std::move(validator));
+        return client().launch(token, detail::no_result, rmq_client_register_async,
+                               detail::str(key), pump ? pump->queue() : 0, 1U);
     }
 
     /// Makes all of the changes or, if a rule, a validator or the server refuses one, none.
@@ -175,9 +177,17 @@ public:
     void set(std::string key, const Value& value, const Wait& wait = {}) {
         update({Update::set(std::move(key), value)}, wait);
     }
+    [[nodiscard]] std::future<void> set_async(std::string key, const Value& value,
+                                              const CancelToken& token = {}) {
+        return update_async({Update::set(std::move(key), value)}, token);
+    }
+
     /// Deletes the override, so that the next layer's value is in force again.
     void erase(std::string key, const Wait& wait = {}) {
         update({Update::erase(std::move(key))}, wait);
+    }
+    [[nodiscard]] std::future<void> erase_async(std::string key, const CancelToken& token = {}) {
+        return update_async({Update::erase(std::move(key))}, token);
     }
 
     /// Makes the client properties exactly these, and tells the server.
@@ -186,11 +196,20 @@ public:
         client().run(wait, detail::no_result, rmq_client_replace_properties_async, raw.data(),
                      raw.size());
     }
+    [[nodiscard]] std::future<void> replace_properties_async(const Properties& properties,
+                                                             const CancelToken& token = {}) {
+        const auto raw = detail::pairs(properties);
+        return client().launch(token, detail::no_result, rmq_client_replace_properties_async,
+                               raw.data(), raw.size());
+    }
 
     /// Reads the files again and applies what is dynamic, all or nothing. Gives, as JSON, the lists
     /// of keys `changed` and `needs_restart`.
     std::string reload(const Wait& wait = {}) {
         return client().run(wait, detail::text_result, rmq_client_reload_async);
+    }
+    [[nodiscard]] std::future<std::string> reload_async(const CancelToken& token = {}) {
+        return client().launch(token, detail::text_result, rmq_client_reload_async);
     }
 
     /// The keys that can change.
@@ -205,11 +224,16 @@ public:
         const auto raw = detail::encode(credentials);
         client().run(wait, detail::no_result, rmq_client_set_credentials_async, &raw);
     }
+    [[nodiscard]] std::future<void> set_credentials_async(const Credentials& credentials,
+                                                          const CancelToken& token = {}) {
+        const auto raw = detail::encode(credentials);
+        return client().launch(token, detail::no_result, rmq_client_set_credentials_async, &raw);
+    }
 
     /// It is asked at start-up, and again before the keys expire. If it fails, the last ones stay.
     void set_credential_provider(CredentialProvider provider) {
         detail::require(provider, "the provider");
-        serve(RMQ_EVENT_CREDENTIALS, 1, "the credential provider",
+        serve(RMQ_EVENT_CREDENTIALS, detail::Client::in_order, "the credential provider",
               [provider = std::move(provider)](const rmq_event_t& event) {
                   const auto credentials = provider();
                   const auto raw = detail::encode(credentials);
@@ -221,7 +245,7 @@ public:
     /// Answers the server's request for stacks. Without one it gets the core's own state.
     void set_stack_trace_provider(StackTraceProvider provider) {
         detail::require(provider, "the provider");
-        serve(RMQ_EVENT_STACK_TRACE, 1, "the stack trace provider",
+        serve(RMQ_EVENT_STACK_TRACE, detail::Client::in_order, "the stack trace provider",
               [provider = std::move(provider)](const rmq_event_t& event) {
                   detail::answer(event, RMQ_ANSWER_OK, provider());
               });
@@ -263,10 +287,10 @@ protected:
 
     const std::shared_ptr<detail::Client>& shared_client() const noexcept { return client_; }
 
-    void serve(std::uint32_t kind, std::size_t width, const char* who,
+    void serve(std::uint32_t kind, detail::Pump::Shape shape, const char* who,
                detail::Pump::Handler respond) {
         auto& self = client();
-        self.serve(kind, width, detail::responder(kind, self.log(), who, std::move(respond)));
+        self.serve(kind, shape, detail::responder(kind, self.log(), who, std::move(respond)));
     }
 
 private:
@@ -278,6 +302,20 @@ private:
     }
 
     rmq_client_t handle() const { return client().handle(); }
+
+    /// Null without a validator.
+    std::shared_ptr<detail::Pump> validation_pump(Validator validator) {
+        if (!validator) return nullptr;
+        const auto respond = [validator = std::move(validator)](const rmq_event_t& event) {
+            const auto value = detail::as<rmq_key_event_t>(event).new_value;
+            if (validator(detail::text(&event, value))) return detail::answer(event, RMQ_ANSWER_OK);
+            detail::answer(event, RMQ_ANSWER_FAILED, "the validator returned false");
+        };
+        auto& self = client();
+        return self.add_pump(
+            detail::Client::in_order,
+            detail::responder(RMQ_EVENT_VALIDATE, self.log(), "a validator", respond));
+    }
 
     template <class Function, class Subject>
     Subscription listen(detail::Pump::Handler handler, Function function, Subject subject) {
@@ -296,7 +334,7 @@ private:
     template <class Decide>
     void serve_messages(std::uint32_t kind, const char* who, Decide decide) {
         detail::require(decide, who);
-        serve(kind, detail::Client::callback_width, who,
+        serve(kind, detail::Client::side_by_side, who,
               [decide = std::move(decide)](const rmq_event_t& event) {
                   detail::answer(event, decide(detail::Deliveries::only(event)));
               });

@@ -89,16 +89,17 @@ public:
     }
 
     /// Hides the message for `duration` from now. It and its copies then hold the new receipt.
-    void change_invisible(const ReceivedMessage& message, std::chrono::milliseconds duration,
-                          const Wait& wait = {}) {
+    void change_invisible_duration(const ReceivedMessage& message,
+                                   std::chrono::milliseconds duration, const Wait& wait = {}) {
         auto& self = client();
         const Renew renew{detail::Deliveries::receipt(message)};
         self.run(wait, renew, rmq_client_change_invisible_async, detail::str(renew.receipt->get()),
                  to_millis(duration));
     }
-    [[nodiscard]] std::future<void> change_invisible_async(const ReceivedMessage& message,
-                                                           std::chrono::milliseconds duration,
-                                                           const CancelToken& token = {}) {
+    [[nodiscard]] std::future<void>
+    change_invisible_duration_async(const ReceivedMessage& message,
+                                    std::chrono::milliseconds duration,
+                                    const CancelToken& token = {}) {
         auto& self = client();
         const Renew renew{detail::Deliveries::receipt(message)};
         return self.launch(token, renew, rmq_client_change_invisible_async,

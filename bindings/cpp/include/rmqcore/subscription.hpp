@@ -13,6 +13,8 @@ namespace detail {
 /// Hands each notice to the listener that its tag names.
 class Listeners {
 public:
+    explicit Listeners(std::chrono::milliseconds grace) : grace_(grace) {}
+
     /// `subscribe(tag, subscription)` asks the core for the notices.
     template <class Subscribe>
     std::uint64_t add(Pump::Handler handler, Subscribe subscribe) {
@@ -29,7 +31,7 @@ public:
         std::unique_lock lock(mutex_);
         removed = by_tag_.extract(tag);
         if (caller_ == std::this_thread::get_id()) return;
-        returned_.wait_for(lock, callback_grace, [&] { return calling_ != tag; });
+        returned_.wait_for(lock, grace_, [&] { return calling_ != tag; });
     }
 
     void take(const rmq_event_t& event, const Log& log) {
@@ -57,6 +59,7 @@ private:
         Handle<rmq_subscription_release> subscription;
     };
 
+    const std::chrono::milliseconds grace_;
     std::mutex mutex_;
     std::condition_variable returned_;
     std::map<std::uint64_t, std::shared_ptr<Listener>> by_tag_;
@@ -78,7 +81,7 @@ public:
     }
     ~Subscription() { reset(); }
 
-    /// Removes the listener, and waits briefly for a call of it that is under way.
+    /// Removes the listener, and waits up to `callback-timeout` for a call that is under way.
     void reset() noexcept {
         const auto listeners = listeners_.lock();
         if (listeners && !detail::is_inherited(queue_)) listeners->remove(tag_);

@@ -13,17 +13,18 @@ namespace rmqcore::detail {
 
 class Client {
 public:
-    /// The most checkers, verifiers or send observers that run at once.
-    static constexpr std::size_t callback_width = 8;
+    static constexpr Pump::Shape in_order{1, false};
+    /// For checkers and verifiers.
+    static constexpr Pump::Shape side_by_side{8, false};
 
-    explicit Client(const Config& config) {
+    Client(const Config& config, std::shared_ptr<Watcher> watcher)
+        : grace(duration_of(config, "callback-timeout")), watcher_(std::move(watcher)) {
         const auto agent = user_agent();
         call(rmq_client_new, config.native_handle(), &agent, handle_.out());
-        auto pump = std::make_shared<Pump>(
-            this, 1, [sink = log_sink](const rmq_event_t& event) { sink->take(event); });
+        auto pump = start_pump(in_order,
+                               [sink = log_sink](const rmq_event_t& event) { sink->take(event); });
         call(rmq_client_watch, handle(), std::uint32_t{RMQ_EVENT_LOG}, pump->queue(), 1U, nullptr);
-        log_ = Log(handle(), pump);
-        pump->start();
+        log_ = Log(handle(), std::move(pump));
     }
 
     rmq_client_t handle() const noexcept { return handle_.get(); }
@@ -41,9 +42,10 @@ public:
     template <class Decode, class Function, class... Args>
     auto run(const Wait& wait, Decode decode, Function function, Args... args) {
         throw_if_over(wait);
-        Waiter waiter(wait);
-        call(function, handle(), args..., waiter.queue(), 1U);
-        return decode(waiter.next());
+        const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
+            call(function, handle(), args..., queue, tag);
+        };
+        return waiters.run(wait, submit, std::move(decode));
     }
 
     /// The same, with a future in place of the wait.
@@ -63,13 +65,13 @@ public:
     }
 
     /// Makes a pump for a callback. It ends with the client, or with `drop`.
-    std::shared_ptr<Pump> add_pump(std::size_t width, Pump::Handler handler) {
+    std::shared_ptr<Pump> add_pump(Pump::Shape shape, Pump::Handler handler) {
         const std::lock_guard lock(mutex_);
-        return callbacks_.emplace_back(start_pump(width, std::move(handler)));
+        return callbacks_.emplace_back(start_pump(shape, std::move(handler)));
     }
 
     void drop(const std::shared_ptr<Pump>& pump) {
-        pump->finish();
+        pump->finish(Clock::now() + grace);
         pump->join();
         pump->abandon();
         const std::lock_guard lock(mutex_);
@@ -77,8 +79,8 @@ public:
     }
 
     /// Answers the requests of one kind, in place of any earlier handler.
-    void serve(std::uint32_t kind, std::size_t width, Pump::Handler handler) {
-        auto pump = add_pump(width, std::move(handler));
+    void serve(std::uint32_t kind, Pump::Shape shape, Pump::Handler handler) {
+        auto pump = add_pump(shape, std::move(handler));
         try {
             const std::lock_guard lock(mutex_);
             call(rmq_client_serve, handle(), kind, pump->queue(), 1U);
@@ -95,7 +97,7 @@ public:
         const std::lock_guard lock(mutex_);
         if (!notices_ || notices_->finishing()) {
             notices_ = callbacks_.emplace_back(
-                start_pump(1, [table = listeners, log = log_](const rmq_event_t& event) {
+                start_pump(in_order, [table = listeners, log = log_](const rmq_event_t& event) {
                     table->take(event, log);
                 }));
         }
@@ -110,13 +112,13 @@ public:
     }
 
     void close(const Wait& wait) {
-        Waiter waiter(wait);
+        Waiter waiter;
         if (!call_tolerating(RMQ_ERR_INVALID_HANDLE, rmq_client_close_async, handle(),
-                             waiter.queue(), 1U)) {
+                             waiter.queue(), Waiter::tag)) {
             return; // It has been aborted.
         }
         if (in_push_listener()) return;
-        const auto& outcome = waiter.next();
+        const auto& outcome = waiter.next(wait);
         if (outcome.code == RMQ_ERR_CANCELLED) throw to_error(outcome);
         closed_ = true;
         if (!in_callback()) wind_down();
@@ -158,18 +160,27 @@ public:
         for (const auto& pump : callbacks()) pump->abandon();
         if (const std::lock_guard lock(mutex_); observed_) observed_->abandon();
         handle_.release();
-        log_.pump().finish();
+        log_.pump().finish(Clock::now() + grace);
         log_.pump().join();
     }
 
+    /// How long a close waits for callbacks that are still running once the core has finished.
+    const std::chrono::milliseconds grace;
     const std::shared_ptr<LogSink> log_sink = std::make_shared<LogSink>();
-    const std::shared_ptr<Listeners> listeners = std::make_shared<Listeners>();
+    const std::shared_ptr<Listeners> listeners = std::make_shared<Listeners>(grace);
     const std::shared_ptr<Shared<std::vector<ConsumeHook>>> consume_hooks =
         std::make_shared<Shared<std::vector<ConsumeHook>>>();
     Shared<std::vector<SendHook>> send_hooks;
     Turnstile senders;
+    Waiters waiters;
 
 private:
+    static std::chrono::milliseconds duration_of(const Config& config, std::string_view key) {
+        std::uint64_t count = 0;
+        call(rmq_config_get_duration_ms, config.native_handle(), str(key), &count);
+        return std::chrono::milliseconds(static_cast<std::int64_t>(count));
+    }
+
     static Error gone() { return {ErrorCode::Closed, "the client has been aborted or destroyed"}; }
 
     bool in_callback() const noexcept {
@@ -177,9 +188,9 @@ private:
     }
 
     /// The caller holds the lock.
-    std::shared_ptr<Pump> start_pump(std::size_t width, Pump::Handler handler) {
+    std::shared_ptr<Pump> start_pump(Pump::Shape shape, Pump::Handler handler) {
         if (released_) throw gone();
-        auto pump = std::make_shared<Pump>(this, width, std::move(handler));
+        auto pump = std::make_shared<Pump>(this, watcher_, shape, std::move(handler));
         pump->start();
         return pump;
     }
@@ -188,7 +199,7 @@ private:
         const std::lock_guard lock(mutex_);
         auto& pump = observed ? observed_ : plain_;
         if (!pump) {
-            pump = start_pump(observed ? callback_width : 1,
+            pump = start_pump({observed ? side_by_side.width : 1, true},
                               [all = completions_](const rmq_event_t& event) { all->take(event); });
         }
         return pump->queue();
@@ -201,15 +212,16 @@ private:
 
     /// Lets the callbacks and the logger take what is queued, all within one grace.
     void wind_down() {
-        const auto give_up_at = Clock::now() + callback_grace;
+        const auto give_up_at = Clock::now() + grace;
         const auto pumps = callbacks();
-        for (const auto& pump : pumps) pump->finish();
-        log_.pump().finish();
+        for (const auto& pump : pumps) pump->finish(give_up_at);
+        log_.pump().finish(give_up_at);
         if (!in_callback()) completions_->settle(give_up_at);
         for (const auto& pump : pumps) pump->join();
         log_.pump().join();
     }
 
+    const std::shared_ptr<Watcher> watcher_;
     Handle<rmq_client_release> handle_;
     Log log_;
     const std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();

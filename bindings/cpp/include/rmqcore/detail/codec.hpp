@@ -10,16 +10,12 @@
 
 namespace rmqcore::detail {
 
-/// Borrows from the message. One object serves a whole send-many, so its arrays are reused.
+/// The result borrows from the message, and from this object.
 class Encoder {
 public:
     const rmq_message_t* encode(const Message& message, std::uint32_t flags) {
-        keys_.clear();
-        properties_.clear();
         for (const auto& key : message.keys) keys_.push_back(str(key));
-        for (const auto& [key, value] : message.properties) {
-            properties_.push_back({str(key), str(value)});
-        }
+        properties_ = pairs(message.properties);
         raw_.size = sizeof raw_;
         raw_.flags = message.priority ? flags | RMQ_MESSAGE_HAS_PRIORITY : flags;
         raw_.topic = str(message.topic);
@@ -49,11 +45,33 @@ private:
     std::vector<rmq_pair_t> properties_;
 };
 
+/// Works on both structs of the ABI that describe a stored message.
+template <class Sent>
+SendReceipt to_receipt(const rmq_event_t& event, const Sent& sent) {
+    return {text(&event, sent.message_id), text(&event, sent.topic), sent.offset,
+            text(&event, sent.recall_handle)};
+}
+
 inline SendResult to_send_result(const rmq_event_t& event) {
     if (event.code != RMQ_OK) return to_error(event);
-    const auto& sent = as<rmq_sent_event_t>(event);
-    return SendReceipt{text(&sent, sent.message_id), text(&sent, sent.topic), sent.offset,
-                       text(&sent, sent.recall_handle)};
+    return to_receipt(event, as<rmq_sent_event_t>(event));
+}
+
+/// Throws if the call failed as a whole.
+inline std::vector<SendResult> to_send_results(const rmq_event_t& event) {
+    if (event.kind != RMQ_EVENT_SENT_MANY) throw to_error(event);
+    const auto span = as<rmq_sent_many_event_t>(event).outcomes;
+    const auto* first = static_cast<const rmq_send_outcome_t*>(rmq_span_array(&event, span));
+    std::vector<SendResult> results;
+    results.reserve(span.len);
+    for (const auto* raw = first; raw != first + span.len; ++raw) {
+        if (raw->code == RMQ_OK) {
+            results.emplace_back(to_receipt(event, *raw));
+        } else {
+            results.emplace_back(to_error(*raw, text(&event, raw->message)));
+        }
+    }
+    return results;
 }
 
 struct Deliveries {

@@ -19,6 +19,7 @@ class Shared {
 public:
     /// Null until the first change.
     std::shared_ptr<const T> get() const {
+        if (!changed_) return nullptr;
         const std::lock_guard lock(mutex_);
         return value_;
     }
@@ -30,11 +31,13 @@ public:
         auto next = value_ ? std::make_shared<T>(*value_) : std::make_shared<T>();
         edit(*next);
         old = std::exchange(value_, std::move(next));
+        changed_ = true;
     }
 
 private:
     mutable std::mutex mutex_;
     std::shared_ptr<const T> value_;
+    std::atomic<bool> changed_{false};
 };
 
 /// Only for use in a `catch` block.

@@ -4,31 +4,44 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
-#include <vector>
 
 #include "queue.hpp"
+#include "watcher.hpp"
 
 namespace rmqcore::detail {
 
-/// How long a close waits for callbacks that are still running once the core has finished.
-inline constexpr std::chrono::seconds callback_grace{2};
-
 /// Runs a handler for each event of a queue, at most `width` at once; with 1 they keep their order.
 ///
-/// The thread that has polled runs the first event itself, and calls in another for the rest. It
-/// polls only while a handler is free, so behind a stuck one events stay in the core's bounded
+/// The thread that has polled runs the events itself. While calls are slow, it first calls in
+/// another for the rest. Once they have been quick for a while it runs them all, and a lookout
+/// takes over if it stalls. Without events, no thread stays.
+///
+/// It polls only while a handler is free, so behind a stuck one events stay in the core's bounded
 /// queue. Each kind of callback has a pump of its own, and so cannot hold up another kind.
-class Pump : public std::enable_shared_from_this<Pump> {
+class Pump final : public Sleeper, public std::enable_shared_from_this<Pump> {
 public:
     /// It must not throw.
     using Handler = std::function<void(const rmq_event_t&)>;
 
-    Pump(const void* owner, std::size_t width, Handler handler)
-        : owner_(owner), width_(width), handler_(std::move(handler)) {}
+    struct Shape {
+        std::size_t width;
+        /// Whether events come with each message, so that an idle thread should stay for more.
+        bool busy;
+    };
+
+    Pump(const void* owner, std::shared_ptr<Watcher> watcher, Shape shape, Handler handler)
+        : owner_(owner),
+          watcher_(std::move(watcher)),
+          width_(shape.width),
+          linger_(shape.busy ? 1000 : 0),
+          handler_(std::move(handler)) {}
+
+    ~Pump() override { abandon(); }
 
     /// The pump that the calling thread belongs to, if any.
     static const Pump*& current() noexcept {
@@ -41,7 +54,17 @@ public:
 
     void start() {
         const std::lock_guard lock(mutex_);
-        spawn();
+        if (!park() && !call_in(Role::Worker)) {
+            throw Error(ErrorCode::Internal, "the process is out of descriptors and of threads");
+        }
+    }
+
+    bool wake() override {
+        const std::lock_guard lock(mutex_);
+        if (!parked_ || queue_.empty()) return true;
+        if (running_ < width_ && !call_in(Role::Worker)) return false;
+        unpark();
+        return true;
     }
 
     /// Adds an event of the SDK's own, unless as many wait as the core would keep.
@@ -49,16 +72,22 @@ public:
         const std::lock_guard lock(mutex_);
         if (abandoned_ || taken_.size() >= most_posted) return;
         taken_.push_back({std::move(event), 0});
-        summon();
+        if (running_ < width_) call_in(Role::Worker);
     }
 
     /// Has the threads end once they have handled what is queued now.
-    void finish() {
+    void finish(Clock::time_point give_up_at) {
         const std::lock_guard lock(mutex_);
         if (give_up_at_) return;
-        give_up_at_ = Clock::now() + callback_grace;
-        // Otherwise the events wake the poller, which then sees that it must not block again.
-        if (queue_.empty()) queue_.release();
+        give_up_at_ = give_up_at;
+        unpark();
+        if (queue_.empty()) {
+            queue_.release();
+        } else if (running_ < width_) {
+            call_in(Role::Worker);
+        }
+        called_.notify_all();
+        ending_.notify_all();
     }
 
     bool finishing() const {
@@ -66,109 +95,185 @@ public:
         return give_up_at_.has_value();
     }
 
-    /// After `finish`, waits for the threads until the grace is over. Its own thread cannot.
+    /// After `finish`, waits for the threads until its time. Its own thread cannot.
     void join() {
         std::unique_lock lock(mutex_);
         if (current() == this) return;
-        if (!ended_.wait_until(lock, *give_up_at_, [&] { return alive_ == 0; })) return;
-        for (auto& thread : threads_) thread.join();
-        threads_.clear();
+        if (!ending_.wait_until(lock, *give_up_at_, [&] { return threads_.empty(); })) return;
+        auto last = std::move(last_to_end_);
+        lock.unlock();
+        if (last.joinable()) last.join();
     }
 
     /// No handler starts after this. One that is stuck keeps its thread, and the pump, alive.
     void abandon() {
         const std::lock_guard lock(mutex_);
         abandoned_ = true;
+        unpark();
         queue_.release();
-        for (auto& thread : threads_) thread.detach();
-        threads_.clear();
-        work_.notify_all();
+        if (last_to_end_.joinable()) last_to_end_.detach();
+        called_.notify_all();
+        ending_.notify_all();
     }
 
 private:
+    using Lock = std::unique_lock<std::mutex>;
+    enum class Role { Worker, Lookout };
+
     static constexpr std::size_t most_posted = 4096;
-    static constexpr std::size_t poll_size = 32 * 1024;
+    /// A call that is shorter than this costs less than waking another thread for the next.
+    static constexpr std::chrono::microseconds quick{50};
+    static constexpr std::size_t quick_streak = 32;
+    static constexpr std::chrono::milliseconds stall{5};
 
     struct Taken {
         std::shared_ptr<Buffer> buffer;
         std::size_t offset;
     };
 
-    void spawn() {
-        threads_.emplace_back([self = shared_from_this()] { self->run(); });
-        ++alive_;
+    bool park() { return parked_ = parked_ || watcher_->watch(queue_, weak_from_this()); }
+
+    void unpark() {
+        if (std::exchange(parked_, false)) watcher_->forget(queue_);
     }
 
-    /// Sees to it that some thread takes what waits, or polls for more.
-    void summon() {
-        if (running_ >= width_ || (taken_.empty() && (polling_ || drained_))) return;
-        if (alive_ > running_ + (polling_ ? 1 : 0)) return work_.notify_one();
+    /// False if the process is out of threads; those that there are will come round to the events.
+    bool call_in(Role role) {
+        if (role == Role::Worker && worker_wanted_) return true;
+        if (idle_ > std::size_t{worker_wanted_} + std::size_t{lookout_wanted_}) {
+            called_.notify_one();
+        } else if (!spawn()) {
+            return false;
+        }
+        (role == Role::Worker ? worker_wanted_ : lookout_wanted_) = true;
+        return true;
+    }
+
+    bool spawn() {
+        const auto place = threads_.emplace(threads_.end());
         try {
-            spawn();
+            *place = std::thread([self = shared_from_this(), place] { self->run(place); });
         } catch (const std::system_error&) {
-            // The process is out of threads; those that there are will come round to it.
+            threads_.erase(place);
+            return false;
         }
+        ++idle_;
+        return true;
     }
 
-    void run() {
+    void run(std::list<std::thread>::iterator place) {
         current() = this;
-        std::unique_lock lock(mutex_);
-        while (!abandoned_ && !(drained_ && taken_.empty())) {
-            if (running_ >= width_ || (taken_.empty() && polling_)) {
-                work_.wait(lock);
-            } else if (taken_.empty()) {
-                poll(lock);
-            } else {
-                handle_one(lock);
-            }
+        Lock lock(mutex_);
+        const auto wanted = [&] { return worker_wanted_ || lookout_wanted_; };
+        for (;; ++idle_) {
+            called_.wait_for(lock, linger_, [&] { return wanted() || over(); });
+            --idle_;
+            if (!wanted()) break;
+            if (!std::exchange(worker_wanted_, false)) look_out(lock);
+            work(lock);
         }
-        --alive_;
-        work_.notify_all();
-        ended_.notify_all();
+        // Each thread joins the one that ended before it, and `join` the last.
+        auto earlier = std::exchange(last_to_end_, std::move(*place));
+        threads_.erase(place);
+        if (abandoned_) last_to_end_.detach();
+        ending_.notify_all();
+        lock.unlock();
+        if (earlier.joinable()) earlier.join();
         current() = nullptr;
     }
 
-    void poll(std::unique_lock<std::mutex>& lock) {
-        if (buffer_.use_count() != 1) buffer_ = std::make_shared<Buffer>(poll_size);
-        const auto timeout = give_up_at_ ? 0 : Queue::forever;
+    bool over() const noexcept { return abandoned_ || give_up_at_; }
+
+    void look_out(Lock& lock) {
+        lookout_wanted_ = false;
+        for (auto seen = calls_; !ending_.wait_for(lock, stall, [&] { return over(); });) {
+            if (std::exchange(seen, calls_) == calls_) break;
+        }
+        watched_ = false;
+        if (!taken_.empty()) streak_ = 0;
+    }
+
+    void work(Lock& lock) {
+        while (!abandoned_ && running_ < width_) {
+            if (!taken_.empty()) {
+                handle_one(lock);
+            } else if (polling_ || !poll(lock)) {
+                return;
+            }
+        }
+    }
+
+    /// False if there is nothing more to do for now.
+    bool poll(Lock& lock) {
+        unpark();
+        if (buffer_.use_count() != 1) buffer_ = std::make_shared<Buffer>(capacity_);
+        const bool last = over();
+        const auto timeout = last ? 0 : unwatched_ ? Queue::forever : linger_.count();
         polling_ = true;
         lock.unlock();
         const auto length = queue_.poll(*buffer_, timeout);
         lock.lock();
         polling_ = false;
-        drained_ = length == 0;
+        capacity_ = buffer_->next_capacity(length);
         for (std::size_t at = 0; at < length; at += buffer_->event_at(at).size) {
             taken_.push_back({buffer_, at});
         }
+        if (length == 0 || capacity_ != buffer_->capacity()) buffer_.reset();
+        if (length > 0) return true;
+        if (over()) return !last || !taken_.empty();
+        unwatched_ = !park();
+        return unwatched_ || !taken_.empty();
     }
 
-    void handle_one(std::unique_lock<std::mutex>& lock) {
+    void handle_one(Lock& lock) {
         const auto taken = std::move(taken_.front());
         taken_.pop_front();
-        ++running_;
-        summon();
+        ++calls_;
+        if (++running_ < width_) provide_for_the_rest();
         lock.unlock();
+        const auto began = width_ > 1 ? Clock::now() : Clock::time_point();
         handler_(taken.buffer->event_at(taken.offset));
+        const bool was_quick = width_ > 1 && Clock::now() - began < quick;
         lock.lock();
+        streak_ = was_quick ? streak_ + 1 : 0;
         --running_;
     }
 
+    void provide_for_the_rest() {
+        if (streak_ >= quick_streak && !over()) {
+            watched_ = watched_ || call_in(Role::Lookout);
+        } else if (!taken_.empty() || !(polling_ || parked_)) {
+            call_in(Role::Worker);
+        }
+    }
+
     const void* const owner_;
+    const std::shared_ptr<Watcher> watcher_;
     const std::size_t width_;
+    const std::chrono::milliseconds linger_;
     const Handler handler_;
     const Queue queue_;
 
     mutable std::mutex mutex_;
-    std::condition_variable work_;
-    std::condition_variable ended_;
+    std::condition_variable called_;
+    std::condition_variable ending_;
     std::shared_ptr<Buffer> buffer_;
+    std::size_t capacity_ = Buffer::first_capacity;
     std::deque<Taken> taken_;
-    std::vector<std::thread> threads_;
+    std::list<std::thread> threads_;
+    std::thread last_to_end_;
     std::optional<Clock::time_point> give_up_at_;
-    std::size_t alive_ = 0;
+    std::size_t idle_ = 0;
     std::size_t running_ = 0;
+    std::size_t calls_ = 0;
+    std::size_t streak_ = 0;
+    bool worker_wanted_ = false;
+    bool lookout_wanted_ = false;
+    bool watched_ = false;
     bool polling_ = false;
-    bool drained_ = false;
+    bool parked_ = false;
+    /// The watcher could not take the queue, so a thread stays with it.
+    bool unwatched_ = false;
     bool abandoned_ = false;
 };
 

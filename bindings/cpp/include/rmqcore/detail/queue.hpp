@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
+#include <mutex>
 
 #include "../wait.hpp"
 #include "abi.hpp"
@@ -15,7 +16,15 @@ using Clock = Wait::Clock;
 /// Room for events. It is never zeroed, and growing it discards them.
 class Buffer {
 public:
+    static constexpr std::size_t first_capacity = 4096;
+
     explicit Buffer(std::size_t capacity) { grow(capacity); }
+
+    /// The size for the poll after one that took `length`. One large message is not paid for twice.
+    std::size_t next_capacity(std::size_t length) const noexcept {
+        return std::min<std::size_t>(2 * length > capacity_ ? 2 * capacity_ : capacity_,
+                                     256 * 1024);
+    }
 
     void grow(std::size_t capacity) {
         bytes_.reset(new char[capacity]);
@@ -47,7 +56,7 @@ public:
         std::size_t length = 0;
         while (rmq_queue_poll(get(), timeout_ms, buffer.data(), buffer.capacity(), &length,
                               nullptr) == RMQ_ERR_BUFFER_TOO_SMALL) {
-            buffer.grow(length);
+            buffer.grow(length + length / 8);
         }
         return length;
     }
@@ -82,60 +91,81 @@ inline void throw_if_over(const Wait& wait) {
     if (is_late(wait)) throw timed_out();
 }
 
-/// Waits on the caller's thread for operations tagged 1, 2, 3 and so on. No other thread of the SDK
-/// takes part.
+/// Waits on the caller's thread for one operation at a time. No other thread of the SDK takes part.
 class Waiter {
 public:
-    explicit Waiter(const Wait& wait) : wait_(wait) {}
+    static constexpr std::uint64_t tag = 1;
 
     rmq_queue_t queue() const noexcept { return queue_.get(); }
 
-    /// For a single operation with tag 1. The event lives as long as this object.
-    const rmq_event_t& next() {
-        const rmq_event_t* completion = nullptr;
-        collect(1, 1, [&](const rmq_event_t& event) { completion = &event; });
-        if (expired(*completion)) throw timed_out();
-        return *completion;
+    /// The event is valid until `tidy`.
+    const rmq_event_t& next(const Wait& wait) {
+        const OnCancel on_cancel(wait.token(), [this] { queue_.cancel(tag); });
+        bool expired = false;
+        // An operation that beats the cancel keeps its result.
+        while (queue_.poll(buffer_, expired ? Queue::forever : time_left_ms(wait)) == 0) {
+            expired = is_late(wait);
+            if (expired) queue_.cancel(tag);
+        }
+        const auto& event = buffer_.event_at(0);
+        if (expired && event.code == RMQ_ERR_CANCELLED) throw timed_out();
+        return event;
     }
 
-    /// Hands `count` completions to `take`. None has a tag above `last_tag`.
-    template <class Take>
-    void collect(std::size_t count, std::uint64_t last_tag, Take take) {
-        const auto cancel_all = [this, last_tag] {
-            for (auto tag = last_tag; tag > 0; --tag) queue_.cancel(tag);
-        };
-        const OnCancel on_cancel(wait_.token(), cancel_all);
-        Buffer& buffer = buffer_.emplace(std::clamp<std::size_t>(count, 2, 128) * 512);
-        while (count > 0) {
-            const auto length = queue_.poll(buffer, timeout_ms());
-            for (std::size_t at = 0; at < length; at += buffer.event_at(at).size, --count) {
-                take(buffer.event_at(at));
-            }
-            // An operation that beats the cancel keeps its result, so the loop goes on.
-            if (count > 0 && !expired_ && is_late(wait_)) {
-                expired_ = true;
-                cancel_all();
-            }
+    /// Readies it for the next operation, after `next`.
+    void tidy() {
+        if (const auto wanted = buffer_.next_capacity(0); wanted < buffer_.capacity()) {
+            buffer_.grow(wanted);
         }
     }
 
-    /// Whether it was the deadline that cancelled this operation.
-    bool expired(const rmq_event_t& event) const noexcept {
-        return expired_ && event.code == RMQ_ERR_CANCELLED;
+private:
+    static std::int64_t time_left_ms(const Wait& wait) {
+        if (!wait.deadline()) return Queue::forever;
+        const auto now = Clock::now();
+        if (*wait.deadline() <= now) return 0;
+        return std::chrono::ceil<std::chrono::milliseconds>(*wait.deadline() - now).count();
+    }
+
+    Queue queue_;
+    Buffer buffer_{Buffer::first_capacity};
+};
+
+/// Saves each blocking call a queue and a buffer of its own.
+class Waiters {
+public:
+    /// Has `submit(queue, tag)` start an operation. Gives what `decode` makes of its completion.
+    template <class Submit, class Decode>
+    auto run(const Wait& wait, Submit submit, Decode decode) {
+        auto waiter = take();
+        submit(waiter->queue(), Waiter::tag);
+        const auto& event = waiter->next(wait);
+        const Return on_exit{*this, waiter};
+        return decode(event);
     }
 
 private:
-    std::int64_t timeout_ms() const {
-        if (!wait_.deadline() || expired_) return Queue::forever;
-        const auto now = Clock::now();
-        if (*wait_.deadline() <= now) return 0;
-        return std::chrono::ceil<std::chrono::milliseconds>(*wait_.deadline() - now).count();
+    static constexpr std::size_t most_kept = 16;
+
+    struct Return {
+        ~Return() {
+            waiter->tidy();
+            const std::lock_guard lock(home.mutex_);
+            if (home.count_ < most_kept) home.idle_[home.count_++] = std::move(waiter);
+        }
+
+        Waiters& home;
+        std::unique_ptr<Waiter>& waiter;
+    };
+
+    std::unique_ptr<Waiter> take() {
+        if (const std::lock_guard lock(mutex_); count_ > 0) return std::move(idle_[--count_]);
+        return std::make_unique<Waiter>();
     }
 
-    const Wait& wait_;
-    Queue queue_;
-    std::optional<Buffer> buffer_;
-    bool expired_ = false;
+    std::mutex mutex_;
+    std::unique_ptr<Waiter> idle_[most_kept];
+    std::size_t count_ = 0;
 };
 
 } // namespace rmqcore::detail

@@ -16,10 +16,12 @@ namespace rmqcore::detail {
 /// locks are in an unknown state, from ever being torn down.
 class Registry {
 public:
-    static void add(std::shared_ptr<Client> client) {
+    static std::shared_ptr<Client> make(const Config& config) {
         auto& registry = get();
         const std::lock_guard lock(registry.mutex_);
-        registry.clients_.insert(std::move(client));
+        auto watcher = registry.watcher_.lock();
+        if (!watcher) registry.watcher_ = watcher = std::make_shared<Watcher>();
+        return *registry.clients_.insert(std::make_shared<Client>(config, watcher)).first;
     }
 
     static void remove(const std::shared_ptr<Client>& client) {
@@ -55,6 +57,7 @@ private:
     [[maybe_unused]] const Registry* const inherited_;
     std::mutex mutex_;
     std::set<std::shared_ptr<Client>> clients_;
+    std::weak_ptr<Watcher> watcher_;
 };
 
 struct ExitHook {

@@ -1,4 +1,4 @@
-// One message on its way into the producer's buffer: hooks first, then the wait for room.
+// Messages on their way into the producer's buffer: hooks first, then the wait for room.
 #pragma once
 
 #include <optional>
@@ -55,39 +55,42 @@ inline void enqueue(Client& client, const rmq_message_t* message, rmq_queue_t qu
     while (!submit()) client.run(wait, no_result, rmq_client_wait_for_room_async);
 }
 
-/// Sends and waits. Given `transaction`, the message is transactional and that gets what ends it.
-inline SendReceipt send(Client& client, const Message& message, const Wait& wait,
-                        std::string* transaction = nullptr) {
-    Observers observers;
-    std::optional<Message> copy;
-    const auto& outgoing = observers.intercept(client, message, copy);
-    const auto attempt = [&]() -> SendResult {
-        try {
-            Waiter waiter(wait);
-            const std::uint32_t flags = transaction ? RMQ_MESSAGE_TRANSACTIONAL : 0;
-            enqueue(client, Encoder().encode(outgoing, flags), waiter.queue(), 1, wait);
-            const auto& event = succeeded(waiter.next());
-            if (transaction) *transaction = text(&event, as<rmq_sent_event_t>(event).transaction);
-            return to_send_result(event);
-        } catch (const Error& error) {
-            return error;
-        }
-    };
-    return observers.tell(attempt()).value();
-}
+inline SendReceipt receipt_alone(SendReceipt receipt, const rmq_event_t&) { return receipt; }
 
-inline std::future<SendReceipt> send_async(Client& client, const Message& message,
-                                           const Wait& wait) {
+/// Sends and waits. Gives what `finish` makes of the receipt and its event.
+template <class Finish>
+auto send(Client& client, const Message& message, std::uint32_t flags, const Wait& wait,
+          Finish finish) {
     Observers observers;
     std::optional<Message> copy;
     const auto& outgoing = observers.intercept(client, message, copy);
     const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
-        enqueue(client, Encoder().encode(outgoing, 0), queue, tag, wait);
+        enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
+    };
+    try {
+        return client.waiters.run(wait, submit, [&](const rmq_event_t& event) {
+            return finish(observers.tell(to_send_result(succeeded(event))).value(), event);
+        });
+    } catch (const Error& error) {
+        observers.tell(error);
+        throw;
+    }
+}
+
+template <class Finish>
+auto send_async(Client& client, const Message& message, std::uint32_t flags, const Wait& wait,
+                Finish finish) {
+    Observers observers;
+    std::optional<Message> copy;
+    const auto& outgoing = observers.intercept(client, message, copy);
+    const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
+        enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
     };
     try {
         return client.launch_with(!observers.empty(), wait.token(), submit,
-                                  [observers](const rmq_event_t& event) -> SendReceipt {
-                                      return observers.tell(to_send_result(event)).value();
+                                  [observers, finish](const rmq_event_t& event) {
+                                      return finish(observers.tell(to_send_result(event)).value(),
+                                                    event);
                                   });
     } catch (const Error& error) {
         observers.tell(error);
@@ -95,28 +98,73 @@ inline std::future<SendReceipt> send_async(Client& client, const Message& messag
     }
 }
 
-inline std::vector<SendResult> send_many(Client& client, const std::vector<Message>& messages,
-                                         const Wait& wait) {
-    std::vector<SendResult> results(messages.size(), SendReceipt{});
-    std::vector<Observers> observers(messages.size());
-    Waiter waiter(wait);
-    Encoder encoder;
-    std::size_t under_way = 0;
-    for (std::size_t i = 0; i < messages.size(); ++i) {
-        std::optional<Message> copy;
-        const auto& outgoing = observers[i].intercept(client, messages[i], copy);
-        try {
-            enqueue(client, encoder.encode(outgoing, 0), waiter.queue(), i + 1, wait);
-            ++under_way;
-        } catch (const Error& error) {
-            results[i] = observers[i].tell(error);
+/// The messages of one `send_many`, after their hooks. It borrows from them.
+class Batch {
+public:
+    Batch(Client& client, const std::vector<Message>& messages)
+        : client_(client), copies_(messages.size()), encoders_(messages.size()) {
+        for (std::size_t i = 0; i < messages.size(); ++i) {
+            const auto& outgoing =
+                observers_->emplace_back().intercept(client, messages[i], copies_[i]);
+            raw_.push_back(*encoders_[i].encode(outgoing, 0));
         }
     }
-    waiter.collect(under_way, messages.size(), [&](const rmq_event_t& event) {
-        const auto i = static_cast<std::size_t>(event.tag - 1);
-        results[i] = observers[i].tell(waiter.expired(event) ? timed_out() : to_send_result(event));
-    });
-    return results;
-}
+
+    std::vector<SendResult> send(const Wait& wait) {
+        return reporting_failure(*observers_, [&] {
+            return tell(*observers_,
+                        client_.waiters.run(wait, Submit{*this, wait}, to_send_results));
+        });
+    }
+
+    std::future<std::vector<SendResult>> send_async(const Wait& wait) {
+        const auto decode = [all = observers_](const rmq_event_t& event) {
+            return tell(*all, reporting_failure(*all, [&] { return to_send_results(event); }));
+        };
+        const bool observed = client_.send_hooks.get() != nullptr;
+        return reporting_failure(*observers_, [&] {
+            return client_.launch_with(observed, wait.token(), Submit{*this, wait}, decode);
+        });
+    }
+
+private:
+    using AllObservers = std::vector<Observers>;
+    using Results = std::vector<SendResult>;
+
+    struct Submit {
+        /// The core waits for room by itself, but must not overtake those who wait already.
+        void operator()(rmq_queue_t queue, std::uint64_t tag) const {
+            throw_if_over(wait);
+            Turnstile::Place(batch.client_.senders).wait_for_turn(wait);
+            call(rmq_client_send_many_async, batch.client_.handle(), batch.raw_.data(),
+                 batch.raw_.size(), queue, tag);
+        }
+
+        const Batch& batch;
+        const Wait& wait;
+    };
+
+    static Results tell(const AllObservers& all, Results results) {
+        for (std::size_t i = 0; i < all.size(); ++i)
+            results[i] = all[i].tell(std::move(results[i]));
+        return results;
+    }
+
+    template <class Work>
+    static std::invoke_result_t<Work> reporting_failure(const AllObservers& all, Work work) {
+        try {
+            return work();
+        } catch (const Error& error) {
+            for (const auto& observers : all) observers.tell(error);
+            throw;
+        }
+    }
+
+    Client& client_;
+    const std::shared_ptr<AllObservers> observers_ = std::make_shared<AllObservers>();
+    std::vector<std::optional<Message>> copies_;
+    std::vector<Encoder> encoders_;
+    std::vector<rmq_message_t> raw_;
+};
 
 } // namespace rmqcore::detail
