@@ -48,11 +48,12 @@ func (config *Config) Get(key string) (string, error) {
 }
 
 func (config *Config) duration(key string) (time.Duration, error) {
-	text, err := config.Get(key)
-	if err != nil {
-		return 0, err
-	}
-	return time.ParseDuration(text)
+	defer runtime.KeepAlive(config)
+	var milliseconds C.uint64_t
+	err := invoke(func(c *call) status {
+		return C.rmq_config_get_duration_ms(config.handle, str(key), &milliseconds, &c.err)
+	})
+	return time.Duration(milliseconds) * time.Millisecond, err
 }
 
 // Source tells where the value of a key came from, such as a file and line, or gives [ErrNoValue].

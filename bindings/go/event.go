@@ -62,12 +62,18 @@ func (r record) change() Change {
 
 func (r record) sent() (receipt SendReceipt, transaction string) {
 	event := view[C.rmq_sent_event_t](r)
-	return SendReceipt{
-		MessageID:    r.text(event.message_id),
-		Topic:        r.text(event.topic),
-		Offset:       int64(event.offset),
-		RecallHandle: r.text(event.recall_handle),
-	}, r.text(event.transaction)
+	return r.receipt(event.message_id, event.topic, event.recall_handle, event.offset), r.text(event.transaction)
+}
+
+func (r record) outcome(outcome C.rmq_send_outcome_t) (SendReceipt, error) {
+	if outcome.code != C.RMQ_OK {
+		return SendReceipt{}, newError(outcome.code, outcome.rocketmq_code, outcome.flags, r.text(outcome.message))
+	}
+	return r.receipt(outcome.message_id, outcome.topic, outcome.recall_handle, outcome.offset), nil
+}
+
+func (r record) receipt(id, topic, recallHandle C.rmq_span_t, offset C.int64_t) SendReceipt {
+	return SendReceipt{MessageID: r.text(id), Topic: r.text(topic), Offset: int64(offset), RecallHandle: r.text(recallHandle)}
 }
 
 func (r record) ackFailures(count int) *BatchError {

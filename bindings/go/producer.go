@@ -59,43 +59,6 @@ func (p *Producer) SendAsync(ctx context.Context, message Message) (*PendingSend
 	return send, nil
 }
 
-// SendMany sends messages, many at a time, and gives a receipt for each. If any fail, the error is
-// a [*BatchError] and their receipts are zero. If ctx ends first, the messages that have not left
-// are withdrawn, newest first, so that no FIFO group is left with a gap.
-func (p *Producer) SendMany(ctx context.Context, messages []Message) ([]SendReceipt, error) {
-	sends := make([]*PendingSend, len(messages))
-	for i, message := range messages {
-		sends[i] = p.newSend()
-		p.submit(ctx, sends[i], message, 0)
-	}
-	receipts := make([]SendReceipt, len(messages))
-	var failures []error
-	withdrawn := false
-	for i, send := range sends {
-		if !withdrawn {
-			select {
-			case <-send.done:
-			case <-ctx.Done():
-				withdrawn = true
-				for newest := len(sends) - 1; newest >= i; newest-- {
-					sends[newest].Cancel()
-				}
-			}
-		}
-		send.settle(ctx)
-		if receipts[i] = send.receipt; send.err != nil {
-			if failures == nil {
-				failures = make([]error, len(messages))
-			}
-			failures[i] = send.err
-		}
-	}
-	if failures != nil {
-		return receipts, &BatchError{Errors: failures}
-	}
-	return receipts, nil
-}
-
 // Flush waits until every message that is in the buffer now has been stored or has failed.
 func (p *Producer) Flush(ctx context.Context) error {
 	return p.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {

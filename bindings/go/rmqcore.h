@@ -189,6 +189,9 @@
 // Completion, `rmq_acked_event_t`: `code` is that of the first receipt that failed, if any.
 #define RMQ_EVENT_ACKED 4
 
+// Completion, `rmq_sent_many_event_t`: `code` is that of the first message that failed, if any.
+#define RMQ_EVENT_SENT_MANY 5
+
 // Notice, `rmq_log_event_t`. Kinds 100 to 199 are notices.
 #define RMQ_EVENT_LOG 100
 
@@ -457,6 +460,31 @@ typedef struct {
     rmq_span_t transaction;
 } rmq_sent_event_t;
 
+// What became of one of several messages. Its spans count from the start of the event.
+typedef struct {
+    // RMQ_OK or an RMQ_ERR_* code.
+    int32_t code;
+    // The server's `apache.rocketmq.v2.Code` for a failure, or 0.
+    int32_t rocketmq_code;
+    // RMQ_FLAG_* bits.
+    uint32_t flags;
+    // Zero.
+    uint32_t reserved;
+    // Why it failed. The fields that follow are those of `rmq_sent_event_t`, for a success.
+    rmq_span_t message;
+    int64_t offset;
+    rmq_span_t message_id;
+    rmq_span_t topic;
+    rmq_span_t recall_handle;
+} rmq_send_outcome_t;
+
+// The result of sending several messages.
+typedef struct {
+    rmq_event_t event;
+    // An array of `rmq_send_outcome_t`: one for each message, in order.
+    rmq_span_t outcomes;
+} rmq_sent_many_event_t;
+
 // Messages that have arrived.
 typedef struct {
     rmq_event_t event;
@@ -598,6 +626,12 @@ int32_t rmq_config_get(rmq_config_t config,
                        size_t capacity,
                        size_t *length,
                        rmq_error_t *error);
+
+// Gives an option that is a duration, such as `close-timeout`, in milliseconds.
+int32_t rmq_config_get_duration_ms(rmq_config_t config,
+                                   rmq_str_t key,
+                                   uint64_t *millis,
+                                   rmq_error_t *error);
 
 // Gives where the value of a key came from, such as a file and line.
 int32_t rmq_config_get_source(rmq_config_t config,
@@ -889,6 +923,16 @@ int32_t rmq_client_send_many(rmq_client_t client,
                              size_t count,
                              rmq_send_result_t *results,
                              rmq_error_t *error);
+
+// `rmq_client_send_many`, completing once, as RMQ_EVENT_SENT_MANY. It waits for room in the buffer
+// by itself, so a send made before it completes may overtake its messages, and a flush or a close
+// covers only those that have entered. A cancel withdraws the messages that have not left yet.
+int32_t rmq_client_send_many_async(rmq_client_t client,
+                                   const rmq_message_t *messages,
+                                   size_t count,
+                                   rmq_queue_t queue,
+                                   uint64_t tag,
+                                   rmq_error_t *error);
 
 // Puts a message in the producer's buffer, completing as RMQ_EVENT_SENT within `send-timeout`.
 // Messages of one FIFO group leave in the order of these calls. A full buffer gives

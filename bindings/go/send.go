@@ -18,21 +18,14 @@ import "C"
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 )
-
-// SendHook is called before each send, on the sender's goroutine. It may change message, which is a
-// copy but for the bytes of its Body. Unless finish is nil, it is then called once with the result,
-// before the sender gets that. A panic in the hook fails the send; one in finish is only logged.
-type SendHook func(ctx context.Context, message *Message) (finish func(SendReceipt, error))
 
 // PendingSend is a message in a producer's buffer. It has its result within "send-timeout".
 type PendingSend struct {
 	producer   *Producer
 	submission submission
-	finishes   []func(SendReceipt, error)
+	finishes   finishes
 	// detached means that no caller waits in settle.
 	detached bool
 
@@ -71,7 +64,10 @@ func (p *Producer) newSend() *PendingSend {
 func (p *Producer) submit(ctx context.Context, send *PendingSend, message Message, flags C.uint32_t) bool {
 	var err error
 	if len(p.hooks) > 0 {
-		message, err = p.runHooks(ctx, send, message)
+		if send.detached {
+			p.awaitFinishing(ctx)
+		}
+		message, send.finishes, err = p.runHooks(ctx, message)
 	}
 	if err == nil {
 		err = p.admit(ctx, send, &message, flags)
@@ -81,24 +77,6 @@ func (p *Producer) submit(ctx context.Context, send *PendingSend, message Messag
 		close(send.done)
 	}
 	return err == nil
-}
-
-func (p *Producer) runHooks(ctx context.Context, send *PendingSend, message Message) (Message, error) {
-	if send.detached {
-		p.awaitFinishing(ctx)
-	}
-	message.Keys, message.Properties = slices.Clone(message.Keys), maps.Clone(message.Properties)
-	err := p.client.guard("send hook", func() {
-		for _, hook := range p.hooks {
-			if finish := hook(ctx, &message); finish != nil {
-				send.finishes = append(send.finishes, finish)
-			}
-		}
-	})
-	if err != nil {
-		return message, errorf(ErrInvalidMessage, "%v", err)
-	}
-	return message, nil
 }
 
 // admit puts the message in the buffer, behind the senders that already wait for room.
@@ -134,18 +112,18 @@ func (p *Producer) admit(ctx context.Context, send *PendingSend, message *Messag
 
 func (p *Producer) offer(send *PendingSend, message *Message, flags C.uint32_t) (err error) {
 	send.submission, err = p.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
-		c.setMessage(message, flags)
+		c.message = c.lend(message, flags)
 		return C.send_with_body(client, &c.message, chars(message.Body), C.size_t(len(message.Body)), queue, tag, &c.err)
 	}, send, !send.detached)
 	return err
 }
 
-// setMessage lends all of a message but its body.
-func (c *call) setMessage(message *Message, flags C.uint32_t) {
+// lend lends all of a message but its body.
+func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_message_t {
 	if message.HasPriority {
 		flags |= C.RMQ_MESSAGE_HAS_PRIORITY
 	}
-	c.message = C.rmq_message_t{
+	lent := C.rmq_message_t{
 		size:          C.sizeof_rmq_message_t,
 		flags:         flags,
 		topic:         c.pin(message.Topic),
@@ -156,18 +134,19 @@ func (c *call) setMessage(message *Message, flags C.uint32_t) {
 	}
 	if !message.DeliverAt.IsZero() {
 		// Rounded up, so that it is never early.
-		c.message.deliver_at_ms = C.int64_t(message.DeliverAt.Add(time.Millisecond - 1).UnixMilli())
+		lent.deliver_at_ms = C.int64_t(message.DeliverAt.Add(time.Millisecond - 1).UnixMilli())
 	}
-	if len(message.Keys) > 0 {
+	if first := len(c.texts); len(message.Keys) > 0 {
 		for _, key := range message.Keys {
 			c.addText(key)
 		}
-		c.message.keys, c.message.key_count = array(c, c.texts)
+		lent.keys, lent.key_count = array(c, c.texts[first:])
 	}
-	if len(message.Properties) > 0 {
+	if first := len(c.pairs); len(message.Properties) > 0 {
 		c.addPairs(message.Properties)
-		c.message.properties, c.message.property_count = array(c, c.pairs)
+		lent.properties, lent.property_count = array(c, c.pairs[first:])
 	}
+	return lent
 }
 
 func (send *PendingSend) complete(event record, err error) {
@@ -183,23 +162,9 @@ func (send *PendingSend) complete(event record, err error) {
 	go send.finishApart()
 }
 
-// finishApart is at the bottom of the stack of an asynchronous send's finish hooks.
-func (send *PendingSend) finishApart() {
-	defer send.producer.client.sendHooks.Done()
-	defer close(send.done)
-	defer send.producer.finishing.leave()
-	send.finishHooks()
-}
-
 // settle waits for the result on the sender's goroutine, and tells the hooks there.
 func (send *PendingSend) settle(ctx context.Context) {
 	send.producer.client.wait(ctx, send.submission, send.done)
 	send.err = blame(ctx, send.err)
-	send.finishHooks()
-}
-
-func (send *PendingSend) finishHooks() {
-	for i := len(send.finishes) - 1; i >= 0; i-- {
-		_ = send.producer.client.guard("send hook", func() { send.finishes[i](send.receipt, send.err) })
-	}
+	send.finishes.run(send.producer.client, send.receipt, send.err)
 }

@@ -58,6 +58,36 @@ func TestABodyMayLieInsideAStructWithPointers(t *testing.T) {
 	}{next: new(int)}
 	_, err := producer.Send(ctx, rmqcore.Message{Topic: "orders", Body: holder.body[:]})
 	Is(t, err, rmqcore.ErrUnsupported)
+	_, err = producer.SendMany(ctx, []rmqcore.Message{{Topic: "orders", Body: holder.body[:]}})
+	Is(t, err, rmqcore.ErrUnsupported)
+}
+
+func TestSendManyLeavesNoGapInAGroup(t *testing.T) {
+	finished := make(chan error, 10)
+	ctx, producer := startProducer(t, rmqcore.WithSendHook(func(context.Context, *rmqcore.Message) func(rmqcore.SendReceipt, error) {
+		return func(_ rmqcore.SendReceipt, err error) { finished <- err }
+	}), rmqcore.WithSendHook(func(_ context.Context, message *rmqcore.Message) func(rmqcore.SendReceipt, error) {
+		if string(message.Body) == "secret" {
+			panic("no key to encrypt with")
+		}
+		return nil
+	}))
+	var messages []rmqcore.Message
+	for _, row := range [][2]string{{"a", ""}, {"a", "next"}, {"b", "secret"}, {"b", "next"}, {"", "apart"}} {
+		messages = append(messages, rmqcore.Message{Topic: "orders", MessageGroup: row[0], Body: []byte(row[1]),
+			Keys: []string{"key-" + row[1]}, Properties: map[string]string{"group": row[0]}})
+	}
+	_, err := producer.SendMany(ctx, messages)
+	var batch *rmqcore.BatchError
+	Equal(t, errors.As(err, &batch), true)
+	Contains(t, batch.Errors[2].Error(), "no key to encrypt with")
+	for i, err := range batch.Errors {
+		// Only the gateway gives this answer.
+		Equal(t, errors.Is(err, rmqcore.ErrUnsupported), i == 4)
+		Equal(t, Next(t, finished), err)
+	}
+	Equal(t, string(messages[2].Body), "secret")
+	Equal(t, Must(producer.SendMany(ctx, nil)), []rmqcore.SendReceipt{})
 }
 
 func TestHooksNestAndSeeFailuresToo(t *testing.T) {

@@ -12,6 +12,8 @@ type Statistics struct {
 	Sent         uint64 `json:"sent"`
 	SendFailures uint64 `json:"send_failures"`
 	SendRetries  uint64 `json:"send_retries"`
+	// SendCalls is the calls made to the server, each of which may carry several messages.
+	SendCalls uint64 `json:"send_calls"`
 	// BufferedMessages is the sends that wait for their result.
 	BufferedMessages uint64 `json:"buffered_messages"`
 	BufferedBytes    uint64 `json:"buffered_bytes"`

@@ -67,10 +67,9 @@ public sealed class Config : IDisposable
 
     internal TimeSpan GetDuration(string key)
     {
-        string text = Get(key)!;
-        int unit = text.AsSpan().IndexOfAnyExceptInRange('0', '9');
-        double milliseconds = text[unit..] switch { "h" => 3.6e6, "m" => 6e4, "s" => 1e3, "ms" => 1, "us" => 1e-3, _ => 1e-6 };
-        return TimeSpan.FromMilliseconds(long.Parse(text[..unit], System.Globalization.CultureInfo.InvariantCulture) * milliseconds);
+        using var arena = Arena.Rent();
+        Errors.Check(Native.rmq_config_get_duration_ms(Handle, arena.Text(key), out ulong milliseconds));
+        return TimeSpan.FromMilliseconds(milliseconds);
     }
 
     internal static Config InForce(ClientHandle client, Action<LogRecord> logger)

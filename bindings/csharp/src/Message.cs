@@ -51,6 +51,14 @@ public sealed record Message
 
     internal unsafe int Submit(ClientHandle client, uint flags, Arena arena, QueueHandle queue, ulong tag)
     {
+        fixed (byte* body = Body.Span)
+        {
+            return Native.rmq_client_send_async(client, ToNative(arena, body, flags), queue, tag);
+        }
+    }
+
+    internal unsafe rmq_message_t ToNative(Arena arena, byte* pinnedBody, uint flags)
+    {
         ArgumentOutOfRangeException.ThrowIfNegative(Priority ?? 0, nameof(Priority));
         (int keyCount, int propertyCount) = (Keys.Count, Properties.Count);
         var message = new rmq_message_t
@@ -58,6 +66,7 @@ public sealed record Message
             size = (uint)sizeof(rmq_message_t),
             flags = flags | (Priority is null ? 0 : Native.RMQ_MESSAGE_HAS_PRIORITY),
             topic = arena.OptionalText(Topic),
+            body = new() { ptr = pinnedBody, len = (nuint)Body.Length },
             tag = arena.OptionalText(Tag),
             message_group = arena.OptionalText(MessageGroup),
             trace_context = arena.OptionalText(TraceContext),
@@ -80,38 +89,6 @@ public sealed record Message
             properties[(int)message.property_count++] = arena.Pair(property);
         }
 
-        fixed (byte* body = Body.Span)
-        {
-            message.body = new() { ptr = body, len = (nuint)Body.Length };
-            return Native.rmq_client_send_async(client, message, queue, tag);
-        }
+        return message;
     }
-}
-
-/// <summary>The server's confirmation of a message.</summary>
-public sealed class SendReceipt
-{
-    internal SendReceipt(EventView view)
-    {
-        rmq_sent_event_t sent = view.As<rmq_sent_event_t>();
-        (MessageId, Topic, Offset) = (view.Text(sent.message_id), view.Text(sent.topic), sent.offset);
-        (RecallHandle, Transaction) = (view.OptionalText(sent.recall_handle), view.Bytes(sent.transaction).ToArray());
-    }
-
-    /// <summary>The id that consumers see.</summary>
-    public string MessageId { get; }
-
-    /// <summary>The topic that stores it.</summary>
-    public string Topic { get; }
-
-    /// <summary>Its position in its queue.</summary>
-    public long Offset { get; }
-
-    /// <summary>For a delayed message, what <see cref="Producer.RecallAsync"/> takes.</summary>
-    public string? RecallHandle { get; }
-
-    internal byte[] Transaction { get; }
-
-    /// <summary>The id and the topic.</summary>
-    public override string ToString() => $"message {MessageId} of {Topic}";
 }

@@ -1,9 +1,13 @@
+using System.Collections.Concurrent;
 using System.Collections.Immutable;
 using RmqCore.Interop;
 
 namespace RmqCore;
 
-/// <summary>Wraps each send. To keep a FIFO group's order, call <paramref name="next"/> before the first <c>await</c>.</summary>
+/// <summary>
+/// Wraps each send. To keep a FIFO group's order, call <paramref name="next"/> before the first <c>await</c>. Await its
+/// task and never block on it, for the messages of one <see cref="Producer.SendManyAsync"/> leave only when all have passed.
+/// </summary>
 /// <param name="message">What the application sends.</param>
 /// <param name="next">Sends it, or a changed copy.</param>
 public delegate Task<SendReceipt> SendHook(Message message, Func<Message, Task<SendReceipt>> next);
@@ -13,6 +17,9 @@ public sealed class Producer : RmqClient
 {
     private readonly SendLine _line;
     private readonly TimeSpan _closeTimeout;
+
+    // The core's flush and close know only of those messages of a batch that have entered the buffer.
+    private readonly ConcurrentDictionary<Task, bool> _batches = new();
     private ImmutableArray<SendHook> _hooks = [];
 
     /// <summary>Makes a producer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
@@ -54,7 +61,7 @@ public sealed class Producer : RmqClient
     /// <param name="cancellationToken">Ends the wait, and withdraws the message if it has not left yet.</param>
     /// <returns>The receipt, once the server has stored the message.</returns>
     public Task<SendReceipt> SendAsync(Message message, CancellationToken cancellationToken = default) =>
-        RunHooks(message, 0, _hooks, 0, cancellationToken);
+        Submit(message, 0, cancellationToken);
 
     /// <summary>The blocking form of <see cref="SendAsync"/>.</summary>
     public SendReceipt Send(Message message, CancellationToken cancellationToken = default)
@@ -66,13 +73,25 @@ public sealed class Producer : RmqClient
         return sent.GetAwaiter().GetResult();
     }
 
-    /// <summary>Sends messages, many at a time, and waits for them all.</summary>
+    /// <summary>
+    /// Sends messages, many at a time, and waits for them all. After one has failed, the rest of its FIFO group are not
+    /// sent. Later sends may overtake these until the task has completed.
+    /// </summary>
     /// <returns>A receipt for each, in the same order.</returns>
     /// <exception cref="SendManyException">Some failed. It tells which, and has the others' receipts.</exception>
     public async Task<IReadOnlyList<SendReceipt>> SendManyAsync(IEnumerable<Message> messages, CancellationToken cancellationToken = default)
     {
-        Task<SendReceipt>[] sends = Array.ConvertAll(messages.ToArray(), message => SendAsync(message, cancellationToken));
+        ImmutableArray<SendHook> hooks = _hooks;
+        var batch = new SendBatch(Sender(0, cancellationToken));
+        Task<SendReceipt>[] sends = Array.ConvertAll(Arguments.Each(messages), message => batch.Add(message, send => RunHooks(message, hooks, 0, send)));
+        Task<SendBatch.Outcome[]> call = _line.Submit(
+            new Operation<SendBatch.Outcome[]>(Handle, (arena, queue, tag) => batch.Submit(Handle, arena, queue, tag), SendBatch.Read, cancellationToken), isSend: true);
+        _batches[call] = true;
+        await batch.SettleAsync(call).ConfigureAwait(false);
+        _batches.TryRemove(call, out _);
         await ((Task)Task.WhenAll(sends)).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        // This throws if the call has failed as a whole.
+        await call.ConfigureAwait(false);
         var receipts = new SendReceipt[sends.Length];
         var failures = new SortedList<int, RmqException>();
         for (int index = 0; index < sends.Length; index++)
@@ -93,7 +112,7 @@ public sealed class Producer : RmqClient
     /// <summary>Sends a message that stays hidden until its transaction is committed.</summary>
     /// <seealso cref="RmqClient.SetTransactionChecker"/>
     public async Task<Transaction> SendInTransactionAsync(Message message, CancellationToken cancellationToken = default) =>
-        new(this, await RunHooks(message, Native.RMQ_MESSAGE_TRANSACTIONAL, _hooks, 0, cancellationToken).ConfigureAwait(false));
+        new(this, await Submit(message, Native.RMQ_MESSAGE_TRANSACTIONAL, cancellationToken).ConfigureAwait(false));
 
     /// <summary>Takes back a delayed message before it is due, by the topic and the recall handle of its receipt.</summary>
     public Task RecallAsync(string topic, string recallHandle, CancellationToken cancellationToken = default) =>
@@ -101,9 +120,19 @@ public sealed class Producer : RmqClient
 
     /// <summary>Waits until every earlier send has succeeded or failed, those that wait for room included.</summary>
     public Task FlushAsync(CancellationToken cancellationToken = default) =>
-        _line.Submit(new Operation<bool>(Handle, (_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, cancellationToken), isSend: false);
+        Task.WhenAll(
+            _line.Submit(new Operation<bool>(Handle, (_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, cancellationToken), isSend: false),
+            EndOf(Task.WhenAll(_batches.Keys)).WaitAsync(cancellationToken));
 
-    private protected override Task FinishWorkAsync() => _line.Close() ? DrainAndCloseAsync() : base.FinishWorkAsync();
+    private protected override Task FinishWorkAsync() => _line.Close() || !_batches.IsEmpty ? DrainAndCloseAsync() : base.FinishWorkAsync();
+
+    private static Task<SendReceipt> RunHooks(Message message, ImmutableArray<SendHook> all, int index, Func<Message, Task<SendReceipt>> send)
+    {
+        ArgumentNullException.ThrowIfNull(message);
+        return index < all.Length ? all[index](message, changed => RunHooks(changed, all, index + 1, send)) : send(message);
+    }
+
+    private static async Task EndOf(Task task) => await task.ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
 
     /// <summary>The core's close knows nothing of the sends that wait for room, so they go first, and the two share one deadline.</summary>
     private async Task DrainAndCloseAsync()
@@ -113,14 +142,15 @@ public sealed class Producer : RmqClient
         {
             long failedBefore = GetStatistics().SendFailures;
             int dismissed = await _line.DrainAsync(deadline.Token).ConfigureAwait(false);
+            await EndOf(Task.WhenAll(_batches.Keys)).WaitAsync(deadline.Token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
             Task closing = base.FinishWorkAsync();
-            await closing.WaitAsync(deadline.Token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+            await EndOf(closing).WaitAsync(deadline.Token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
             Statistics after = GetStatistics();
             long unsent = dismissed + after.BufferedMessages + after.SendFailures - failedBefore;
-            if (unsent > 0)
+            if (unsent > 0 || _batches.Keys.Any(batch => !batch.IsCompleted))
             {
                 throw deadline.IsCancellationRequested
-                    ? new RmqException(ErrorCode.Timeout, $"closed with {unsent} messages not known to be sent (`close-timeout` ran out)")
+                    ? new RmqException(ErrorCode.Timeout, $"closed with {Math.Max(unsent, 1)} or more messages not known to be sent (`close-timeout` ran out)")
                     : new RmqException(ErrorCode.Unavailable, $"closed with {unsent} messages not sent (the result of each has the cause)");
             }
 
@@ -132,14 +162,17 @@ public sealed class Producer : RmqClient
         }
     }
 
-    private Task<SendReceipt> RunHooks(Message message, uint flags, ImmutableArray<SendHook> all, int index, CancellationToken cancellationToken)
+    private Task<SendReceipt> Submit(Message message, uint flags, CancellationToken cancellationToken)
     {
         ArgumentNullException.ThrowIfNull(message);
-        return index < all.Length
-            ? all[index](message, changed => RunHooks(changed, flags, all, index + 1, cancellationToken))
-            : _line.Submit(Sending(message, flags, cancellationToken), isSend: true);
+        return _hooks.IsEmpty
+            ? _line.Submit(Sending(message, flags, cancellationToken), isSend: true)
+            : RunHooks(message, _hooks, 0, Sender(flags, cancellationToken));
     }
 
+    private Func<Message, Task<SendReceipt>> Sender(uint flags, CancellationToken cancellationToken) =>
+        message => _line.Submit(Sending(message, flags, cancellationToken), isSend: true);
+
     private Operation<SendReceipt> Sending(Message message, uint flags, CancellationToken cancellationToken) =>
-        new(Handle, (arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), static view => new SendReceipt(view), cancellationToken);
+        new(Handle, (arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), SendReceipt.Read, cancellationToken);
 }

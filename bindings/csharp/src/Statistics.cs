@@ -25,6 +25,9 @@ public sealed class Statistics
     /// <summary>Send attempts after the first.</summary>
     public long SendRetries => All["send_retries"];
 
+    /// <summary>Calls made to the server, each of which may carry several messages.</summary>
+    public long SendCalls => All["send_calls"];
+
     /// <summary>Messages accepted and not yet completed.</summary>
     public long BufferedMessages => All["buffered_messages"];
 

@@ -159,6 +159,27 @@ internal unsafe struct rmq_sent_event_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_send_outcome_t
+{
+    public int code;
+    public int rocketmq_code;
+    public uint flags;
+    public uint reserved;
+    public rmq_span_t message;
+    public long offset;
+    public rmq_span_t message_id;
+    public rmq_span_t topic;
+    public rmq_span_t recall_handle;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_sent_many_event_t
+{
+    public rmq_event_t @event;
+    public rmq_span_t outcomes;
+}
+
+[StructLayout(LayoutKind.Sequential)]
 internal unsafe struct rmq_messages_event_t
 {
     public rmq_event_t @event;
@@ -266,6 +287,7 @@ internal static unsafe partial class Native
     public const uint RMQ_EVENT_SENT = 2;
     public const uint RMQ_EVENT_RECEIVED = 3;
     public const uint RMQ_EVENT_ACKED = 4;
+    public const uint RMQ_EVENT_SENT_MANY = 5;
     public const uint RMQ_EVENT_LOG = 100;
     public const uint RMQ_EVENT_SESSION = 101;
     public const uint RMQ_EVENT_CHANGE = 102;
@@ -394,6 +416,11 @@ internal static unsafe partial class Native
     public static partial int rmq_config_get(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_config_get(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_config_get(config, key, buffer, capacity, out length, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_config_get_duration_ms(ConfigHandle config, rmq_str_t key, out ulong millis, ref rmq_error_t error);
+    public static int rmq_config_get_duration_ms(ConfigHandle config, rmq_str_t key, out ulong millis) =>
+        rmq_config_get_duration_ms(config, key, out millis, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_config_get_source(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
@@ -614,6 +641,11 @@ internal static unsafe partial class Native
     public static partial int rmq_client_send_many(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, rmq_send_result_t* results, ref rmq_error_t error);
     public static int rmq_client_send_many(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, rmq_send_result_t* results) =>
         rmq_client_send_many(client, messages, count, results, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_send_many_async(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_send_many_async(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, QueueHandle queue, ulong tag) =>
+        rmq_client_send_many_async(client, messages, count, queue, tag, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_send_async(ClientHandle client, in rmq_message_t message, QueueHandle queue, ulong tag, ref rmq_error_t error);

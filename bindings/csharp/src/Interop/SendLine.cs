@@ -40,6 +40,7 @@ internal sealed class SendLine(ClientHandle client, Func<Task> waitForRoom)
         lock (_waiters)
         {
             _isClosed = true;
+            NoteIfDrained();
             return _waiters.Count > 0;
         }
     }
@@ -139,6 +140,11 @@ internal sealed class SendLine(ClientHandle client, Func<Task> waitForRoom)
     {
         _waiters.Remove(place);
         place.Value.Cancellation.Unregister();
+        NoteIfDrained();
+    }
+
+    private void NoteIfDrained()
+    {
         if (_isClosed && _waiters.Count == 0)
         {
             _drained.TrySetResult();

@@ -11,8 +11,6 @@ public static class Guest
 
     public static Task ABlockingSendDoesNotWakeTheDispatcher() => RunAsync("blocking");
 
-    public static Task AStuckLoggerAndListenerDoNotGrowTheProcess() => RunAsync("stuck");
-
     public static async Task ItStartsNothingEarlyCatchesNoSignalAndLeavesNoFileOrDescriptor()
     {
         using var home = new Folder();

@@ -106,7 +106,7 @@ public static class Lifecycle
         await producer.DisposeAsync();
         RmqException unfinished = await Throws<RmqException>(() => producer.CloseAsync());
         Equal(ErrorCode.Timeout, unfinished.Code);
-        Contains("closed with 2 messages not known to be sent", unfinished.Message);
+        Contains("closed with 2 or more messages not known to be sent", unfinished.Message);
         await Until(() => logs.Any(log => log.Severity >= LogSeverity.Warning && log.Message.Contains(unfinished.Message)));
         await Throws<RmqException>(() => Task.WhenAll(sends));
     }

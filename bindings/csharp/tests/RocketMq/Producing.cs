@@ -47,6 +47,16 @@ public static class Producing
             (await Stage.ReceiveAsync(consumer, 3)).OrderBy(message => message.Text).Select(message => message.MessageId));
     }
 
+    public static async Task SendManyHoldsBackTheRestOfAFailedGroup()
+    {
+        var stage = new Stage("fifo-1", "fifo-group-1");
+        await using Producer producer = await stage.ProducerAsync();
+        SendManyException error = await Throws<SendManyException>(() => producer.SendManyAsync(
+            new[] { "first", "", "after the gap" }.Select(body => stage.Message(body) with { MessageGroup = stage.Tag })));
+        Sequence([1, 2], error.Failures.Keys);
+        Equal((stage.Topic, 1L), (error.Receipts[0]!.Topic, producer.GetStatistics().Sent));
+    }
+
     public static async Task AServerRefusalCarriesItsCode()
     {
         await using Producer producer = await new Stage("normal-2", "group-2").ProducerAsync();

@@ -2,6 +2,8 @@ namespace Tests.Slow;
 
 public static class Bounds
 {
+    public static async Task AStuckLoggerAndListenerDoNotGrowTheProcess() => (await Scenarios.StartAsync("stuck", Gateway.Endpoint)).Succeeded();
+
     public static async Task AMillionSendsWaitForRoomAndTheNextIsRefused()
     {
         using var relay = new Relay(Gateway.Endpoint);

@@ -71,6 +71,22 @@ func TestSendManyTellsWhichMessagesFailed(t *testing.T) {
 	Equal(t, ids, map[string]string{"a": receipts[0].MessageID, "b": receipts[2].MessageID, "c": receipts[3].MessageID})
 }
 
+func TestSendManyHoldsBackTheRestOfAFailedGroup(t *testing.T) {
+	f := setUp(t, "go-fifo-1", "")
+	var messages []rmqcore.Message
+	for _, body := range []string{"first", "", "after the gap", "last"} {
+		message := f.message(body)
+		message.MessageGroup = f.mark
+		messages = append(messages, message)
+	}
+	producer := f.producer()
+	receipts, err := producer.SendMany(f.ctx, messages[:3])
+	Is(t, err, rmqcore.ErrInvalidMessage)
+	Equal(t, receipts[2], rmqcore.SendReceipt{})
+	Equal(t, f.send(producer, messages[3]).Topic, receipts[0].Topic)
+	Equal(t, producer.Statistics().Sent, 2)
+}
+
 func TestOrderHoldsThroughBackpressureAndFlushSettlesAll(t *testing.T) {
 	f := setUp(t, "go-fifo-1", "go-fifo-group-1")
 	producer := f.producer(rmqcore.WithValue("buffer.max-messages", "3"))

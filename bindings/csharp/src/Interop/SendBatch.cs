@@ -1,0 +1,106 @@
+using System.Buffers;
+
+namespace RmqCore.Interop;
+
+/// <summary>Gathers the messages of one SendManyAsync as the hooks pass them on, and gives each its own result.</summary>
+/// <param name="sendAlone">Takes what a hook passes on too late, or a second time.</param>
+internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone)
+{
+    private readonly List<Message> _messages = [];
+    private readonly List<TaskCompletionSource<SendReceipt>?> _results = [];
+
+    /// <param name="message">What the application sends.</param>
+    /// <param name="runHooks">Ends by calling its argument.</param>
+    public Task<SendReceipt> Add(Message message, Func<Func<Message, Task<SendReceipt>>, Task<SendReceipt>> runHooks)
+    {
+        var result = new TaskCompletionSource<SendReceipt>(TaskCreationOptions.RunContinuationsAsynchronously);
+        (Message? passed, int gatherer) = (null, Environment.CurrentManagedThreadId);
+        Task<SendReceipt> Gather(Message changed)
+        {
+            if (gatherer != Environment.CurrentManagedThreadId)
+            {
+                return sendAlone(changed);
+            }
+
+            (passed, gatherer) = (changed, 0);
+            return result.Task;
+        }
+
+        Task<SendReceipt> hooked;
+        try
+        {
+            hooked = runHooks(Gather);
+        }
+        catch (Exception error)
+        {
+            hooked = Task.FromException<SendReceipt>(error);
+        }
+
+        gatherer = 0;
+        if (passed is not null || hooked.IsFaulted)
+        {
+            // The core refuses an empty body, and so holds back the rest of a failed message's group.
+            _messages.Add(passed ?? message with { Body = default });
+            _results.Add(passed is null ? null : result);
+        }
+
+        return hooked;
+    }
+
+    public unsafe int Submit(ClientHandle client, Arena arena, QueueHandle queue, ulong tag)
+    {
+        var bodies = new MemoryHandle[_messages.Count];
+        var messages = new rmq_message_t[_messages.Count];
+        try
+        {
+            for (int index = 0; index < messages.Length; index++)
+            {
+                bodies[index] = _messages[index].Body.Pin();
+                messages[index] = _messages[index].ToNative(arena, (byte*)bodies[index].Pointer, 0);
+            }
+
+            return Native.rmq_client_send_many_async(client, messages, (nuint)messages.Length, queue, tag);
+        }
+        finally
+        {
+            Array.ForEach(bodies, static body => body.Dispose());
+        }
+    }
+
+    public static Outcome[] Read(EventView view)
+    {
+        ReadOnlySpan<rmq_send_outcome_t> given = view.Array<rmq_send_outcome_t>(view.As<rmq_sent_many_event_t>().outcomes);
+        var outcomes = new Outcome[given.Length];
+        for (int index = 0; index < outcomes.Length; index++)
+        {
+            ref readonly rmq_send_outcome_t each = ref given[index];
+            outcomes[index] = each.code == Native.RMQ_OK
+                ? new(new SendReceipt(view, each.message_id, each.topic, each.offset, each.recall_handle), null)
+                : new(null, Errors.From(each.code, each.rocketmq_code, each.flags, view.Text(each.message)));
+        }
+
+        return outcomes;
+    }
+
+    /// <summary>Hands out the results of the core's call.</summary>
+    public async Task SettleAsync(Task<Outcome[]> call)
+    {
+        Outcome[] outcomes;
+        try
+        {
+            outcomes = await call.ConfigureAwait(false);
+        }
+        catch (Exception error)
+        {
+            _results.ForEach(result => result?.SetException(error));
+            return;
+        }
+
+        for (int index = 0; index < outcomes.Length; index++)
+        {
+            _ = outcomes[index].Failure is { } failure ? _results[index]?.TrySetException(failure) : _results[index]?.TrySetResult(outcomes[index].Receipt!);
+        }
+    }
+
+    public readonly record struct Outcome(SendReceipt? Receipt, RmqException? Failure);
+}
