@@ -103,17 +103,30 @@ impl Inbound {
     }
 
     /// Reads to the end, as answering before it would reset the stream.
-    async fn only(mut self) -> Result<Bytes> {
-        let message = self.next().await?.ok_or("the request has no message")?;
+    async fn only(mut self) -> Result<Option<Bytes>> {
+        let message = self.next().await?;
         while self.next().await?.is_some() {}
         Ok(message)
     }
 }
 
-fn begin(respond: &mut SendResponse<Bytes>) -> Result<SendStream<Bytes>> {
+fn response_head() -> Response<()> {
     let mut head = Response::new(());
     head.headers_mut().insert("content-type", HeaderValue::from_static("application/grpc"));
-    Ok(respond.send_response(head, false)?)
+    head
+}
+
+fn begin(respond: &mut SendResponse<Bytes>) -> Result<SendStream<Bytes>> {
+    Ok(respond.send_response(response_head(), false)?)
+}
+
+/// The proxy answers a call without a message with INTERNAL. The core makes one to learn whether
+/// it may coalesce sends.
+fn refuse_empty(mut respond: SendResponse<Bytes>) -> Result {
+    let mut head = response_head();
+    head.headers_mut().insert("grpc-status", HeaderValue::from_static("13"));
+    respond.send_response(head, true)?;
+    Ok(())
 }
 
 fn finish(mut outbound: SendStream<Bytes>) -> Result {
@@ -167,7 +180,7 @@ impl Server {
             let outbound = begin(&mut respond)?;
             return telemetry(inbound, outbound).await;
         }
-        let request = inbound.only().await?;
+        let Some(request) = inbound.only().await? else { return refuse_empty(respond) };
         let reply = match method {
             "SendMessage" => self.send(Message::decode(request)?)?,
             "AckMessage" => self.ack(Message::decode(request)?)?,
