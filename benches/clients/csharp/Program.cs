@@ -37,7 +37,7 @@ while (Console.ReadLine()?.Split(' ') is [var work, var number, var topic, var g
             break;
         case "receive":
             simple ??= await SimpleConsumer.ConnectAsync(config => Configure(config, topic).Set("group", group));
-            await ReceiveAsync(simple, count);
+            Receive(simple, count);
             break;
         default:
             throw new ArgumentException($"unknown work {work}");
@@ -79,13 +79,13 @@ async Task FlightAsync(int count, string topic)
     }
 }
 
-async Task ReceiveAsync(SimpleConsumer consumer, int left)
+void Receive(SimpleConsumer consumer, int left)
 {
     while (left > 0)
     {
         long began = Stopwatch.GetTimestamp();
-        var messages = await consumer.ReceiveAsync(Math.Min(left, Batch));
-        await consumer.AckManyAsync(messages);
+        var messages = consumer.Receive(Math.Min(left, Batch));
+        consumer.AckMany(messages);
         left -= messages.Count;
         latencies.Add(Stopwatch.GetTimestamp() - began);
     }

@@ -3,8 +3,8 @@ namespace Tests;
 /// <summary>What a test runs in a process of its own.</summary>
 internal static class Scenarios
 {
-    public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null, string? folder = null) =>
-        Child.RunAsync(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder);
+    public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null, string? folder = null, TimeSpan? patience = null) =>
+        Child.FinishAsync(Child.Start(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder), patience);
 
     public static async Task<int> RunAsync(string name, string[] arguments)
     {
