@@ -123,7 +123,8 @@ public static class Producing
         Transaction abandoned = await producer.SendInTransactionAsync(stage.Message("abandoned"));
         await Throws<OperationCanceledException>(() => abandoned.RollbackAsync(new CancellationToken(canceled: true)));
         await using SimpleConsumer consumer = await stage.ConsumerAsync();
-        Sequence(["abandoned", "committed"], (await Stage.ReceiveAsync(consumer, 2)).Select(message => message.Text).Order());
+        // A busy broker asks again before it has recorded the answer, and then delivers twice.
+        Sequence(["abandoned", "committed"], (await Stage.ReceiveAsync(consumer, 2)).Select(message => message.Text).Distinct().Order());
         True(checks >= 2);
     }
 

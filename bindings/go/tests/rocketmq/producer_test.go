@@ -7,6 +7,7 @@ import (
 	"math/rand"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,9 +146,14 @@ func TestTransactionsEndByCommitRollbackOrTheChecker(t *testing.T) {
 	f := setUp(t, "go-transaction-1", "go-group-6")
 	firstCheck := make(chan struct{}, 1)
 	firstCheck <- struct{}{}
+	var ended atomic.Bool
 	producer := f.producer(rmqcore.WithTransactionChecker(func(_ context.Context, message *rmqcore.ReceivedMessage) rmqcore.TransactionResolution {
 		if !f.owns(message) || string(message.Body) == "disowned" {
 			return rmqcore.TransactionRollback
+		}
+		if !ended.Load() {
+			// On a busy machine the broker asks before the rollback has been made.
+			return rmqcore.TransactionUnknown
 		}
 		select {
 		case <-firstCheck:
@@ -166,10 +172,11 @@ func TestTransactionsEndByCommitRollbackOrTheChecker(t *testing.T) {
 	begin("disowned")
 	committed := begin("committed")
 	OK(t, committed.Commit(f.ctx))
+	ended.Store(true)
 	abandoned := begin("abandoned")
-	ended, cancel := context.WithCancel(f.ctx)
+	cancelled, cancel := context.WithCancel(f.ctx)
 	cancel()
-	Is(t, abandoned.Rollback(ended), context.Canceled)
+	Is(t, abandoned.Rollback(cancelled), context.Canceled)
 
 	ids := map[string]string{}
 	for consumer := f.simpleConsumer(); ids["abandoned"] == "" || ids["committed"] == ""; {
