@@ -86,15 +86,14 @@ impl Endpoints {
 
     /// Also tells whether the list asks for TLS, if it has `http://` or `https://` prefixes.
     pub(crate) fn parse_with_scheme(list: &str) -> Result<(Self, Option<bool>)> {
+        // Before the split, or an error would quote a password up to its first comma.
+        if list.contains('@') {
+            return Err(invalid("an address cannot hold `@`; credentials have their own options"));
+        }
         let mut addresses = Vec::new();
         let mut wants_tls = None;
         for item in list.split([';', ',']).map(str::trim).filter(|item| !item.is_empty()) {
             let refuse = |why: &str| invalid(format!("address \"{}\" {why}", printable(item)));
-            if item.contains('@') {
-                return Err(invalid(
-                    "an address cannot hold `@`; credentials have their own options",
-                ));
-            }
             let rest = match item.split_once("://") {
                 None => item,
                 Some((scheme, rest)) => {
@@ -215,6 +214,7 @@ mod tests {
             ("grpc://a:1", "http:// or https://"),
             ("http://a:1;https://b:1", "mixes"),
             ("https://user:hunter2@a:1", "credentials"),
+            ("https://user:hunter2,x@a:1", "credentials"),
             (&"a:1;".repeat(65), "limit is 64"),
         ] {
             let message = text.parse::<Endpoints>().unwrap_err().to_string();
