@@ -133,6 +133,16 @@ impl Kind {
             Self::Choice(all) => all.iter().position(|c| same_name(c, text)).map(Value::Choice),
             Self::Expression if text.is_empty() => as_text("*"),
             Self::Expression => as_text(text),
+            // An empty list is a value here, and the opposite of the default.
+            Self::OperatorKeys => {
+                let canonical = |key: &str| match key.ends_with('*') {
+                    true => Ok(key.to_owned()),
+                    false => Key::parse_for_operator(key).map(|key| key.to_string()),
+                };
+                let keys: crate::Result<_> = list_items(text).map(canonical).collect();
+                Some(Value::Names(keys.map_err(|e| e.to_string())?))
+            }
+            Self::Topics if list_items(text).next().is_none() => return Ok(None),
             _ if text.is_empty() => return Ok(None),
             Self::Endpoints => {
                 let (list, tls) = Endpoints::parse_with_scheme(text).map_err(|e| e.to_string())?;
@@ -149,14 +159,6 @@ impl Kind {
                 let names = list_items(text);
                 names.clone().try_for_each(check_topic).map_err(|e| e.to_string())?;
                 Some(Value::Names(names.map(str::to_owned).collect()))
-            }
-            Self::OperatorKeys => {
-                let canonical = |key: &str| match key.ends_with('*') {
-                    true => Ok(key.to_owned()),
-                    false => Key::parse_for_operator(key).map(|key| key.to_string()),
-                };
-                let keys: crate::Result<_> = list_items(text).map(canonical).collect();
-                Some(Value::Names(keys.map_err(|e| e.to_string())?))
             }
             Self::Path if text.contains(char::is_control) => {
                 return Err(format!("{}; in a .properties file, write \\ as \\\\ or /", refusal()));

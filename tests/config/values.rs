@@ -86,3 +86,12 @@ fn typed_options_and_custom_keys_never_become_properties() {
     let config = valid(Producer).set("max-attempts", "5").set("custom.a", "b").build().unwrap();
     assert!(config.properties().as_map().is_empty());
 }
+
+#[test]
+fn an_empty_list_is_shown_where_it_differs_from_no_value() {
+    for empty in ["", " ; "] {
+        let mut builder = valid(Producer);
+        builder.set("control.allow-keys", empty).set("topics", empty);
+        assert_values(&builder, &[("control.allow-keys", ""), ("topics", "(none)")]);
+    }
+}
