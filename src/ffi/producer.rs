@@ -74,11 +74,17 @@ unsafe fn read_message(from: *const rmq_message_t) -> Result<(Message, bool)> {
 }
 
 unsafe fn read_messages(messages: *const rmq_message_t, count: usize) -> Result<Vec<Message>> {
-    let read = |index| match read_message(
-        messages.byte_add(index * declared_size("messages", messages)?),
-    )? {
-        (message, false) => Ok(message),
-        (_, true) => Err(invalid("a transactional message needs rmq_client_send_async")),
+    let read = |index| {
+        let stride = declared_size("messages", messages)?;
+        let element = messages.byte_add(index * stride);
+        // A larger one would be read past the end of the array.
+        if declared_size("messages", element)? != stride {
+            return Err(invalid("the elements of `messages` differ in `size`"));
+        }
+        match read_message(element)? {
+            (message, false) => Ok(message),
+            (_, true) => Err(invalid("a transactional message needs rmq_client_send_async")),
+        }
     };
     (0..array("messages", messages, count)?.len()).map(read).collect()
 }

@@ -147,6 +147,13 @@ static void a_struct_from_a_newer_header_works_unless_it_uses_new_fields(void) {
     CHECK(strcmp(rmq_error_name(-5), "RMQ_ERR_UNKNOWN") == 0);
 }
 
+static void an_array_whose_elements_differ_in_size_is_refused(void) {
+    rmq_message_t messages[2] = {{.size = sizeof *messages}, {.size = 4096}};
+    rmq_client_t client = new_client(RMQ_CLIENT_PRODUCER, SETTINGS("topics", "orders"));
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_client_send_many(client, messages, 2, NULL, &error));
+    SAYS("differ in `size`");
+}
+
 const test_t misuse_tests[] = {
     TEST(null_pointers_are_refused),
     TEST(bad_utf8_is_refused_and_located),
@@ -155,5 +162,6 @@ const test_t misuse_tests[] = {
     TEST(a_call_for_another_type_of_client_is_refused),
     TEST(a_short_buffer_is_left_alone_and_the_length_reported),
     TEST(a_struct_from_a_newer_header_works_unless_it_uses_new_fields),
+    TEST(an_array_whose_elements_differ_in_size_is_refused),
     {NULL, NULL},
 };
