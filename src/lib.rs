@@ -1,4 +1,8 @@
 //! One client core for Apache RocketMQ 5.
+//!
+//! Make a [`Config`] with [`Config::builder`], give it to a [`Producer`], a [`SimpleConsumer`] or
+//! a [`PushConsumer`], and [`start`](Session::start) that. Each of them dereferences to a
+//! [`Session`], which has what all clients share.
 
 mod error;
 
@@ -9,6 +13,8 @@ mod runtime;
 
 mod callback;
 
+// Public for `rmqctl` and the tests, and no part of the stable API: it changes with prost and tonic.
+#[doc(hidden)]
 pub mod wire;
 
 mod endpoint;
@@ -39,6 +45,8 @@ mod ffi;
 #[cfg(feature = "gateway")]
 pub mod gateway;
 
+/// The type of a message's body.
+pub use bytes::Bytes;
 pub use callback::Subscription;
 pub use config::{
     Change, ClientType, Config, ConfigBuilder, Credentials, Diagnostic, DynamicConfig, DynamicKey,

@@ -41,6 +41,7 @@ pub enum Source {
     /// A default given in code.
     CodeDefault,
     /// A file.
+    #[non_exhaustive]
     File {
         /// Its absolute path.
         path: Arc<Path>,

@@ -63,6 +63,7 @@ impl FromStr for ClientType {
 /// How much a client logs. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum LogLevel {
     /// Nothing.
     Off,
