@@ -1,5 +1,5 @@
-# The targets for people are demo, test, test-full, bench, install, packages and generate.
-# Each SDK has its share of them in bindings/<name>/Makefile.
+# The targets for people are demo, test, test-full, fuzz, bench, install, packages, generate and
+# baseline. Each SDK has its share of them in bindings/<name>/Makefile.
 
 PREFIX ?= /usr/local
 # Lets programs find the library under any PREFIX. Distributions set it to nothing.
@@ -35,7 +35,7 @@ CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server test-install
-.PHONY: bench test-bench
+.PHONY: bench test-bench baseline fuzz test-docs
 .NOTPARALLEL:
 
 demo: stage
@@ -52,7 +52,14 @@ packages: release-library
 
 generate:
 	RMQCORE_REGENERATE=1 cargo test --locked --lib --test abi -- reference header
+	cargo update --workspace --manifest-path fuzz/Cargo.toml
 	$(call each-sdk,generate)
+
+baseline:
+	RMQCORE_RECORD_BASELINE=1 cargo test --locked --test abi -- everything_released
+
+fuzz:
+	scripts/fuzz $(FUZZ_TARGETS)
 
 # With the tests' features, which `--examples` turns on, the tests reuse this build.
 stage:
@@ -64,7 +71,7 @@ stage:
 release-library:
 	cargo build --release --locked --no-default-features --lib
 
-test: tools lint test-core test-etcd test-sdks test-bench test-rocketmq
+test: tools lint test-core test-etcd test-sdks test-bench test-rocketmq test-docs
 
 test-full: test test-install
 	$(call each-sdk,test-full)
@@ -75,6 +82,8 @@ tools:
 
 lint: stage
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo update --workspace --locked --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --all-targets $(SERVER_TESTS) -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	$(call each-sdk,lint)
@@ -113,6 +122,10 @@ on-cluster-server:
 	$(CARGO_TEST) --test rocketmq -- --test-threads=40 any:: acl::
 	$(CARGO_TEST) --test abi_rocketmq -- acl::
 	$(CARGO_TEST) --test gateway_rocketmq
+
+test-docs: stage
+	scripts/rocketmq fetch
+	scripts/private-network tests/docs/run.py
 
 test-install:
 	tests/install/run

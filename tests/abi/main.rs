@@ -6,7 +6,9 @@ mod scripted;
 mod compile;
 mod process;
 
+mod baseline;
 mod examples;
+mod fuzz;
 mod header;
 mod library;
 mod suite;

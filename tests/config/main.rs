@@ -4,6 +4,7 @@ mod environment;
 mod errors;
 mod examples;
 mod files;
+mod fuzz;
 mod layers;
 mod limits;
 mod placeholders;
