@@ -177,6 +177,11 @@ pub(crate) fn printable(text: &str) -> String {
     line
 }
 
+/// The most whole characters of `text` that fit in `max_bytes`.
+pub(crate) fn cut(text: &str, max_bytes: usize) -> &str {
+    (0..=max_bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::printable;

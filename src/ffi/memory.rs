@@ -8,7 +8,7 @@ use std::slice;
 
 use super::events::*;
 use super::types::{rmq_credentials_t, rmq_message_t, rmq_pair_t, rmq_str_t, rmq_user_agent_t};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, cut};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_ELEMENTS: usize = 1 << 20;
@@ -201,7 +201,7 @@ pub(super) unsafe fn write_fixed<const N: usize>(field: *mut [c_char; N], text: 
     let field = slice::from_raw_parts_mut(field.cast::<MaybeUninit<u8>>(), N);
     let (kept, ending): (_, &[u8]) = match text.len() < N {
         true => (text.len(), b"\0"),
-        false => ((0..=N - 4).rev().find(|at| text.is_char_boundary(*at)).unwrap_or(0), b"...\0"),
+        false => (cut(text, N - 4).len(), b"...\0"),
     };
     fill(field, &text.as_bytes()[..kept]);
     fill(&mut field[kept..], ending);

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::event::Reporter;
 use super::updates::SessionApplier;
-use super::{ConsumeResult, Event, Link, ProvidedCredentials, Run, TransactionResolution};
+use super::{ConsumeResult, Event, ProvidedCredentials, Run, TransactionResolution};
 use crate::callback::Decider;
 use crate::config::{ClientType, Config, Credentials, DynamicConfig};
 use crate::error::{Error, ErrorKind, Result};
@@ -64,7 +64,7 @@ pub(super) enum Proof {
 
 pub(crate) struct Client {
     pub(super) identity: Identity,
-    user_agent: UserAgent,
+    user_agent: v2::Ua,
     fork_epoch: u32,
     pub(super) dynamic: DynamicConfig,
     pub(crate) reporter: Reporter,
@@ -89,7 +89,7 @@ impl Client {
         Ok(Arc::new_cyclic(|client| Self {
             reporter: Reporter::new(identity.client_id(), config.options().log_level),
             identity,
-            user_agent,
+            user_agent: user_agent.to_wire(),
             fork_epoch: sys::fork_epoch(),
             metrics: Metrics::new(),
             deciders: Mutex::default(),
@@ -198,13 +198,6 @@ impl Client {
         self.identity.headers(
             self.provided_credentials.load().as_deref().or(config.options().credentials.as_ref()),
         )
-    }
-
-    pub(super) fn proof_for(&self, link: &Link, config: &Config) -> Proof {
-        match link.is_beside {
-            true => Proof::GatewayToken(config.options().control.token().map(str::to_owned)),
-            false => Proof::Signature(self.credentials(config)),
-        }
     }
 
     pub(super) fn headers_with(&self, proof: &Proof) -> Result<HeaderMap> {

@@ -4,17 +4,37 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
 
 use super::{Event, Link, Run};
-use crate::error::Result;
+use crate::error::{Result, cut};
 use crate::message::{ReceivedMessage, Ticket};
 use crate::runtime::lock;
 use crate::settings::resource;
 use crate::wire::v2::{self, Code, Status, TelemetryCommand, telemetry_command::Command};
 
 const MAX_STACK_TRACE_BYTES: usize = 512 << 10;
+/// A nonce is sent back, so a command with a longer one is ignored. The stock proxy's is a number.
+const MAX_NONCE_BYTES: usize = 1024;
+/// Commands being answered at once. More are refused as TOO_MANY_REQUESTS.
+const SLOTS: usize = 64;
+/// A command takes one more slot for each time that it has this size.
+const SLOT_BYTES: usize = 2 << 20;
+/// Messages being inflated, or held after inflating past [`SLOT_BYTES`]. More wait.
+const MAX_INFLATED: usize = 2;
+
+/// Limits what a flood of commands can make the client hold.
+pub(super) struct CommandBounds {
+    slots: Arc<Semaphore>,
+    inflated: Semaphore,
+}
+
+impl CommandBounds {
+    pub(super) fn new() -> Self {
+        Self { slots: Arc::new(Semaphore::new(SLOTS)), inflated: Semaphore::new(MAX_INFLATED) }
+    }
+}
 
 /// Weak, so that an answer under way does not hold a finished stream open.
 pub(super) type Outbound = mpsc::WeakSender<TelemetryCommand>;
@@ -43,15 +63,18 @@ pub enum TransactionResolution {
 
 /// Answers in the background, so that a slow application never holds up the stream.
 pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outbound: Outbound) {
-    let name = match &command {
-        Command::PrintThreadStackTraceCommand(_) => "stack-trace",
-        _ if link.is_beside => return,
-        Command::VerifyMessageCommand(_) => "verify-message",
-        Command::RecoverOrphanedTransactionCommand(_) => "check-transaction",
+    let (name, nonce) = match &command {
+        Command::PrintThreadStackTraceCommand(request) => ("stack-trace", &*request.nonce),
+        Command::VerifyMessageCommand(request) => ("verify-message", &*request.nonce),
+        Command::RecoverOrphanedTransactionCommand(_) => ("check-transaction", ""),
         // Lite topics are never subscribed to, and the rest are not a server's to send.
         _ => return,
     };
-    let Ok(slot) = run.command_slots.clone().try_acquire_owned() else {
+    if !link.peer.may_send(&command) || nonce.len() > MAX_NONCE_BYTES {
+        return;
+    }
+    let slots = SLOTS.min(1 + command.encoded_len() / SLOT_BYTES) as u32;
+    let Ok(slot) = run.commands.slots.clone().try_acquire_many_owned(slots) else {
         let busy = Status::new(Code::TooManyRequests, "the client is answering too many commands");
         // Waiting for room would hold up the stream, so a long flood loses some refusals.
         if let Some((outbound, reply)) = outbound.upgrade().zip(reply(&command, busy, None)) {
@@ -114,8 +137,7 @@ async fn stack_trace(run: &Run) -> String {
         None => None,
     }
     .unwrap_or_default();
-    let cut = (0..=text.len().min(MAX_STACK_TRACE_BYTES)).rfind(|at| text.is_char_boundary(*at));
-    text.truncate(cut.unwrap_or(0));
+    text.truncate(cut(&text, MAX_STACK_TRACE_BYTES).len());
     if !text.is_empty() {
         text.push_str("\n\n");
     }
@@ -138,18 +160,26 @@ async fn stack_trace(run: &Run) -> String {
     text
 }
 
-async fn decode(run: &Run, link: &Link, message: Option<&v2::Message>) -> Result<ReceivedMessage> {
+/// The permit is to be held for as long as the message.
+async fn decode<'a>(
+    run: &'a Run,
+    link: &Link,
+    message: Option<&v2::Message>,
+) -> Result<(ReceivedMessage, Option<SemaphorePermit<'a>>)> {
     let limit = run.client.config().options().max_inflated_size;
-    let message =
-        ReceivedMessage::decode(message.cloned().unwrap_or_default(), link.key(), limit).await;
-    message.corruption().cloned().map_or(Ok(message), Err)
+    let permit = run.commands.inflated.acquire().await.ok();
+    let message = message.cloned().unwrap_or_default();
+    let wire_size = message.body.len();
+    let message = ReceivedMessage::decode(message, link.key(), limit).await;
+    let permit = permit.filter(|_| message.body().len() > wire_size.max(SLOT_BYTES));
+    message.corruption().cloned().map_or(Ok((message, permit)), Err)
 }
 
 async fn verify(run: &Run, link: &Link, request: &v2::VerifyMessageCommand) -> Status {
     let unanswered = Status::new(Code::NotImplemented, "the application does not verify messages");
     let Some(verifier) = lock(&run.client.deciders).verify.clone() else { return unanswered };
-    let message = match decode(run, link, request.message.as_ref()).await {
-        Ok(message) => message,
+    let (message, _permit) = match decode(run, link, request.message.as_ref()).await {
+        Ok(decoded) => decoded,
         Err(error) => return Status::new(Code::MessageCorrupted, error.message()),
     };
     // A panic is a failure, as in any delivery; only silence is no answer.
@@ -172,7 +202,7 @@ async fn check_transaction(
             .warn("the server asks about an open transaction, but no transaction checker is set");
         return Ok(());
     };
-    let message = decode(run, link, request.message.as_ref()).await?;
+    let (message, _permit) = decode(run, link, request.message.as_ref()).await?;
     let ticket = Ticket { handle: request.transaction_id.clone(), ..message.ticket() };
     let commit = match checker.ask(message, run.client.config().options().callback_timeout).await {
         Some(TransactionResolution::Commit) => true,

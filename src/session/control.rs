@@ -47,15 +47,16 @@ impl Offer {
 pub(super) async fn start(run: &Arc<Run>, deadline: Instant) {
     let config = run.client.config();
     let (options, link) = (&config.options().control, run.links.gateway());
-    if link.is_beside {
-        supervisor::start(run, link);
+    if let Some(beside) = &run.links.beside {
+        supervisor::start(run, beside);
     }
     if !options.is_enabled() {
         return;
     }
     let applied = CancellationToken::new();
-    run.spawn(follow_offers(run.client.clone(), link.offer.subscribe(), applied.clone()));
-    if link.is_beside || link.offer.borrow().is_some() {
+    let (offers, done) = (link.offer.subscribe(), applied.clone());
+    run.spawn_lasting(move |run| follow_offers(run.client.clone(), offers.clone(), done.clone()));
+    if run.links.beside.is_some() || link.offer.borrow().is_some() {
         let _ =
             timeout_at(deadline.min(Instant::now() + options.startup_wait), applied.cancelled())
                 .await;

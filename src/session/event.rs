@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::panic::catch_unwind;
 
 use arc_swap::ArcSwap;
 
@@ -139,12 +140,13 @@ impl Reporter {
             return;
         }
         let (client_id, message) = (self.client_id.as_str(), message.to_string());
-        match level {
+        // The host's subscriber may panic, as one does that prints to a closed pipe.
+        let _ = catch_unwind(|| match level {
             LogLevel::Error => tracing::error!(target: "rmqcore", client_id, "{message}"),
             LogLevel::Warn => tracing::warn!(target: "rmqcore", client_id, "{message}"),
             LogLevel::Info => tracing::info!(target: "rmqcore", client_id, "{message}"),
             _ => tracing::debug!(target: "rmqcore", client_id, "{message}"),
-        }
+        });
         self.logs.notify(&LogRecord { level, message });
     }
 }

@@ -50,10 +50,9 @@ pub(super) async fn start(client: Arc<Client>) -> Result<()> {
     }) else {
         return Err(Error::closed());
     };
-    run.spawn(routes::keep_fresh(run.clone()));
-    run.spawn(export::keep_exporting(client.clone()));
-    let dynamic = client.dynamic.clone();
-    run.spawn(async move { dynamic.watch_files().await });
+    run.spawn_lasting(routes::keep_fresh);
+    run.spawn_lasting(|run| export::keep_exporting(run.client.clone()));
+    run.spawn_lasting(|run| async move { run.client.dynamic.watch_files().await });
     client.reporter.emit(Event::Ready { client_id: client.identity.client_id().to_owned() });
     Ok(())
 }
@@ -95,7 +94,7 @@ async fn connect(run: &Arc<Run>, config: &Config, deadline: Instant) -> Result<(
     };
     // This answers any earlier request for credentials.
     let _ = client.credentials_wanted.notified().now_or_never();
-    run.spawn(credentials::keep_fresh(client.clone(), good_for));
+    run.spawn_lasting(move |run| credentials::keep_fresh(run.client.clone(), good_for));
 
     let access = &run.links.access;
     supervisor::start(run, access);

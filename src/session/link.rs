@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::Announcement;
 use super::control::Offer;
+use super::peer::Peer;
 use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
@@ -40,9 +41,7 @@ impl State {
 pub(crate) struct Link {
     pub(super) endpoints: Endpoints,
     key: String,
-    /// It leads to a gateway beside the cluster. That gets the Settings for its registry, but no
-    /// signature and no say in messaging, and nothing ever waits for it.
-    pub(super) is_beside: bool,
+    pub(super) peer: &'static dyn Peer,
     /// The current Telemetry stream's offer of a control stream.
     pub(super) offer: watch::Sender<Option<Offer>>,
     state: watch::Sender<State>,
@@ -56,19 +55,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn to_proxy(endpoints: &Endpoints) -> Arc<Self> {
-        Self::new(endpoints, false)
-    }
-
-    pub(super) fn beside(endpoints: &Endpoints) -> Arc<Self> {
-        Self::new(endpoints, true)
-    }
-
-    fn new(endpoints: &Endpoints, is_beside: bool) -> Arc<Self> {
+    pub(super) fn new(endpoints: &Endpoints, peer: &'static dyn Peer) -> Arc<Self> {
         Arc::new(Self {
             endpoints: endpoints.clone(),
             key: Self::key_of(endpoints),
-            is_beside,
+            peer,
             offer: watch::Sender::new(None),
             state: watch::Sender::new(State::Down(None)),
             proposals: Mutex::default(),

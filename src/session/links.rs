@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::peer::{GatewayBeside, Proxy};
 use super::{Link, Run, supervisor};
 use crate::config::Options;
 use crate::endpoint::Endpoints;
@@ -18,8 +19,8 @@ const UNUSED_LINK_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) struct Links {
     pub(crate) access: Arc<Link>,
-    /// To `control.endpoints`. It carries no messages, so only [`Self::gateway`] gives it out.
-    beside: Option<Arc<Link>>,
+    /// To `control.endpoints`. It carries no messages, so [`Self::all`] leaves it out.
+    pub(super) beside: Option<Arc<Link>>,
     use_route_endpoints: bool,
     /// By key, each with the last time that a route named it.
     advertised: Mutex<BTreeMap<String, (Arc<Link>, Instant)>>,
@@ -28,8 +29,8 @@ pub(crate) struct Links {
 impl Links {
     pub(super) fn new(options: &Options) -> Self {
         Self {
-            access: Link::to_proxy(&options.endpoints),
-            beside: options.control.endpoints.as_ref().map(Link::beside),
+            access: Link::new(&options.endpoints, &Proxy),
+            beside: options.control.endpoints.as_ref().map(|at| Link::new(at, &GatewayBeside)),
             use_route_endpoints: options.use_route_endpoints,
             advertised: Mutex::default(),
         }
@@ -76,7 +77,7 @@ impl Links {
             return Err(Error::new(ErrorKind::Server, message).permanent());
         }
         let (link, last_named) = advertised.entry(key).or_insert_with(|| {
-            let link = Link::to_proxy(endpoints);
+            let link = Link::new(endpoints, &Proxy);
             supervisor::start(run, &link);
             (link, Instant::now())
         });

@@ -9,6 +9,7 @@ mod export;
 mod lifecycle;
 mod link;
 mod links;
+mod peer;
 mod retry;
 mod routes;
 mod run;

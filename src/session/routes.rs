@@ -18,7 +18,9 @@ use crate::settings::resource;
 use crate::wire::v2::{self, Permission};
 
 pub(super) const CONCURRENT_QUERIES: usize = 16;
-const MAX_QUEUES: usize = 65_536;
+const MAX_QUEUES: usize = 16_384;
+/// A consumer keeps a poll going for each.
+const MAX_BROKERS: usize = 1024;
 
 /// One queue of a topic on one broker replica.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -87,6 +89,10 @@ impl Route {
             ));
         }
         let queues: Vec<_> = wire.iter().map(read_queue).collect::<Result<_>>()?;
+        if BTreeSet::from_iter(queues.iter().map(|queue| &queue.broker)).len() > MAX_BROKERS {
+            let message = format!("the route has more than {MAX_BROKERS} brokers");
+            return Err(Error::new(ErrorKind::Server, message));
+        }
         let (mut writable, mut readable) = (Vec::new(), BTreeMap::new());
         for queue in
             queues.iter().filter(|queue| queue.broker_id == 0 && (queue.readable || queue.writable))

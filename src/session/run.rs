@@ -1,27 +1,26 @@
 //! Everything that exists between a start and the stop: links, routes and their tasks.
 
 use std::future::Future;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::commands::CommandBounds;
 use super::links::Links;
 use super::routes::Routes;
 use super::updates::TopicRefusal;
-use super::{Client, Link};
-use crate::config::Config;
-use crate::error::{Error, ErrorKind, Result};
+use super::{Client, Link, RetryDelay};
+use crate::config::{Config, LogLevel};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::transport::{Connection, Rpc};
 use crate::wire::v2::{self, Code};
-
-/// Server commands being answered at once. More are refused as TOO_MANY_REQUESTS.
-const MAX_COMMANDS: usize = 64;
 
 pub(crate) struct Run {
     pub(crate) client: Arc<Client>,
@@ -36,7 +35,7 @@ pub(crate) struct Run {
     pub(super) is_proposing: AtomicBool,
     /// What a link falls back to when the server refuses the current Settings.
     pub(super) last_accepted: Mutex<Option<v2::Settings>>,
-    pub(super) command_slots: Arc<Semaphore>,
+    pub(super) commands: CommandBounds,
     min_link_timeout: Duration,
     runtime: Handle,
     stop: CancellationToken,
@@ -54,16 +53,35 @@ impl Run {
             update: Default::default(),
             is_proposing: AtomicBool::new(false),
             last_accepted: Mutex::default(),
-            command_slots: Arc::new(Semaphore::new(MAX_COMMANDS)),
+            commands: CommandBounds::new(),
             runtime: Handle::current(),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
         })
     }
 
-    /// Starts a task that cannot outlive this run.
+    /// Starts a task that cannot outlive this run. A panic ends only the task, and is logged.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = survive(self.client.clone(), task).map(drop);
         self.tasks.spawn_on(self.stop.clone().run_until_cancelled_owned(task), &self.runtime);
+    }
+
+    /// Starts a task that the client cannot do without, and starts it again after a panic.
+    pub(crate) fn spawn_lasting<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        task: impl Fn(Arc<Self>) -> F + Send + 'static,
+    ) {
+        let run = self.clone();
+        self.spawn(async move {
+            let mut delay = RetryDelay::default();
+            loop {
+                let attempt = task(run.clone());
+                if survive(run.client.clone(), attempt).await {
+                    return;
+                }
+                delay.wait().await;
+            }
+        });
     }
 
     pub(crate) async fn until_stopped<T>(
@@ -120,5 +138,52 @@ impl Run {
             _ => {}
         }
         error.context(connection.address())
+    }
+}
+
+/// Whether `task` ended without a panic. Not an `async fn`, which would hold `task` twice over.
+fn survive(client: Arc<Client>, task: impl Future<Output = ()>) -> impl Future<Output = bool> {
+    AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
+        let Err(panic) = outcome else { return true };
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = printable(text.or(panic.downcast_ref().copied()).unwrap_or("no message"));
+        let record = format!("a background task panicked, which is a bug in rmqcore: {text}");
+        client.reporter.log(LogLevel::Error, record);
+        false
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use tokio::sync::mpsc;
+
+    use super::*;
+    use crate::config::ClientType;
+
+    #[tokio::test]
+    async fn a_panic_in_the_background_is_logged_and_a_lasting_task_starts_again() {
+        let mut builder = Config::builder(ClientType::Producer);
+        let config = builder.set("endpoints", "127.0.0.1:1").build().unwrap();
+        let run = Run::new(Client::new(config, Default::default()).unwrap());
+        let (sender, mut heard) = mpsc::unbounded_channel();
+        let logged = sender.clone();
+        run.client.reporter.logs.add(move |log| drop(logged.send(log.message.clone()))).detach();
+        let mut next = async || timeout(Duration::from_secs(60), heard.recv()).await.unwrap();
+
+        run.spawn(async { panic!("once") });
+        assert!(next().await.unwrap().ends_with("a bug in rmqcore: once"));
+        let starts = AtomicUsize::new(0);
+        run.spawn_lasting(move |_| {
+            let (start, sender) = (starts.fetch_add(1, Ordering::Relaxed), sender.clone());
+            async move {
+                assert!(start == 2, "start {start}");
+                sender.send("at work".to_owned()).unwrap();
+            }
+        });
+        for expected in ["start 0", "start 1", "at work"] {
+            assert!(next().await.unwrap().ends_with(expected));
+        }
     }
 }

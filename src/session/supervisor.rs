@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::link::{MIN_REPAIR_INTERVAL, Proposal};
 use super::telemetry::Telemetry;
-use super::{Event, Link, RetryDelay, Run};
+use super::{Link, RetryDelay, Run};
 use crate::config::LogLevel;
 use crate::endpoint::Address;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,17 +18,14 @@ use crate::wire::v2::{self, Code};
 
 /// A connection that lasted this long resets the redial delay.
 const STABLE_AFTER: Duration = Duration::from_secs(3);
-const BESIDE_CONTEXT: &str =
-    "the gateway (read the options named here with `control.` before them; messaging goes on)";
 const MISSED_HEARTBEATS_BEFORE_REDIAL: u32 = 2;
 
 /// Keeps `link` open until it is retired or the run stops.
 pub(super) fn start(run: &Arc<Run>, link: &Arc<Link>) {
-    let (link, shared) = (link.clone(), run.clone());
-    let ended = link.ended.clone().drop_guard();
-    run.spawn(async move {
-        let _ended = ended;
-        Supervisor { link: &link, run: &shared, dialer: None }.supervise().await;
+    let (link, ended) = (link.clone(), link.ended.clone().drop_guard());
+    run.spawn_lasting(move |run| {
+        let (link, _until_the_task_ends) = (link.clone(), &ended);
+        async move { Supervisor { link: &link, run: &run, dialer: None }.supervise().await }
     });
 }
 
@@ -59,8 +56,7 @@ impl Supervisor<'_> {
                 Err(error) => {
                     let is_news = reported.replace(error.kind()) != Some(error.kind());
                     let level = if is_news { LogLevel::Warn } else { LogLevel::Debug };
-                    let error = if link.is_beside { error.context(BESIDE_CONTEXT) } else { error };
-                    self.run.client.reporter.log(level, error);
+                    self.run.client.reporter.log(level, link.peer.explain_outage(error));
                 }
             }
             link.retired.run_until_cancelled(delay.wait()).await;
@@ -98,10 +94,7 @@ impl Supervisor<'_> {
         let config = self.run.client.config();
         let dialer = match self.dialer.take() {
             Some(dialer) => dialer,
-            None if self.link.is_beside => {
-                Dialer::load(config.options().control.tls.clone()).await?
-            }
-            None => Dialer::load(config.options().tls.clone()).await?,
+            None => Dialer::load(self.link.peer.tls(&config)).await?,
         };
         let connection = dialer.dial(address, self.run.link_timeout()).await;
         // After a TLS failure the files are read again: they may have been renewed.
@@ -114,16 +107,9 @@ impl Supervisor<'_> {
     }
 
     async fn serve(&self, mut telemetry: Telemetry) {
-        let (link, client) = (self.link, &self.run.client);
         let connection = telemetry.connection().clone();
-        let address = connection.address().to_string();
         let (proposals, mut proposed) = mpsc::channel(1);
-        let online = Online::new(self.run, link, connection.clone(), proposals);
-        client.reporter.emit(match link.is_beside {
-            true => Event::GatewayConnected { address: address.clone() },
-            false => Event::Connected { address: address.clone() },
-        });
-
+        let mut online = Online::new(self.run, self.link, connection.clone(), proposals);
         let cut_off = connection.cut_off_on_drop();
         let reason = tokio::select! {
             reason = telemetry.hold(&mut proposed) => reason,
@@ -134,16 +120,7 @@ impl Supervisor<'_> {
         if reason.as_ref().is_none_or(|reason| reason.kind() != ErrorKind::Timeout) {
             cut_off.disarm();
         }
-        drop(online);
-        if !link.is_beside {
-            self.run.links.reclaim_commands(link);
-        }
-        let Some(reason) = reason.map(|reason| reason.to_string()) else { return };
-        if link.is_beside {
-            return client.reporter.emit(Event::GatewayDisconnected { address, reason });
-        }
-        client.metrics.totals.disconnects.add(1);
-        client.reporter.emit(Event::Disconnected { address, reason });
+        online.end = reason;
     }
 
     /// Returns when the connection is no good. HTTP/2 pings cannot tell: the proxy hangs up on a
@@ -176,10 +153,8 @@ impl Supervisor<'_> {
                     return error.context("heartbeat");
                 }
                 ErrorKind::Unavailable => return error.context("heartbeat"),
-                kind => {
-                    if kind == ErrorKind::Unauthorized && !self.link.is_beside {
-                        client.credentials_wanted.notify_one();
-                    }
+                _ => {
+                    self.link.peer.call_failed(client, &error);
                     client
                         .reporter
                         .warn(format_args!("heartbeat to {}: {error}", connection.address()));
@@ -196,13 +171,19 @@ impl Supervisor<'_> {
             client_type: settings::client_type(config.client_type()).into(),
         };
         let headers =
-            self.run.client.headers_with(&self.run.client.proof_for(self.link, &config))?;
+            self.run.client.headers_with(&self.link.peer.proof(&self.run.client, &config))?;
         connection.call(headers, &request, self.run.link_timeout()).await
     }
 }
 
 /// Shows a link as ready for as long as it lives, also when its task is cancelled.
-struct Online<'a>(&'a Run, &'a Link);
+struct Online<'a> {
+    run: &'a Run,
+    link: &'a Link,
+    address: String,
+    /// The fault that ended it, if one did.
+    end: Option<Error>,
+}
 
 impl<'a> Online<'a> {
     fn new(
@@ -211,16 +192,18 @@ impl<'a> Online<'a> {
         connection: Connection,
         proposals: mpsc::Sender<Proposal>,
     ) -> Self {
-        run.client.metrics.totals.connections.add(usize::from(!link.is_beside));
+        let address = connection.address().to_string();
         link.set_ready(connection, proposals);
-        Self(run, link)
+        link.peer.connected(&run.client, address.clone());
+        Self { run, link, address, end: None }
     }
 }
 
 impl Drop for Online<'_> {
     fn drop(&mut self) {
-        self.1.set_down(self.1.lost());
-        self.0.client.metrics.totals.connections.subtract(usize::from(!self.1.is_beside));
+        self.link.set_down(self.link.lost());
+        let reason = self.end.as_ref().map(Error::to_string);
+        self.link.peer.disconnected(self.run, self.link, self.address.clone(), reason);
     }
 }
 

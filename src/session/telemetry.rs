@@ -136,19 +136,14 @@ impl Telemetry {
         let client = self.run.client.clone();
         let config = client.config();
         let wanted = Announcement {
-            proof: client.proof_for(&self.link, &config),
+            proof: self.link.peer.proof(&client, &config),
             ..client.announcement(&config)
         };
         if self.announced.as_ref() == Some(&wanted) {
             return Ok(());
         }
         let Err(refusal) = self.exchange(wanted.clone()).await else { return Ok(()) };
-        // No call removes a topic that was merely sent to, so one whose permission has been taken
-        // away would be refused for good. The next send to each announces it again.
-        if !refusal.is_retriable()
-            && !self.link.is_beside
-            && !client.used_topics.swap(Arc::default()).is_empty()
-        {
+        if !refusal.is_retriable() && self.link.peer.concede(&client) {
             return Box::pin(self.reconcile()).await;
         }
         let last_accepted = lock(&self.run.last_accepted).clone();
@@ -169,17 +164,17 @@ impl Telemetry {
 
     async fn exchange(&mut self, announcement: Announcement) -> Result<()> {
         let run = self.run.clone();
-        let _one_at_a_time =
-            if self.link.is_beside { None } else { Some(run.exchange.lock().await) };
+        let _one_at_a_time = match self.link.peer.exchange_lock(&run) {
+            Some(exchange) => Some(exchange.lock().await),
+            None => None,
+        };
         let limit = run.link_timeout();
         self.announced = None;
         let outcome = timeout(limit, self.send_and_await(&announcement)).await;
         self.announced_at = Instant::now();
         match outcome.unwrap_or_else(|_| Err(no_reply(limit))) {
             Ok(()) => {
-                if !self.link.is_beside {
-                    *lock(&run.last_accepted) = Some(announcement.settings.clone());
-                }
+                self.link.peer.accepted(&run, &announcement.settings);
                 self.announced = Some(announcement);
                 Ok(())
             }
@@ -240,22 +235,13 @@ impl Telemetry {
         match (command.command, status) {
             (None | Some(Command::Settings(_)), Err(refusal)) => return Some(Err(refusal)),
             (Some(Command::Settings(reply)), Ok(())) => {
-                if !self.link.is_beside {
-                    self.run.client.merge_server_settings(&reply);
-                }
+                self.link.peer.replied(&self.run.client, &reply);
                 return Some(Ok(()));
             }
             (Some(Command::ReconnectEndpointsCommand(_)), _) => {
                 self.run.client.reporter.emit(Event::Command { command: "reconnect".to_owned() });
                 self.reconnect_requested = true;
-                // The operator means the connections that carry messages.
-                if self.link.is_beside {
-                    self.run
-                        .links
-                        .all()
-                        .iter()
-                        .for_each(|link| link.reconnect_wanted.notify_waiters());
-                }
+                self.link.peer.asked_to_reconnect(&self.run);
             }
             (Some(other), _) => commands::answer(&self.run, &self.link, other, outbound),
             (None, Ok(())) => {}
@@ -264,13 +250,7 @@ impl Telemetry {
     }
 
     fn explain(&self, error: Error) -> Error {
-        if self.link.is_beside {
-            return error;
-        }
-        if error.kind() == ErrorKind::Unauthorized {
-            self.run.client.credentials_wanted.notify_one();
-        }
-        advise(error, &self.run.client.config())
+        self.link.peer.explain(&self.run.client, error)
     }
 }
 

@@ -15,13 +15,13 @@ use crate::wire::v2;
 /// The `Settings` message that a client with this configuration sends, as protobuf bytes. Equal
 /// inputs on one host give equal bytes.
 pub fn encode_settings(config: &Config, user_agent: &UserAgent) -> Vec<u8> {
-    prost::Message::encode_to_vec(&build(config, user_agent, &BTreeSet::new()))
+    prost::Message::encode_to_vec(&build(config, &user_agent.to_wire(), &BTreeSet::new()))
 }
 
 /// `used_topics` are those that a producer has sent to without configuring them.
 pub(crate) fn build(
     config: &Config,
-    user_agent: &UserAgent,
+    user_agent: &v2::Ua,
     used_topics: &BTreeSet<String>,
 ) -> v2::Settings {
     let options = config.options();
@@ -55,7 +55,7 @@ pub(crate) fn build(
         access_point: Some(options.endpoints.to_wire()),
         backoff_policy,
         request_timeout: Some(wire_duration(options.request_timeout)),
-        user_agent: Some(user_agent.to_wire()),
+        user_agent: Some(user_agent.clone()),
         metric: None,
         client_properties: config.properties().as_map().clone(),
         pub_sub: Some(pub_sub),

@@ -7,6 +7,8 @@ use crate::config::{ClientType, format_duration, format_size};
 use crate::endpoint::Endpoints;
 use crate::wire::v2;
 
+/// The stock producer's first step. Less would make a failing FIFO listener a busy loop.
+const MIN_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(12 * 3600);
 const MAX_BACKOFF_STEPS: usize = 256;
 const MAX_BATCH_SIZE: u32 = 1024;
@@ -38,8 +40,9 @@ impl Backoff {
     }
 
     fn from_wire(strategy: &v2::retry_policy::Strategy) -> Option<Self> {
-        let read =
-            |wait: Option<prost_types::Duration>| positive(wait).map(|wait| wait.min(MAX_BACKOFF));
+        let read = |wait: Option<prost_types::Duration>| {
+            positive(wait).map(|wait| wait.clamp(MIN_BACKOFF, MAX_BACKOFF))
+        };
         match strategy {
             v2::retry_policy::Strategy::ExponentialBackoff(backoff) => Some(Self::Exponential {
                 initial: read(backoff.initial)?,

@@ -81,7 +81,7 @@ impl UserAgent {
         LANGUAGES[self.language as usize].2
     }
 
-    pub(super) fn to_wire(&self) -> v2::Ua {
+    pub(crate) fn to_wire(&self) -> v2::Ua {
         v2::Ua {
             language: LANGUAGES[self.language as usize].3.into(),
             version: self.version.clone(),
