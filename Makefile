@@ -30,7 +30,8 @@ each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
 
 RELEASE := $(CARGO_TARGET_DIR)/release
 # These need a server, so plain `cargo test` leaves them out.
-SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --test gateway_etcd
+SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --test gateway_etcd \
+	--test faults_rocketmq
 CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
@@ -73,7 +74,7 @@ release-library:
 
 test: tools lint test-core test-etcd test-sdks test-bench test-rocketmq test-docs
 
-test-full: test test-install
+test-full: test test-faults test-install
 	$(call each-sdk,test-full)
 	cargo bench --locked
 
@@ -126,6 +127,16 @@ on-cluster-server:
 test-docs: stage
 	scripts/rocketmq fetch
 	scripts/private-network tests/docs/run.py
+
+# docs/guarantees.md describes the run.
+.PHONY: test-faults
+test-faults: export FAULTS_SEED ?= 1
+test-faults: export FAULTS_MESSAGES ?= 100000
+test-faults: export FAULTS_COUNT ?= 55
+test-faults:
+	cargo test --locked --no-run --test faults --test faults_rocketmq
+	$(CARGO_TEST) --test faults -- --nocapture
+	scripts/rocketmq run --mode cluster -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
 
 test-install:
 	tests/install/run

@@ -74,6 +74,7 @@ pub struct Error {
     message: String,
     rocketmq_code: Option<i32>,
     retriable: bool,
+    unsent: bool,
 }
 
 impl Error {
@@ -84,6 +85,7 @@ impl Error {
             kind,
             message: message.into(),
             rocketmq_code: None,
+            unsent: false,
             retriable: matches!(
                 kind,
                 BufferFull | QueueFull | Timeout | Unavailable | Throttled | Server
@@ -145,6 +147,16 @@ impl Error {
     pub(crate) fn permanent(mut self) -> Self {
         self.retriable = false;
         self
+    }
+
+    /// Marks the failure of a call that the server is known not to have acted on.
+    pub(crate) fn unsent(mut self) -> Self {
+        self.unsent = true;
+        self
+    }
+
+    pub(crate) fn is_unsent(&self) -> bool {
+        self.unsent
     }
 
     /// Puts what was being done in front of the message.

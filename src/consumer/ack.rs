@@ -118,7 +118,7 @@ impl Carrier for AckCalls {
     }
 }
 
-/// Entries need not be in order, and a proxy that has renewed a handle reports the new one.
+/// Entries need not be in order, and a proxy that acknowledges in batches rewrites their handles.
 fn verdict(reply: &v2::AckMessageResponse, asked: &v2::AckMessageEntry) -> Result<()> {
     if reply.status.as_ref().is_some_and(|status| status.code() == v2::Code::Ok) {
         return Ok(());

@@ -9,16 +9,17 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::ack::Acker;
+use super::lease::Leases;
 use super::pace::Pace;
 use super::settle::{self, Redelivery};
 use crate::callback::Decider;
 use crate::error::{ErrorKind, Result, printable};
-use crate::message::ReceivedMessage;
+use crate::message::{ReceivedMessage, Ticket};
 use crate::metrics::{Counter, TopicMetrics};
 use crate::runtime::lock;
 use crate::session::{Client, ConsumeResult, RetryDelay, Run};
 
-/// The proxy stops hiding a message after three hours, so a listener cannot usefully take longer.
+/// A listener that never returns must not keep its message from the group for good.
 const MAX_LISTENER_TIME: Duration = Duration::from_secs(3 * 3600);
 /// A message that gets no listener slot in this time goes back, for another consumer.
 const MAX_SLOT_WAIT: Duration = Duration::from_secs(3);
@@ -33,16 +34,18 @@ pub(super) struct Dispatcher {
     listener: Decider<ReceivedMessage, ConsumeResult>,
     acker: Acker,
     pub(super) pace: Pace,
+    pub(super) leases: Leases,
     /// For each group that has a message under way, those behind it.
     lanes: Mutex<HashMap<LaneKey, VecDeque<Cached>>>,
     pub(super) deliveries: TaskTracker,
     pub(super) closing: CancellationToken,
 }
 
-/// A message that counts against the cache's bounds until it is dropped.
+/// A message that counts against the cache's bounds, and stays hidden, until it is dropped.
 struct Cached {
     dispatcher: Arc<Dispatcher>,
     message: ReceivedMessage,
+    lease: u64,
     arrived: Instant,
     metrics: Arc<TopicMetrics>,
     held_by_source: Arc<Counter>,
@@ -57,13 +60,20 @@ impl Cached {
             change(messages, 1);
         }
         for bytes in [&totals.cached_bytes, &self.metrics.cached_bytes] {
-            change(bytes, self.message.body().len());
+            change(bytes, self.message.held_size());
         }
+    }
+
+    /// Ends the lease, and gives the newest receipt handle.
+    async fn ticket_to_settle(&self) -> Ticket {
+        self.dispatcher.leases.end(self.lease).await;
+        self.message.ticket()
     }
 }
 
 impl Drop for Cached {
     fn drop(&mut self) {
+        self.dispatcher.leases.abandon(self.lease);
         self.count(Counter::subtract);
         self.dispatcher.pace.eased.notify_waiters();
     }
@@ -79,6 +89,7 @@ impl Dispatcher {
             listener,
             acker: Acker::new(),
             pace: Pace::new(),
+            leases: Leases::default(),
             lanes: Mutex::default(),
             deliveries: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -89,11 +100,13 @@ impl Dispatcher {
         self: &Arc<Self>,
         run: &Arc<Run>,
         message: ReceivedMessage,
+        hidden_for: Duration,
         held_by_source: &Arc<Counter>,
     ) {
         let cached = Cached {
             dispatcher: self.clone(),
             metrics: self.client.metrics.topic(message.topic()),
+            lease: self.leases.take(message.clone(), hidden_for),
             message,
             arrived: Instant::now(),
             held_by_source: held_by_source.clone(),
@@ -128,21 +141,31 @@ impl Dispatcher {
         drop(lanes);
     }
 
+    /// At a close, lets another consumer go on with the groups that were left blocked.
+    pub(super) async fn hand_back_lanes(&self, run: &Run) {
+        let lanes = std::mem::take(&mut *lock(&self.lanes));
+        let mut tickets = Vec::new();
+        for cached in lanes.values().flatten() {
+            tickets.push(cached.ticket_to_settle().await);
+        }
+        settle::hand_back_all(run, tickets).await;
+    }
+
     /// The rare paths are boxed, so that each message's task is small.
     async fn deliver(self: Arc<Self>, run: Arc<Run>, cached: Cached) {
         let message = &cached.message;
         let Ok(slot) = timeout(MAX_SLOT_WAIT, self.pace.slot()).await else {
             self.pace.end_work(false);
-            let ticket = message.ticket();
+            let ticket = cached.ticket_to_settle().await;
             return Box::pin(self.persist(message, || settle::hand_back(&run, &ticket))).await;
         };
         let succeeded = self.consume(&cached, message).await;
         drop(slot);
         let (attempt, server) = (message.delivery_attempt(), self.client.server());
         if succeeded || attempt >= server.max_attempts {
-            return self.finish(&run, message, succeeded).await;
+            return self.finish(&run, &cached, attempt, succeeded).await;
         }
-        let (ticket, delay) = (message.ticket(), server.backoff.after(attempt));
+        let (ticket, delay) = (cached.ticket_to_settle().await, server.backoff.after(attempt));
         let delay = || settle::change_invisible(&run, &ticket, delay, Redelivery::NextAttempt);
         Box::pin(self.persist(message, delay)).await;
     }
@@ -156,7 +179,7 @@ impl Dispatcher {
             drop(slot);
             let (attempt, server) = (message.delivery_attempt(), self.client.server());
             if succeeded || attempt >= server.max_attempts || message.corruption().is_some() {
-                self.finish(&run, &message, succeeded).await;
+                self.finish(&run, &cached, attempt, succeeded).await;
                 let Some(next) = self.next_in_lane(&key) else { return };
                 (message, cached) = (next.message.clone(), next);
             } else if self
@@ -167,8 +190,9 @@ impl Dispatcher {
             {
                 message = message.next_attempt();
             } else {
-                // The lane stays blocked, and the server gives its messages to another consumer.
-                return;
+                // The lane stays blocked until the close hands it back.
+                let mut lanes = lock(&self.lanes);
+                return lanes.get_mut(&key).map_or((), |lane| lane.push_front(cached));
             }
             self.pace.start_work();
         }
@@ -200,11 +224,13 @@ impl Dispatcher {
         succeeded
     }
 
-    async fn finish(&self, run: &Arc<Run>, message: &ReceivedMessage, succeeded: bool) {
+    async fn finish(&self, run: &Arc<Run>, cached: &Cached, attempt: u32, succeeded: bool) {
+        self.leases.end(cached.lease).await;
+        let message = &cached.message;
         if succeeded {
             return self.persist(message, || self.acker.ack_one(run, message.ticket())).await;
         }
-        let (id, attempt) = (printable(message.id()), message.delivery_attempt());
+        let id = printable(message.id());
         self.client.reporter.warn(format_args!(
             "message {id} goes to the dead-letter queue after attempt {attempt}"
         ));

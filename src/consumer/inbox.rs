@@ -84,11 +84,8 @@ impl Inbox {
             ));
         }
         let wait = config.options().await_duration;
-        let demand = Demand {
-            batch_size: max.min(run.client.server().receive_batch_size),
-            wait,
-            invisible: Some(invisible),
-        };
+        let demand =
+            Demand { batch_size: max.min(run.client.server().receive_batch_size), wait, invisible };
         let deadline = Instant::now() + wait;
         let mut changes = run.client.changes();
         loop {
@@ -190,7 +187,7 @@ impl Inbox {
             Ok(messages) => {
                 // A corrupt one is left unacknowledged, so the server retries and then dead-letters it.
                 let sound = messages.into_iter().filter(|message| message.corruption().is_none());
-                let (since, invisible) = (Instant::now(), demand.invisible.unwrap_or_default());
+                let (since, invisible) = (Instant::now(), demand.invisible);
                 lock(&self.state).waiting.extend(sound.map(|message| Waiting {
                     message,
                     since,
@@ -283,9 +280,8 @@ impl Role for Inbox {
             self.closing.cancel();
             self.settling.close();
             let State { waiting, .. } = std::mem::take(&mut *lock(&self.state));
-            let tickets: Vec<_> = waiting.iter().map(|waiting| waiting.message.ticket()).collect();
-            let hand_back = join_all(tickets.iter().map(|ticket| settle::hand_back(&run, ticket)));
-            // Whatever is missed here reappears when its invisible time is up.
+            let tickets = waiting.iter().map(|waiting| waiting.message.ticket()).collect();
+            let hand_back = settle::hand_back_all(&run, tickets);
             let _ =
                 timeout_at(deadline, async { tokio::join!(hand_back, self.settling.wait()) }).await;
             Ok(())

@@ -3,6 +3,7 @@
 mod ack;
 mod dispatch;
 mod inbox;
+mod lease;
 mod pace;
 mod poll;
 mod push;

@@ -9,12 +9,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::settle;
 use crate::config::{Filter, LogLevel};
 use crate::error::{ErrorKind, Result};
-use crate::message::ReceivedMessage;
+use crate::message::{ReceivedMessage, Ticket};
 use crate::session::{RetryDelay, Run, Target};
 use crate::settings::{self, resource, wire_duration};
-use crate::transport::{Connection, grpc_error, no_reply, random};
+use crate::transport::{Connection, Weighed, grpc_error, no_reply, random};
 use crate::wire::v2::{self, Code, receive_message_response::Content};
 
 /// One consumer's polls at once. Beyond this its sources take turns.
@@ -23,8 +24,10 @@ pub(super) const MAX_POLLS: usize = 256;
 const MIN_POLL: Duration = Duration::from_secs(5);
 /// A poll may end early with nothing, which must not become a busy loop.
 const MIN_EMPTY_POLL: Duration = Duration::from_millis(100);
-/// A server that sends more in one poll is cut off; it delivers the rest again later.
-const MAX_MESSAGES_PER_POLL: usize = 1024;
+/// A server that sends more in one poll is cut off; it delivers the rest again later. The stock
+/// proxy sends at most 32 messages of 4 MiB.
+const MAX_RESPONSES_PER_POLL: usize = 1024 + 2;
+const MAX_BYTES_PER_POLL: usize = 130 << 20;
 
 /// A topic and a broker.
 pub(super) type SourceKey = (String, String);
@@ -63,8 +66,7 @@ pub(super) fn sources(run: &Run) -> BTreeMap<SourceKey, Source> {
 pub(super) struct Demand {
     pub(super) batch_size: u32,
     pub(super) wait: Duration,
-    /// `None` has the proxy keep the messages hidden for as long as this client lives.
-    pub(super) invisible: Option<Duration>,
+    pub(super) invisible: Duration,
 }
 
 /// Polls one source, one poll at a time.
@@ -83,7 +85,7 @@ impl Poller {
     }
 
     /// An empty poll is a success. After an error, call [`Self::back_off`]. `dropped` ends the wait
-    /// but keeps what has arrived, which the proxy might otherwise go on hiding for hours.
+    /// but keeps what has arrived, which would otherwise stay hidden for its invisible time.
     pub(super) async fn poll(
         &mut self,
         demand: Demand,
@@ -106,33 +108,58 @@ impl Poller {
                         .reporter
                         .log(if is_news { LogLevel::Warn } else { LogLevel::Debug }, error);
                 })?;
-            sleep_until(started + MIN_EMPTY_POLL).await;
         } else {
             self.attempt_id = new_attempt_id();
         }
         self.delay = RetryDelay::default();
-        let mut messages = Vec::with_capacity(arrived.len());
-        for mut message in arrived {
+        let messages = self.open(arrived).await;
+        if messages.iter().all(|message| message.corruption().is_some()) {
+            sleep_until(started + MIN_EMPTY_POLL).await;
+        }
+        Ok(messages)
+    }
+
+    /// Inflates no more than a push consumer's cache may hold, and gives the rest back.
+    async fn open(&self, arrived: Vec<Weighed<v2::Message>>) -> Vec<ReceivedMessage> {
+        let (client, link) = (&self.run.client, self.source.target.link.key());
+        let config = client.config();
+        let limit = config.options().max_inflated_size;
+        let (mut messages, mut inflated) = (Vec::with_capacity(arrived.len()), 0);
+        let mut arrived = arrived.into_iter();
+        while inflated < config.options().max_cache_message_size
+            && let Some(Weighed { mut message, bytes }) = arrived.next()
+        {
             // Whatever the server calls a retried message's topic, it is settled under ours.
             message.topic.get_or_insert_default().name.clone_from(&self.source.topic);
-            let limit = client.config().options().max_inflated_size;
-            let message =
-                ReceivedMessage::decode(message, self.source.target.link.key(), limit).await;
+            let is_compressed = (message.system_properties.as_ref())
+                .is_some_and(|system| system.body_encoding() == v2::Encoding::Gzip);
+            let message = ReceivedMessage::decode(message, bytes, link, limit).await;
             if let Some(corruption) = message.corruption() {
                 client.metrics.totals.corrupt.add(1);
                 client.reporter.log(LogLevel::Error, corruption);
             }
+            if is_compressed {
+                // One that failed may have cost as much work as the largest.
+                inflated += message.corruption().map_or(message.body().len(), |_| limit);
+            }
             messages.push(message);
         }
         client.metrics.totals.received.add(messages.len());
-        Ok(messages)
+        let ticket = |Weighed { message, .. }: Weighed<v2::Message>| {
+            let system = message.system_properties.unwrap_or_default();
+            let (link, topic) = (link.to_owned(), self.source.topic.clone());
+            let handle = system.receipt_handle.unwrap_or_default();
+            Ticket { link, topic, message_id: system.message_id, handle }
+        };
+        settle::hand_back_all(&self.run, arrived.map(ticket).collect()).await;
+        messages
     }
 
     pub(super) async fn back_off(&mut self) {
         self.delay.wait().await;
     }
 
-    async fn receive(&self, demand: Demand, arrived: &mut Vec<v2::Message>) -> Result<()> {
+    async fn receive(&self, demand: Demand, arrived: &mut Vec<Weighed<v2::Message>>) -> Result<()> {
         let link = &self.source.target.link;
         let request_timeout = self.run.client.config().options().request_timeout;
         let connection = self.run.connection(link, request_timeout).await?;
@@ -152,7 +179,7 @@ impl Poller {
         connection: &Connection,
         demand: Demand,
         limit: Duration,
-        arrived: &mut Vec<v2::Message>,
+        arrived: &mut Vec<Weighed<v2::Message>>,
     ) -> Result<()> {
         let client = &self.run.client;
         let config = client.config();
@@ -172,19 +199,22 @@ impl Poller {
             }),
             filter_expression: Some(settings::filter_expression(&self.source.filter)),
             batch_size: demand.batch_size.try_into().unwrap_or(i32::MAX),
-            invisible_duration: demand.invisible.map(wire_duration),
-            auto_renew: demand.invisible.is_none(),
+            invisible_duration: Some(wire_duration(demand.invisible)),
+            auto_renew: false,
             long_polling_timeout: Some(wire_duration(demand.wait)),
             attempt_id: Some(self.attempt_id.to_string()),
         };
         let mut stream = connection.receive(client.headers(&config)?, request, limit).await?;
-        let mut status = None;
-        while arrived.len() < MAX_MESSAGES_PER_POLL
+        let (mut status, mut responses, mut total) = (None, 0, 0);
+        while responses < MAX_RESPONSES_PER_POLL
+            && total < MAX_BYTES_PER_POLL
             && let Some(response) = stream.message().await.map_err(grpc_error)?
         {
+            let Weighed { message: response, bytes } = response;
+            (responses, total) = (responses + 1, total + bytes);
             match response.content {
                 Some(Content::Status(reported)) => status = Some(reported),
-                Some(Content::Message(message)) => arrived.push(message),
+                Some(Content::Message(message)) => arrived.push(Weighed { message, bytes }),
                 Some(Content::DeliveryTimestamp(sent_at)) => {
                     // Clocks that disagree give no sample rather than a wrong one.
                     if let Some(latency) = SystemTime::try_from(sent_at)

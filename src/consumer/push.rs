@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dispatch::Dispatcher;
+use super::lease;
 use super::poll::{self, Demand, MAX_POLLS, Poller, Source, SourceKey};
 use crate::callback::Decider;
 use crate::config::{ClientType, Config};
@@ -58,7 +59,13 @@ impl PushConsumer {
             if let Some(run) = client.started().await {
                 let fetcher =
                     Fetcher { run: run.clone(), dispatcher, sources: AtomicUsize::new(1) };
-                run.spawn(Arc::new(fetcher).follow_sources());
+                let fetcher = Arc::new(fetcher);
+                let dispatcher = fetcher.dispatcher.clone();
+                run.spawn_lasting(move |_| fetcher.clone().follow_sources());
+                run.spawn_lasting(move |run| {
+                    let dispatcher = dispatcher.clone();
+                    async move { dispatcher.leases.keep_renewing(&run).await }
+                });
             }
         });
         Ok(Self(session))
@@ -95,10 +102,7 @@ impl Fetcher {
             for (key, source) in sources {
                 loops.entry(key).or_insert_with(|| {
                     let dropped = self.dispatcher.closing.child_token();
-                    let poller = Poller::new(self.run.clone(), source.clone(), slots.clone());
-                    // A close waits for it, since a poll that is being read still delivers.
-                    let fetch = self.clone().fetch(poller, dropped.clone());
-                    self.run.spawn(self.dispatcher.deliveries.track_future(fetch));
+                    self.start_fetching(source.clone(), slots.clone(), dropped.clone());
                     (source, dropped.drop_guard())
                 });
             }
@@ -106,14 +110,29 @@ impl Fetcher {
         }
     }
 
+    fn start_fetching(
+        self: &Arc<Self>,
+        source: Source,
+        slots: Arc<Semaphore>,
+        dropped: CancellationToken,
+    ) {
+        // A close waits for it, since a poll that is being read still delivers.
+        let (fetcher, under_way) = (self.clone(), self.dispatcher.deliveries.token());
+        self.run.spawn_lasting(move |run| {
+            let _until_the_task_ends = &under_way;
+            fetcher.clone().fetch(Poller::new(run, source.clone(), slots.clone()), dropped.clone())
+        });
+    }
+
     async fn fetch(self: Arc<Self>, mut poller: Poller, dropped: CancellationToken) {
         let held = Arc::new(Counter::default());
         while let Some(batch_size) = dropped.run_until_cancelled(self.room(&held)).await {
             let wait = self.run.client.server().long_polling_timeout;
-            match poller.poll(Demand { batch_size, wait, invisible: None }, &dropped).await {
-                Ok(messages) => messages
-                    .into_iter()
-                    .for_each(|message| self.dispatcher.dispatch(&self.run, message, &held)),
+            let invisible = lease::term(&self.run.client.config());
+            match poller.poll(Demand { batch_size, wait, invisible }, &dropped).await {
+                Ok(messages) => messages.into_iter().for_each(|message| {
+                    self.dispatcher.dispatch(&self.run, message, invisible, &held)
+                }),
                 Err(_) => drop(dropped.run_until_cancelled(poller.back_off()).await),
             }
         }
@@ -156,7 +175,9 @@ impl Role for Dispatcher {
                 let left = run.client.metrics.totals.cached_messages.get();
                 let message = format!("closed with {left} messages unfinished, as `close-timeout` ran out; they will be delivered again");
                 Error::new(ErrorKind::Timeout, message).permanent()
-            })
+            })?;
+            let _ = timeout_at(deadline, self.hand_back_lanes(&run)).await;
+            Ok(())
         }
         .boxed()
     }

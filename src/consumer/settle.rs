@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use crate::error::Result;
 use crate::message::Ticket;
 use crate::session::Run;
@@ -39,6 +41,11 @@ pub(super) async fn change_invisible(
 /// Lets another consumer have a message that the application has not seen.
 pub(super) async fn hand_back(run: &Run, ticket: &Ticket) -> Result<()> {
     change_invisible(run, ticket, Duration::ZERO, Redelivery::SameAttempt).await.map(drop)
+}
+
+/// Tries each once. Whatever is missed reappears when its invisible time is up.
+pub(super) async fn hand_back_all(run: &Run, tickets: Vec<Ticket>) {
+    join_all(tickets.iter().map(|ticket| hand_back(run, ticket))).await;
 }
 
 /// The proxy also acknowledges the message.

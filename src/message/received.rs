@@ -15,6 +15,9 @@ use crate::wire::v2;
 /// The proxy repeats the trace context among the user's properties, under this name.
 const TRACE_CONTEXT_PROPERTY: &str = "TRACE_CONTEXT";
 
+/// What a message may hold beside its body before that counts against a consumer's cache.
+const FREE_OVERHEAD: usize = 64 << 10;
+
 /// A delivered message. Clones are cheap, and share the newest receipt handle.
 #[derive(Clone)]
 pub struct ReceivedMessage(Arc<Delivery>);
@@ -24,6 +27,7 @@ struct Delivery {
     properties: BTreeMap<String, String>,
     system: v2::SystemProperties,
     body: Bytes,
+    overhead: usize,
     corruption: Option<Error>,
     link: String,
     receipt_handle: Mutex<String>,
@@ -31,10 +35,16 @@ struct Delivery {
 
 impl ReceivedMessage {
     /// Checks and inflates the body. A corrupt message still decodes, with no body, because it
-    /// must be settled like any other.
-    pub(crate) async fn decode(message: v2::Message, link: &str, max_inflated_size: usize) -> Self {
+    /// must be settled like any other. `bytes` is the memory that `message` holds.
+    pub(crate) async fn decode(
+        message: v2::Message,
+        bytes: usize,
+        link: &str,
+        max_inflated_size: usize,
+    ) -> Self {
         let v2::Message { topic, user_properties: mut properties, system_properties, body } =
             message;
+        let overhead = bytes.saturating_sub(body.len() + FREE_OVERHEAD);
         let mut system = system_properties.unwrap_or_default();
         if properties.get(TRACE_CONTEXT_PROPERTY) == system.trace_context.as_ref() {
             properties.remove(TRACE_CONTEXT_PROPERTY);
@@ -54,6 +64,7 @@ impl ReceivedMessage {
             properties,
             system,
             body,
+            overhead,
             corruption,
             link: link.to_owned(),
             receipt_handle,
@@ -135,6 +146,11 @@ impl ReceivedMessage {
         self.0.system.queue_offset()
     }
 
+    /// The body's size, and more if the rest of the message is out of all proportion.
+    pub(crate) fn held_size(&self) -> usize {
+        self.0.body.len() + self.0.overhead
+    }
+
     pub(crate) fn corruption(&self) -> Option<&Error> {
         self.0.corruption.as_ref()
     }
@@ -162,6 +178,7 @@ impl ReceivedMessage {
             properties: self.0.properties.clone(),
             system,
             body: self.0.body.clone(),
+            overhead: self.0.overhead,
             corruption: self.0.corruption.clone(),
             link,
             receipt_handle: Mutex::new(handle),

@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::message::MessageType;
 use crate::runtime::lock;
 use crate::session::{RetryDelay, Route, Run, Target};
-use crate::transport::random;
+use crate::transport::{Connection, random};
 use crate::wire::v2::{self, Code};
 
 /// More calls at once only queue inside the broker, which then refuses them as too slow.
@@ -108,7 +108,7 @@ impl Courier {
             let candidates = candidates.inspect_err(|refusal| parcel.fail(refusal)).ok()?;
             let slots = 1 + parcel.jobs.len() / MESSAGES_PER_SLOT;
             let slots = parcel.outlast(run, self.calls.acquire_many(slots as u32)).await?;
-            let Some(target) = self.choose(candidates) else {
+            let Some((target, connection)) = self.choose(candidates) else {
                 drop(slots);
                 parcel.obstacle = Some(candidates[0].link.last_error());
                 let limit = run.client.config().options().request_timeout;
@@ -117,14 +117,22 @@ impl Courier {
                 parcel.shed();
                 continue;
             };
-            if parcel.jobs.len() > 1 && !parcel.outlast(run, keeps_apart(run, target)).await? {
+            if parcel.jobs.len() > 1 && !parcel.outlast(run, keeps_apart(run, &connection)).await? {
+                if connection.is_spent() {
+                    continue;
+                }
                 return Some(Next::SendEachAlone);
             }
             parcel.shed();
-            let Err(error) = self.attempt(run, parcel, target, &topic).await? else {
+            let Err(error) = self.attempt(run, parcel, target, &connection, &topic).await? else {
                 return Some(Next::Nothing);
             };
             drop(slots);
+            // The next connection may lead to another proxy, so it is chosen and asked afresh.
+            if error.is_unsent() {
+                parcel.attempts_made -= 1;
+                continue;
+            }
             // The proxy refuses a whole call for one bad message, and then stores nothing.
             if error.kind() == ErrorKind::Rejected && parcel.jobs.len() > 1 {
                 parcel.attempts_made -= 1;
@@ -158,11 +166,11 @@ impl Courier {
         run: &Run,
         parcel: &mut Parcel,
         target: &Target,
+        connection: &Connection,
         topic: &str,
     ) -> Option<Result<()>> {
         let count = Some(parcel.jobs.len()).filter(|count| *count > 0)?;
-        let is_old = target.link.connection().is_some_and(|it| it.is_known_to_mix_batches());
-        self.met_old_proxy.store(is_old, Ordering::Relaxed);
+        self.met_old_proxy.store(connection.is_known_to_mix_batches(), Ordering::Relaxed);
         parcel.attempts_made += 1;
         let attempt = parcel.attempts_made;
         let describe = |error: Error| {
@@ -171,7 +179,8 @@ impl Courier {
         let (config, request) = (run.client.config(), parcel.pack(target.queue.id));
         let (metrics, started) = (&run.client.metrics, Instant::now());
         metrics.totals.send_calls.add(1);
-        let reply = parcel.outlast(run, run.call(&target.link, &config, &request)).await?;
+        let call = run.call_on(&target.link, connection, &config, &request);
+        let reply = parcel.outlast(run, call).await?;
         parcel.unpack(request);
         // Counted first, since whoever hears of a result may read the metrics at once.
         metrics.topic(topic).send_cost_time.of(reply.is_ok()).record_many(started.elapsed(), count);
@@ -180,7 +189,7 @@ impl Courier {
     }
 
     /// The next queue in rotation that has a connection, on a broker in good standing if possible.
-    fn choose<'a>(&self, candidates: &'a [Target]) -> Option<&'a Target> {
+    fn choose<'a>(&self, candidates: &'a [Target]) -> Option<(&'a Target, Connection)> {
         let (before, after) =
             candidates.split_at(self.rotation.fetch_add(1, Ordering::Relaxed) % candidates.len());
         let connected = || after.iter().chain(before).filter(|target| target.link.is_ready());
@@ -188,9 +197,10 @@ impl Courier {
         let is_fine = |target: &&Target| {
             avoided.get(&target.queue.broker).is_none_or(|until| *until <= Instant::now())
         };
-        connected()
+        let target = connected()
             .find(is_fine)
-            .or_else(|| connected().min_by_key(|target| avoided.get(&target.queue.broker)))
+            .or_else(|| connected().min_by_key(|target| avoided.get(&target.queue.broker)))?;
+        Some((target, target.link.connection()?))
     }
 
     fn avoid(&self, broker: &str) {
@@ -202,10 +212,8 @@ impl Courier {
 }
 
 /// Asks once on each connection. In doubt the answer is no.
-async fn keeps_apart(run: &Run, target: &Target) -> bool {
-    let (config, Some(connection)) = (run.client.config(), target.link.connection()) else {
-        return false;
-    };
+async fn keeps_apart(run: &Run, connection: &Connection) -> bool {
+    let config = run.client.config();
     let headers = || run.client.headers(&config);
     connection.keeps_batches_apart(headers, config.options().request_timeout).await
 }

@@ -186,18 +186,17 @@ impl Client {
         self.reporter.logs.clear();
     }
 
+    /// The provider's win over the configured ones. They are lent, since every call needs them.
+    fn with_credentials<T>(&self, config: &Config, act: impl Fn(Option<&Credentials>) -> T) -> T {
+        act(self.provided_credentials.load().as_deref().or(config.options().credentials.as_ref()))
+    }
+
     pub(super) fn credentials(&self, config: &Config) -> Option<Credentials> {
-        self.provided_credentials
-            .load()
-            .as_deref()
-            .or(config.options().credentials.as_ref())
-            .cloned()
+        self.with_credentials(config, |credentials| credentials.cloned())
     }
 
     pub(crate) fn headers(&self, config: &Config) -> Result<HeaderMap> {
-        self.identity.headers(
-            self.provided_credentials.load().as_deref().or(config.options().credentials.as_ref()),
-        )
+        self.with_credentials(config, |credentials| self.identity.headers(credentials))
     }
 
     pub(super) fn headers_with(&self, proof: &Proof) -> Result<HeaderMap> {

@@ -62,7 +62,13 @@ pub enum TransactionResolution {
 }
 
 /// Answers in the background, so that a slow application never holds up the stream.
-pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outbound: Outbound) {
+pub(super) fn answer(
+    run: &Arc<Run>,
+    link: &Arc<Link>,
+    command: Command,
+    bytes: usize,
+    outbound: Outbound,
+) {
     let (name, nonce) = match &command {
         Command::PrintThreadStackTraceCommand(request) => ("stack-trace", &*request.nonce),
         Command::VerifyMessageCommand(request) => ("verify-message", &*request.nonce),
@@ -73,7 +79,7 @@ pub(super) fn answer(run: &Arc<Run>, link: &Arc<Link>, command: Command, outboun
     if !link.peer.may_send(&command) || nonce.len() > MAX_NONCE_BYTES {
         return;
     }
-    let slots = SLOTS.min(1 + command.encoded_len() / SLOT_BYTES) as u32;
+    let slots = SLOTS.min(1 + bytes / SLOT_BYTES) as u32;
     let Ok(slot) = run.commands.slots.clone().try_acquire_many_owned(slots) else {
         let busy = Status::new(Code::TooManyRequests, "the client is answering too many commands");
         // Waiting for room would hold up the stream, so a long flood loses some refusals.
@@ -170,7 +176,7 @@ async fn decode<'a>(
     let permit = run.commands.inflated.acquire().await.ok();
     let message = message.cloned().unwrap_or_default();
     let wire_size = message.body.len();
-    let message = ReceivedMessage::decode(message, link.key(), limit).await;
+    let message = ReceivedMessage::decode(message, 0, link.key(), limit).await;
     let permit = permit.filter(|_| message.body().len() > wire_size.max(SLOT_BYTES));
     message.corruption().cloned().map_or(Ok((message, permit)), Err)
 }

@@ -107,7 +107,8 @@ impl Run {
         self.client.config().options().request_timeout.max(self.min_link_timeout)
     }
 
-    /// One signed call within `request-timeout`, after waiting as long for a link that is down.
+    /// One signed call within `request-timeout`, after waiting as long for a link that is down. One
+    /// that comes too late for its connection, as after GOAWAY, goes on the next.
     pub(crate) async fn call<Q: Rpc>(
         &self,
         link: &Link,
@@ -115,9 +116,27 @@ impl Run {
         request: &Q,
     ) -> Result<Q::Reply> {
         let limit = config.options().request_timeout;
-        let connection = self.connection(link, limit).await?;
+        let mut may_repeat = true;
+        loop {
+            let connection = self.connection(link, limit).await?;
+            match self.call_on(link, &connection, config, request).await {
+                Err(error) if error.is_unsent() && may_repeat => may_repeat = false,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// One signed call within `request-timeout`, on this connection of `link` and no other.
+    pub(crate) async fn call_on<Q: Rpc>(
+        &self,
+        link: &Link,
+        connection: &Connection,
+        config: &Config,
+        request: &Q,
+    ) -> Result<Q::Reply> {
+        let limit = config.options().request_timeout;
         let reply = connection.call(self.client.headers(config)?, request, limit).await;
-        reply.map_err(|error| self.noticed(link, &connection, error))
+        reply.map_err(|error| self.noticed(link, connection, error))
     }
 
     pub(crate) async fn connection(&self, link: &Link, limit: Duration) -> Result<Connection> {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::link::{MIN_REPAIR_INTERVAL, Proposal};
 use super::telemetry::Telemetry;
@@ -18,6 +19,8 @@ use crate::wire::v2::{self, Code};
 
 /// A connection that lasted this long resets the redial delay.
 const STABLE_AFTER: Duration = Duration::from_secs(3);
+/// How long a replaced connection may stay open. One that nobody reads would never close by itself.
+const DRAIN_TIME: Duration = Duration::from_secs(60);
 const MISSED_HEARTBEATS_BEFORE_REDIAL: u32 = 2;
 
 /// Keeps `link` open until it is retired or the run stops.
@@ -118,7 +121,8 @@ impl Supervisor<'_> {
         };
         // Calls under way may finish, unless the peer is frozen.
         if reason.as_ref().is_none_or(|reason| reason.kind() != ErrorKind::Timeout) {
-            cut_off.disarm();
+            let closed = timeout(DRAIN_TIME, connection.closed());
+            self.run.spawn(closed.map(|_| drop(cut_off)));
         }
         online.end = reason;
     }
@@ -135,7 +139,7 @@ impl Supervisor<'_> {
                     sleep(MIN_REPAIR_INTERVAL).await;
                     self.link.heartbeat_wanted.notified().await;
                 };
-                let _ = tokio::time::timeout(interval, asked).await;
+                let _ = timeout(interval, asked).await;
             }
             let Err(error) = self.heartbeat(connection).await else {
                 missed = 0;

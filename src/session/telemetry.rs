@@ -17,7 +17,7 @@ use super::{Event, Link, Run, commands};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::transport::{Connection, grpc_error, no_reply};
+use crate::transport::{Connection, Weighed, grpc_error, no_reply};
 use crate::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
 
 /// Commands waiting to be written; twice the answers that can be under way.
@@ -28,14 +28,14 @@ const HALF_CLOSE_WAIT: Duration = Duration::from_millis(250);
 /// Its headers were signed when it opened, so new credentials need a new stream.
 struct Stream {
     outbound: mpsc::Sender<TelemetryCommand>,
-    inbound: Streaming<TelemetryCommand>,
+    inbound: Streaming<Weighed<TelemetryCommand>>,
     proof: Proof,
     /// Until the stream is accepted.
     offer: Option<Offer>,
 }
 
 impl Stream {
-    async fn next(&mut self) -> Result<TelemetryCommand> {
+    async fn next(&mut self) -> Result<Weighed<TelemetryCommand>> {
         let command = self.inbound.message().await.map_err(grpc_error)?;
         command.ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, "the server ended the Telemetry stream")
@@ -227,7 +227,7 @@ impl Telemetry {
     /// Acts on a command, and returns its verdict on our Settings if it has one.
     fn handle(
         &mut self,
-        command: TelemetryCommand,
+        Weighed { message: command, bytes }: Weighed<TelemetryCommand>,
         outbound: commands::Outbound,
     ) -> Option<Result<()>> {
         let status =
@@ -243,7 +243,7 @@ impl Telemetry {
                 self.reconnect_requested = true;
                 self.link.peer.asked_to_reconnect(&self.run);
             }
-            (Some(other), _) => commands::answer(&self.run, &self.link, other, outbound),
+            (Some(other), _) => commands::answer(&self.run, &self.link, other, bytes, outbound),
             (None, Ok(())) => {}
         }
         None

@@ -95,6 +95,16 @@ impl Connection {
         self.peer.spent.is_cancelled()
     }
 
+    /// For when a call has shown that before the driver has.
+    pub(super) fn mark_spent(&self) {
+        self.peer.spent.cancel();
+    }
+
+    /// Resolves once the socket is gone. It does not keep the connection open.
+    pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
+        self.peer.closed.clone().cancelled_owned()
+    }
+
     /// Dropping the guard cuts the connection off, and fails the calls on it.
     pub(crate) fn cut_off_on_drop(&self) -> DropGuard {
         self.peer.closed.clone().drop_guard()

@@ -4,6 +4,7 @@ mod connection;
 mod dial;
 mod identity;
 mod names;
+mod reply;
 mod rpc;
 mod socket;
 mod tls;
@@ -12,6 +13,7 @@ mod unary;
 pub(crate) use connection::Connection;
 pub(crate) use dial::Dialer;
 pub(crate) use identity::{Identity, random};
+pub(crate) use reply::Weighed;
 pub(crate) use rpc::{Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
 pub(crate) use {dial::Handshake, names::Names, socket::Socket, tls::crypto_provider};

@@ -1,5 +1,6 @@
 //! gRPC calls on a [`Connection`], with deadlines and our errors.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,15 +10,15 @@ use http::uri::PathAndQuery;
 use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Extensions, Request, Streaming};
-use tonic_prost::ProstCodec;
 
+use super::reply::{Weighed, WeighingCodec, WithoutDetails};
 use super::{Connection, unary};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::{v1, v2};
 
-/// The most that a server may send as one gRPC message; the proxy has the same limit on ours.
-pub(super) const MAX_REPLY_BYTES: usize = 130 << 20;
+/// The most that a server may send as one message of a stream; the proxy has the same limit on ours.
+const MAX_STREAMED_BYTES: usize = 130 << 20;
 
 /// A request with one reply.
 pub(crate) trait Rpc: prost::Message + 'static {
@@ -73,7 +74,11 @@ impl Connection {
     ) -> Result<Q::Reply> {
         let call = unary::exchange(self, Q::PATH, headers, unary::frame(request), limit);
         let reply = tokio::time::timeout(limit, call).await.map_err(|_| no_reply(limit))?;
-        let reply = unary::decode(reply.map_err(grpc_error)?).map_err(grpc_error)?;
+        let reply = reply.and_then(unary::decode).map_err(grpc_error).inspect_err(|error| {
+            if error.is_unsent() {
+                self.mark_spent();
+            }
+        })?;
         Q::check(&reply)?;
         Ok(reply)
     }
@@ -111,10 +116,10 @@ impl Connection {
         headers: HeaderMap,
         request: v2::ReceiveMessageRequest,
         limit: Duration,
-    ) -> Result<Streaming<v2::ReceiveMessageResponse>> {
+    ) -> Result<Streaming<Weighed<v2::ReceiveMessageResponse>>> {
         let request = with_headers(request, headers, Some(limit));
         let path = PathAndQuery::from_static(path!(ReceiveMessage));
-        let reply = self.grpc().server_streaming(request, path, ProstCodec::default()).await;
+        let reply = self.grpc().server_streaming(request, path, WeighingCodec(PhantomData)).await;
         Ok(reply.map_err(grpc_error)?.into_inner())
     }
 
@@ -124,10 +129,10 @@ impl Connection {
         &self,
         headers: HeaderMap,
         commands: impl Stream<Item = v2::TelemetryCommand> + Send + 'static,
-    ) -> Result<(HeaderMap, Streaming<v2::TelemetryCommand>)> {
+    ) -> Result<(HeaderMap, Streaming<Weighed<v2::TelemetryCommand>>)> {
         let path = PathAndQuery::from_static(path!(Telemetry));
         let request = with_headers(commands, headers, None);
-        let reply = self.grpc().streaming(request, path, ProstCodec::default()).await;
+        let reply = self.grpc().streaming(request, path, WeighingCodec(PhantomData)).await;
         let (metadata, inbound, _) = reply.map_err(grpc_error)?.into_parts();
         Ok((metadata.into_headers(), inbound))
     }
@@ -137,15 +142,15 @@ impl Connection {
         &self,
         headers: HeaderMap,
         requests: impl Stream<Item = v1::ControlRequest> + Send + 'static,
-    ) -> Result<Streaming<v1::ControlResponse>> {
+    ) -> Result<Streaming<Weighed<v1::ControlResponse>>> {
         let path = PathAndQuery::from_static("/rmqcore.v1.ControlService/Control");
         let request = with_headers(requests, headers, None);
-        let reply = self.grpc().streaming(request, path, ProstCodec::default()).await;
+        let reply = self.grpc().streaming(request, path, WeighingCodec(PhantomData)).await;
         Ok(reply.map_err(grpc_error)?.into_inner())
     }
 
-    fn grpc(&self) -> Grpc<Self> {
-        Grpc::new(self.clone()).max_decoding_message_size(MAX_REPLY_BYTES)
+    fn grpc(&self) -> Grpc<WithoutDetails> {
+        Grpc::new(WithoutDetails(self.clone())).max_decoding_message_size(MAX_STREAMED_BYTES)
     }
 }
 
@@ -167,7 +172,19 @@ fn is_transport_fault(status: &tonic::Status) -> bool {
     std::error::Error::source(status).is_some()
 }
 
+/// Whether the connection had stopped taking calls, so that the server did nothing about this one.
+fn came_too_late(status: &tonic::Status) -> bool {
+    let first = std::error::Error::source(status);
+    std::iter::successors(first, |cause| cause.source()).any(|cause| {
+        cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
+            || cause.downcast_ref().is_some_and(|it: &h2::Error| it.is_go_away() && it.is_remote())
+    })
+}
+
 pub(crate) fn grpc_error(status: tonic::Status) -> Error {
+    if came_too_late(&status) {
+        return Error::new(ErrorKind::Unavailable, "the connection takes no more calls").unsent();
+    }
     if is_transport_fault(&status) {
         return Error::new(
             ErrorKind::Unavailable,
@@ -182,12 +199,11 @@ pub(crate) fn grpc_error(status: tonic::Status) -> Error {
         Code::Unauthenticated | Code::PermissionDenied => ErrorKind::Unauthorized,
         Code::ResourceExhausted => ErrorKind::Throttled,
         Code::Unimplemented => ErrorKind::Unsupported,
-        Code::Ok | Code::Internal | Code::DataLoss => ErrorKind::Server,
-        Code::InvalidArgument
-        | Code::NotFound
-        | Code::AlreadyExists
-        | Code::FailedPrecondition
-        | Code::OutOfRange => ErrorKind::Rejected,
+        // The last is tonic's own word for a message that is too long.
+        Code::Ok | Code::Internal | Code::DataLoss | Code::OutOfRange => ErrorKind::Server,
+        Code::InvalidArgument | Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition => {
+            ErrorKind::Rejected
+        }
     };
     Error::new(kind, format!("gRPC {:?}: {}", status.code(), printable(status.message())))
 }

@@ -6,14 +6,16 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full};
 use tonic::body::Body;
 use tonic::{Code, Status};
 use tower_service::Service;
 
 use super::Connection;
-use super::rpc::MAX_REPLY_BYTES;
+use super::reply::{self, WithoutDetails};
 
+/// A route is the only large reply.
+const MAX_REPLY_BYTES: usize = 8 << 20;
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
 /// `grpc-timeout` has at most eight digits.
@@ -32,7 +34,7 @@ pub(super) fn decode<M: prost::Message + Default>(mut frame: Bytes) -> Result<M,
     if frame.try_get_u8() != Ok(0) || frame.try_get_u32() != Ok(frame.len() as u32) {
         return Err(Status::internal("the reply is not one uncompressed message"));
     }
-    M::decode(frame).map_err(|cause| Status::internal(cause.to_string()))
+    reply::decode(frame).map(|weighed| weighed.message)
 }
 
 /// Sends `frame`, and gives the reply's. The server is told `limit`; the caller enforces it.
@@ -52,18 +54,27 @@ pub(super) async fn exchange(
     *request.method_mut() = Method::POST;
     *request.uri_mut() = Uri::from_static(path);
     *request.headers_mut() = headers;
-    let response = Service::call(&mut connection.clone(), request).await;
-    let (head, body) = response.map_err(|cause| Status::from_error(cause.into()))?.into_parts();
+    let response = WithoutDetails(connection.clone()).call(request).await;
+    let (head, mut body) = response.map_err(|cause| Status::from_error(cause.into()))?.into_parts();
     if let Some(status) = Status::from_header_map(&head.headers) {
         return outcome(status, Bytes::new());
     }
     if head.status != StatusCode::OK {
         return Err(Status::new(code_of(head.status), format!("HTTP status {}", head.status)));
     }
-    let body = Limited::new(body, PREFIX_BYTES + MAX_REPLY_BYTES).collect().await;
-    let body = body.map_err(Status::from_error)?;
-    let status = body.trailers().and_then(Status::from_header_map);
-    outcome(status.unwrap_or_else(|| Status::unknown("the reply has no status")), body.to_bytes())
+    // Copied, since each piece would otherwise hold on to a whole read buffer.
+    let mut reply = Vec::new();
+    while let Some(piece) = body.frame().await {
+        let piece = piece.map_err(|cause| Status::from_error(cause.into()))?;
+        if let Some(status) = piece.trailers_ref().and_then(Status::from_header_map) {
+            return outcome(status, reply.into());
+        }
+        reply.extend_from_slice(piece.data_ref().map_or(&[][..], |data| data));
+        if reply.len() > PREFIX_BYTES + MAX_REPLY_BYTES {
+            return Err(Status::internal(format!("the reply is over {MAX_REPLY_BYTES} bytes")));
+        }
+    }
+    Err(Status::unknown("the reply has no status"))
 }
 
 const GRPC_TIMEOUT: http::HeaderName = http::HeaderName::from_static("grpc-timeout");

@@ -9,6 +9,7 @@ mod commands;
 mod control;
 mod credentials;
 mod fake_gateway;
+mod guarantees;
 mod incoming;
 mod metrics;
 mod outgoing;

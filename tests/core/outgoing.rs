@@ -159,3 +159,12 @@ fn a_producer_needs_a_producers_configuration_and_a_start() {
     let producer = Producer::new(config(ClientType::Producer, &proxy, &[])).unwrap();
     assert_fails(producer.send(order()).wait(), InvalidState, &["not started"]);
 }
+
+#[test]
+fn producers_that_start_together_share_no_message_id() {
+    let proxy = Proxy::start();
+    let producers = Vec::from_iter((0..8).map(|_| producer(&proxy, &[])));
+    let sends = Vec::from_iter(producers.iter().map(|it| it.try_enqueue(Message::new("", "x"))));
+    let ids = sends.into_iter().map(|send| send.unwrap().wait().unwrap().message_id);
+    assert_eq!(std::collections::BTreeSet::from_iter(ids).len(), 8);
+}

@@ -88,7 +88,6 @@ fn a_failure_comes_again_by_the_servers_policy_and_ends_as_a_dead_letter() {
     let delays = proxy.seen::<Nack>().into_iter().map(|n| n.invisible_duration.unwrap().nanos);
     assert_eq!(delays.collect::<Vec<_>>(), [10_000_000, 30_000_000]);
     assert!(proxy.stored().is_empty() && proxy.seen::<v2::AckMessageRequest>().is_empty());
-    assert!(proxy.seen::<Poll>()[0].auto_renew);
 }
 
 #[test]
@@ -263,4 +262,59 @@ fn a_stuck_consumer_hands_back_what_it_cannot_start() {
     let healthy = start(&proxy, &[]);
     assert_eq!(healthy.calls.wait_for_count(1), ["second/1"]);
     assert_eq!(stuck.calls.all(), ["first/1"]);
+}
+
+#[test]
+fn the_messages_of_a_lost_reply_come_again_while_the_consumer_lives() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.max_invisible = Duration::from_millis(100));
+    proxy.fail_next::<Poll>(Fault::LoseReply);
+    put_many(&proxy, 1, "ok");
+    assert_eq!(start(&proxy, &[]).calls.wait_for_count(1), ["m0/2"]);
+}
+
+#[test]
+fn what_it_holds_is_kept_hidden_and_settled_with_the_newest_handle() {
+    let proxy = fifo_proxy(&[("a1", "wait"), ("a2", "fail once")]);
+    proxy.fail_next::<Nack>(Fault::Status(Code::InternalServerError));
+    let push = start(&proxy, &[("invisible-duration", "1s")]);
+    let renewals = proxy.wait_for_count::<Nack>(3);
+    let shortest = Duration::from_secs(10).try_into().ok();
+    assert!(renewals.iter().all(|renewal| renewal.invisible_duration == shortest));
+    push.gate.add_permits(1);
+    wait_until_settled(&proxy);
+    assert_eq!(push.calls.all(), ["a1/1", "a2/1", "a2/2"]);
+}
+
+#[test]
+fn close_hands_back_a_blocked_fifo_group_for_the_next_consumer() {
+    let proxy = fifo_proxy(&[("a1", "fail"), ("a2", "ok")]);
+    proxy.script(|script| script.backoff = vec![Duration::from_secs(3600)]);
+    let options = [("invisible-duration", "1h")];
+    let first = start(&proxy, &options);
+    first.calls.wait_for_count(1);
+    first.consumer.close().wait().unwrap();
+    proxy.script(|script| script.max_attempts = 1);
+    assert_eq!(start(&proxy, &options).calls.wait_for_count(2), ["a1/1", "a2/1"]);
+}
+
+#[test]
+fn a_listener_may_close_its_own_consumer() {
+    let (proxy, closed) = (Proxy::start(), Record::new());
+    let session = session(ClientType::PushConsumer, &proxy, &[("close-timeout", "200ms")]);
+    let (own, record) = (session.clone(), closed.clone());
+    let listener = move |_| {
+        let (own, record) = (own.clone(), record.clone());
+        async move {
+            record.push(());
+            let _ = own.close().await;
+            Success
+        }
+    };
+    let events = events(&session);
+    let _consumer = PushConsumer::from_session(session, listener).unwrap();
+    put_many(&proxy, 1, "ok");
+    closed.wait_for_count(1);
+    events.wait_for(|event| *event == rmqcore::Event::Closed);
+    assert_eq!(proxy.stored().len(), 1);
 }

@@ -1,12 +1,12 @@
 //! A running session gets over whatever the proxy does, with no help.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rmqcore::ClientType::Producer;
 use rmqcore::wire::v2::{self, Code};
 use rmqcore::{Event, LogLevel, Message};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, message};
+use crate::scripted::{Fault, Harm, Proxy, Relay, Topic, Wait, eventually, message};
 use crate::support::*;
 
 fn send(producer: &rmqcore::Producer) {
@@ -87,15 +87,37 @@ fn a_send_that_times_out_finds_a_frozen_connection_before_the_next_heartbeat() {
 }
 
 #[test]
-fn goaway_costs_a_send_no_more_than_one_attempt() {
+fn a_call_that_comes_too_late_for_a_goaway_goes_on_the_new_connection() {
     let proxy = Proxy::start();
-    let producer = producer(&proxy, &[("heartbeat-interval", "1h"), ("max-attempts", "2")]);
-    proxy.go_away();
+    let producer = producer(&proxy, &[("heartbeat-interval", "1h"), ("max-attempts", "1")]);
+    let recall = |producer: &rmqcore::Producer| producer.recall("orders", "h").wait().unwrap();
+    for (call, connections) in [send, recall].into_iter().zip(2..) {
+        proxy.go_away();
+        eventually("a call on a new connection", || {
+            call(&producer);
+            proxy.connections() == connections
+        });
+        eventually("the old connection to close", || proxy.open_connections() == 1);
+    }
+    assert_eq!(producer.statistics().send_retries, 0);
+}
+
+#[test]
+fn a_call_that_crosses_a_goaway_is_stored_once_and_uses_no_attempt() {
+    let proxy = Proxy::start();
+    let relay = Relay::start(&proxy.address());
+    let address = relay.address();
+    let options = [("endpoints", &*address), ("heartbeat-interval", "1h"), ("max-attempts", "1")];
+    let producer = producer(&proxy, &options);
+    relay.harm(Harm::Stall(Duration::from_millis(300)));
+    relay.harm(Harm::GoAway);
+    let mut sent = 0;
     eventually("a send on a new connection", || {
         send(&producer);
+        sent += 1;
         proxy.connections() == 2
     });
-    eventually("the old connection to close", || proxy.open_connections() == 1);
+    assert_eq!(proxy.stored().len(), sent);
 }
 
 #[test]

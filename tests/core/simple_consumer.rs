@@ -214,3 +214,16 @@ fn a_message_that_the_application_does_not_come_for_is_handed_back_uncounted() {
     assert_eq!((change.message_id.as_str(), change.suspend), ("unseen", Some(true)));
     assert_eq!(change.invisible_duration.unwrap().seconds, 0);
 }
+
+#[test]
+fn a_poll_that_is_never_answered_ends_at_the_deadline_that_the_server_was_told() {
+    let proxy = Proxy::start();
+    proxy.fail_next::<v2::ReceiveMessageRequest>(Fault::Silence);
+    proxy.put(message("orders", "m1", "x"));
+    let consumer = simple_consumer(&proxy, &[("await-duration", "100ms")]);
+    set(&consumer, "request-timeout", "1s");
+    eventually("the message", || consumer.receive(1).wait().is_ok_and(|got| !got.is_empty()));
+    // The stock proxy stretches a poll to five seconds.
+    let polls = proxy.seen::<v2::ReceiveMessageRequest>();
+    assert_eq!(polls[0].header("grpc-timeout"), "6000000u");
+}

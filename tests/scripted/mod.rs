@@ -12,6 +12,8 @@ mod batch;
 mod ledger;
 mod listener;
 mod queue;
+mod raw;
+mod relay;
 mod script;
 mod service;
 mod telemetry;
@@ -22,6 +24,7 @@ use std::any::TypeId;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bytes::Bytes;
 use rmqcore::wire::v2::{self, telemetry_command::Command};
 use tokio::sync::Notify;
 
@@ -31,6 +34,8 @@ pub use listener::ClosedPort;
 use listener::{Listener, Order};
 use queue::Queue;
 pub use queue::message;
+pub use raw::framed;
+pub use relay::{Harm, Relay, frame};
 pub use script::{Fault, Script, Topic, endpoints};
 pub use service::signature_is_valid;
 use telemetry::Streams;
@@ -119,6 +124,21 @@ impl Proxy {
     /// Stops failing calls of this type.
     pub fn heal<T: 'static>(&self) {
         self.script(|script| drop(script.rules.remove(&TypeId::of::<T>())));
+    }
+
+    /// Answers each call of `method`, such as `QueryRoute`, with these bytes. Such calls are not
+    /// recorded.
+    pub fn reply_raw<I>(&self, method: &'static str, bytes: impl Fn() -> I + Send + Sync + 'static)
+    where
+        I: Iterator<Item = Bytes> + Send + 'static,
+    {
+        let reply: raw::RawReply = Arc::new(move || Box::new(bytes()));
+        self.script(|script| drop(script.raw.insert(method, reply)));
+    }
+
+    /// Undoes [`reply_raw`](Self::reply_raw).
+    pub fn reply_properly(&self) {
+        self.script(|script| script.raw.clear());
     }
 
     /// Every request of this type so far, in order, the failed ones too.

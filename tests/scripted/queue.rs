@@ -1,9 +1,12 @@
 //! Stored messages, for one consumer group.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rmqcore::wire::v2;
+
+use super::Script;
 
 /// How long a message stays hidden for a consumer that asks the proxy to renew it.
 const AUTO_RENEWED: Duration = Duration::from_secs(3600);
@@ -57,20 +60,34 @@ impl Queue {
         self.stored.iter().map(|stored| stored.message.clone()).collect()
     }
 
-    /// Takes what is visible and, if `fifo`, what a poll with the same attempt id has taken before.
+    /// Takes what is visible. A FIFO group also gets what a poll with the same attempt id has taken
+    /// before, and nothing that is behind a hidden message of its message group.
     pub(super) fn take(
         &mut self,
         request: &v2::ReceiveMessageRequest,
-        fifo: bool,
+        script: &Script,
     ) -> Vec<v2::Message> {
         let queue = request.message_queue.clone().unwrap_or_default();
         let (topic, broker) = (queue.topic.unwrap().name, queue.broker.unwrap().name);
-        let invisible = request.invisible_duration.map_or(AUTO_RENEWED, |d| d.try_into().unwrap());
-        let now = Instant::now();
+        let asked = request.invisible_duration.map(|asked| Duration::try_from(asked).unwrap());
+        let invisible = asked.map_or(AUTO_RENEWED, |asked| asked.min(script.max_invisible));
+        let (now, fifo) = (Instant::now(), script.is_fifo(request.group.as_ref()));
+        let mut blocked = BTreeSet::new();
         let wanted = self.stored.iter_mut().filter(|stored| {
             stored.broker == broker
                 && stored.message.topic.as_ref().is_some_and(|own| own.name == topic)
-                && (stored.visible_at <= now || (fifo && stored.attempt_id == request.attempt_id))
+        });
+        let wanted = wanted.filter(|stored| {
+            let is_free =
+                stored.visible_at <= now || (fifo && stored.attempt_id == request.attempt_id);
+            let system = stored.message.system_properties.as_ref().filter(|_| fifo);
+            let Some(group) = system.and_then(|system| system.message_group.as_ref()) else {
+                return is_free;
+            };
+            if !is_free {
+                blocked.insert(group.clone());
+            }
+            !blocked.contains(group)
         });
         let deliver = |stored: &mut Stored| {
             self.handles += 1;

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use rmqcore::wire::v2::{self, retry_policy::Strategy, settings::PubSub};
 
+use super::raw::RawReply;
+
 pub(super) const DEFAULT_BROKER: &str = "broker-a";
 
 /// What becomes of a call.
@@ -50,8 +52,12 @@ pub struct Script {
     pub batch: super::batch::Batching,
     /// Access keys and their secrets. While it is empty, signatures are not checked.
     pub users: BTreeMap<String, String>,
-    /// Whether the consumer group is FIFO.
+    /// Whether every consumer group is FIFO.
     pub fifo: bool,
+    /// The one that is, if not.
+    pub fifo_group: Option<&'static str>,
+    /// Cuts short the invisible time that a poll asks for.
+    pub max_invisible: Duration,
     pub max_attempts: i32,
     /// The steps of the retry policy.
     pub backoff: Vec<Duration>,
@@ -61,6 +67,10 @@ pub struct Script {
     pub edit_reply: fn(&mut v2::Settings),
     /// Closes each new connection at once.
     pub hang_up: bool,
+    /// What ends a raw reply.
+    pub raw_trailers: Vec<(&'static str, &'static str)>,
+    /// By method name: the bytes of its reply, in place of a proper one.
+    pub(super) raw: HashMap<&'static str, RawReply>,
     pub(super) next: HashMap<TypeId, VecDeque<Fault>>,
     pub(super) rules: HashMap<TypeId, Rule>,
 }
@@ -73,11 +83,15 @@ impl Default for Script {
             batch: Default::default(),
             users: BTreeMap::new(),
             fifo: false,
+            fifo_group: None,
+            max_invisible: Duration::MAX,
             max_attempts: 3,
             backoff: vec![Duration::from_millis(10)],
             metrics: None,
             edit_reply: |_| {},
             hang_up: false,
+            raw_trailers: vec![("grpc-status", "0")],
+            raw: HashMap::new(),
             next: HashMap::new(),
             rules: HashMap::new(),
         }
@@ -91,6 +105,10 @@ impl Script {
 
     pub fn add_user(&mut self, access_key: &str, secret_key: &str) {
         self.users.insert(access_key.to_owned(), secret_key.to_owned());
+    }
+
+    pub(super) fn is_fifo(&self, group: Option<&v2::Resource>) -> bool {
+        self.fifo || group.is_some_and(|group| Some(&*group.name) == self.fifo_group)
     }
 
     pub(super) fn fault<T: 'static>(&mut self, request: &T) -> Option<Fault> {
@@ -116,7 +134,7 @@ impl Script {
                 publishing.validate_message_type = true;
             }
             Some(PubSub::Subscription(subscription)) => {
-                subscription.fifo = Some(self.fifo);
+                subscription.fifo = Some(self.is_fifo(subscription.group.as_ref()));
                 subscription.receive_batch_size = Some(32);
                 subscription.long_polling_timeout = Duration::from_secs(20).try_into().ok();
             }

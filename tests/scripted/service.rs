@@ -21,7 +21,7 @@ use tower_service::Service as _;
 
 use super::ledger::{Caller, header};
 use super::script::DEFAULT_BROKER;
-use super::{Fault, Shared, State, endpoints, telemetry};
+use super::{Fault, Shared, State, endpoints, raw, telemetry};
 
 const OTLP_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
 /// How often a long poll looks for messages whose invisible time has run out.
@@ -55,6 +55,10 @@ pub(super) fn lost_reply() -> tonic::Status {
 }
 
 impl State {
+    fn take(&mut self, request: &v2::ReceiveMessageRequest) -> Vec<v2::Message> {
+        self.queue.take(request, &self.script)
+    }
+
     /// Records a request, and decides whether it fails.
     pub(super) fn admit<T: Clone + Send + 'static>(
         &mut self,
@@ -76,6 +80,12 @@ impl Service {
         self,
         request: http::Request<hyper::body::Incoming>,
     ) -> Result<http::Response<tonic::body::Body>, Infallible> {
+        let method = request.uri().path().rsplit('/').next().unwrap_or_default();
+        let raw_reply = self.shared.state().script.raw.get(method).cloned();
+        if let Some(reply) = raw_reply {
+            let trailers = self.shared.state().script.raw_trailers.clone();
+            return Ok(raw::respond(&reply, &trailers, request));
+        }
         if request.uri().path() == OTLP_PATH {
             let mut grpc = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
             return Ok(grpc.unary(Collector(self), request).await);
@@ -162,8 +172,7 @@ impl Service {
         let started = Instant::now();
         loop {
             let stocked = pin!(self.shared.stocked.notified());
-            let fifo = self.shared.state().script.fifo;
-            let taken = self.shared.state().queue.take(request.get_ref(), fifo);
+            let taken = self.shared.state().take(request.get_ref());
             if !taken.is_empty() {
                 let mut contents = vec![Content::Status(Status::ok())];
                 contents.extend(taken.into_iter().map(Content::Message));

@@ -1,0 +1,133 @@
+//! Reading what a server sends, without trusting it.
+
+use std::marker::PhantomData;
+use std::task::{Context, Poll};
+
+use bytes::{Buf, Bytes};
+use futures_util::future::{BoxFuture, FutureExt};
+use http_body::Frame;
+use http_body_util::BodyExt;
+use http_body_util::combinators::MapFrame;
+use hyper::body::Incoming;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic_prost::ProstEncoder;
+use tower_service::Service;
+
+use super::Connection;
+
+/// A step reads one tag, length or value. The largest route that is accepted takes two thirds.
+const MAX_STEPS: usize = 1 << 20;
+/// About the memory that a step adds to a message, beyond the bytes that it reads.
+const BYTES_PER_STEP: usize = 16;
+
+/// A decoded message.
+pub(crate) struct Weighed<M> {
+    pub(crate) message: M,
+    /// About the memory that it holds, which includes the fields that were skipped.
+    pub(crate) bytes: usize,
+}
+
+/// Two bytes on the wire can be a whole struct in memory, so a bound on bytes is not enough.
+pub(super) fn decode<M: prost::Message + Default>(bytes: Bytes) -> Result<Weighed<M>, Status> {
+    let size = bytes.len();
+    let mut metered = Metered { bytes, steps: 0 };
+    match M::decode(&mut metered) {
+        _ if metered.steps >= MAX_STEPS => Err(Status::internal("the reply has too many fields")),
+        Ok(message) => Ok(Weighed { message, bytes: size + metered.steps * BYTES_PER_STEP }),
+        Err(cause) => Err(Status::internal(cause.to_string())),
+    }
+}
+
+/// Ends early, after [`MAX_STEPS`].
+struct Metered {
+    bytes: Bytes,
+    steps: usize,
+}
+
+impl Buf for Metered {
+    fn remaining(&self) -> usize {
+        self.bytes.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.bytes.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        self.steps += 1;
+        if self.steps >= MAX_STEPS {
+            self.bytes.clear();
+        }
+    }
+
+    /// prost calls this several times after one look at what remains.
+    fn get_u8(&mut self) -> u8 {
+        self.bytes.get_u8()
+    }
+
+    fn copy_to_bytes(&mut self, length: usize) -> Bytes {
+        self.bytes.split_to(length)
+    }
+}
+
+/// Protobuf for a stream, read with [`decode`].
+pub(super) struct WeighingCodec<Q, R>(pub(super) PhantomData<fn(Q) -> R>);
+
+impl<Q: prost::Message + 'static, R: prost::Message + Default + 'static> Codec
+    for WeighingCodec<Q, R>
+{
+    type Encode = Q;
+    type Decode = Weighed<R>;
+    type Encoder = ProstEncoder<Q>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::default()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<Q, R: prost::Message + Default> Decoder for WeighingCodec<Q, R> {
+    type Item = Weighed<R>;
+    type Error = Status;
+
+    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Weighed<R>>, Status> {
+        decode(source.copy_to_bytes(source.remaining())).map(Some)
+    }
+}
+
+/// A connection whose replies have no status details: tonic panics on any that are not base64.
+pub(super) struct WithoutDetails(pub(super) Connection);
+
+type Filter = fn(Frame<Bytes>) -> Frame<Bytes>;
+
+impl Service<http::Request<Body>> for WithoutDetails {
+    type Response = http::Response<MapFrame<Incoming, Filter>>;
+    type Error = hyper::Error;
+    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        const DETAILS: &str = "grpc-status-details-bin";
+        let filter: Filter = |mut frame| {
+            frame.trailers_mut().map(|trailers| trailers.remove(DETAILS));
+            frame
+        };
+        let response = Service::call(&mut self.0, request);
+        async move {
+            let mut response = response.await?;
+            response.headers_mut().remove(DETAILS);
+            Ok(response.map(|body| body.map_frame(filter)))
+        }
+        .boxed()
+    }
+}

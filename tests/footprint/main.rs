@@ -1,0 +1,13 @@
+//! What the core costs its host when the server is hostile, quiet or gone.
+
+#[path = "../scripted/mod.rs"]
+mod scripted;
+#[allow(dead_code)]
+#[path = "../core/support.rs"]
+mod support;
+
+mod bombs;
+mod floods;
+mod gauge;
+mod malformed;
+mod rest;
