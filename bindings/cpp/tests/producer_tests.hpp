@@ -98,9 +98,10 @@ TEST(rocketmq, a_delayed_message_is_not_early_and_a_recalled_one_stays_away) {
     auto producer = channel.producer();
     auto consumer = channel.consumer();
     auto recalled = channel.message("recalled");
+    recalled.deliver_at = std::chrono::system_clock::now() + 1h;
+    producer.recall_async(channel.topic, producer.send(recalled).recall_handle).get();
     recalled.deliver_at = std::chrono::system_clock::now() + 10s;
     producer.recall(channel.topic, producer.send(recalled).recall_handle);
-    producer.recall_async(channel.topic, producer.send(recalled).recall_handle).get();
     auto kept = channel.message("kept");
     kept.deliver_at = *recalled.deliver_at + 2s;
     producer.send(kept);

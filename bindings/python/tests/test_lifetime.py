@@ -161,6 +161,16 @@ def test_close_races_with_calls_under_forced_collection(gateway):
     assert outcomes == [rmqcore.ClosedError] * 40
 
 
+async def test_a_finalizer_that_closes_on_the_shared_thread_stops_no_other_client(gateway):
+    dropped, other = rmqcore.Producer(**gateway.options), rmqcore.Producer(**gateway.options)
+    dropped.start()
+    # The collector runs finalizers on whichever thread allocates.
+    dropped._host.pump.then(dropped.close)
+    await until(lambda: gateway.client(dropped.client_id) is None)
+    with other:
+        assert isinstance(other.submit(HELLO).exception(PATIENCE), rmqcore.UnsupportedError)
+
+
 async def test_a_dropped_client_ends_and_a_dropped_push_consumer_runs_on(api, gateway):
     producer = api.Producer(**gateway.options)
     consumer = api.PushConsumer(**gateway.options, group="g", topic="orders", listener=print)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from . import _pool
 from ._queue import Bell, Event, Queue
 
-# A call that is shorter than this costs less than waking another thread for the next.
-_QUICK_SECONDS = 100e-6
-_QUICK_STREAK = 32
+# While calls average less than this, waking another thread for the next costs more than it saves.
+_QUICK_SECONDS = 50e-6
+_AVERAGED_CALLS = 32
 _STALL_SECONDS = 0.01
 _LINGER = ctypes.c_int64.from_param(_pool.LINGER_SECONDS * 1000)
 
@@ -29,7 +29,7 @@ class Crew:
         self.queue, self._handle = Queue(), handle
         self._bell, self._polling = Bell(self.queue), threading.Lock()
         self._events: collections.deque[Event] = collections.deque()
-        self._calls = self._streak = 0
+        self._calls, self._average = 0, 2 * _QUICK_SECONDS
         self._summoned = self._watched = self._stopped = False
         self._polling.acquire()
         _pool.run_when_readable(self._bell.reader, self._resume)
@@ -55,7 +55,7 @@ class Crew:
                 if self._poll():
                     continue
                 return
-            if self._streak < _QUICK_STREAK:
+            if self._average >= _QUICK_SECONDS:
                 if not self._summoned and (events or not self._polling.locked()):
                     self._summoned = True
                     self._call_in(self._help)
@@ -65,7 +65,8 @@ class Crew:
             self._calls += 1
             began = clock()
             contextvars.Context().run(self._handle, event)
-            self._streak = self._streak + 1 if clock() - began < _QUICK_SECONDS else 0
+            took = clock() - began
+            self._average += (took - self._average) / _AVERAGED_CALLS
 
     def _poll(self) -> bool:
         """False if this thread is not needed."""
@@ -100,5 +101,5 @@ class Crew:
             time.sleep(_STALL_SECONDS)
         self._watched = False
         if self._events:
-            self._streak = 0
+            self._average = 2 * _QUICK_SECONDS
         self._work()

@@ -214,9 +214,9 @@ class Host:
             raise
         return Subscription(cancel)
 
-    def is_answering(self) -> bool:
-        """Whether the caller is a callback that the core is waiting for."""
-        return _answering.get() is self
+    def holds_up_close(self) -> bool:
+        """Whether the caller is a callback that the core waits for, or a finalizer on the pump."""
+        return _answering.get() is self or self.pump.is_current()
 
     def begin_close(self) -> None:
         """It completes on the pump, so the client ends tidily even if nobody waits."""

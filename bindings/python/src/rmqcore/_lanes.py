@@ -32,10 +32,14 @@ class Lane:
         self._posted.append(action)
         self._bell.ring()
 
+    def is_current(self) -> bool:
+        """For a lane with a thread of its own, whether that is the caller's."""
+        return self._thread == threading.get_ident()
+
     def caught_up(self) -> Signal:
         """Set once the events that are queued now have been handled; on its own thread, now."""
         signal = Signal()
-        if self._thread == threading.get_ident():
+        if self.is_current():
             signal.set()
         else:
             self.then(signal.set)

@@ -101,17 +101,21 @@ def encode_message(message: Message, flags: int, borrowed: list[bytes]) -> bytes
     topic, body = str.encode(message.topic), message.body
     if not isinstance(body, bytes):
         body = body.encode() if isinstance(body, str) else memoryview(body).tobytes()
-    tag = str.encode(message.tag) if message.tag else b""
-    group = str.encode(message.message_group) if message.message_group else b""
-    trace = str.encode(message.trace_context) if message.trace_context else b""
-    borrowed += (topic, body, tag, group, trace)
+    borrowed += (topic, body)
+    tag_at = tag_length = group_at = group_length = trace_at = trace_length = 0
+    if message.tag:
+        tag_at, tag_length = _lend(str.encode(message.tag), borrowed)
+    if message.message_group:
+        group_at, group_length = _lend(str.encode(message.message_group), borrowed)
+    if message.trace_context:
+        trace_at, trace_length = _lend(str.encode(message.trace_context), borrowed)
     keys_at = key_count = pairs_at = pair_count = due_ms = priority = 0
     if keys := message.keys:
         texts = [str.encode(key) for key in ([keys] if isinstance(keys, str) else keys)]
-        keys_at, key_count = _lend(texts, borrowed), len(texts)
+        keys_at, key_count = _lend_array(texts, borrowed), len(texts)
     if message.properties:
         texts = [str.encode(part) for pair in message.properties.items() for part in pair]
-        pairs_at, pair_count = _lend(texts, borrowed), len(texts) // 2
+        pairs_at, pair_count = _lend_array(texts, borrowed), len(texts) // 2
     if message.deliver_at is not None:
         # Zero would mean that it is not delayed.
         due_ms = math.ceil(message.deliver_at.timestamp() * 1000) or 1
@@ -120,17 +124,19 @@ def encode_message(message: Message, flags: int, borrowed: list[bytes]) -> bytes
     return _MESSAGE.pack(
         _MESSAGE.size, flags,
         id(topic) + BYTES_OFFSET, len(topic), id(body) + BYTES_OFFSET, len(body),
-        id(tag) + BYTES_OFFSET if tag else 0, len(tag),
-        id(group) + BYTES_OFFSET if group else 0, len(group),
-        id(trace) + BYTES_OFFSET if trace else 0, len(trace),
+        tag_at, tag_length, group_at, group_length, trace_at, trace_length,
         keys_at, key_count, pairs_at, pair_count, due_ms, priority, 0,
     )  # fmt: skip
 
 
-def _lend(texts: list[bytes], borrowed: list[bytes]) -> int:
-    array = pack_texts(texts)
-    borrowed += (*texts, array)
-    return id(array) + BYTES_OFFSET
+def _lend(data: bytes, borrowed: list[bytes]) -> tuple[int, int]:
+    borrowed.append(data)
+    return id(data) + BYTES_OFFSET, len(data)
+
+
+def _lend_array(texts: list[bytes], borrowed: list[bytes]) -> int:
+    borrowed += texts
+    return _lend(pack_texts(texts), borrowed)[0]
 
 
 def _texts_at(raw: bytes, owner: int, offset: int, count: int) -> list[str]:

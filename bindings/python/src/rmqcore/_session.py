@@ -243,7 +243,7 @@ async def close(self: Client) -> None:
     such as a push listener, it begins the close and returns.
     """
     self._host.begin_close()
-    if not self._host.is_answering():
+    if not self._host.holds_up_close():
         failure = await self._host.wait_closed()
         await self._settle()
         if failure:

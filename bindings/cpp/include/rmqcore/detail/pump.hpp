@@ -121,9 +121,9 @@ private:
     enum class Role { Worker, Lookout };
 
     static constexpr std::size_t most_posted = 4096;
-    /// A call that is shorter than this costs less than waking another thread for the next.
-    static constexpr std::chrono::microseconds quick{50};
-    static constexpr std::size_t quick_streak = 32;
+    /// While calls average less than this, waking another thread costs more than it saves.
+    static constexpr Clock::duration quick = std::chrono::microseconds(20);
+    static constexpr int averaged_calls = 32;
     static constexpr std::chrono::milliseconds stall{5};
 
     struct Taken {
@@ -190,7 +190,7 @@ private:
             if (std::exchange(seen, calls_) == calls_) break;
         }
         watched_ = false;
-        if (!taken_.empty()) streak_ = 0;
+        if (!taken_.empty()) average_ = 2 * quick;
     }
 
     void work(Lock& lock) {
@@ -233,14 +233,14 @@ private:
         lock.unlock();
         const auto began = width_ > 1 ? Clock::now() : Clock::time_point();
         handler_(taken.buffer->event_at(taken.offset));
-        const bool was_quick = width_ > 1 && Clock::now() - began < quick;
+        const auto took = width_ > 1 ? Clock::now() - began : quick;
         lock.lock();
-        streak_ = was_quick ? streak_ + 1 : 0;
+        average_ += (took - average_) / averaged_calls;
         --running_;
     }
 
     void provide_for_the_rest() {
-        if (streak_ >= quick_streak && !over()) {
+        if (average_ < quick && !over()) {
             watched_ = watched_ || call_in(Role::Lookout);
         } else if (!taken_.empty() || !(polling_ || parked_)) {
             call_in(Role::Worker);
@@ -266,7 +266,7 @@ private:
     std::size_t idle_ = 0;
     std::size_t running_ = 0;
     std::size_t calls_ = 0;
-    std::size_t streak_ = 0;
+    Clock::duration average_ = 2 * quick;
     bool worker_wanted_ = false;
     bool lookout_wanted_ = false;
     bool watched_ = false;
