@@ -52,7 +52,8 @@ def test_1000_cycles_return_threads_descriptors_and_memory(gateway):
             eventually(lambda: all("worker" not in each.name for each in threading.enumerate()))
             return allocated_bytes(), sys.getallocatedblocks(), entries("task"), entries("fd")
 
-        for _ in range(20):
+        # The allocator's caches take this long to fill.
+        for _ in range(200):
             cycle()
         # Less than one Python object, or 128 bytes, for each cycle.
         most = [level + slack for level, slack in zip(levels(), (128 << 10, 800, 0, 0))]
