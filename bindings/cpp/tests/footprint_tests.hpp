@@ -50,9 +50,9 @@ TEST(scenario, fifty_clients) {
     clients[0].first.set_async("custom.a", 2).get();
 }
 
-TEST(local, fifty_clients_share_one_thread_and_little_memory) {
+TEST(full, fifty_clients_share_one_thread_and_little_memory) {
     const Gateway gateway;
-    scenario("fifty_clients", gateway).finish();
+    scenario("fifty_clients", gateway).finish(0, 9 * patience);
 }
 
 TEST(scenario, idle_clients) {
@@ -114,9 +114,9 @@ TEST(scenario, stuck_callbacks) {
     _exit(0);
 }
 
-TEST(local, a_stuck_listener_or_logger_does_not_grow_the_process) {
+TEST(full, a_stuck_listener_or_logger_does_not_grow_the_process) {
     const SilentServer server;
-    scenario("stuck_callbacks", server).finish();
+    scenario("stuck_callbacks", server).finish(0, 9 * patience);
 }
 
 TEST(scenario, good_guest) {

@@ -106,7 +106,9 @@ def run(*command, check=True, timeout=PATIENCE * 2, **options):
 def script(source, library="", **values):
     """The command that runs `source` in a new interpreter, with `values` as its globals."""
     preamble = "".join(f"{name} = {value!r}\n" for name, value in values.items())
-    return [sys.executable, "-X", "dev", "-c", library + preamble + textwrap.dedent(source)]
+    # All of `-X dev` but asyncio's debug mode, which complains on a busy machine.
+    checked = ["env", "PYTHONMALLOC=debug", sys.executable, "-W", "default", "-X", "faulthandler"]
+    return [*checked, "-c", library + preamble + textwrap.dedent(source)]
 
 
 def without_the_checkout():
@@ -115,7 +117,8 @@ def without_the_checkout():
 
 
 def build_package(folder, kind):
-    run(sys.executable, "-m", "build", "--no-isolation", f"--{kind}", "--outdir", folder, SDK)
+    build = [sys.executable, "-m", "build", "--no-isolation", f"--{kind}"]
+    run(*build, "--outdir", folder, SDK, timeout=PATIENCE * 6)
     return next(folder.glob("*.whl" if kind == "wheel" else "*.tar.gz"))
 
 
