@@ -1,32 +1,35 @@
 //! The lines of stdin, as bytes.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use tokio::sync::mpsc;
 
 /// Sixteen times the body limit of a stock server.
 const MAX_LINE_BYTES: usize = 64 << 20;
+const READ_BYTES: usize = 256 << 10;
+const MAX_TOGETHER: usize = 256;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A line without its ending, or why it cannot be had.
 pub type Line = Result<Vec<u8>, String>;
 
-/// Reads on a thread of its own, which does not hold up the exit as tokio's `stdin` would.
-pub fn from_stdin() -> mpsc::Receiver<Line> {
+/// Gives the lines that have arrived together. Reads on a thread of its own, which does not hold up
+/// the exit as tokio's `stdin` would.
+pub fn from_stdin() -> mpsc::Receiver<Vec<Line>> {
     let (sender, lines) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let mut input = io::stdin().lock();
-        let mut prefix = BYTE_ORDER_MARK;
+        let mut input = BufReader::with_capacity(READ_BYTES, io::stdin().lock());
+        let (mut prefix, mut arrived) = (BYTE_ORDER_MARK, Vec::new());
         loop {
-            let line = match next(&mut input, std::mem::take(&mut prefix)) {
-                Ok(Some(line)) => line,
-                Ok(None) => return,
-                Err(cause) => {
-                    let _ = sender.blocking_send(Err(format!("cannot read stdin: {cause}")));
-                    return;
-                }
-            };
-            if sender.blocking_send(line).is_err() {
+            let line = next(&mut input, std::mem::take(&mut prefix));
+            let is_last = !matches!(line, Ok(Some(_)));
+            arrived.extend(
+                line.unwrap_or_else(|cause| Some(Err(format!("cannot read stdin: {cause}")))),
+            );
+            if !is_last && arrived.len() < MAX_TOGETHER && input.buffer().contains(&b'\n') {
+                continue;
+            }
+            if sender.blocking_send(std::mem::take(&mut arrived)).is_err() || is_last {
                 return;
             }
         }

@@ -17,13 +17,24 @@ pub struct Output {
 impl Output {
     /// One line, with control characters escaped.
     pub fn line(self, text: &str) -> Outcome {
-        self.bytes((escape(text) + "\n").as_bytes())
+        self.lines([text])
+    }
+
+    /// Such lines, in one write.
+    pub fn lines<'a>(self, texts: impl IntoIterator<Item = &'a str>) -> Outcome {
+        self.bytes(texts.into_iter().map(|text| escape(text) + "\n").collect::<String>().as_bytes())
     }
 
     /// One line of JSON.
     pub fn json_line(self, value: &impl Serialize) -> Outcome {
-        let line = json(value).map_err(|cause| Failure::Failed(cause.to_string()))?;
-        self.bytes((line + "\n").as_bytes())
+        self.json_lines([value])
+    }
+
+    /// A line of JSON for each value, in one write.
+    pub fn json_lines(self, values: impl IntoIterator<Item = impl Serialize>) -> Outcome {
+        let lines = values.into_iter().map(|value| json(&value).map(|line| line + "\n"));
+        let text: Result<String, _> = lines.collect();
+        self.bytes(text.map_err(|cause| Failure::Failed(cause.to_string()))?.as_bytes())
     }
 
     /// Aligned columns, one line a row.

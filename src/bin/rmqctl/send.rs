@@ -11,8 +11,8 @@ use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::{flags, interrupt, lines, sources};
 
-/// Lines whose result is not printed yet. The producer's buffer bounds their bytes.
-const MAX_UNREPORTED: usize = 1024;
+/// Reads of stdin whose results are not printed yet. The producer's buffer bounds their bytes.
+const MAX_UNREPORTED: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -71,39 +71,47 @@ async fn submit(
     args: &Args,
     producer: &Producer,
     stop: &CancellationToken,
-    submitted: mpsc::Sender<Submitted>,
+    submitted: mpsc::Sender<Vec<Submitted>>,
 ) -> Outcome {
-    let (mut lines, mut number) = (lines::from_stdin(), 0);
+    let (mut input, mut number) = (lines::from_stdin(), 0);
     while !stop.is_cancelled()
-        && let Some(line) = stop.run_until_cancelled(lines.recv()).await
+        && let Some(lines) = stop.run_until_cancelled(input.recv()).await
     {
-        let Some(line) = line else { return Ok(()) };
-        number += 1;
-        let pending = match line {
-            Ok(body) if body.is_empty() => {
-                tracing::warn!("line {number} is skipped, as a message cannot be empty");
-                continue;
-            }
-            Ok(body) => producer.enqueue(args.message(body)).await.map_err(|e| e.to_string()),
-            Err(problem) => Err(problem),
-        };
+        let Some(lines) = lines else { return Ok(()) };
+        let mut together = Vec::with_capacity(lines.len());
+        for line in lines.into_iter().take_while(|_| !stop.is_cancelled()) {
+            number += 1;
+            let pending = match line {
+                Ok(body) if body.is_empty() => {
+                    tracing::warn!("line {number} is skipped, as a message cannot be empty");
+                    continue;
+                }
+                Ok(body) => producer.enqueue(args.message(body)).await.map_err(|e| e.to_string()),
+                Err(problem) => Err(problem),
+            };
+            together.push((number, pending));
+        }
         // The reporter reads until this sender is dropped.
-        let _ = submitted.send((number, pending)).await;
+        let _ = submitted.send(together).await;
     }
     Err(Failure::Failed(format!("interrupted; nothing after line {number} was sent")))
 }
 
 /// Sending goes on when stdout fails, so that `rmqctl send | head` loses nothing.
-async fn report(mut results: mpsc::Receiver<Submitted>, output: Output) -> Outcome {
+async fn report(mut submitted: mpsc::Receiver<Vec<Submitted>>, output: Output) -> Outcome {
     let (mut total, mut failed, mut printed) = (0, 0, Ok(()));
-    while let Some((number, pending)) = results.recv().await {
-        let result = async { pending?.await.map_err(|error| error.to_string()) }.await;
-        total += 1;
-        if let Err(problem) = &result {
-            failed += 1;
-            Failure::Failed(format!("line {number}: {problem}")).report();
+    while let Some(together) = submitted.recv().await {
+        let mut results = Vec::with_capacity(together.len());
+        for (number, pending) in together {
+            let result = async { pending?.await.map_err(|error| error.to_string()) }.await;
+            total += 1;
+            if let Err(problem) = &result {
+                failed += 1;
+                Failure::Failed(format!("line {number}: {problem}")).report();
+            }
+            results.push((number, result));
         }
-        printed = printed.and_then(|()| print(number, &result, output));
+        printed = printed.and_then(|()| print(&results, output));
     }
     match failed {
         0 => printed,
@@ -111,19 +119,21 @@ async fn report(mut results: mpsc::Receiver<Submitted>, output: Output) -> Outco
     }
 }
 
-fn print(line: u64, result: &Result<SendReceipt, String>, output: Output) -> Outcome {
-    match (result, output.json) {
-        (Ok(receipt), true) => output.json_line(&json!({
+fn print(results: &[(u64, Result<SendReceipt, String>)], output: Output) -> Outcome {
+    if !output.json {
+        let receipts = results.iter().filter_map(|(_, result)| result.as_ref().ok());
+        return output.lines(receipts.map(|receipt| receipt.message_id.as_str()));
+    }
+    output.json_lines(results.iter().map(|(line, result)| match result {
+        Ok(receipt) => json!({
             "line": line,
             "message_id": receipt.message_id,
             "topic": receipt.topic,
             "offset": receipt.offset,
             "recall_handle": receipt.recall_handle,
-        })),
-        (Err(problem), true) => output.json_line(&json!({"line": line, "error": problem})),
-        (Ok(receipt), false) => output.line(&receipt.message_id),
-        (Err(_), false) => Ok(()),
-    }
+        }),
+        Err(problem) => json!({"line": line, "error": problem}),
+    }))
 }
 
 impl Args {
