@@ -4,7 +4,7 @@
 //! An item leaves at once unless [`EAGER_CALLS`] are under way for its destination. Then it waits,
 //! with those that follow it, until one of them ends, a call is full, or [`MAX_HOLD`] has passed.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -54,18 +54,13 @@ pub(crate) trait Carrier: Send + Sync + 'static {
     /// An item that is larger goes alone.
     fn limit(run: &Run) -> Load;
 
-    /// How long a call that is not full waits for more.
-    fn linger(_run: &Run) -> Duration {
-        Duration::ZERO
-    }
-
     fn carry(&self, run: &Arc<Run>, items: Vec<Self::Item>) -> impl Future<Output = ()> + Send;
 }
 
 pub(crate) struct Coalescer<C: Carrier> {
     pub(crate) carrier: C,
     /// A destination has a line for as long as it has a trip.
-    lines: Mutex<HashMap<Arc<str>, Line<C::Item>>>,
+    lines: Mutex<BTreeMap<Arc<str>, Line<C::Item>>>,
     /// Rings when a lingering trip should look again.
     hurried: Notify,
 }
@@ -87,16 +82,26 @@ impl<C: Carrier> Coalescer<C> {
         Arc::new(Self { carrier, lines: Mutex::default(), hurried: Notify::new() })
     }
 
-    pub(crate) fn push(self: &Arc<Self>, run: &Arc<Run>, destination: Arc<str>, item: C::Item) {
+    /// `linger` is how long the item may wait for others to fill its call.
+    pub(crate) fn push(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        destination: Arc<str>,
+        linger: Duration,
+        item: C::Item,
+    ) {
         let limit = C::limit(run);
         let mut lines = lock(&self.lines);
         let line = lines.entry(destination.clone()).or_insert_with(Line::new);
-        if line.waiting.is_empty() {
-            line.due = Some(C::linger(run)).filter(|t| !t.is_zero()).map(|t| Instant::now() + t);
+        let was_lingering = line.due.is_some();
+        if linger.is_zero() {
+            line.due = None;
+        } else if line.waiting.is_empty() {
+            line.due = Some(Instant::now() + linger);
         }
         line.load = line.load.plus(C::load(&item));
         line.waiting.push_back(item);
-        if line.due.is_some() && line.load.reaches(limit) {
+        if was_lingering && (line.due.is_none() || line.load.reaches(limit)) {
             self.hurried.notify_waiters();
         }
         let needs_trip = line.summon(limit);

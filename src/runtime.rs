@@ -5,6 +5,7 @@ use std::future::{Future, pending};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
+use futures_util::FutureExt;
 use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinError;
@@ -50,10 +51,12 @@ fn start() -> io::Result<Handle> {
 
 /// Runs `work` on the shared runtime and waits for it from any executor. Dropping the returned
 /// future cancels the work.
-pub(crate) async fn run<T: Send + 'static>(
+pub(crate) fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    AbortOnDropHandle::new(handle()?.spawn(work)).await.map_err(task_failed)?
+) -> impl Future<Output = Result<T>> + Send + 'static {
+    // Boxed first, as each layer around a future copies it.
+    let work = work.boxed();
+    async { AbortOnDropHandle::new(handle()?.spawn(work)).await.map_err(task_failed)? }
 }
 
 /// On the core's thread, puts `wake` behind the work that is ready now. A wake-up costs more than

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -12,9 +14,12 @@ use crate::error::{Error, Result};
 use crate::message::Ticket;
 use crate::session::Run;
 use crate::settings::{self, resource};
+use crate::transport::AckReply;
 use crate::wire::v2;
 
 const MAX_ACKS_PER_CALL: usize = 256;
+/// How long an acknowledgement waits for others that are known to be on their way.
+const LINGER: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub(super) struct Acker(Arc<Coalescer<AckCalls>>);
@@ -33,9 +38,16 @@ impl Acker {
         Self(Coalescer::new(AckCalls))
     }
 
-    pub(super) async fn ack_one(&self, run: &Arc<Run>, ticket: Ticket) -> Result<()> {
-        let results = self.submit(run, vec![ticket], None).await;
-        results.ok().and_then(|mut results| results.pop()).unwrap_or_else(|| Err(Error::closed()))
+    pub(super) fn ack_one(
+        &self,
+        run: &Arc<Run>,
+        ticket: Ticket,
+        may_wait: bool,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let linger = if may_wait { LINGER } else { Duration::ZERO };
+        self.submit(run, vec![ticket], linger, None).map(|results| {
+            results.ok().and_then(|mut all| all.pop()).unwrap_or_else(|| Err(Error::closed()))
+        })
     }
 
     /// One result for each ticket, in order. `under_way` counts the calls, even if this is dropped.
@@ -53,7 +65,8 @@ impl Acker {
         let (mut tickets, mut submitted) = (tickets, Vec::new());
         for indexes in groups.iter().flat_map(|group| group.chunks(MAX_ACKS_PER_CALL)) {
             let bundle = indexes.iter().map(|index| std::mem::take(&mut tickets[*index])).collect();
-            submitted.push((indexes, self.submit(run, bundle, Some(under_way.token()))));
+            submitted
+                .push((indexes, self.submit(run, bundle, Duration::ZERO, Some(under_way.token()))));
         }
         let mut all = vec![Ok(()); tickets.len()];
         for (indexes, results) in submitted {
@@ -68,6 +81,7 @@ impl Acker {
         &self,
         run: &Arc<Run>,
         tickets: Vec<Ticket>,
+        linger: Duration,
         close_waits: Option<TaskTrackerToken>,
     ) -> oneshot::Receiver<Vec<Result<()>>> {
         let (results, receiver) = oneshot::channel();
@@ -76,6 +90,7 @@ impl Acker {
         self.0.push(
             run,
             destination.into(),
+            linger,
             Bundle { tickets, results, _close_waits: close_waits },
         );
         receiver
@@ -108,8 +123,10 @@ impl Carrier for AckCalls {
         let request =
             v2::AckMessageRequest { group: settings::group(config.options()), topic, entries };
         let reply = run.call(&link, &config, &request).await;
-        let mut verdicts = (request.entries.iter())
-            .map(|entry| reply.as_ref().map_err(Clone::clone).and_then(|it| verdict(it, entry)));
+        let reply = reply.and_then(AckReply::mixed_results);
+        let mut verdicts = (request.entries.iter()).map(|entry| {
+            reply.as_ref().map_err(Clone::clone).and_then(|it| verdict(it.as_deref(), entry))
+        });
         for bundle in bundles {
             let results: Vec<_> = verdicts.by_ref().take(bundle.tickets.len()).collect();
             run.client.metrics.totals.acked.add(results.iter().flatten().count());
@@ -119,11 +136,12 @@ impl Carrier for AckCalls {
 }
 
 /// Entries need not be in order, and a proxy that acknowledges in batches rewrites their handles.
-fn verdict(reply: &v2::AckMessageResponse, asked: &v2::AckMessageEntry) -> Result<()> {
-    if reply.status.as_ref().is_some_and(|status| status.code() == v2::Code::Ok) {
-        return Ok(());
-    }
-    let entry = (reply.entries.iter().find(|entry| entry.receipt_handle == asked.receipt_handle))
-        .or_else(|| reply.entries.iter().find(|entry| entry.message_id == asked.message_id));
+fn verdict(
+    entries: Option<&[v2::AckMessageResultEntry]>,
+    asked: &v2::AckMessageEntry,
+) -> Result<()> {
+    let Some(entries) = entries else { return Ok(()) };
+    let entry = (entries.iter().find(|entry| entry.receipt_handle == asked.receipt_handle))
+        .or_else(|| entries.iter().find(|entry| entry.message_id == asked.message_id));
     v2::Status::check(entry.and_then(|entry| entry.status.as_ref()))
 }

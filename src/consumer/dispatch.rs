@@ -228,7 +228,10 @@ impl Dispatcher {
         self.leases.end(cached.lease).await;
         let message = &cached.message;
         if succeeded {
-            return self.persist(message, || self.acker.ack_one(run, message.ticket())).await;
+            // In a FIFO group the next message waits for this call.
+            let may_wait = self.pace.is_busy() && !self.client.server().fifo;
+            let ack = || self.acker.ack_one(run, message.ticket(), may_wait);
+            return self.persist(message, ack).await;
         }
         let id = printable(message.id());
         self.client.reporter.warn(format_args!(

@@ -144,7 +144,8 @@ impl Inbox {
     fn take(&self, max: u32) -> Vec<Waiting> {
         let waiting = &mut lock(&self.state).waiting;
         // The server has made these visible again, so they may be another consumer's by now.
-        waiting.retain(|waiting| waiting.since.elapsed() < waiting.invisible);
+        let now = Instant::now();
+        waiting.retain(|waiting| now.duration_since(waiting.since) < waiting.invisible);
         waiting.drain(..waiting.len().min(max as usize)).collect()
     }
 
@@ -164,7 +165,7 @@ impl Inbox {
                     demand,
                     feed.dropped.clone(),
                 );
-                run.spawn(feed.dropped.clone().run_until_cancelled_owned(poll).map(drop));
+                run.spawn(feed.dropped.clone().run_until_cancelled_owned(poll.boxed()).map(drop));
             }
         }
         refusal.map_or(Ok(()), Err)
@@ -257,8 +258,15 @@ impl Feed {
 
 /// The application must get the whole invisible time that it asks for.
 async fn renew_stale(run: &Run, taken: Vec<Waiting>, invisible: Duration) -> Vec<ReceivedMessage> {
+    let is_stale = |waiting: &Waiting| {
+        waiting.invisible != invisible || waiting.since.elapsed() > invisible / STALE_FRACTION
+    };
+    // The first has waited longest.
+    if !taken.first().is_some_and(is_stale) && taken.iter().all(|it| it.invisible == invisible) {
+        return taken.into_iter().map(|waiting| waiting.message).collect();
+    }
     let renew = |waiting: Waiting| async move {
-        if waiting.invisible != invisible || waiting.since.elapsed() > invisible / STALE_FRACTION {
+        if is_stale(&waiting) {
             let renewed = settle::change_invisible(
                 run,
                 &waiting.message.ticket(),

@@ -3,7 +3,7 @@
 //! The proxy offers to do this, but then it also hides the messages of a reply that never arrived,
 //! for three hours or until this client ends. In a FIFO group that stops their whole queue.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -43,7 +43,7 @@ pub(super) struct Leases {
 #[derive(Default)]
 struct State {
     next_number: u64,
-    held: HashMap<u64, Lease>,
+    held: BTreeMap<u64, Lease>,
 }
 
 struct Lease {

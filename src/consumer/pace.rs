@@ -69,6 +69,17 @@ impl Pace {
         (state.limit + state.recently_finished()).saturating_sub(state.busy)
     }
 
+    /// The messages that wait for a listener slot.
+    pub(super) fn backlog(&self) -> usize {
+        let state = lock(&self.state);
+        state.busy.saturating_sub(state.limit)
+    }
+
+    /// Whether more verdicts are on their way.
+    pub(super) fn is_busy(&self) -> bool {
+        lock(&self.state).busy > 0
+    }
+
     pub(super) fn start_work(&self) {
         lock(&self.state).busy += 1;
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -164,7 +165,8 @@ impl Poller {
         let request_timeout = self.run.client.config().options().request_timeout;
         let connection = self.run.connection(link, request_timeout).await?;
         let limit = demand.wait.max(MIN_POLL) + request_timeout;
-        let outcome = timeout(limit, self.read_stream(&connection, demand, limit, arrived)).await;
+        let outcome =
+            timeout(limit, self.read_stream(&connection, demand, limit, arrived).boxed()).await;
         outcome.unwrap_or_else(|_| Err(no_reply(limit))).map_err(|error| {
             // This is all that a proxy which has forgotten our Settings says.
             if error.kind() == ErrorKind::Server {

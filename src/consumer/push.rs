@@ -149,11 +149,13 @@ impl Fetcher {
                 / self.sources.load(Ordering::Relaxed))
             .max(1);
             let room = pace.appetite().min(share.saturating_sub(held.get() as usize));
-            if room > 0
+            // While the listener has more than that to go on with, room for a full poll will come.
+            let batch_size = client.server().receive_batch_size;
+            if room > pace.backlog().min(batch_size as usize - 1)
                 && client.metrics.totals.cached_bytes.get()
                     < config.options().max_cache_message_size as u64
             {
-                return client.server().receive_batch_size.min(room as u32);
+                return batch_size.min(room as u32);
             }
             eased.await;
         }

@@ -18,17 +18,28 @@ use crate::message::{ReceivedMessage, Ticket};
 /// A renewed receipt is longer than the old by at most this.
 const RECEIPT_GROWTH: usize = 256;
 
-/// Each delivery as words, which keeps it aligned.
-struct Batch(Vec<Vec<u64>>);
+struct Batch {
+    /// The deliveries, as words, which keeps them aligned.
+    words: Vec<u64>,
+    starts: Vec<usize>,
+}
 
 impl Object for Batch {
     const KIND: Kind = Kind::Batch;
 }
 
-fn aligned_delivery(message: &ReceivedMessage) -> Vec<u64> {
-    let mut bytes = Vec::new();
-    encode::append_delivery(&mut bytes, message, true);
-    bytes.as_chunks::<ALIGNMENT>().0.iter().map(|word| u64::from_ne_bytes(*word)).collect()
+impl Batch {
+    fn new(messages: &[ReceivedMessage]) -> Self {
+        let mut words = Vec::with_capacity(encode::likely_size(messages) / ALIGNMENT);
+        let (mut starts, mut bytes) = (Vec::with_capacity(messages.len()), Vec::new());
+        for message in messages {
+            bytes.clear();
+            encode::append_delivery(&mut bytes, message, true);
+            starts.push(words.len());
+            words.extend(bytes.as_chunks::<ALIGNMENT>().0.iter().map(|it| u64::from_ne_bytes(*it)));
+        }
+        Self { words, starts }
+    }
 }
 
 fn receive(
@@ -85,7 +96,7 @@ pub unsafe extern "C" fn rmq_client_receive(
         let (batch, count) = (Out::cleared("batch", batch, 0)?, Out::cleared("count", count, 0)?);
         let messages = block(client, |instance| receive(instance, max_messages, invisible_ms))?;
         count.set(messages.len());
-        batch.set(handle::insert(Batch(messages.iter().map(aligned_delivery).collect())));
+        batch.set(handle::insert(Batch::new(&messages)));
         Ok(())
     })
 }
@@ -120,14 +131,9 @@ pub unsafe extern "C" fn rmq_batch_get(
     guard(error, || {
         let delivery = Out::cleared("delivery", delivery, ptr::null())?;
         let batch = handle::get::<Batch>(batch)?;
-        delivery.set(
-            batch
-                .0
-                .get(index)
-                .ok_or_else(|| invalid("`index` is past the end of the batch"))?
-                .as_ptr()
-                .cast(),
-        );
+        let start = batch.starts.get(index);
+        let start = start.ok_or_else(|| invalid("`index` is past the end of the batch"))?;
+        delivery.set(batch.words[*start..].as_ptr().cast());
         Ok(())
     })
 }

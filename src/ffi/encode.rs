@@ -16,8 +16,9 @@ pub(super) const ALIGNMENT: usize = 8;
 /// Spans are 32 bits wide. Messages beyond this are left out, and the server delivers them again.
 const MAX_DELIVERY_BYTES: usize = 3 << 30;
 
+const USUAL_EVENT_BYTES: usize = 256;
 /// What most deliveries need beside their body.
-const USUAL_DELIVERY_BYTES: usize = 512;
+const USUAL_DELIVERY_BYTES: usize = 640;
 
 /// An event that lacks only its tag and request.
 pub(super) struct Encoded {
@@ -56,9 +57,14 @@ impl<'a> Writer<'a> {
     }
 
     fn put(&mut self, data: impl AsRef<[u8]>) -> rmq_span_t {
-        let span = self.here(data.as_ref().len());
         self.bytes.reserve(data.as_ref().len() + ALIGNMENT);
-        self.bytes.extend_from_slice(data.as_ref());
+        self.put_with(|bytes| bytes.extend_from_slice(data.as_ref()))
+    }
+
+    fn put_with(&mut self, append: impl FnOnce(&mut Vec<u8>)) -> rmq_span_t {
+        let mut span = self.here(0);
+        append(self.bytes);
+        span.len = self.here(0).offset - span.offset;
         self.bytes.push(0);
         span
     }
@@ -94,7 +100,15 @@ fn event<T: Plain>(
     kind: u32,
     fill: impl FnOnce(&mut Writer<'_>, &mut rmq_event_t) -> T,
 ) -> Encoded {
-    let mut bytes = Vec::with_capacity(256);
+    event_of_about(USUAL_EVENT_BYTES, kind, fill)
+}
+
+fn event_of_about<T: Plain>(
+    size: usize,
+    kind: u32,
+    fill: impl FnOnce(&mut Writer<'_>, &mut rmq_event_t) -> T,
+) -> Encoded {
+    let mut bytes = Vec::with_capacity(size);
     let mut head = rmq_event_t { kind, ..Default::default() };
     let mut writer = Writer::begin::<T>(&mut bytes);
     let fixed = fill(&mut writer, &mut head);
@@ -230,10 +244,8 @@ pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
 }
 
 pub(super) fn messages(kind: u32, messages: &[ReceivedMessage]) -> Encoded {
-    event(kind, |writer, _| {
+    event_of_about(likely_size(messages), kind, |writer, _| {
         let mut deliveries = writer.here(0);
-        let sizes = messages.iter().map(|message| message.body().len() + USUAL_DELIVERY_BYTES);
-        writer.bytes.reserve(sizes.sum::<usize>().min(MAX_DELIVERY_BYTES));
         for message in messages {
             if writer.bytes.len() + message.body().len() > MAX_DELIVERY_BYTES {
                 break;
@@ -243,6 +255,11 @@ pub(super) fn messages(kind: u32, messages: &[ReceivedMessage]) -> Encoded {
         }
         rmq_messages_event_t { deliveries, ..Default::default() }
     })
+}
+
+pub(super) fn likely_size(messages: &[ReceivedMessage]) -> usize {
+    let sizes = messages.iter().map(|message| message.body().len() + USUAL_DELIVERY_BYTES);
+    sizes.sum::<usize>().min(MAX_DELIVERY_BYTES)
 }
 
 pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, with_receipt: bool) {
@@ -260,7 +277,10 @@ pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, wi
         message_group: writer.put_optional(message.message_group()),
         trace_context: writer.put_optional(message.trace_context()),
         born_host: writer.put(message.born_host()),
-        receipt: writer.put_optional(with_receipt.then(|| message.ticket().to_bytes())),
+        receipt: match with_receipt {
+            true => writer.put_with(|bytes| message.append_ticket(bytes)),
+            false => rmq_span_t::default(),
+        },
         keys: writer.put_texts(message.keys().iter()),
         properties: writer
             .put_texts(message.properties().iter().flat_map(|(key, value)| [key, value])),

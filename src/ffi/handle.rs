@@ -1,7 +1,7 @@
 //! Handles: checked numbers in place of pointers, so that no mistake of the host's is a crash.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -33,7 +33,7 @@ static TABLE: PerProcess<Table> = PerProcess::new();
 
 struct Table {
     first_serial: u64,
-    objects: Mutex<HashMap<u64, Arc<dyn Any + Send + Sync>>>,
+    objects: Mutex<BTreeMap<u64, Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Default for Table {

@@ -164,6 +164,12 @@ impl ReceivedMessage {
         }
     }
 
+    /// Appends what `self.ticket().to_bytes()` gives, without the copies.
+    pub(crate) fn append_ticket(&self, bytes: &mut Vec<u8>) {
+        let Delivery { link, topic, system, receipt_handle, .. } = &*self.0;
+        Ticket::append([link, topic, &system.message_id, &lock(receipt_handle)], bytes);
+    }
+
     pub(crate) fn set_receipt_handle(&self, handle: String) {
         *lock(&self.0.receipt_handle) = handle;
     }

@@ -4,34 +4,46 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// Names one delivery or one open transaction. C hosts hold it as opaque bytes, so there is
 /// nothing for them to free.
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Ticket {
     /// The link to the proxy that holds its state.
-    #[prost(string, tag = "1")]
     pub(crate) link: String,
-    #[prost(string, tag = "2")]
     pub(crate) topic: String,
-    #[prost(string, tag = "3")]
     pub(crate) message_id: String,
     /// The receipt handle, or the transaction id.
-    #[prost(string, tag = "4")]
     pub(crate) handle: String,
 }
 
 impl Ticket {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
-        prost::Message::encode_to_vec(self)
+        let mut bytes = Vec::new();
+        Self::append([&self.link, &self.topic, &self.message_id, &self.handle], &mut bytes);
+        bytes
+    }
+
+    pub(super) fn append(fields: [&str; 4], bytes: &mut Vec<u8>) {
+        for field in fields {
+            bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
+            bytes.extend_from_slice(field.as_bytes());
+        }
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        <Self as prost::Message>::decode(bytes)
-            .ok()
-            .filter(|ticket| !ticket.topic.is_empty())
-            .ok_or_else(|| {
-                Error::new(
-                    ErrorKind::InvalidArgument,
-                    "this is not a receipt or a transaction that rmqcore gave out",
-                )
-            })
+        Self::read(bytes).ok_or_else(|| {
+            Error::new(
+                ErrorKind::InvalidArgument,
+                "this is not a receipt or a transaction that rmqcore gave out",
+            )
+        })
+    }
+
+    fn read(mut rest: &[u8]) -> Option<Self> {
+        let mut field = || {
+            let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+            Some(str::from_utf8(rest.split_off(..length as usize)?).ok()?.to_owned())
+        };
+        let ticket =
+            Self { link: field()?, topic: field()?, message_id: field()?, handle: field()? };
+        (rest.is_empty() && !ticket.topic.is_empty()).then_some(ticket)
     }
 }

@@ -144,7 +144,7 @@ impl Buffer {
         drop(state);
         // In a batch the proxy ignores a message's group and priority, and refuses the other kinds.
         if is_normal && self.courier.carrier.takes_batches() {
-            self.courier.push(run, draft.topic.clone(), job);
+            self.courier.push(run, draft.topic.clone(), config.options().batch.linger, job);
         } else {
             self.send_alone(run, job);
         }

@@ -58,10 +58,6 @@ impl Carrier for Courier {
         Load { count: batch.max_messages, bytes }
     }
 
-    fn linger(run: &Run) -> Duration {
-        run.client.config().options().batch.linger
-    }
-
     /// Every message has its result when this returns.
     async fn carry(&self, run: &Arc<Run>, jobs: Vec<Job>) {
         let mut parcel = Parcel::new(jobs);

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, FutureExt};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -62,6 +62,11 @@ impl Run {
 
     /// Starts a task that cannot outlive this run. A panic ends only the task, and is logged.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        // Boxed first, as each layer around a future copies it.
+        self.spawn_boxed(task.boxed());
+    }
+
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
         let task = survive(self.client.clone(), task).map(drop);
         self.tasks.spawn_on(self.stop.clone().run_until_cancelled_owned(task), &self.runtime);
     }
@@ -84,11 +89,12 @@ impl Run {
         });
     }
 
-    pub(crate) async fn until_stopped<T>(
+    pub(crate) fn until_stopped<T>(
         &self,
         work: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::closed()))
+    ) -> impl Future<Output = Result<T>> {
+        let work = self.stop.run_until_cancelled(Box::pin(work));
+        work.map(|outcome| outcome.unwrap_or_else(|| Err(Error::closed())))
     }
 
     pub(super) fn stop(&self) {

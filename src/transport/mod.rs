@@ -14,6 +14,6 @@ pub(crate) use connection::Connection;
 pub(crate) use dial::Dialer;
 pub(crate) use identity::{Identity, random};
 pub(crate) use reply::Weighed;
-pub(crate) use rpc::{Rpc, grpc_error, no_reply};
+pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
 pub(crate) use {dial::Handshake, names::Names, socket::Socket, tls::crypto_provider};

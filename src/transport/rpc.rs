@@ -29,6 +29,26 @@ pub(crate) trait Rpc: prost::Message + 'static {
     fn check(reply: &Self::Reply) -> Result<()>;
 }
 
+/// `AckMessageResponse`, whose entries are worth decoding only if they differ.
+#[derive(prost::Message)]
+pub(crate) struct AckReply {
+    #[prost(message, optional, tag = "1")]
+    status: Option<v2::Status>,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    entries: Vec<Bytes>,
+}
+
+impl AckReply {
+    /// `None` if every message was acknowledged.
+    pub(crate) fn mixed_results(self) -> Result<Option<Vec<v2::AckMessageResultEntry>>> {
+        if self.status.is_some_and(|status| status.code() == v2::Code::Ok) {
+            return Ok(None);
+        }
+        let decode = |entry| super::reply::decode(entry).map(|weighed| weighed.message);
+        self.entries.into_iter().map(decode).collect::<Result<_, _>>().map(Some).map_err(grpc_error)
+    }
+}
+
 macro_rules! path {
     ($method:ident) => {
         concat!("/apache.rocketmq.v2.MessagingService/", stringify!($method))
@@ -36,10 +56,10 @@ macro_rules! path {
 }
 
 macro_rules! rpcs {
-    ($($method:ident($request:ident) -> $reply:ident;)*) => {$(
+    ($($method:ident($request:ident) -> $reply:ty;)*) => {$(
         impl Rpc for v2::$request {
             const PATH: &'static str = path!($method);
-            type Reply = v2::$reply;
+            type Reply = $reply;
 
             fn check(reply: &Self::Reply) -> Result<()> {
                 match &reply.status {
@@ -53,15 +73,15 @@ macro_rules! rpcs {
 }
 
 rpcs! {
-    QueryRoute(QueryRouteRequest) -> QueryRouteResponse;
-    Heartbeat(HeartbeatRequest) -> HeartbeatResponse;
-    NotifyClientTermination(NotifyClientTerminationRequest) -> NotifyClientTerminationResponse;
-    SendMessage(SendMessageRequest) -> SendMessageResponse;
-    EndTransaction(EndTransactionRequest) -> EndTransactionResponse;
-    RecallMessage(RecallMessageRequest) -> RecallMessageResponse;
-    AckMessage(AckMessageRequest) -> AckMessageResponse;
-    ChangeInvisibleDuration(ChangeInvisibleDurationRequest) -> ChangeInvisibleDurationResponse;
-    ForwardMessageToDeadLetterQueue(ForwardMessageToDeadLetterQueueRequest) -> ForwardMessageToDeadLetterQueueResponse;
+    QueryRoute(QueryRouteRequest) -> v2::QueryRouteResponse;
+    Heartbeat(HeartbeatRequest) -> v2::HeartbeatResponse;
+    NotifyClientTermination(NotifyClientTerminationRequest) -> v2::NotifyClientTerminationResponse;
+    SendMessage(SendMessageRequest) -> v2::SendMessageResponse;
+    EndTransaction(EndTransactionRequest) -> v2::EndTransactionResponse;
+    RecallMessage(RecallMessageRequest) -> v2::RecallMessageResponse;
+    AckMessage(AckMessageRequest) -> AckReply;
+    ChangeInvisibleDuration(ChangeInvisibleDurationRequest) -> v2::ChangeInvisibleDurationResponse;
+    ForwardMessageToDeadLetterQueue(ForwardMessageToDeadLetterQueueRequest) -> v2::ForwardMessageToDeadLetterQueueResponse;
 }
 
 impl Connection {
