@@ -85,7 +85,8 @@ lint: stage
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo update --workspace --locked --manifest-path fuzz/Cargo.toml
-	cargo clippy --locked --all-targets $(SERVER_TESTS) -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked $(SERVER_TESTS) -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	$(call each-sdk,lint)
 	$(MAKE) -C benches/clients lint SDKS="$(SDKS)"

@@ -18,9 +18,8 @@ async fn ids_tags_keys_properties_and_offsets_survive_a_shared_call() {
     let place = Place::new("rust-coalesced");
     let (producer, tags) = (lingering(&place).await, [0, 1].map(|n| format!("{}-{n}", place.tag)));
     let filter = Filter::tag(tags.join("||"));
-    let consumer =
-        consumer(place.config(ClientType::SimpleConsumer).subscribe(&place.topic, filter));
-    let consumer = consumer.await;
+    let mut config = place.config(ClientType::SimpleConsumer);
+    let consumer = consumer(config.subscribe(&place.topic, filter)).await;
     // Only the first has the trace context, so one that leaks to the others shows.
     let message = |n: usize| {
         let message = Message::new(&place.topic, n.to_string()).with_tag(&tags[n % 2]);
