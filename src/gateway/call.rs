@@ -71,7 +71,7 @@ impl Call {
         use tonic::Code::{PermissionDenied, Unauthenticated};
         self.grpc_ok = headers.get(tonic::Status::GRPC_STATUS).map(|status| status == "0");
         if let Some(asker) = self.asker.take_if(|_| self.grpc_ok == Some(false))
-            && let Some(status) = tonic::Status::from_header_map(headers)
+            && let Some(status) = grpc::status_in(headers)
             && matches!(status.code(), PermissionDenied | Unauthenticated)
         {
             self.shared.refusals.report_route(*asker, None, status.message());

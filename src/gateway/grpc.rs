@@ -147,3 +147,10 @@ pub(super) fn upstream_lost(cause: &Status) -> Status {
         _ => Status::unavailable(format!("the gateway lost its upstream: {}", cause.message())),
     }
 }
+
+/// The status in a reply's headers or trailers, without details: tonic panics on malformed ones.
+pub(super) fn status_in(headers: &HeaderMap) -> Option<Status> {
+    let mut headers = headers.clone();
+    headers.remove(Status::GRPC_STATUS_DETAILS);
+    Status::from_header_map(&headers)
+}

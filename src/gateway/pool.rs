@@ -38,8 +38,8 @@ type SharedDial = OnceCell<Result<Arc<Trunk>>>;
 pub(super) struct Pool {
     dialer: Dialer,
     unshared: Arc<Semaphore>,
-    /// For each address, the one connection that takes newcomers, and how many it has taken.
-    filling: Mutex<HashMap<Address, (Weak<SharedDial>, usize)>>,
+    /// For each address, the one connection that takes newcomers.
+    filling: Mutex<HashMap<Address, Weak<SharedDial>>>,
 }
 
 /// One client connection's use of an upstream connection, for as long as both last.
@@ -75,26 +75,24 @@ impl Pool {
         Ok(Seat { trunk, kind: Kind::Unshared { _place: place } })
     }
 
-    /// The shared connection to join, and how many clients joined it before.
+    /// The shared connection to join, and how many clients are on it.
     fn queue(&self, address: &Address) -> (Arc<SharedDial>, usize) {
         let mut filling = lock(&self.filling);
-        let (current, taken) = filling.entry(address.clone()).or_default();
+        let current = filling.entry(address.clone()).or_default();
+        // Each seat holds the dial, so one that has been given up is free again.
+        let taken = current.strong_count();
         let has_room = |dial: &Arc<SharedDial>| match dial.get() {
-            None => *taken < MAX_SEATS as usize,
+            None => taken < MAX_SEATS as usize,
             Some(Ok(trunk)) => {
-                *taken < seats(trunk)
-                    && !trunk.spent.is_cancelled()
-                    && trunk.silence() < MAX_SILENCE
+                taken < seats(trunk) && !trunk.spent.is_cancelled() && trunk.silence() < MAX_SILENCE
             }
             Some(Err(_)) => false,
         };
-        let dial = current.upgrade().filter(has_room).unwrap_or_else(|| {
+        current.upgrade().filter(has_room).map(|dial| (dial, taken)).unwrap_or_else(|| {
             let fresh = Arc::default();
-            (*current, *taken) = (Arc::downgrade(&fresh), 0);
-            fresh
-        });
-        *taken += 1;
-        (dial, *taken - 1)
+            *current = Arc::downgrade(&fresh);
+            (fresh, 0)
+        })
     }
 
     async fn dial(&self, address: &Address, windows: &Windows) -> Result<Arc<Trunk>> {
@@ -107,14 +105,21 @@ fn seats(trunk: &Trunk) -> usize {
 }
 
 impl Seat {
-    /// On a shared connection, calls beyond this client's part of the upstream's limit wait.
+    /// On a shared connection, calls beyond this client's part of the upstream's limit fail. If they
+    /// waited, their unread requests could use up the window that the others need to finish.
     pub(super) async fn call(&self, request: Request) -> tonic::Result<Response> {
         let turn = match &self.kind {
             Kind::Unshared { .. } => None,
             Kind::Shared { .. } if most_header_bytes(&request) > MAX_SHARED_HEADER_BYTES => {
                 return Err(Status::resource_exhausted("the call's headers are too large"));
             }
-            Kind::Shared { calls, .. } => calls.clone().acquire_owned().await.ok(),
+            Kind::Shared { calls, .. } => {
+                Some(calls.clone().try_acquire_owned().map_err(|_| {
+                    Status::resource_exhausted(
+                        "this client has too many calls open on the upstream",
+                    )
+                })?)
+            }
         };
         self.trunk.call(request, turn).await
     }

@@ -107,6 +107,8 @@ impl<'a, H: Host> Server<'a, H> {
                 Event::CallEnded => self.open_calls -= 1,
                 Event::Tick { leaving } if leaving != self.leaving => {}
                 Event::Tick { .. } if self.used => self.start_tick(),
+                // The end of a reply may still be waiting for the client to read.
+                Event::Tick { leaving: true } if self.connection.has_streams() => self.start_tick(),
                 // A frozen peer never confirms the shutdown.
                 Event::Tick { leaving: true } | Event::Vanished => return Poll::Ready(()),
                 Event::Tick { leaving: false } | Event::Spent => self.leave(context),

@@ -227,7 +227,7 @@ impl Session {
     }
 
     fn note_end(&self, trailers: &HeaderMap) {
-        match tonic::Status::from_header_map(trailers) {
+        match grpc::status_in(trailers) {
             Some(status) if status.code() != tonic::Code::Ok => {
                 self.note_refusal(None, status.message());
             }

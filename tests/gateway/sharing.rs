@@ -86,7 +86,7 @@ async fn a_client_cannot_take_its_neighbours_part_of_the_upstreams_call_limit() 
     let mut upstream = Scripted::allowing(Some(256)).await;
     let (_gateway, greedy, neighbour) = neighbours(&mut upstream).await;
     let mut polls = tokio::task::JoinSet::new();
-    for greedy in std::iter::repeat_n(greedy, 300) {
+    for greedy in std::iter::repeat_n(greedy.clone(), 128) {
         polls.spawn(async move {
             let _open = call_raw(&greedy, "/future.Service/Poll", packet(b"")).await;
             std::future::pending::<()>().await;
@@ -96,9 +96,41 @@ async fn a_client_cannot_take_its_neighbours_part_of_the_upstreams_call_limit() 
     while open.len() < 128 {
         open.push(upstream.next().await);
     }
+    let fault = in_time(greedy.route("t")).await.unwrap_err();
+    assert_eq!(fault.code(), tonic::Code::ResourceExhausted);
     assert_eq!(beat(&mut upstream, &neighbour).await.headers["x-mq-client-id"], "b");
-    open[0].finish(tonic::Status::ok("")).await;
-    assert_eq!(upstream.next().await.path, "/future.Service/Poll");
+}
+
+#[tokio::test]
+async fn a_seat_that_a_client_has_left_is_taken_again() {
+    let mut upstream = Scripted::allowing(Some(512)).await;
+    let (gateway, stayer, _neighbour) = neighbours(&mut upstream).await;
+    let shared = beat(&mut upstream, &stayer).await.peer;
+    for n in 0..6 {
+        let visitor = RawClient::connect(gateway.listen_address(), &format!("v{n}")).await;
+        let (session, call) = upstream.accept(&visitor, producer("t", &[])).await;
+        assert_eq!(call.peer, shared, "visitor {n}");
+        drop((visitor, session));
+        in_time(call.reply.closed()).await;
+        eventually("it is gone", async || listed_ids(gateway.admin_address()).await.is_empty())
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn malformed_status_details_from_the_upstream_end_only_their_call() {
+    let mut upstream = Scripted::start().await;
+    let (_gateway, client, _neighbour) = neighbours(&mut upstream).await;
+    let (mut session, telemetry) = upstream.accept(&client, producer("t", &[])).await;
+    let path = "/apache.rocketmq.v2.MessagingService/QueryRoute";
+    let _unread = call_raw(&client, path, packet(b"")).await;
+    let route = upstream.next().await;
+    let trailers = [("grpc-status", "7"), ("grpc-status-details-bin", "!")]
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    route.reply.send(Frame::trailers(trailers.into_iter().collect())).await.unwrap();
+    in_time(route.reply.closed()).await;
+    telemetry.finish(tonic::Status::aborted("still served")).await;
+    assert_eq!(session.error().await.message(), "still served");
 }
 
 #[tokio::test]
