@@ -78,11 +78,20 @@ pub(super) struct Poller {
     /// Kept until messages arrive, so that a FIFO batch whose reply was lost is given to us again.
     attempt_id: Uuid,
     delay: RetryDelay,
+    /// Falls when messages had to be given back, which uses up attempts in a FIFO group.
+    max_batch_size: u32,
 }
 
 impl Poller {
     pub(super) fn new(run: Arc<Run>, source: Source, slots: Arc<Semaphore>) -> Self {
-        Self { run, source, slots, attempt_id: new_attempt_id(), delay: RetryDelay::default() }
+        Self {
+            run,
+            source,
+            slots,
+            attempt_id: new_attempt_id(),
+            delay: RetryDelay::default(),
+            max_batch_size: u32::MAX,
+        }
     }
 
     /// An empty poll is a success. After an error, call [`Self::back_off`]. `dropped` ends the wait
@@ -92,6 +101,7 @@ impl Poller {
         demand: Demand,
         dropped: &CancellationToken,
     ) -> Result<Vec<ReceivedMessage>> {
+        let demand = Demand { batch_size: demand.batch_size.min(self.max_batch_size), ..demand };
         let slots = self.slots.clone();
         let _slot = dropped.run_until_cancelled(slots.acquire()).await;
         let (client, started) = (&self.run.client, Instant::now());
@@ -113,7 +123,11 @@ impl Poller {
             self.attempt_id = new_attempt_id();
         }
         self.delay = RetryDelay::default();
-        let messages = self.open(arrived).await;
+        let (count, messages) = (arrived.len(), self.open(arrived).await);
+        self.max_batch_size = match messages.len() < count {
+            true => messages.len().max(1) as u32,
+            false => self.max_batch_size.saturating_mul(2),
+        };
         if messages.iter().all(|message| message.corruption().is_some()) {
             sleep_until(started + MIN_EMPTY_POLL).await;
         }

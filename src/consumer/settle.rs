@@ -14,7 +14,7 @@ use crate::wire::v2;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Redelivery {
     NextAttempt,
-    /// The application never saw this one. Servers before 5.5 count it all the same.
+    /// The application never saw this one. FIFO groups, and servers before 5.5, count it anyway.
     SameAttempt,
 }
 

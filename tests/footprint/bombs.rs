@@ -98,6 +98,8 @@ fn a_poll_inflates_only_what_the_cache_may_hold_and_gives_back_the_rest() {
             );
             received += messages.len();
         }
+        let polls = proxy.seen::<v2::ReceiveMessageRequest>();
+        assert_eq!([polls[0].batch_size, polls[1].batch_size], [32, 3]);
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{flags, interrupt, lines, sources};
 
 /// Reads of stdin whose results are not printed yet. The producer's buffer bounds their bytes.
 const MAX_UNREPORTED: usize = 64;
+/// FIFO messages leave one at a time, so a long line of them would outlast `send-timeout`.
+const MAX_UNREPORTED_FIFO: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,7 +62,8 @@ pub async fn run(args: Args, output: Output) -> Outcome {
     }
     let producer = Producer::new(config)?;
     let stop = interrupt::start(&producer).await?;
-    let (submitted, results) = mpsc::channel(MAX_UNREPORTED);
+    let window = if args.message_group.is_some() { MAX_UNREPORTED_FIFO } else { MAX_UNREPORTED };
+    let (submitted, results) = mpsc::channel(window);
     let (read, reported) =
         tokio::join!(submit(&args, &producer, &stop, submitted), report(results, output));
     producer.close().await?;
