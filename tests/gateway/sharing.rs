@@ -122,13 +122,15 @@ async fn malformed_status_details_from_the_upstream_end_only_their_call() {
     let mut upstream = Scripted::start().await;
     let (_gateway, client, _neighbour) = neighbours(&mut upstream).await;
     let (mut session, telemetry) = upstream.accept(&client, producer("t", &[])).await;
+    let refuse = async {
+        let route = upstream.next().await;
+        let trailers = [("grpc-status", "7"), ("grpc-status-details-bin", "!")]
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        route.reply.send(Frame::trailers(trailers.into_iter().collect())).await.unwrap();
+    };
     let path = "/apache.rocketmq.v2.MessagingService/QueryRoute";
-    let _unread = call_raw(&client, path, packet(b"")).await;
-    let route = upstream.next().await;
-    let trailers = [("grpc-status", "7"), ("grpc-status-details-bin", "!")]
-        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-    route.reply.send(Frame::trailers(trailers.into_iter().collect())).await.unwrap();
-    in_time(route.reply.closed()).await;
+    let (reply, ()) = tokio::join!(call_raw(&client, path, packet(b"")), refuse);
+    in_time(http_body_util::BodyExt::collect(reply.into_body())).await.unwrap();
     telemetry.finish(tonic::Status::aborted("still served")).await;
     assert_eq!(session.error().await.message(), "still served");
 }
