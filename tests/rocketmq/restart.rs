@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use rmqcore::{ClientType, ConsumeResult, Event, SimpleConsumer};
+use rmqcore::{ClientType, ConsumeResult, Event, Producer, SimpleConsumer};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::time::{Duration, sleep, timeout};
@@ -69,7 +69,9 @@ async fn keep_receiving(
 async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arrives() {
     const TOTAL: u64 = 20_000;
     let place = Place::new("rust-crash");
-    let producer = place.producer().await;
+    // A restarted broker may not have registered its topics again yet.
+    let producer = Producer::new(place.config(ClientType::Producer).build().unwrap()).unwrap();
+    eventually("the topic's route", async || producer.start().await.is_ok()).await;
     let mut config = place.config(ClientType::SimpleConsumer);
     let consumer = consumer(config.set("invisible-duration", "10s")).await;
     let received = Arc::default();
