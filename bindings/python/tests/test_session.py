@@ -28,7 +28,7 @@ async def test_a_session_reports_its_life_in_order(api, gateway, caplog):
     assert kinds.index("connected") < kinds.index("ready")
     assert events[kinds.index("ready")].details == {"client_id": session.client_id}
     assert set(route["queues"][0]) >= set(rmqcore.MessageQueue.__annotations__)
-    assert set(vars(session.statistics())) >= set(rmqcore.Statistics.__annotations__)
+    assert set(vars(session.statistics())) == set(rmqcore.Statistics.__annotations__)
 
 
 async def test_a_restarted_server_gets_the_client_back_as_it_is_now(api, gateway):

@@ -74,6 +74,7 @@ class Statistics(SimpleNamespace):
     sent: int
     send_failures: int
     send_retries: int
+    send_calls: int
     buffered_messages: int
     buffered_bytes: int
     received: int
