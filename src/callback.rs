@@ -12,9 +12,9 @@ use crate::runtime::lock;
 
 /// Keeps a listener registered. Dropping it removes the listener.
 #[must_use = "the listener is removed when this is dropped"]
-pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
+pub struct Watch(Option<Box<dyn FnOnce() + Send + Sync>>);
 
-impl Subscription {
+impl Watch {
     pub(crate) fn new(remove: impl FnOnce() + Send + Sync + 'static) -> Self {
         Self(Some(Box::new(remove)))
     }
@@ -25,7 +25,7 @@ impl Subscription {
     }
 }
 
-impl Drop for Subscription {
+impl Drop for Watch {
     fn drop(&mut self) {
         if let Some(remove) = self.0.take() {
             remove();
@@ -33,9 +33,9 @@ impl Drop for Subscription {
     }
 }
 
-impl fmt::Debug for Subscription {
+impl fmt::Debug for Watch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Subscription")
+        f.write_str("Watch")
     }
 }
 
@@ -51,11 +51,11 @@ impl<T> Default for Listeners<T> {
 }
 
 impl<T: 'static> Listeners<T> {
-    pub(crate) fn add(&self, listener: impl Fn(&T) + Send + Sync + 'static) -> Subscription {
+    pub(crate) fn add(&self, listener: impl Fn(&T) + Send + Sync + 'static) -> Watch {
         let listener: Listener<T> = Arc::new(listener);
         let (list, added) = (Arc::downgrade(&self.0), Arc::downgrade(&listener));
         lock(&self.0).push(listener);
-        Subscription::new(move || {
+        Watch::new(move || {
             // Holding `added` makes the listener drop after the list is unlocked.
             if let (Some(list), Some(added)) = (list.upgrade(), added.upgrade()) {
                 lock(&list).retain(|listener| !Arc::ptr_eq(listener, &added));

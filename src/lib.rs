@@ -47,7 +47,7 @@ pub mod gateway;
 
 /// The type of a message's body.
 pub use bytes::Bytes;
-pub use callback::Subscription;
+pub use callback::Watch;
 pub use config::{
     Change, ClientType, Config, ConfigBuilder, Credentials, Diagnostic, DynamicConfig, DynamicKey,
     Entry, Filter, FilterType, LogLevel, Reloaded, Report, Source, Update,

@@ -52,7 +52,7 @@ type client struct {
 	// alone counts the latest operations in a row that began with no other under way.
 	alone      uint64
 	servers    map[tag]func(record)
-	listeners  map[tag]subscription
+	listeners  map[tag]watch
 	notices    *queue // Like logs, for the listeners. Made on first use.
 	released   bool
 	aborted    bool
@@ -75,7 +75,7 @@ func newClient(config *Config, logger *slog.Logger) (*client, error) {
 		flushed:         make(chan struct{}),
 		operations:      map[tag]operation{},
 		servers:         map[tag]func(record){},
-		listeners:       map[tag]subscription{},
+		listeners:       map[tag]watch{},
 	}
 	if cl.main, err = newQueue(cl.dispatch); err != nil {
 		return nil, err

@@ -48,8 +48,8 @@ type SessionEvent struct {
 	NeedsRestart []string          `json:"needs_restart,omitempty"`
 }
 
-type subscription struct {
-	handle C.rmq_subscription_t
+type watch struct {
+	handle C.rmq_watch_t
 	notify func(record)
 }
 
@@ -57,7 +57,7 @@ type subscription struct {
 // is called. A client's OnChange and OnEvent listeners are called one at a time and in order, perhaps
 // after the call that caused the change has returned.
 func (s *Session) OnChange(key string, listener func(Change)) (stop func(), err error) {
-	return s.subscribe(func(c *call, queue C.rmq_queue_t, tag tag, handle *C.rmq_subscription_t) status {
+	return s.subscribe(func(c *call, queue C.rmq_queue_t, tag tag, handle *C.rmq_watch_t) status {
 		return C.rmq_client_listen(s.client.handle, str(key), queue, tag, handle, &c.err)
 	}, func(event record) { listener(event.change()) })
 }
@@ -65,7 +65,7 @@ func (s *Session) OnChange(key string, listener func(Change)) (stop func(), err 
 // OnEvent calls listener for each session event, until stop is called. See [Session.OnChange].
 func (s *Session) OnEvent(listener func(SessionEvent)) (stop func(), err error) {
 	cl := s.client
-	return s.subscribe(func(c *call, queue C.rmq_queue_t, tag tag, handle *C.rmq_subscription_t) status {
+	return s.subscribe(func(c *call, queue C.rmq_queue_t, tag tag, handle *C.rmq_watch_t) status {
 		return C.rmq_client_watch(cl.handle, C.RMQ_EVENT_SESSION, queue, tag, handle, &c.err)
 	}, func(event record) {
 		var decoded SessionEvent
@@ -77,7 +77,7 @@ func (s *Session) OnEvent(listener func(SessionEvent)) (stop func(), err error) 
 	})
 }
 
-func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_subscription_t) status, notify func(record)) (func(), error) {
+func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_watch_t) status, notify func(record)) (func(), error) {
 	defer runtime.KeepAlive(s)
 	cl := s.client
 	cl.mu.Lock()
@@ -93,13 +93,13 @@ func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_subscript
 		cl.notices = notices
 	}
 	tag := newTag()
-	var handle C.rmq_subscription_t
+	var handle C.rmq_watch_t
 	if err := cl.invoke(func(c *call) status { return add(c, cl.notices.handle, tag, &handle) }); err != nil {
 		return nil, err
 	}
-	cl.listeners[tag] = subscription{handle, notify}
+	cl.listeners[tag] = watch{handle, notify}
 	return func() {
-		C.rmq_subscription_release(handle, nil)
+		C.rmq_watch_release(handle, nil)
 		cl.mu.Lock()
 		defer cl.mu.Unlock()
 		delete(cl.listeners, tag)
@@ -126,7 +126,7 @@ func (cl *client) finishNotices() {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	for _, listener := range cl.listeners {
-		C.rmq_subscription_release(listener.handle, nil)
+		C.rmq_watch_release(listener.handle, nil)
 	}
 	if cl.notices != nil {
 		cl.notices.finish()

@@ -20,8 +20,10 @@
  * _async    It either fails at once and queues nothing, or returns RMQ_OK and later puts exactly
  *           one completion with your `tag` on `queue`, also after a cancel, close or release.
  *           Except for sends, operations under way at the same time run in no set order.
- * Growth    A struct that starts with `size` may gain fields. Zero it, then set `size` to its
- *           sizeof; zero stands for the layout of ABI version 1. A zero field means the default.
+ * Growth    A struct of yours that starts with `size` may gain fields. Zero it, then set `size` to
+ *           its sizeof; zero stands for the layout of ABI version 1. A zero field means the default.
+ *           Deliveries and the structs that start with `event` may gain fields too, so step by their
+ *           `size`. Every other struct, `rmq_event_t` included, keeps its size for good.
  */
 
 #ifndef RMQCORE_H
@@ -290,7 +292,7 @@ typedef uint64_t rmq_queue_t;
 typedef uint64_t rmq_client_t;
 
 // Keeps notices coming until it is released.
-typedef uint64_t rmq_subscription_t;
+typedef uint64_t rmq_watch_t;
 
 // One change to a running client.
 typedef struct {
@@ -410,7 +412,7 @@ typedef struct {
     uint32_t size;
     // An RMQ_EVENT_* constant, which names the struct that this one starts.
     uint32_t kind;
-    // The host's own number for the operation, subscription or kind of request.
+    // The host's own number for the operation, watch or kind of request.
     uint64_t tag;
     // What to answer, or 0 if the event is not a request.
     rmq_request_t request;
@@ -772,16 +774,16 @@ int32_t rmq_client_get_route_async(rmq_client_t client,
                                    rmq_error_t *error);
 
 // Puts the notices of one `kind`, RMQ_EVENT_LOG or RMQ_EVENT_SESSION, on `queue` with `tag`.
-// Without this the library logs nothing. With NULL `subscription` they come for good.
+// Without this the library logs nothing. With NULL `watch` they come for good.
 int32_t rmq_client_watch(rmq_client_t client,
                          uint32_t kind,
                          rmq_queue_t queue,
                          uint64_t tag,
-                         rmq_subscription_t *subscription,
+                         rmq_watch_t *watch,
                          rmq_error_t *error);
 
 // Stops the notices. Those already on the queue stay there.
-int32_t rmq_subscription_release(rmq_subscription_t subscription, rmq_error_t *error);
+int32_t rmq_watch_release(rmq_watch_t watch, rmq_error_t *error);
 
 // Blocks. Makes `custom.<name>` dynamic; a key is registered once. Unless `validator_queue` is 0,
 // every value of the key, the one already loaded too, is first put there as RMQ_EVENT_VALIDATE with
@@ -802,13 +804,13 @@ int32_t rmq_client_register_async(rmq_client_t client,
                                   rmq_error_t *error);
 
 // Puts each change of a dynamic, registered or `server.*` key on `queue` with `tag`, as
-// RMQ_EVENT_CHANGE, in order and before the update that made it completes. With NULL `subscription`
+// RMQ_EVENT_CHANGE, in order and before the update that made it completes. With NULL `watch`
 // they come for good. After an RMQ_EVENT_OVERFLOW, read the value again.
 int32_t rmq_client_listen(rmq_client_t client,
                           rmq_str_t key,
                           rmq_queue_t queue,
                           uint64_t tag,
-                          rmq_subscription_t *subscription,
+                          rmq_watch_t *watch,
                           rmq_error_t *error);
 
 // Blocks. Makes all of the changes or, if a rule, a validator or the server refuses one, none. It

@@ -18,7 +18,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let consumer = PushConsumer::new(config, move |message| {
         let work = runtime.spawn_blocking(move || {
             let body = String::from_utf8_lossy(message.body());
-            println!("{}: {}", message.id(), body.escape_debug());
+            println!("{}: {}", message.message_id(), body.escape_debug());
             ConsumeResult::Success
         });
         async { work.await.unwrap_or(ConsumeResult::Failure) }

@@ -26,9 +26,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         };
         for message in messages {
             let body = String::from_utf8_lossy(message.body());
-            println!("{}: {}", message.id(), body.escape_debug());
+            println!("{}: {}", message.message_id(), body.escape_debug());
             if let Err(error) = consumer.ack(&message).await {
-                eprintln!("{} will come again: {error}", message.id());
+                eprintln!("{} will come again: {error}", message.message_id());
             }
         }
     }

@@ -142,7 +142,7 @@ static void session_call(void) {
     case 4: FETCH(rmq_client_get_route, client, text()); break;
     case 5: SUBMIT(rmq_client_get_route_async, client, text()); break;
     case 6: NEW(CONFIG, rmq_client_get_config, client); break;
-    case 7: NEW(SUBSCRIPTION, rmq_client_watch, client, notice, pick(QUEUE), below(TAGS)); break;
+    case 7: NEW(WATCH, rmq_client_watch, client, notice, pick(QUEUE), below(TAGS)); break;
     case 8: TRY(rmq_client_serve, client, request, pick(QUEUE), below(TAGS)); break;
     default: BLOCK_OR_SUBMIT(rmq_client_close, client);
     }
@@ -162,7 +162,7 @@ static void dynamic_call(void) {
     switch (below(12)) {
     case 0: BLOCK_OR_SUBMIT(rmq_client_register, client, pair.key, 0, 0); break;
     case 1: register_validated(client, pair.key); break;
-    case 2: NEW(SUBSCRIPTION, rmq_client_listen, client, pair.key, pick(QUEUE), below(TAGS)); break;
+    case 2: NEW(WATCH, rmq_client_listen, client, pair.key, pick(QUEUE), below(TAGS)); break;
     case 3: BLOCK_OR_SUBMIT(rmq_client_replace_properties, client, settings(count), count); break;
     case 4: BLOCK_OR_SUBMIT(rmq_client_set_credentials, client, credentials()); break;
     case 5: SUBMIT(rmq_client_reload_async, client); break;

@@ -38,7 +38,7 @@ const rmq_user_agent_t *user_agent(void);
 
 // ledger.c: what the header promises, checked at each call.
 
-typedef enum { BUILDER, CONFIG, QUEUE, CLIENT, SUBSCRIPTION, REQUEST, BATCH, TYPES } type_t;
+typedef enum { BUILDER, CONFIG, QUEUE, CLIENT, WATCH, REQUEST, BATCH, TYPES } type_t;
 enum { MAX_CALLS = 64, TAGS = 4 };
 
 extern rmq_error_t *error;

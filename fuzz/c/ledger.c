@@ -22,7 +22,7 @@ static int32_t (*const RELEASE[])(uint64_t, rmq_error_t *) = {
     [CONFIG] = rmq_config_release,
     [QUEUE] = rmq_queue_release,
     [CLIENT] = rmq_client_release,
-    [SUBSCRIPTION] = rmq_subscription_release,
+    [WATCH] = rmq_watch_release,
     [BATCH] = rmq_batch_release,
 };
 
@@ -149,7 +149,7 @@ void close_ledger(void) {
         poll_queue(queue->handle, 0, ROOMY, 0);
     }
     release_all(QUEUE);
-    release_all(SUBSCRIPTION);
+    release_all(WATCH);
     release_all(CONFIG);
     release_all(BUILDER);
 }

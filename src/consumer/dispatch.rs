@@ -233,7 +233,7 @@ impl Dispatcher {
             let ack = || self.acker.ack_one(run, message.ticket(), may_wait);
             return self.persist(message, ack).await;
         }
-        let id = printable(message.id());
+        let id = printable(message.message_id());
         self.client.reporter.warn(format_args!(
             "message {id} goes to the dead-letter queue after attempt {attempt}"
         ));
@@ -250,7 +250,7 @@ impl Dispatcher {
         let (started, mut delay) = (Instant::now(), RetryDelay::default());
         while let Some(error) = call().await.err() {
             if error.kind() == ErrorKind::Rejected || started.elapsed() >= MAX_SETTLE_TIME {
-                let id = printable(message.id());
+                let id = printable(message.message_id());
                 return self
                     .client
                     .reporter

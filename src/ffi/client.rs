@@ -11,13 +11,13 @@ use super::instance::{Instance, block, submit};
 use super::mailbox::Mailbox;
 use super::memory::{Out, invalid, text, write_result};
 use super::types::*;
-use crate::callback::Subscription;
+use crate::callback::Watch;
 use crate::config::Config;
 use crate::error::Result;
 use crate::session::Session;
 
-impl Object for Subscription {
-    const KIND: Kind = Kind::Subscription;
+impl Object for Watch {
+    const KIND: Kind = Kind::Watch;
 }
 
 pub(super) fn session(client: rmq_client_t) -> Result<Session> {
@@ -208,18 +208,18 @@ pub unsafe extern "C" fn rmq_client_get_route_async(
 }
 
 /// Puts the notices of one `kind`, RMQ_EVENT_LOG or RMQ_EVENT_SESSION, on `queue` with `tag`.
-/// Without this the library logs nothing. With NULL `subscription` they come for good.
+/// Without this the library logs nothing. With NULL `watch` they come for good.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_watch(
     client: rmq_client_t,
     kind: u32,
     queue: rmq_queue_t,
     tag: u64,
-    subscription: *mut rmq_subscription_t,
+    watch: *mut rmq_watch_t,
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        subscribe(subscription, || {
+        hand_out_watch(watch, || {
             let (session, mailbox) = (session(client)?, handle::get::<Mailbox>(queue)?);
             match kind {
                 RMQ_EVENT_LOG => {
@@ -239,18 +239,15 @@ pub unsafe extern "C" fn rmq_client_watch(
 
 /// Stops the notices. Those already on the queue stay there.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rmq_subscription_release(
-    subscription: rmq_subscription_t,
-    error: *mut rmq_error_t,
-) -> i32 {
-    guard(error, || handle::remove::<Subscription>(subscription).map(drop))
+pub unsafe extern "C" fn rmq_watch_release(watch: rmq_watch_t, error: *mut rmq_error_t) -> i32 {
+    guard(error, || handle::remove::<Watch>(watch).map(drop))
 }
 
-pub(super) unsafe fn subscribe(
-    place: *mut rmq_subscription_t,
-    add: impl FnOnce() -> Result<Subscription>,
+pub(super) unsafe fn hand_out_watch(
+    place: *mut rmq_watch_t,
+    add: impl FnOnce() -> Result<Watch>,
 ) -> Result<()> {
-    match Out::cleared("subscription", place, 0) {
+    match Out::cleared("watch", place, 0) {
         Ok(place) => place.set(handle::insert(add()?)),
         Err(_) => add()?.detach(),
     }

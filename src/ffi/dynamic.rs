@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::client::{session, subscribe};
+use super::client::{hand_out_watch, session};
 use super::config::json;
 use super::constants::*;
 use super::encode::{self, done, done_with};
@@ -120,7 +120,7 @@ pub unsafe extern "C" fn rmq_client_register_async(
 }
 
 /// Puts each change of a dynamic, registered or `server.*` key on `queue` with `tag`, as
-/// RMQ_EVENT_CHANGE, in order and before the update that made it completes. With NULL `subscription`
+/// RMQ_EVENT_CHANGE, in order and before the update that made it completes. With NULL `watch`
 /// they come for good. After an RMQ_EVENT_OVERFLOW, read the value again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_listen(
@@ -128,11 +128,11 @@ pub unsafe extern "C" fn rmq_client_listen(
     key: rmq_str_t,
     queue: rmq_queue_t,
     tag: u64,
-    subscription: *mut rmq_subscription_t,
+    watch: *mut rmq_watch_t,
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        subscribe(subscription, || {
+        hand_out_watch(watch, || {
             let (session, mailbox) = (session(client)?, handle::get::<Mailbox>(queue)?);
             session.dynamic().listen(text("key", key)?, move |change| {
                 mailbox.notify(tag, encode::change(change))

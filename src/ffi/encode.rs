@@ -164,7 +164,7 @@ pub(super) fn change(change: &Change) -> Encoded {
         key: writer.put(&change.key),
         old_value: writer.put_optional(change.old.as_ref()),
         new_value: writer.put_optional(change.new.as_ref()),
-        source: writer.put(&change.source),
+        source: writer.put(change.source.to_string()),
         ..Default::default()
     })
 }
@@ -271,7 +271,7 @@ pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, wi
         queue_offset: message.queue_offset(),
         born_at_ms: unix_millis(message.born_at()),
         deliver_at_ms: unix_millis(message.deliver_at()),
-        message_id: writer.put(message.id()),
+        message_id: writer.put(message.message_id()),
         topic: writer.put(message.topic()),
         tag: writer.put_optional(message.tag()),
         message_group: writer.put_optional(message.message_group()),

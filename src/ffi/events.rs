@@ -22,7 +22,7 @@ pub struct rmq_event_t {
     pub size: u32,
     /// An RMQ_EVENT_* constant, which names the struct that this one starts.
     pub kind: u32,
-    /// The host's own number for the operation, subscription or kind of request.
+    /// The host's own number for the operation, watch or kind of request.
     pub tag: u64,
     /// What to answer, or 0 if the event is not a request.
     pub request: rmq_request_t,

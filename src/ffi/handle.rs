@@ -18,7 +18,7 @@ pub(super) enum Kind {
     Config,
     Client,
     Queue,
-    Subscription,
+    Watch,
     Request,
     Batch,
 }

@@ -11,7 +11,7 @@ pub type rmq_client_t = u64;
 /// Where completions, notices and requests wait for the host. Clients may share one.
 pub type rmq_queue_t = u64;
 /// Keeps notices coming until it is released.
-pub type rmq_subscription_t = u64;
+pub type rmq_watch_t = u64;
 /// A question to the host. It ends when it is answered or expires, and needs no release.
 pub type rmq_request_t = u64;
 /// The messages of a blocking receive.

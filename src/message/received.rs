@@ -72,7 +72,7 @@ impl ReceivedMessage {
     }
 
     /// The id that the sender gave it, the same on every delivery.
-    pub fn id(&self) -> &str {
+    pub fn message_id(&self) -> &str {
         &self.0.system.message_id
     }
 
@@ -159,7 +159,7 @@ impl ReceivedMessage {
         Ticket {
             link: self.0.link.clone(),
             topic: self.0.topic.clone(),
-            message_id: self.id().to_owned(),
+            message_id: self.message_id().to_owned(),
             handle: lock(&self.0.receipt_handle).clone(),
         }
     }
@@ -207,7 +207,7 @@ async fn open(body: Bytes, system: &v2::SystemProperties, limit: usize) -> Resul
 impl fmt::Debug for ReceivedMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ReceivedMessage")
-            .field("id", &self.id())
+            .field("message_id", &self.message_id())
             .field("topic", &self.topic())
             .field("body_size", &self.body().len())
             .field("delivery_attempt", &self.delivery_attempt())

@@ -31,7 +31,7 @@ pub(crate) use routes::Target;
 pub use routes::{MessageQueue, Route};
 pub(crate) use run::Run;
 
-use crate::callback::{Decider, Subscription};
+use crate::callback::{Decider, Watch};
 use crate::config::{Config, DynamicConfig, names::check_topic};
 use crate::error::Result;
 use crate::message::ReceivedMessage;
@@ -128,18 +128,12 @@ impl Session {
     }
 
     /// Tells `listener` what happens to the session.
-    pub fn on_event(
-        &self,
-        listener: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Result<Subscription> {
+    pub fn on_event(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Result<Watch> {
         Ok(self.client()?.reporter.events.add(listener))
     }
 
     /// Gives `listener` each record that passes `log-level`. They also go to `tracing`.
-    pub fn on_log(
-        &self,
-        listener: impl Fn(&LogRecord) + Send + Sync + 'static,
-    ) -> Result<Subscription> {
+    pub fn on_log(&self, listener: impl Fn(&LogRecord) + Send + Sync + 'static) -> Result<Watch> {
         Ok(self.client()?.reporter.logs.add(listener))
     }
 

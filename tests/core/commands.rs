@@ -42,7 +42,7 @@ fn verify(proxy: &Proxy, id: &str) -> Code {
 
 /// Does what the message's id says.
 async fn decide<T>(message: ReceivedMessage, yes: T, no: T) -> T {
-    match message.id() {
+    match message.message_id() {
         "yes" => yes,
         "no" => no,
         "silence" => pending().await,

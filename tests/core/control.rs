@@ -5,7 +5,9 @@ use std::net::TcpListener;
 
 use rmqcore::wire::v1::{self, control_request::Content as Said, control_response::Content};
 use rmqcore::wire::v2::{self, telemetry_command::Command};
-use rmqcore::{Change, ErrorKind, Event, Message, Producer, Session, TransactionResolution};
+use rmqcore::{
+    Change, ErrorKind, Event, Message, Producer, Session, Source, TransactionResolution,
+};
 
 use crate::fake_gateway::{FakeGateway, OFFER, overrides};
 use crate::scripted::{ClosedPort, Proxy, Wait, eventually, message};
@@ -60,7 +62,7 @@ fn an_override_wins_over_the_application_and_its_removal_restores_that_value() {
     gateway.impose(3, &[]);
 
     let heard: Vec<_> = changes.all().into_iter().map(|c| (c.new.unwrap(), c.source)).collect();
-    assert_eq!(heard, [("15s".into(), "operator".into()), ("12s".into(), "runtime".into())]);
+    assert_eq!(heard, [("15s".into(), Source::Operator), ("12s".into(), Source::Runtime)]);
     assert_eq!(value(&session, "max-attempts").unwrap(), "3");
 }
 

@@ -61,7 +61,7 @@ fn assert_each_fails_alone(corrupt: &[v2::Message], cause: &str) {
     let (received, errors) =
         receive(corrupt.iter().cloned().chain([message("orders", "sound", "x")]));
     assert_eq!(
-        received.iter().map(ReceivedMessage::id).collect::<Vec<_>>(),
+        received.iter().map(ReceivedMessage::message_id).collect::<Vec<_>>(),
         ["sound"],
         "{errors:?}"
     );
@@ -80,7 +80,7 @@ fn every_part_of_a_message_reaches_the_application() {
     sent.user_properties =
         [("region".into(), "eu".into()), ("TRACE_CONTEXT".into(), "00-ab".into())].into();
     let got = receive([sent]).0.remove(0);
-    assert_eq!((got.id(), got.topic(), &*text(got.body())), ("m1", "orders", "订单"));
+    assert_eq!((got.message_id(), got.topic(), &*text(got.body())), ("m1", "orders", "订单"));
     assert_eq!((got.tag(), got.keys()), (Some("paid"), &["k".to_owned()][..]));
     assert_eq!((got.message_group(), got.trace_context()), (Some("g"), Some("00-ab")));
     assert_eq!((got.born_at(), got.born_host()), (Some(born), "till"));
@@ -153,7 +153,7 @@ fn a_push_consumer_retries_a_corrupt_message_without_showing_it_to_the_listener(
         proxy.put(message("orders", "sound", "x"));
         let record = heard.clone();
         let listener = move |message: ReceivedMessage| {
-            record.push(message.id().to_owned());
+            record.push(message.message_id().to_owned());
             async { ConsumeResult::Success }
         };
         let session = session(ClientType::PushConsumer, &proxy, &[]);

@@ -70,7 +70,7 @@ fn a_push_consumer_exports_latencies_and_its_cache() {
     proxy.put(message("orders", "retried", "x"));
     proxy.put(message("orders", "stuck", "12345"));
     let listener = |message: ReceivedMessage| async move {
-        match (message.id(), message.delivery_attempt()) {
+        match (message.message_id(), message.delivery_attempt()) {
             ("stuck", _) => std::future::pending().await,
             (_, 1) => ConsumeResult::Failure,
             _ => ConsumeResult::Success,

@@ -39,7 +39,7 @@ fn start(proxy: &Proxy, options: Options) -> Obedient {
     let (calls, gate) = (Record::new(), Arc::new(Semaphore::new(0)));
     let (record, shared) = (calls.clone(), gate.clone());
     let listener = move |message: ReceivedMessage| {
-        record.push(format!("{}/{}", message.id(), message.delivery_attempt()));
+        record.push(format!("{}/{}", message.message_id(), message.delivery_attempt()));
         obey(message, shared.clone())
     };
     let config = config(ClientType::PushConsumer, proxy, &[&[QUICK_HEARTBEAT], options].concat());

@@ -47,7 +47,7 @@ fn a_failed_receive_reminds_a_forgetful_proxy() {
     let consumer = simple_consumer(&proxy, &options);
     proxy.forget_settings();
     proxy.put(message("orders", "m1", "x"));
-    assert_eq!(consumer.receive(1).wait().unwrap()[0].id(), "m1");
+    assert_eq!(consumer.receive(1).wait().unwrap()[0].message_id(), "m1");
 }
 
 #[test]

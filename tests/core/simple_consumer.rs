@@ -17,7 +17,7 @@ fn receive(consumer: &SimpleConsumer, max: u32) -> Vec<ReceivedMessage> {
 }
 
 fn ids(messages: &[ReceivedMessage]) -> Vec<&str> {
-    messages.iter().map(ReceivedMessage::id).collect()
+    messages.iter().map(ReceivedMessage::message_id).collect()
 }
 
 fn with_two_brokers() -> Proxy {
@@ -89,7 +89,7 @@ fn an_unacknowledged_message_comes_again_and_ack_many_gives_each_result() {
     let expired = receive(&consumer, 1);
     consumer.change_invisible_duration(&expired[0], Duration::from_millis(10)).wait().unwrap();
     let again = receive(&consumer, 1);
-    assert_eq!((again[0].id(), again[0].delivery_attempt()), ("m1", 2));
+    assert_eq!((again[0].message_id(), again[0].delivery_attempt()), ("m1", 2));
     proxy.put(message("orders", "m2", "x"));
     let fresh = receive(&consumer, 1);
 

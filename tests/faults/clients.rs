@@ -151,7 +151,7 @@ async fn listen(
     seed: u64,
 ) -> ConsumeResult {
     let label = label_of(flow, &message);
-    ledger.begin(label, message.id());
+    ledger.begin(label, message.message_id());
     let lot = draw(seed, flow.name(), label.number);
     if lot.is_multiple_of(4) {
         tokio::time::sleep(Duration::from_millis(2)).await;
@@ -174,7 +174,7 @@ async fn keep_receiving(
         });
         for message in &messages {
             let label = label_of(Flow::Simple, message);
-            ledger.begin(label, message.id());
+            ledger.begin(label, message.message_id());
             ledger.end(label, true);
         }
         let results = consumer.ack_many(&messages).await.unwrap();

@@ -78,7 +78,7 @@ fn a_body_stops_inflating_at_the_limit_whatever_its_header_claims() {
     proxy.put(message("orders", "sound", "x"));
     let consumer =
         simple_consumer(&proxy, &[("max-inflated-size", "1MB"), ("await-duration", "1h")]);
-    assert_eq!(consumer.receive(32).wait().unwrap()[0].id(), "sound");
+    assert_eq!(consumer.receive(32).wait().unwrap()[0].message_id(), "sound");
     assert_eq!(consumer.statistics().corrupt, 4);
     gauge.assert_never_grew_by(64);
 }

@@ -46,7 +46,7 @@ fn an_endless_stream_of_nothing_ends_the_poll() {
         once(first.clone()).chain(repeat(Bytes::from(filler.clone())))
     });
     let consumer = simple_consumer(&proxy, &[("await-duration", "1h")]);
-    assert_eq!(consumer.receive(1).wait().unwrap()[0].id(), "m");
+    assert_eq!(consumer.receive(1).wait().unwrap()[0].message_id(), "m");
 }
 
 #[test]

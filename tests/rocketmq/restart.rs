@@ -44,7 +44,7 @@ async fn settings_are_resent_within_five_seconds_of_the_port_opening() {
     }
 
     let receipt = producer.send(place.message("after")).await.unwrap();
-    assert_eq!(listening.next_call().await.0.id(), receipt.message_id);
+    assert_eq!(listening.next_call().await.0.message_id(), receipt.message_id);
     listening.close().await;
 }
 
@@ -56,7 +56,8 @@ async fn keep_receiving(
     loop {
         match consumer.receive(32).await {
             Ok(messages) => {
-                let seen = messages.iter().map(|message| (message.id().to_owned(), text(message)));
+                let seen =
+                    messages.iter().map(|message| (message.message_id().to_owned(), text(message)));
                 received.lock().unwrap().extend(seen);
                 consumer.ack_many(&messages).await.unwrap();
             }

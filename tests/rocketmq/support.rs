@@ -160,7 +160,9 @@ pub async fn take(consumer: &SimpleConsumer, count: usize) -> Vec<ReceivedMessag
         while taken.len() < count {
             let batch = consumer.receive(32).await.unwrap();
             consumer.ack_many(&batch).await.unwrap().into_iter().for_each(Result::unwrap);
-            taken.extend(batch.into_iter().filter(|message| ids.insert(message.id().to_owned())));
+            taken.extend(
+                batch.into_iter().filter(|message| ids.insert(message.message_id().to_owned())),
+            );
         }
     };
     let finished = tokio::time::timeout(PATIENCE, work).await;

@@ -23,10 +23,9 @@ int main(int argc, char** argv) {
     });
     session.register_key("custom.discount-rate",
                          [](const std::string& rate) { return std::stod(rate) < 1; });
-    const auto subscription =
-        session.on_change("custom.discount-rate", [](const rmqcore::Change& change) {
-            std::cout << "the rate is " << change.new_value.value_or("unset") << std::endl;
-        });
+    const auto watch = session.on_change("custom.discount-rate", [](const rmqcore::Change& change) {
+        std::cout << "the rate is " << change.new_value.value_or("unset") << std::endl;
+    });
     session.start();
     std::cout << "connected as " << session.client_id() << std::endl;
 

@@ -12,7 +12,7 @@ TEST(local, listeners_hear_changes_in_order_though_one_throws) {
     CHECK_THROWS(AlreadyRegistered, session.register_key("custom.n", [](auto&) { return true; }));
     CHECK_THROWS(NotDynamic, session.on_change("custom.other", [](auto&) {}));
     session.on_change("custom.n", [](auto&) { throw std::runtime_error("two\nlines"); }).detach();
-    const auto subscription = session.on_change("custom.n", [=](const Change& change) {
+    const auto watch = session.on_change("custom.n", [=](const Change& change) {
         heard.add(change.key + ' ' + change.old_value.value_or("-") + '>' +
                   change.new_value.value_or("-"));
     });
@@ -30,10 +30,10 @@ TEST(local, listeners_hear_changes_in_order_though_one_throws) {
     log.await("warn a listener threw: two lines");
 }
 
-TEST(local, a_subscription_ends_its_listener_and_may_outlive_the_client) {
+TEST(local, a_watch_ends_its_listener_and_may_outlive_the_client) {
     const Gateway gateway;
     const Journal heard;
-    Subscription once, lasting;
+    Watch once, lasting;
     auto session = Session::connect(gateway.producer().build());
     once = session.on_change("max-attempts", [&](auto&) {
         once.reset();
@@ -68,7 +68,7 @@ TEST(local, a_listener_may_update_the_client_and_close_it) {
     const Gateway gateway;
     const Journal heard;
     auto session = Session::connect(gateway.producer().build());
-    const auto subscription = session.on_change("max-attempts", [&](const Change& change) {
+    const auto watch = session.on_change("max-attempts", [&](const Change& change) {
         if (change.new_value == "4")
             return session.update_async({Update::set("max-attempts", 5)}).get();
         session.close();
@@ -123,7 +123,7 @@ TEST(local, a_listener_may_destroy_the_client) {
     const Gateway gateway;
     const Journal heard, caller;
     auto session = std::make_unique<Session>(Session::connect(gateway.producer().build()));
-    const auto subscription = session->on_change("max-attempts", [&, heard, caller](auto&) {
+    const auto watch = session->on_change("max-attempts", [&, heard, caller](auto&) {
         caller.await("returned");
         session.reset();
         heard.add("destroyed");
@@ -167,7 +167,7 @@ TEST(local, events_and_logs_have_arrived_when_close_returns) {
     const Journal events, log;
     Session session(gateway.producer().set("log-level", "info").build());
     session.set_logger(log.logger());
-    const auto subscription =
+    const auto watch =
         session.on_event([=](const SessionEvent& event) { events.add(event.kind + event.json); });
     session.start_async().get();
     session.close();

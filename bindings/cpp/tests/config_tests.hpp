@@ -7,7 +7,7 @@ template <class... T>
 inline constexpr bool move_only =
     ((std::is_nothrow_move_constructible_v<T> && !std::is_copy_constructible_v<T>) && ...);
 static_assert(move_only<ConfigBuilder, Config, Session, Producer, SimpleConsumer, PushConsumer,
-                        Subscription, Transaction>);
+                        Watch, Transaction>);
 static_assert(std::is_nothrow_copy_constructible_v<AckError>);
 static_assert(!std::is_convertible_v<double, Value>, "it would pass as a boolean");
 

@@ -5,7 +5,7 @@
 int main() {
     rmqcore::Producer producer(rmqcore::Producer::builder().load_external().build());
     producer.register_key("custom.rate", [](const std::string&) { return true; });
-    const auto subscription = producer.on_change("custom.rate", [](const rmqcore::Change& change) {
+    const auto watch = producer.on_change("custom.rate", [](const rmqcore::Change& change) {
         std::cout << "now " << change.new_value.value_or("") << std::endl;
     });
     producer.start();

@@ -75,7 +75,7 @@ inline void race_calls_with(const Gateway& gateway, const std::function<void(Pro
         [&] { producer.send_async({"orders", "a"}).get(); },
         [&] { producer.update_async({Update::set("max-attempts", 1 + ++next % 9)}).get(); },
         [&] {
-            const auto subscription = producer.on_change("max-attempts", [](auto&) {});
+            const auto watch = producer.on_change("max-attempts", [](auto&) {});
             producer.set_stack_trace_provider([] { return "none"; });
             producer.route_json("orders");
         },

@@ -118,7 +118,7 @@ inline void await_sleep_of_other_threads() {
 TEST(scenario, forks) {
     const auto config = scenario_config();
     auto producer = std::make_unique<Producer>(Producer::connect(config));
-    auto subscription = producer->on_change("max-attempts", [](auto&) { std::puts("heard"); });
+    auto watch = producer->on_change("max-attempts", [](auto&) { std::puts("heard"); });
     producer->flush_async().get();
     const auto parent_id = producer->client_id();
 
@@ -130,7 +130,7 @@ TEST(scenario, forks) {
         CHECK_THROWS(Forked, producer->on_event([](auto&) {}));
         CHECK_THROWS(Forked, producer->close());
         CHECK_THROWS(Forked, config.get("endpoints"));
-        subscription.reset();
+        watch.reset();
         producer.reset();
         auto fresh = Producer::connect(scenario_config());
         fresh.flush_async().get();

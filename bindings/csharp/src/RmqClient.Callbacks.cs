@@ -18,7 +18,7 @@ public abstract partial class RmqClient
         rmq_str_t name = arena.Text(key);
         return Notices.Subscribe(
             Handle,
-            (QueueHandle queue, ulong tag, out SubscriptionHandle subscription) => Native.rmq_client_listen(Handle, name, queue, tag, out subscription),
+            (QueueHandle queue, ulong tag, out WatchHandle watch) => Native.rmq_client_listen(Handle, name, queue, tag, out watch),
             Change.Read,
             listener);
     }
@@ -31,8 +31,8 @@ public abstract partial class RmqClient
     public IDisposable OnEvent(Func<SessionEvent, Task> listener) =>
         Notices.Subscribe(
             Handle,
-            (QueueHandle queue, ulong tag, out SubscriptionHandle subscription) =>
-                Native.rmq_client_watch(Handle, Native.RMQ_EVENT_SESSION, queue, tag, out subscription),
+            (QueueHandle queue, ulong tag, out WatchHandle watch) =>
+                Native.rmq_client_watch(Handle, Native.RMQ_EVENT_SESSION, queue, tag, out watch),
             SessionEvent.Read,
             listener);
 

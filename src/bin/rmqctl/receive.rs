@@ -85,7 +85,7 @@ async fn print_messages(
 async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) -> Outcome {
     let results = messages.iter().zip(consumer.ack_many(messages).await?);
     let problems = Vec::from_iter(results.filter_map(|(message, result)| {
-        let (id, error) = (message.id(), result.err()?);
+        let (id, error) = (message.message_id(), result.err()?);
         Some(format!("message {id} was printed, but may be delivered again: {error}"))
     }));
     if problems.is_empty() { Ok(()) } else { Err(Failure::Failed(problems.join("\n"))) }
@@ -101,7 +101,7 @@ fn print(message: &ReceivedMessage, output: Output) -> Outcome {
 fn fields(message: &ReceivedMessage) -> Value {
     let time = |time: Option<SystemTime>| Some(jiff::Timestamp::try_from(time?).ok()?.to_string());
     json!({
-        "message_id": message.id(),
+        "message_id": message.message_id(),
         "topic": message.topic(),
         "body": String::from_utf8_lossy(message.body()),
         "body_base64": BASE64_STANDARD.encode(message.body()),

@@ -24,11 +24,11 @@ pub use self::reload::Reloaded;
 use self::update::Step;
 pub use self::update::Update;
 use super::key::Key;
-use super::layer::{Overrides, Setting};
+use super::layer::{Overrides, Setting, Source};
 use super::load::Loaded;
 use super::resolve::resolve;
 use super::snapshot::{Config, Entry};
-use crate::callback::{Listeners, Subscription};
+use crate::callback::{Listeners, Watch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{self, lock};
 use crate::sys;
@@ -57,7 +57,7 @@ pub struct Change {
     /// The value now, if there is one.
     pub new: Option<String>,
     /// Where the new value came from or, if there is none, the old one.
-    pub source: String,
+    pub source: Source,
 }
 
 /// The configuration of a running client. Clones are handles to the same one.
@@ -153,7 +153,7 @@ impl DynamicConfig {
         &self,
         key: impl AsRef<str>,
         listener: impl Fn(&Change) + Send + Sync + 'static,
-    ) -> Result<Subscription> {
+    ) -> Result<Watch> {
         self.guard()?;
         let key = self.changeable(key.as_ref())?.to_string();
         Ok(self.listeners().ok_or_else(Error::closed)?.add(move |change: &Change| {
@@ -301,7 +301,7 @@ fn changes(before: &Config, after: &Config) -> Vec<Change> {
                 key: latest.key().to_owned(),
                 old: old.map(|entry| entry.value().to_owned()),
                 new: new.map(|entry| entry.value().to_owned()),
-                source: latest.source().to_string(),
+                source: latest.source().clone(),
             })
         })
         .collect();

@@ -48,10 +48,10 @@ static void a_key_is_registered_once_and_before_it_is_used(void) {
 static void listeners_hear_each_real_change_and_delete_falls_back(void) {
     rmq_client_t client = new_client(RMQ_CLIENT_PRODUCER, SETTINGS("custom.rate", "0.1"));
     rmq_queue_t queue = new_queue();
-    rmq_subscription_t subscription;
+    rmq_watch_t watch;
     OK(rmq_client_register(client, RATE, 0, 0, &error));
     OK(rmq_client_register(client, S("custom.unset"), 0, 0, &error));
-    OK(rmq_client_listen(client, RATE, queue, 0, &subscription, &error));
+    OK(rmq_client_listen(client, RATE, queue, 0, &watch, &error));
     OK(rmq_client_listen(client, S("custom.unset"), queue, 0, NULL, &error));
 
     OK(rmq_client_set(client, RATE, S("0.2"), &error));
@@ -68,7 +68,7 @@ static void listeners_hear_each_real_change_and_delete_falls_back(void) {
     expect_change(queue, NULL, "");
     expect_change(queue, "", NULL);
 
-    OK(rmq_subscription_release(subscription, &error));
+    OK(rmq_watch_release(watch, &error));
     OK(rmq_client_set(client, RATE, S("0.3"), &error));
     CHECK(is_empty(queue));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use rmqcore::{ClientType, Config, ConfigBuilder, Session, Subscription};
+use rmqcore::{ClientType, Config, ConfigBuilder, Session, Watch};
 use serde_json::Value;
 
 use super::eventually;
@@ -16,7 +16,7 @@ pub const RATE: &str = "custom.rate";
 pub struct App {
     pub session: Session,
     heard: Arc<Mutex<Vec<String>>>,
-    _listener: Subscription,
+    _listener: Watch,
 }
 
 pub fn config(gateway: SocketAddr, kind: ClientType, properties: &[(&str, &str)]) -> ConfigBuilder {

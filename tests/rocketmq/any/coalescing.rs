@@ -34,7 +34,7 @@ async fn ids_tags_keys_properties_and_offsets_survive_a_shared_call() {
         let n: usize = text(&got).parse().unwrap();
         let receipt = receipts[n].as_ref().unwrap();
         assert_eq!(
-            (got.id(), got.tag()),
+            (got.message_id(), got.tag()),
             (receipt.message_id.as_str(), Some(tags[n % 2].as_str()))
         );
         assert_eq!(got.keys(), [format!("key-{n}")]);

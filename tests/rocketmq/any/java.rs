@@ -61,7 +61,7 @@ async fn messages_cross_to_the_java_client_and_back_intact() {
         let hash = hex::encode(digest(&SHA256, &body));
         assert_eq!(*seen, [hash, out.tag.clone(), KEYS.join(";"), properties.clone()].join("\t"));
 
-        let copy = copies.iter().find(|copy| copy.id() == copy_id).unwrap();
+        let copy = copies.iter().find(|copy| copy.message_id() == copy_id).unwrap();
         assert!(*copy.body() == body, "a body of {} bytes came back changed", body.len());
         assert_eq!((copy.tag(), copy.keys()), (Some(&*out.tag), &KEYS.map(String::from)[..]));
         assert_eq!(*copy.properties(), PROPERTIES.map(|(k, v)| (k.into(), v.into())).into());

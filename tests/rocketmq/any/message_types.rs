@@ -56,7 +56,7 @@ async fn a_transaction_is_settled_by_its_sender_or_else_by_the_checker() {
     let checked = Arc::new(Mutex::new(BTreeSet::new()));
     let record = checked.clone();
     let checker = move |message: rmqcore::ReceivedMessage| {
-        record.lock().unwrap().insert(message.id().to_owned());
+        record.lock().unwrap().insert(message.message_id().to_owned());
         std::future::ready(match &*text(&message) {
             "abandoned, to keep" => TransactionResolution::Commit,
             "abandoned, to discard" => TransactionResolution::Rollback,
@@ -72,16 +72,16 @@ async fn a_transaction_is_settled_by_its_sender_or_else_by_the_checker() {
     assert_nothing_comes(&consumer).await;
     open.commit().await.unwrap();
     let got = take(&consumer, 1).await;
-    assert_eq!((sorted_bodies(&got), got[0].id()), (vec!["committed".into()], &*id));
+    assert_eq!((sorted_bodies(&got), got[0].message_id()), (vec!["committed".into()], &*id));
 
     let discarded = begin("abandoned, to discard").await.receipt().message_id.clone();
     let kept = begin("abandoned, to keep").await.receipt().message_id.clone();
     let was_checked = async || [&discarded, &kept].map(|id| checked.lock().unwrap().contains(id));
     eventually("the checker is asked", async || was_checked().await == [true; 2]).await;
-    assert_eq!(take(&consumer, 1).await[0].id(), kept);
+    assert_eq!(take(&consumer, 1).await[0].message_id(), kept);
     // A slow broker may check a transaction twice, and then stores it twice.
     let rest = consumer.receive(32).await.unwrap();
-    assert!(rest.iter().all(|message| message.id() == kept), "{:?}", sorted_bodies(&rest));
+    assert!(rest.iter().all(|message| message.message_id() == kept), "{:?}", sorted_bodies(&rest));
     producer.close().await.unwrap();
     consumer.close().await.unwrap();
 }

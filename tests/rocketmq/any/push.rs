@@ -68,7 +68,7 @@ async fn dead_letter(name: &str, message_group: Option<&str>) -> Vec<(String, u3
     }
     let dead = take(&dead_letters, 1).await;
     assert_eq!(sorted_bodies(&dead), ["bad"]);
-    assert_eq!(dead[0].id(), receipts[0].as_ref().unwrap().message_id);
+    assert_eq!(dead[0].message_id(), receipts[0].as_ref().unwrap().message_id);
     assert_eq!(dead[0].properties()["order"], "7");
     let consumer = listening.consumer.clone();
     assert_eq!(listening.close().await.len(), 0);
@@ -123,7 +123,7 @@ async fn eight_consumers_on_one_queue_all_get_work() {
     let consumers = join_all((0..8).map(|number| {
         let done = done.clone();
         worker(&place, move |message| {
-            done.lock().unwrap().insert(message.id().to_owned(), number);
+            done.lock().unwrap().insert(message.message_id().to_owned(), number);
             tokio::time::sleep(Duration::from_millis(250))
         })
     }))
@@ -141,7 +141,7 @@ async fn one_of_eight_gets_stuck(name: &str, before: usize) {
     let (release, released) = watch::channel(false);
     let (calls, left) = (AtomicUsize::new(0), rest.clone());
     let stuck = worker(&place, move |message| {
-        left.lock().unwrap().remove(message.id());
+        left.lock().unwrap().remove(message.message_id());
         let (is_quick, mut released) = (calls.fetch_add(1, Relaxed) < before, released.clone());
         async move { drop(released.wait_for(|released| is_quick || *released).await) }
     })
@@ -151,7 +151,7 @@ async fn one_of_eight_gets_stuck(name: &str, before: usize) {
     let mut consumers = join_all((0..7).map(|_| {
         let rest = rest.clone();
         worker(&place, move |message| {
-            rest.lock().unwrap().remove(message.id());
+            rest.lock().unwrap().remove(message.message_id());
             async {}
         })
     }))

@@ -19,7 +19,7 @@ async fn every_field_arrives_as_it_was_sent() {
     let receipt = producer.send(message).await.unwrap();
 
     let got = take(&consumer, 1).await.remove(0);
-    assert_eq!((got.id(), got.topic()), (&*receipt.message_id, &*place.topic));
+    assert_eq!((got.message_id(), got.topic()), (&*receipt.message_id, &*place.topic));
     assert_eq!((text(&got), got.tag()), ("订单".into(), Some(&*place.tag)));
     assert_eq!(got.keys(), ["k1", "键"]);
     assert_eq!(got.properties(), &BTreeMap::from([("region".into(), "欧洲 = eu".into())]));
@@ -51,7 +51,7 @@ async fn send_many_gives_each_message_its_own_result() {
     let ids = results[4..].iter().map(|result| result.clone().unwrap().message_id);
     let sent = BTreeMap::from_iter(ids.zip((0..).map(|n: u32| n.to_string())));
     let got = take(&consumer, 300).await;
-    assert_eq!(BTreeMap::from_iter(got.iter().map(|m| (m.id().to_owned(), text(m)))), sent);
+    assert_eq!(BTreeMap::from_iter(got.iter().map(|m| (m.message_id().to_owned(), text(m)))), sent);
     let totals = producer.statistics();
     assert_eq!((totals.sent, totals.send_failures, totals.buffered_messages), (300, 3, 0));
     consumer.close().await.unwrap();
@@ -110,7 +110,7 @@ async fn changing_the_invisible_duration_hastens_or_holds_a_redelivery() {
     // By now the first would be back too, had it not been held.
     let again = take(&consumer, 1).await;
     assert_eq!(sorted_bodies(&again), ["hastened"]);
-    assert_eq!((again[0].id(), again[0].delivery_attempt()), (hastened.id(), 2));
+    assert_eq!((again[0].message_id(), again[0].delivery_attempt()), (hastened.message_id(), 2));
     assert!(changed_at.elapsed() >= seconds(11));
     consumer.ack(&held).await.unwrap();
     consumer.close().await.unwrap();

@@ -40,7 +40,7 @@ async fn verify_message_runs_a_push_consumers_listener() {
     for (id, expected) in ids.iter().zip(["CR_SUCCESS", "CR_LATER"]) {
         let result = server(&["verify-message", &place.group, &client_id, &place.topic, id]).await;
         assert_eq!(result.trim(), expected);
-        assert_eq!(listening.next_call().await.0.id(), id);
+        assert_eq!(listening.next_call().await.0.message_id(), id);
     }
     assert_eq!(listening.consumer.statistics().acked, 0);
     listening.close().await;

@@ -11,9 +11,9 @@
 #include "detail/registry.hpp"
 #include "detail/requests.hpp"
 #include "statistics.hpp"
-#include "subscription.hpp"
 #include "update.hpp"
 #include "wait.hpp"
+#include "watch.hpp"
 
 namespace rmqcore {
 
@@ -113,7 +113,7 @@ public:
     void set_logger(Logger logger) { client().log_sink->set(std::move(logger)); }
 
     /// Listeners of events and of changes are called one at a time, in order.
-    Subscription on_event(EventListener listener) {
+    Watch on_event(EventListener listener) {
         detail::require(listener, "the listener");
         const auto decode = [listener = std::move(listener)](const rmq_event_t& event) {
             const std::string label = "\"event\":\"";
@@ -125,7 +125,7 @@ public:
     }
 
     /// Follows a dynamic, registered or `server.*` key.
-    Subscription on_change(std::string_view key, ChangeListener listener) {
+    Watch on_change(std::string_view key, ChangeListener listener) {
         detail::require(listener, "the listener");
         const auto decode = [listener = std::move(listener)](const rmq_event_t& event) {
             const auto& raw = detail::as<rmq_key_event_t>(event);
@@ -318,17 +318,17 @@ private:
     }
 
     template <class Function, class Subject>
-    Subscription listen(detail::Pump::Handler handler, Function function, Subject subject) {
+    Watch listen(detail::Pump::Handler handler, Function function, Subject subject) {
         auto& self = client();
         const auto queue = self.notice_queue();
-        Subscription subscription;
-        subscription.queue_ = queue;
-        subscription.tag_ = self.listeners->add(
-            std::move(handler), [&](std::uint64_t tag, rmq_subscription_t* out) {
+        Watch watch;
+        watch.queue_ = queue;
+        watch.tag_ =
+            self.listeners->add(std::move(handler), [&](std::uint64_t tag, rmq_watch_t* out) {
                 detail::call(function, self.handle(), subject, queue, tag, out);
             });
-        subscription.listeners_ = self.listeners;
-        return subscription;
+        watch.listeners_ = self.listeners;
+        return watch;
     }
 
     template <class Decide>

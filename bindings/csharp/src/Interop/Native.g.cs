@@ -223,9 +223,9 @@ internal sealed partial class ClientHandle : CoreHandle
     protected override int Release(ulong value) => Native.rmq_client_release(value);
 }
 
-internal sealed partial class SubscriptionHandle : CoreHandle
+internal sealed partial class WatchHandle : CoreHandle
 {
-    protected override int Release(ulong value) => Native.rmq_subscription_release(value);
+    protected override int Release(ulong value) => Native.rmq_watch_release(value);
 }
 
 internal sealed partial class BatchHandle : CoreHandle
@@ -533,14 +533,14 @@ internal static unsafe partial class Native
         rmq_client_get_route_async(client, topic, queue, tag, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
-    public static partial int rmq_client_watch(ClientHandle client, uint kind, QueueHandle queue, ulong tag, out SubscriptionHandle subscription, ref rmq_error_t error);
-    public static int rmq_client_watch(ClientHandle client, uint kind, QueueHandle queue, ulong tag, out SubscriptionHandle subscription) =>
-        rmq_client_watch(client, kind, queue, tag, out subscription, ref Errors.Detail);
+    public static partial int rmq_client_watch(ClientHandle client, uint kind, QueueHandle queue, ulong tag, out WatchHandle watch, ref rmq_error_t error);
+    public static int rmq_client_watch(ClientHandle client, uint kind, QueueHandle queue, ulong tag, out WatchHandle watch) =>
+        rmq_client_watch(client, kind, queue, tag, out watch, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
-    public static partial int rmq_subscription_release(ulong subscription, ref rmq_error_t error);
-    public static int rmq_subscription_release(ulong subscription) =>
-        rmq_subscription_release(subscription, ref Errors.NoDetail);
+    public static partial int rmq_watch_release(ulong watch, ref rmq_error_t error);
+    public static int rmq_watch_release(ulong watch) =>
+        rmq_watch_release(watch, ref Errors.NoDetail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_register(ClientHandle client, rmq_str_t key, QueueHandle validator_queue, ulong validator_tag, ref rmq_error_t error);
@@ -553,9 +553,9 @@ internal static unsafe partial class Native
         rmq_client_register_async(client, key, validator_queue, validator_tag, queue, tag, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
-    public static partial int rmq_client_listen(ClientHandle client, rmq_str_t key, QueueHandle queue, ulong tag, out SubscriptionHandle subscription, ref rmq_error_t error);
-    public static int rmq_client_listen(ClientHandle client, rmq_str_t key, QueueHandle queue, ulong tag, out SubscriptionHandle subscription) =>
-        rmq_client_listen(client, key, queue, tag, out subscription, ref Errors.Detail);
+    public static partial int rmq_client_listen(ClientHandle client, rmq_str_t key, QueueHandle queue, ulong tag, out WatchHandle watch, ref rmq_error_t error);
+    public static int rmq_client_listen(ClientHandle client, rmq_str_t key, QueueHandle queue, ulong tag, out WatchHandle watch) =>
+        rmq_client_listen(client, key, queue, tag, out watch, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_update(ClientHandle client, ReadOnlySpan<rmq_update_t> updates, nuint count, ref rmq_error_t error);

@@ -8,12 +8,12 @@ namespace RmqCore.Interop;
 /// </summary>
 internal sealed class Notices
 {
-    private readonly ConcurrentDictionary<ulong, Subscription> _subscriptions = new();
+    private readonly ConcurrentDictionary<ulong, Watch> _watches = new();
     private readonly WeakReference<ClientHandle> _client;
     private readonly string _clientId;
     private readonly Action<LogRecord> _logger;
     private readonly Lane _logLane;
-    private readonly SubscriptionHandle _logWatch;
+    private readonly WatchHandle _logWatch;
     private readonly Lazy<Lane> _listenerLane;
 
     public Notices(ClientHandle client, string clientId, Action<LogRecord> logger, TimeSpan patience)
@@ -23,7 +23,7 @@ internal sealed class Notices
         Errors.Check(Native.rmq_client_watch(client, Native.RMQ_EVENT_LOG, _logLane.Queue, 0, out _logWatch));
     }
 
-    public delegate int Subscriber(QueueHandle queue, ulong tag, out SubscriptionHandle subscription);
+    public delegate int Subscriber(QueueHandle queue, ulong tag, out WatchHandle watch);
 
     /// <summary>How long the application's code may take before it is taken to be stuck.</summary>
     public TimeSpan Patience { get; }
@@ -34,21 +34,21 @@ internal sealed class Notices
         bool isHeld = false;
         // Holding the client keeps Stop from running meanwhile.
         client.DangerousAddRef(ref isHeld);
-        var subscription = new Subscription(this, view =>
+        var watch = new Watch(this, view =>
         {
             T notice = decode(view);
             return () => listener(notice);
         });
         try
         {
-            _subscriptions[subscription.Tag] = subscription;
-            Errors.Check(subscribe(_listenerLane.Value.Queue, subscription.Tag, out SubscriptionHandle handle));
-            subscription.Handle = handle;
-            return subscription;
+            _watches[watch.Tag] = watch;
+            Errors.Check(subscribe(_listenerLane.Value.Queue, watch.Tag, out WatchHandle handle));
+            watch.Handle = handle;
+            return watch;
         }
         catch
         {
-            subscription.Dispose();
+            watch.Dispose();
             throw;
         }
         finally
@@ -70,9 +70,9 @@ internal sealed class Notices
     {
         _logWatch.Dispose();
         _logLane.Stop();
-        foreach (Subscription subscription in _subscriptions.Values)
+        foreach (Watch watch in _watches.Values)
         {
-            subscription.Handle?.Dispose();
+            watch.Handle?.Dispose();
         }
 
         if (_listenerLane.IsValueCreated)
@@ -137,9 +137,9 @@ internal sealed class Notices
 
         ulong tag = view.Head.tag;
         Func<Task>? call = view.Head.kind is Native.RMQ_EVENT_CHANGE or Native.RMQ_EVENT_SESSION
-            ? _subscriptions.GetValueOrDefault(tag)?.Decode(view)
+            ? _watches.GetValueOrDefault(tag)?.Decode(view)
             : null;
-        return call is null ? null : () => _subscriptions.ContainsKey(tag) ? NotifyAsync(call) : Task.CompletedTask;
+        return call is null ? null : () => _watches.ContainsKey(tag) ? NotifyAsync(call) : Task.CompletedTask;
     }
 
     private async Task NotifyAsync(Func<Task> call)
@@ -155,17 +155,17 @@ internal sealed class Notices
         }
     }
 
-    private sealed class Subscription(Notices owner, Decoder<Func<Task>> decode) : IDisposable
+    private sealed class Watch(Notices owner, Decoder<Func<Task>> decode) : IDisposable
     {
         public ulong Tag { get; } = Dispatcher.NewTag();
 
         public Decoder<Func<Task>> Decode => decode;
 
-        public SubscriptionHandle? Handle { get; set; }
+        public WatchHandle? Handle { get; set; }
 
         public void Dispose()
         {
-            owner._subscriptions.TryRemove(Tag, out _);
+            owner._watches.TryRemove(Tag, out _);
             Handle?.Dispose();
         }
     }

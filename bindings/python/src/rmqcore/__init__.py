@@ -41,7 +41,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._hooks import ConsumeHook, SendHook
-from ._host import Subscription
+from ._host import Watch
 from ._messages import ConsumeResult, Message, ReceivedMessage, SendReceipt, TransactionResolution
 from ._records import (
     Change,
@@ -101,7 +101,6 @@ __all__ = [
     "SessionEvent",
     "SimpleConsumer",
     "Statistics",
-    "Subscription",
     "ThrottledError",
     "TimeoutError",
     "TlsError",
@@ -112,4 +111,5 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "Value",
+    "Watch",
 ]

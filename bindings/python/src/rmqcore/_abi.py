@@ -77,7 +77,7 @@ rmq_builder_t = c.c_uint64
 rmq_config_t = c.c_uint64
 rmq_queue_t = c.c_uint64
 rmq_client_t = c.c_uint64
-rmq_subscription_t = c.c_uint64
+rmq_watch_t = c.c_uint64
 rmq_request_t = c.c_uint64
 rmq_batch_t = c.c_uint64
 
@@ -331,11 +331,11 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_get_statistics": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_route": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_route_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
-    "rmq_client_watch": (False, c.c_int32, [rmq_client_t, c.c_uint32, rmq_queue_t, c.c_uint64, c.POINTER(rmq_subscription_t), c.POINTER(rmq_error_t)]),
-    "rmq_subscription_release": (False, c.c_int32, [rmq_subscription_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_watch": (False, c.c_int32, [rmq_client_t, c.c_uint32, rmq_queue_t, c.c_uint64, c.POINTER(rmq_watch_t), c.POINTER(rmq_error_t)]),
+    "rmq_watch_release": (False, c.c_int32, [rmq_watch_t, c.POINTER(rmq_error_t)]),
     "rmq_client_register": (True, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_register_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
-    "rmq_client_listen": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_subscription_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_listen": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_watch_t), c.POINTER(rmq_error_t)]),
     "rmq_client_update": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_update_t), c.c_size_t, c.POINTER(rmq_error_t)]),
     "rmq_client_update_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_update_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_set": (True, c.c_int32, [rmq_client_t, rmq_str_t, rmq_str_t, c.POINTER(rmq_error_t)]),

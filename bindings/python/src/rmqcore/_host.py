@@ -75,7 +75,7 @@ class _Shared:
             return cls.current
 
 
-class Subscription:
+class Watch:
     """Keeps a listener called until `cancel`, the end of a `with` block, or the client's close."""
 
     def __init__(self, cancel: Callable[[], None]) -> None:
@@ -85,7 +85,7 @@ class Subscription:
         """Starts no further call of the listener."""
         self._cancel()
 
-    def __enter__(self) -> "Subscription":
+    def __enter__(self) -> "Watch":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -106,7 +106,7 @@ class Host:
         self._stopped = self._closing = False
         self._closed, self._close_failures = Signal(), list[Error]()
         self._served: dict[int, Callable[[], object]] = {}
-        self._subscriptions: dict[int, Handle] = {}
+        self._watches: dict[int, Handle] = {}
         self._listeners: Lane | None = None
 
         shared, self._tag = _Shared.get(), next_tag()
@@ -184,7 +184,7 @@ class Host:
         subject: object,
         decode: Callable[[Event], T],
         listener: Callable[[T], object],
-    ) -> Subscription:
+    ) -> Watch:
         async def notify(event: Event) -> None:
             try:
                 await self.scheduler.outcome(listener(decode(event)))
@@ -193,7 +193,7 @@ class Host:
 
         def cancel() -> None:
             queue.handlers.pop(tag, None)
-            self._subscriptions.pop(tag, None)
+            self._watches.pop(tag, None)
 
         self.check_process()
         with self._lock:
@@ -206,13 +206,13 @@ class Host:
         queue, tag = self._listeners.queue, next_tag()
         queue.handlers[tag] = notify
         try:
-            self._subscriptions[tag] = Handle(
-                lib.rmq_subscription_release, function, self.handle, subject, queue.handle, tag
+            self._watches[tag] = Handle(
+                lib.rmq_watch_release, function, self.handle, subject, queue.handle, tag
             )
         except Exception:
             cancel()
             raise
-        return Subscription(cancel)
+        return Watch(cancel)
 
     def holds_up_close(self) -> bool:
         """Whether the caller is a callback that the core waits for, or a finalizer on the pump."""

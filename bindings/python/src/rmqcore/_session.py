@@ -19,7 +19,7 @@ from ._config import (
     spell,
 )
 from ._errors import InvalidArgumentError
-from ._host import Host, Subscription, answer
+from ._host import Host, Watch, answer
 from ._messages import ConsumeResult, ReceivedMessage, TransactionResolution, decode_messages
 from ._native import Function, Handle, call, lib, pairs, read, text
 from ._queue import Event
@@ -156,12 +156,12 @@ class Client:
         """The values set at run time and not deleted since. Secrets are masked."""
         return dict(json.loads(read(lib.rmq_client_get_overrides, self._host.handle)))
 
-    def on_change(self, key: str, listener: Callable[[Change], object]) -> Subscription:
+    def on_change(self, key: str, listener: Callable[[Change], object]) -> Watch:
         """Calls `listener` after each change of a dynamic, registered or `server.*` key."""
         self._scheduler.check_callback(listener)
         return self._host.subscribe(lib.rmq_client_listen, text(key), decode_change, listener)
 
-    def on_event(self, listener: Callable[[SessionEvent], object]) -> Subscription:
+    def on_event(self, listener: Callable[[SessionEvent], object]) -> Watch:
         """Calls `listener` with what happens to the session, in order."""
         self._scheduler.check_callback(listener)
         kind = abi.RMQ_EVENT_SESSION

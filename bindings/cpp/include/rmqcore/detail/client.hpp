@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "../subscription.hpp"
+#include "../watch.hpp"
 #include "completions.hpp"
 #include "log.hpp"
 #include "turnstile.hpp"

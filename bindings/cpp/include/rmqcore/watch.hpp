@@ -15,12 +15,12 @@ class Listeners {
 public:
     explicit Listeners(std::chrono::milliseconds grace) : grace_(grace) {}
 
-    /// `subscribe(tag, subscription)` asks the core for the notices.
+    /// `subscribe(tag, watch)` asks the core for the notices.
     template <class Subscribe>
     std::uint64_t add(Pump::Handler handler, Subscribe subscribe) {
         const auto listener = std::make_shared<Listener>(Listener{std::move(handler), {}});
         const std::lock_guard lock(mutex_);
-        subscribe(++last_tag_, listener->subscription.out());
+        subscribe(++last_tag_, listener->watch.out());
         by_tag_.emplace(last_tag_, listener);
         return last_tag_;
     }
@@ -56,7 +56,7 @@ public:
 private:
     struct Listener {
         Pump::Handler handler;
-        Handle<rmq_subscription_release> subscription;
+        Handle<rmq_watch_release> watch;
     };
 
     const std::chrono::milliseconds grace_;
@@ -71,15 +71,15 @@ private:
 } // namespace detail
 
 /// Keeps a listener in place until it is destroyed or reset. It may outlive its client.
-class [[nodiscard]] Subscription {
+class [[nodiscard]] Watch {
 public:
-    Subscription() = default;
-    Subscription(Subscription&& other) noexcept { swap(other); }
-    Subscription& operator=(Subscription other) noexcept {
+    Watch() = default;
+    Watch(Watch&& other) noexcept { swap(other); }
+    Watch& operator=(Watch other) noexcept {
         swap(other);
         return *this;
     }
-    ~Subscription() { reset(); }
+    ~Watch() { reset(); }
 
     /// Removes the listener, and waits up to `callback-timeout` for a call that is under way.
     void reset() noexcept {
@@ -94,7 +94,7 @@ public:
 private:
     friend class Session;
 
-    void swap(Subscription& other) noexcept {
+    void swap(Watch& other) noexcept {
         std::swap(listeners_, other.listeners_);
         std::swap(queue_, other.queue_);
         std::swap(tag_, other.tag_);
