@@ -79,6 +79,31 @@ def test_a_signal_handler_may_close_the_client_that_its_thread_waits_in(offline)
     assert run(*script(source, options=offline, NEVER=NEVER)).stdout == "closed\n"
 
 
+def test_a_signal_handler_may_flush_while_its_thread_waits_for_room(gateway):
+    source = """
+        import rmqcore, signal, sys
+        producer = rmqcore.Producer(**options, buffer={"max_messages": 1})
+        producer.start()
+        print(flush=True), sys.stdin.readline()
+        def shut_down(*_):
+            print(flush=True)
+            producer.flush()
+            sys.exit(0)
+        hello = rmqcore.Message("orders", "hello")
+        producer.submit(hello)
+        signal.signal(signal.SIGALRM, shut_down)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        producer.submit(hello)
+    """
+    with child_running(source, options=gateway.options | PATIENT) as child:
+        child.stdout.readline()
+        gateway.freeze()
+        print(file=child.stdin, flush=True)
+        child.stdout.readline()
+        gateway.thaw()
+        assert child.wait(PATIENCE) == 0
+
+
 async def test_cancelling_a_task_ends_its_wait_in_the_core(offline, silent):
     client = rmqcore.aio.Producer(**offline, startup_timeout=NEVER, request_timeout=NEVER)
     starting = asyncio.create_task(client.start())

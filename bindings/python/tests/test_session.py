@@ -1,7 +1,9 @@
 import asyncio
+import itertools
 import logging
 import re
 import threading
+import typing
 from datetime import timedelta
 
 import pytest
@@ -27,7 +29,10 @@ async def test_a_session_reports_its_life_in_order(api, gateway, caplog):
     kinds = [event.kind for event in events]
     assert kinds.index("connected") < kinds.index("ready")
     assert events[kinds.index("ready")].details == {"client_id": session.client_id}
-    assert set(route["queues"][0]) >= set(rmqcore.MessageQueue.__annotations__)
+    declared = rmqcore.MessageQueue.__annotations__
+    assert {name: type(route["queues"][0][name]) for name in declared} == {
+        name: typing.get_origin(kind) or kind for name, kind in declared.items()
+    }
     assert set(vars(session.statistics())) == set(rmqcore.Statistics.__annotations__)
 
 
@@ -124,7 +129,14 @@ async def test_an_async_validator_does_not_pass_for_a_blocking_one(offline):
         client.set("custom.n", 1)
 
 
-@pytest.mark.parametrize("thrown", [ValueError, SystemExit, asyncio.CancelledError])
+@pytest.mark.parametrize(
+    ("api", "thrown"),
+    [
+        *itertools.product(["blocking", "aio"], [ValueError, asyncio.CancelledError]),
+        ("blocking", SystemExit),
+    ],
+    indirect=["api"],
+)
 async def test_a_listener_that_raises_is_logged_and_called_again(api, offline, caplog, thrown):
     client, heard = api.Producer(**offline), []
 

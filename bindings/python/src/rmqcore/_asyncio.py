@@ -13,9 +13,10 @@ from collections.abc import Callable, Coroutine, Iterator
 from types import FrameType
 from typing import Any
 
+from . import _abi as abi
 from ._native import Function
-from ._queue import Bell, Event, Queue
-from ._scheduler import Job, Responder, Signal
+from ._queue import Bell, Event, Queue, answer
+from ._scheduler import Action, Job, Responder, Signal
 
 
 class Channel:
@@ -23,24 +24,51 @@ class Channel:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop, self.queue = loop, Queue()
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.at_end: dict[int, Action] = {}
+        self._tasks: dict[asyncio.Task[None], Event | None] = {}
         self._bell = Bell(self.queue)
         self._bell.reader.setblocking(False)
-        contextvars.Context().run(loop.add_reader, self._bell.reader.fileno(), self._drain)
+        # A loop does not say that it closes, but it drops its readers.
+        reader = self._drain
+        weakref.finalize(reader, _run_all, self.at_end).atexit = False
+        contextvars.Context().run(loop.add_reader, self._bell.reader.fileno(), reader)
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):
             self._bell.reader.recv(4096)
         # One poll, so that the loop gets its turn. The core rings again if more are left.
-        for event in self.queue.poll():
-            self.queue.dispatch(event)
+        self._dispatch()
 
-    def start_task(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _dispatch(self) -> bool:
+        events = self.queue.poll()
+        for event in events:
+            self.queue.dispatch(event)
+        return bool(events)
+
+    async def catch_up(self) -> None:
+        """Resolves the futures whose results are queued now, and lets their callbacks run."""
+        while self._dispatch():
+            pass
+        await asyncio.sleep(0)
+
+    def start_task(
+        self, work: Coroutine[Any, Any, None], request: Event | None = None
+    ) -> "asyncio.Task[None]":
         # In an empty context, so that no callback inherits the trace of whoever came first.
         task = contextvars.Context().run(self.loop.create_task, work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        self._tasks[task] = request
+        task.add_done_callback(self._forget)
         return task
+
+    def _forget(self, task: "asyncio.Task[None]") -> None:
+        # One that is cancelled before its first step has had no chance to answer.
+        if (request := self._tasks.pop(task)) and task.cancelled():
+            answer(request, abi.RMQ_ANSWER_FAILED)
+
+
+def _run_all(actions: dict[int, Action]) -> None:
+    for action in list(actions.values()):
+        action()
 
 
 _channels: "weakref.WeakValueDictionary[int, Channel]" = weakref.WeakValueDictionary()
@@ -84,16 +112,27 @@ def _frames(awaitable: object) -> Iterator[tuple[FrameType, int]]:
 
 
 class Asyncio:
+    interrupts: tuple[type[BaseException], ...] = (KeyboardInterrupt, SystemExit)
+
+    def caller(self) -> object:
+        return asyncio.current_task()
+
     def port(self) -> _Port:
         return _Port()
 
     def request_queue(self, pump: Queue) -> Queue:
         return current_channel().queue
 
-    def consume(self, tag: int, respond: Responder) -> tuple[Queue, Callable[[], object]]:
+    def consume(self, tag: int, respond: Responder, orphaned: Action) -> tuple[Queue, Action]:
         channel = current_channel()
-        channel.queue.handlers[tag] = lambda event: channel.start_task(respond(event))
-        return channel.queue, functools.partial(channel.queue.handlers.pop, tag, None)
+        channel.queue.handlers[tag] = lambda event: channel.start_task(respond(event), event)
+        channel.at_end[tag] = orphaned
+
+        def stop() -> None:
+            channel.queue.handlers.pop(tag, None)
+            channel.at_end.pop(tag, None)
+
+        return channel.queue, stop
 
     def spawn(self, job: Job) -> None:
         current_channel().start_task(job())
@@ -125,8 +164,8 @@ class Asyncio:
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(_resolve, heard, None)
 
-        signal.then(tell_the_loop)
-        await asyncio.wait([heard], timeout=seconds)
+        with signal.calling(tell_the_loop):
+            await asyncio.wait([heard], timeout=seconds)
 
     def describe_tasks(self) -> str:
         return "".join(

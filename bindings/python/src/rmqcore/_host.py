@@ -9,15 +9,15 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from . import _abi as abi
 from ._config import duration_seconds
 from ._errors import Error
 from ._lanes import Gate, Lane
-from ._native import USER_AGENT, Function, Handle, call, lib, read, text, uint64, unchecked
-from ._queue import Event, next_tag
+from ._native import USER_AGENT, Function, Handle, call, lib, read, uint64
+from ._queue import Event, answer, next_tag
 from ._scheduler import Responder, Scheduler, Signal
 from ._threads import THREADS, OwnThread, finish
 
@@ -32,18 +32,10 @@ _LEVELS = {
 }
 
 _logger = logging.getLogger("rmqcore")
-_answering: contextvars.ContextVar["Host | None"] = contextvars.ContextVar("host", default=None)
+# A list that is emptied when the callback ends, as the tasks that it starts inherit the value.
+_answering: contextvars.ContextVar[Sequence["Host"]] = contextvars.ContextVar("host", default=())
 # Until they have stopped.
 _hosts: set["Host"] = set()
-
-_answer, _NO_DETAIL = unchecked("rmq_request_answer"), text("")
-
-
-def answer(event: Event, verdict: int, detail: str = "") -> None:
-    """A request that has expired refuses its answer, which is harmless."""
-    given = text(detail.encode(errors="backslashreplace")) if detail else _NO_DETAIL
-    # ctypes passes a small number as an int, which is what `verdict` is.
-    _answer(uint64(event.request), verdict, given, None)
 
 
 def _log(
@@ -78,8 +70,9 @@ class _Shared:
 class Watch:
     """Keeps a listener called until `cancel`, the end of a `with` block, or the client's close."""
 
-    def __init__(self, cancel: Callable[[], None]) -> None:
-        self._cancel = cancel
+    def __init__(self, _cancel: Callable[[], None], /) -> None:
+        """Use `on_change` or `on_event`."""
+        self._cancel = _cancel
 
     def cancel(self) -> None:
         """Starts no further call of the listener."""
@@ -125,6 +118,17 @@ class Host:
     def warn(self, message: str, cause: BaseException | None = None) -> None:
         self._logs.post(functools.partial(_log, self.client_id, logging.WARNING, message, cause))
 
+    def _report_raised(self, who: str, cause: BaseException) -> None:
+        if isinstance(cause, self.scheduler.interrupts):
+            raise cause
+        self.warn(f"{who} raised an exception", cause)
+
+    def _orphaned(self) -> None:
+        """Left open, a push consumer would keep messages from its group for hours."""
+        if self._process == os.getpid() and not self._closing:
+            self.warn("the push consumer closes, as the event loop that started it has closed")
+            self.begin_close()
+
     def _write_log(self, event: Event) -> None:
         level = _LEVELS.get(event.view(abi.rmq_log_event_t).level, logging.DEBUG)
         _log(self.client_id, level, event.data().decode())
@@ -144,15 +148,17 @@ class Host:
         """Returns the queue and the tag of requests that `respond` is to answer."""
 
         async def respond_or_fail(event: Event) -> None:
-            _answering.set(self)
+            _answering.set(answering := [self])
             try:
                 await respond(event)
             except BaseException as cause:
-                self.warn(f"the {role} raised an exception", cause)
-                summary = traceback.format_exception_only(cause)[-1].strip()
-                answer(event, abi.RMQ_ANSWER_FAILED, summary)
+                summary = "".join(traceback.format_exception_only(cause)).strip()
+                try:
+                    self._report_raised(f"the {role}", cause)
+                finally:
+                    answer(event, abi.RMQ_ANSWER_FAILED, summary)
             finally:
-                _answering.set(None)
+                answering.clear()
 
         def dispatch(event: Event) -> None:
             try:
@@ -164,7 +170,7 @@ class Host:
         tag = next_tag()
         if kind == abi.RMQ_EVENT_CONSUME:
             # The core bounds how many of these are open.
-            queue, self._served[tag] = self.scheduler.consume(tag, respond_or_fail)
+            queue, self._served[tag] = self.scheduler.consume(tag, respond_or_fail, self._orphaned)
         else:
             gate = Gate(self.scheduler, _CALLS_AT_ONCE, _CALLS_WAITING)
             queue = self.scheduler.request_queue(self.pump.queue)
@@ -189,7 +195,7 @@ class Host:
             try:
                 await self.scheduler.outcome(listener(decode(event)))
             except BaseException as cause:
-                self.warn("a listener raised an exception", cause)
+                self._report_raised("a listener", cause)
 
         def cancel() -> None:
             queue.handlers.pop(tag, None)
@@ -216,7 +222,7 @@ class Host:
 
     def holds_up_close(self) -> bool:
         """Whether the caller is a callback that the core waits for, or a finalizer on the pump."""
-        return _answering.get() is self or self.pump.is_current()
+        return self in _answering.get() or self.pump.is_current()
 
     def begin_close(self) -> None:
         """It completes on the pump, so the client ends tidily even if nobody waits."""

@@ -58,6 +58,7 @@ class Sender(Client):
         )
         self._hooks = tuple(hooks)
         self._line: collections.deque[Signal] = collections.deque()
+        self._callers_in_line: set[object] = set()
         if checker:
             self.set_transaction_checker(checker)
 
@@ -65,8 +66,13 @@ class Sender(Client):
     async def _turn(self) -> AsyncIterator[None]:
         """A fair lock. Each step is atomic, and whoever leaves wakes whoever is then first."""
         self._host.check_process()
-        turn = Signal()
+        turn, caller = Signal(), self._scheduler.caller()
+        if caller in self._callers_in_line:
+            # A signal handler, which would wait for ever behind the call that it interrupted.
+            yield
+            return
         try:
+            self._callers_in_line.add(caller)
             self._line.append(turn)
             if self._line[0] is not turn:
                 await self._scheduler.wait(turn)
@@ -75,6 +81,7 @@ class Sender(Client):
             self._line.remove(turn)
             with contextlib.suppress(IndexError):
                 self._line[0].set()
+            self._callers_in_line.remove(caller)
 
     async def _let_the_line_pass(self) -> None:
         if self._line:

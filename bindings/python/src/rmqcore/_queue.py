@@ -11,7 +11,7 @@ from typing import Any
 
 from . import _abi as abi
 from ._errors import Error, from_core
-from ._native import Function, Handle, call, layout, lib, uint64, unchecked
+from ._native import Function, Handle, call, layout, lib, text, uint64, unchecked
 
 _FIRST_CAPACITY = 4096
 # A larger buffer is not kept, so that one large message does not cost its size for good.
@@ -25,6 +25,7 @@ next_tag = itertools.count(1).__next__
 _read_head = layout(abi.rmq_event_t, "size", "kind", "tag", "request", "code").unpack_from
 _poll = unchecked("rmq_queue_poll", blocks=True)
 _poll_at_once = unchecked("rmq_queue_poll")
+_answer, _NO_DETAIL = unchecked("rmq_request_answer"), text("")
 
 
 class Event:
@@ -60,6 +61,13 @@ class Event:
         if self.code and (failure := self.failure()):
             raise failure
         return self
+
+
+def answer(event: Event, verdict: int, detail: str = "") -> None:
+    """A request that has expired refuses its answer, which is harmless."""
+    given = text(detail.encode(errors="backslashreplace")) if detail else _NO_DETAIL
+    # ctypes passes a small number as an int, which is what `verdict` is.
+    _answer(uint64(event.request), verdict, given, None)
 
 
 Handler = Callable[[Event], object]

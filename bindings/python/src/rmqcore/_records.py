@@ -95,7 +95,7 @@ class MessageQueue(TypedDict):
     id: int
     readable: bool
     writable: bool
-    endpoints: list[str]
+    endpoints: str
     message_types: list[str]
 
 

@@ -5,8 +5,9 @@ Every operation is written once, as a coroutine that waits only through a `Sched
 """
 
 import collections
+import contextlib
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Protocol
 
 from ._native import Function
@@ -14,6 +15,7 @@ from ._queue import Event, Queue
 
 Job = Callable[[], Coroutine[Any, Any, None]]
 Responder = Callable[[Event], Coroutine[Any, Any, None]]
+Action = Callable[[], object]
 
 
 class Signal:
@@ -21,7 +23,7 @@ class Signal:
 
     def __init__(self) -> None:
         self.done = False
-        self._wakers: collections.deque[Callable[[], object]] = collections.deque()
+        self._wakers: collections.deque[Action] = collections.deque()
 
     def set(self) -> None:
         self.done = True
@@ -32,10 +34,17 @@ class Signal:
                 return
             wake()
 
-    def then(self, wake: Callable[[], object]) -> None:
+    @contextlib.contextmanager
+    def calling(self, wake: Action) -> Iterator[None]:
+        """Calls `wake` if it has happened before the block ends."""
         self._wakers.append(wake)
-        if self.done:
-            self.set()
+        try:
+            if self.done:
+                self.set()
+            yield
+        finally:
+            with contextlib.suppress(ValueError):
+                self._wakers.remove(wake)
 
 
 class Port(Protocol):
@@ -51,13 +60,22 @@ class Port(Protocol):
 
 
 class Scheduler(Protocol):
+    interrupts: tuple[type[BaseException], ...]
+    """What a signal handler may raise inside a callback, and so must not be swallowed."""
+
+    def caller(self) -> object:
+        """The thread or task that is running."""
+
     def port(self) -> Port: ...
 
     def request_queue(self, pump: Queue) -> Queue:
         """Where the requests for the application's callbacks should go."""
 
-    def consume(self, tag: int, respond: Responder) -> tuple[Queue, Callable[[], object]]:
-        """Runs `respond` for many requests at once. Returns their queue, and what stops it."""
+    def consume(self, tag: int, respond: Responder, orphaned: Action) -> tuple[Queue, Action]:
+        """Runs `respond` for many requests at once. Returns their queue, and what stops it.
+
+        `orphaned` is called if it can no longer do so.
+        """
 
     def spawn(self, job: Job) -> None:
         """Runs a short job beside the caller."""

@@ -19,10 +19,10 @@ from ._config import (
     spell,
 )
 from ._errors import InvalidArgumentError
-from ._host import Host, Watch, answer
+from ._host import Host, Watch
 from ._messages import ConsumeResult, ReceivedMessage, TransactionResolution, decode_messages
 from ._native import Function, Handle, call, lib, pairs, read, text
-from ._queue import Event
+from ._queue import Event, answer
 from ._records import (
     Change,
     Credentials,

@@ -14,7 +14,7 @@ from . import _pool
 from ._crew import Crew
 from ._native import Function, call, uint64
 from ._queue import FOREVER, Bell, Event, Queue
-from ._scheduler import Job, Responder, Signal
+from ._scheduler import Action, Job, Responder, Signal
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -115,6 +115,12 @@ def _step(work: Coroutine[Any, Any, None]) -> None:
 
 
 class Threads:
+    # Signal handlers run on the main thread, and callbacks never do.
+    interrupts: tuple[type[BaseException], ...] = ()
+
+    def caller(self) -> object:
+        return threading.get_ident()
+
     def port(self) -> _Port:
         idle = _per_thread.idle_ports
         return idle.pop() if idle else _Port()
@@ -122,7 +128,7 @@ class Threads:
     def request_queue(self, pump: Queue) -> Queue:
         return pump
 
-    def consume(self, tag: int, respond: Responder) -> tuple[Queue, Callable[[], object]]:
+    def consume(self, tag: int, respond: Responder, orphaned: Action) -> tuple[Queue, Action]:
         crew = Crew(lambda event: finish(respond(event)))
         return crew.queue, crew.stop
 
@@ -152,8 +158,8 @@ class Threads:
     async def wait(self, signal: Signal, seconds: float | None = None) -> None:
         latch = threading.Lock()
         latch.acquire()
-        signal.then(latch.release)
-        latch.acquire(timeout=-1 if seconds is None else max(seconds, 0))
+        with signal.calling(latch.release):
+            latch.acquire(timeout=-1 if seconds is None else max(seconds, 0))
 
     def describe_tasks(self) -> str:
         return ""

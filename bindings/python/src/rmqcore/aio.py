@@ -13,6 +13,8 @@ from ._queue import Event, Queue
 __all__ = ["Producer", "PushConsumer", "Session", "SimpleConsumer", "Transaction"]
 
 _S = TypeVar("_S", bound="Session")
+# Well under the results that the loop takes in one turn.
+_SUBMITS_PER_TURN = 256
 
 
 class Session(_session.Client):
@@ -73,6 +75,8 @@ class _SendFuture(asyncio.Future[SendReceipt]):
 class Producer(_producer.Sender, Session):
     """Sends messages."""
 
+    _submits = 0
+
     send = _producer.send
     send_many = _producer.send_many
     flush = _producer.flush
@@ -81,7 +85,17 @@ class Producer(_producer.Sender, Session):
     async def submit(self, message: Message) -> asyncio.Future[SendReceipt]:
         """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
         begin = self._begin_future
-        return self._admit_at_once(begin, message) or await self._submit(begin, message)
+        future = self._admit_at_once(begin, message) or await self._submit(begin, message)
+        # While there is room nothing suspends the caller, and a run of these would stop the loop.
+        # The pause comes last, so that no other task's message overtakes this one.
+        self._submits += 1
+        if not self._submits % _SUBMITS_PER_TURN:
+            try:
+                await asyncio.sleep(0)
+            except asyncio.CancelledError:
+                future.cancel()
+                raise
+        return future
 
     async def send_in_transaction(self, message: Message) -> Transaction:
         """Sends a message that stays hidden until it is committed."""
@@ -94,6 +108,9 @@ class Producer(_producer.Sender, Session):
         future.owner, future.queue = self, channel.queue
         future.tag = channel.queue.begin(future.complete, function, arguments)
         return future
+
+    async def _settle(self) -> None:
+        await current_channel().catch_up()
 
 
 class SimpleConsumer(_consumer.Receiver, Session):

@@ -65,8 +65,8 @@ async def test_a_failing_listener_fails_only_its_message(suite, caplog):
         match message.body if message.delivery_attempt == 1 else b"fine":
             case b"raises":
                 raise ValueError("on purpose")
-            case b"exits":
-                raise SystemExit
+            case b"base":
+                raise BaseException
             case b"fails":
                 return ConsumeResult.FAILURE
             case b"false":
@@ -74,7 +74,7 @@ async def test_a_failing_listener_fails_only_its_message(suite, caplog):
         return None
 
     first = {b"fine": ConsumeResult.SUCCESS, b"fails": ConsumeResult.FAILURE}
-    first |= {b"raises": ValueError, b"exits": SystemExit, b"false": TypeError}
+    first |= {b"raises": ValueError, b"base": BaseException, b"false": TypeError}
     expected = {(body, 1): outcome for body, outcome in first.items()}
     expected |= {(body, 2): ConsumeResult.SUCCESS for body in first if body != b"fine"}
     consumer = suite.push_consumer("normal-2", "retry-group-1", listener, hooks=[hook])
