@@ -7,7 +7,7 @@ import pytest
 from support import PREFIX, SDK, run, script
 
 import rmqcore
-from rmqcore import _abi, _errors, _native, _queue
+from rmqcore import _abi, _errors, _messages, _native, _queue
 
 HEADER = PREFIX / "include/rmqcore.h"
 GENERATOR = [sys.executable, SDK / "tools/generate_abi.py"]
@@ -64,6 +64,16 @@ def test_an_event_of_an_unknown_kind_is_skipped():
     unknown = bytes(_abi.rmq_event_t(size=56, kind=250, tag=7)) + bytes(8)
     event = _queue.Event(unknown, 0)
     assert (event.size, queue.dispatch(event)) == (len(unknown), None)
+
+
+def test_a_receipt_is_read_from_its_event():
+    sent, texts = _abi.rmq_sent_event_t(offset=7), b""
+    fields = {"message_id": "01AB", "topic": "orders", "recall_handle": "v1"}
+    for name, value in fields.items():
+        setattr(sent, name, _abi.rmq_span_t(ctypes.sizeof(sent) + len(texts), len(value)))
+        texts += value.encode() + b"\0"
+    event = _queue.Event(bytes(8) + bytes(sent) + texts, 8)
+    assert _messages.decode_receipt(event) == rmqcore.SendReceipt(offset=7, **fields)
 
 
 def import_error(library):

@@ -88,7 +88,7 @@ async def test_listeners_hear_changes_in_order_until_cancelled(api, offline):
     await done(client.set("custom.n", 1))
     await until(lambda: len(kept) == 22)
     assert heard == [(str(number), str(number + 1)) for number in range(20)]
-    assert kept[20] == Change("custom.n", "20", "0", kept[20].source)
+    assert kept[20] == Change(key="custom.n", old="20", new="0", source=kept[20].source)
     assert [each["key"] for each in client.dynamic_keys() if each["custom"]] == ["custom.n"]
 
 

@@ -12,14 +12,24 @@ import rmqcore.aio
 _SPECIAL = {"__init__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
 
 
-def _signature(function: Any) -> str:
-    """Without annotations, whose spelling differs between versions of Python."""
+def _signature(function: Any) -> Iterator[str]:
+    """Without annotations, whose spelling differs between versions of Python.
+
+    An optional keyword has a line of its own, so that adding one changes no other line.
+    """
     parameters = [
         each.replace(annotation=each.empty)
         for each in inspect.signature(function).parameters.values()
         if not each.name.startswith("_")
     ]
-    return f"{inspect.Signature(parameters)}{' async' * inspect.iscoroutinefunction(function)}"
+    optional = [
+        each
+        for each in parameters
+        if each.kind is each.KEYWORD_ONLY and each.default is not each.empty
+    ]
+    fixed = inspect.Signature([each for each in parameters if each not in optional])
+    yield f"{fixed}{' async' * inspect.iscoroutinefunction(function)}"
+    yield from (f" takes {each}" for each in optional)
 
 
 def _members(kind: type) -> Iterator[str]:
@@ -34,8 +44,10 @@ def _members(kind: type) -> Iterator[str]:
     for name in sorted(names):
         if name in _SPECIAL or not name.startswith("_"):
             member = getattr(kind, name, None)
-            is_method = inspect.isfunction(member) or inspect.ismethod(member)
-            yield f".{name}{_signature(member) if is_method else ''}"
+            if inspect.isfunction(member) or inspect.ismethod(member):
+                yield from (f".{name}{line}" for line in _signature(member))
+            else:
+                yield f".{name}"
 
 
 def _describe(module: ModuleType) -> Iterator[str]:

@@ -9,6 +9,7 @@ from ._config import (
     ConfigDiagnostic,
     ConfigReport,
     Filter,
+    FilterType,
     Value,
 )
 from ._errors import (
@@ -48,7 +49,7 @@ from ._records import (
     Credentials,
     DynamicKey,
     MessageQueue,
-    ReloadReport,
+    ReloadResult,
     Route,
     SessionEvent,
     Statistics,
@@ -76,6 +77,7 @@ __all__ = [
     "DynamicKey",
     "Error",
     "Filter",
+    "FilterType",
     "ForkedError",
     "GroupNotFoundError",
     "InternalError",
@@ -92,7 +94,7 @@ __all__ = [
     "QueueFullError",
     "ReceivedMessage",
     "RejectedError",
-    "ReloadReport",
+    "ReloadResult",
     "Route",
     "SendHook",
     "SendReceipt",

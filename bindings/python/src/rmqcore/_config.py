@@ -5,7 +5,7 @@ import enum
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeAlias, TypedDict
 
@@ -26,12 +26,19 @@ class ClientType(enum.Enum):
     PUSH_CONSUMER = abi.RMQ_CLIENT_PUSH_CONSUMER
 
 
+class FilterType(enum.Enum):
+    """The language of a filter's expression."""
+
+    TAG = abi.RMQ_FILTER_TAG
+    SQL92 = abi.RMQ_FILTER_SQL92
+
+
 @dataclass(frozen=True, slots=True)
 class Filter:
     """Which of a topic's messages a consumer gets. A plain string stands for a tag filter."""
 
     expression: str
-    is_sql92: bool = False
+    type: FilterType = field(default=FilterType.TAG, kw_only=True)
 
     @classmethod
     def tag(cls, expression: str) -> "Filter":
@@ -41,7 +48,7 @@ class Filter:
     @classmethod
     def sql92(cls, expression: str) -> "Filter":
         """A condition on the message's properties."""
-        return cls(expression, is_sql92=True)
+        return cls(expression, type=FilterType.SQL92)
 
 
 def as_filter(given: Filter | str) -> Filter:
@@ -204,8 +211,8 @@ class ConfigBuilder:
     def subscribe(self, topic: str, filter: Filter | str = "*") -> "ConfigBuilder":
         """Subscribes a consumer to a topic."""
         chosen = as_filter(filter)
-        kind = abi.RMQ_FILTER_SQL92 if chosen.is_sql92 else abi.RMQ_FILTER_TAG
-        return self._call(lib.rmq_builder_subscribe, text(topic), kind, text(chosen.expression))
+        kind, expression = chosen.type.value, text(chosen.expression)
+        return self._call(lib.rmq_builder_subscribe, text(topic), kind, expression)
 
     def load_file(self, path: Path) -> "ConfigBuilder":
         """Adds a .properties or YAML file. Files are read by `build`."""

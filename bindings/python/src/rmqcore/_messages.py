@@ -48,7 +48,7 @@ class Message:
     """By convention a W3C `traceparent`."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class SendReceipt:
     """The server's confirmation of a message."""
 
@@ -155,13 +155,15 @@ def decode_receipt(event: Event) -> SendReceipt:
 
 def _receipt(event: Event, numbers: Sequence[int]) -> SendReceipt:
     raw, start = event.raw, event.start
-    offset, id_at, id_length, topic_at, topic_length, handle_at, handle_length = numbers
-    return SendReceipt(
-        raw[(at := start + id_at) : at + id_length].decode(),
-        raw[(at := start + topic_at) : at + topic_length].decode(),
-        offset,
-        raw[(at := start + handle_at) : at + handle_length].decode() if handle_length else "",
+    # Filled in here, which takes a third of the time of a call with keywords.
+    new = SendReceipt.__new__(SendReceipt)
+    new.offset, id_at, id_length, topic_at, topic_length, handle_at, handle_length = numbers
+    new.message_id = raw[(at := start + id_at) : at + id_length].decode()
+    new.topic = raw[(at := start + topic_at) : at + topic_length].decode()
+    new.recall_handle = (
+        raw[(at := start + handle_at) : at + handle_length].decode() if handle_length else ""
     )
+    return new
 
 
 def decode_messages(event: Event) -> list[ReceivedMessage]:
@@ -169,7 +171,6 @@ def decode_messages(event: Event) -> list[ReceivedMessage]:
     offset, count = _read_deliveries(raw, event.start)
     start = event.start + offset
     for _ in range(count):
-        # Filled in here, which takes a third of the time of a call with keywords.
         new = ReceivedMessage.__new__(ReceivedMessage)
         (
             size, new.delivery_attempt, new.queue_id, priority, new.queue_offset, born_ms, due_ms,

@@ -3,7 +3,7 @@
 import ctypes
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any, TypedDict
@@ -21,6 +21,7 @@ class Credentials:
     access_key: str
     secret_key: str = field(repr=False)
     security_token: str | None = field(default=None, repr=False)
+    _: KW_ONLY
     lifetime: timedelta | None = None
     """From a provider, how long they hold; it is asked again before that."""
 
@@ -37,7 +38,7 @@ def encode_credentials(given: Credentials) -> abi.rmq_credentials_t:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
     """The value in force of a key has changed. None means no value."""
 
@@ -49,11 +50,11 @@ class Change:
 
 def decode_change(event: Event) -> Change:
     change = event.view(abi.rmq_key_event_t)
-    values = map(event.optional_text, (change.old_value, change.new_value, change.source))
-    return Change(event.span(change.key).decode(), *values)
+    old, new, source = map(event.optional_text, (change.old_value, change.new_value, change.source))
+    return Change(key=event.span(change.key).decode(), old=old, new=new, source=source)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class SessionEvent:
     """Something that happened to a session, such as `ready`, `disconnected` or `closed`."""
 
@@ -63,7 +64,7 @@ class SessionEvent:
 
 def decode_session_event(event: Event) -> SessionEvent:
     details = json.loads(event.data())
-    return SessionEvent(details.pop("event"), details)
+    return SessionEvent(kind=details.pop("event"), details=details)
 
 
 class Statistics(SimpleNamespace):
@@ -114,7 +115,7 @@ class DynamicKey(TypedDict):
     operator_settable: bool
 
 
-class ReloadReport(TypedDict):
+class ReloadResult(TypedDict):
     """The keys that a reload found changed."""
 
     changed: list[str]

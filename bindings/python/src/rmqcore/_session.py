@@ -11,6 +11,7 @@ from ._config import (
     Config,
     ConfigBuilder,
     Filter,
+    FilterType,
     Option,
     Path,
     Value,
@@ -27,7 +28,7 @@ from ._records import (
     Change,
     Credentials,
     DynamicKey,
-    ReloadReport,
+    ReloadResult,
     Route,
     SessionEvent,
     Statistics,
@@ -39,6 +40,10 @@ from ._scheduler import Responder, Scheduler, perform
 
 T = TypeVar("T")
 _SUCCESS = ConsumeResult.SUCCESS
+_SUBSCRIBE = {
+    FilterType.TAG: abi.RMQ_UPDATE_SUBSCRIBE_TAG,
+    FilterType.SQL92: abi.RMQ_UPDATE_SUBSCRIBE_SQL92,
+}
 # Only the clients of `rmqcore.aio` take callbacks that return an awaitable.
 CredentialProvider: TypeAlias = Callable[[], Credentials | Awaitable[Credentials]]
 Validator: TypeAlias = Callable[[str], bool | Awaitable[bool]]
@@ -306,8 +311,7 @@ async def update(
     changes += [(abi.RMQ_UPDATE_SET, key, value) for key, value in flatten(values or {})]
     for topic, given in (subscribe or {}).items():
         chosen = as_filter(given)
-        kind = abi.RMQ_UPDATE_SUBSCRIBE_SQL92 if chosen.is_sql92 else abi.RMQ_UPDATE_SUBSCRIBE_TAG
-        changes.append((kind, topic, chosen.expression))
+        changes.append((_SUBSCRIBE[chosen.type], topic, chosen.expression))
     items = [abi.rmq_update_t(kind, 0, text(key), text(value)) for kind, key, value in changes]
     array = (abi.rmq_update_t * len(items))(*items)
     await self._perform(lib.rmq_client_update_async, array, len(items))
@@ -333,7 +337,7 @@ async def set_credentials(self: Client, credentials: Credentials) -> None:
     await self._perform(lib.rmq_client_set_credentials_async, encode_credentials(credentials))
 
 
-async def reload(self: Client) -> ReloadReport:
+async def reload(self: Client) -> ReloadResult:
     """Reads the files again and applies what is dynamic, all or nothing."""
-    report: ReloadReport = json.loads((await self._perform(lib.rmq_client_reload_async)).data())
+    report: ReloadResult = json.loads((await self._perform(lib.rmq_client_reload_async)).data())
     return report
