@@ -899,7 +899,8 @@ int32_t rmq_client_serve(rmq_client_t client,
                          rmq_error_t *error);
 
 // Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
-// One that has expired gives RMQ_ERR_INVALID_HANDLE, which is harmless.
+// Bytes that are not UTF-8 are replaced. A request that has expired gives RMQ_ERR_INVALID_HANDLE,
+// which is harmless.
 int32_t rmq_request_answer(rmq_request_t request,
                            uint32_t answer,
                            rmq_str_t detail,

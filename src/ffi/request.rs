@@ -10,7 +10,7 @@ use super::encode::{self, Encoded};
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
 use super::mailbox::Mailbox;
-use super::memory::{invalid, sized, text};
+use super::memory::{bytes, invalid, sized, text};
 use super::types::*;
 use crate::config::Credentials;
 use crate::consumer::PushConsumer;
@@ -163,7 +163,8 @@ pub unsafe extern "C" fn rmq_client_serve(
 }
 
 /// Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
-/// One that has expired gives RMQ_ERR_INVALID_HANDLE, which is harmless.
+/// Bytes that are not UTF-8 are replaced. A request that has expired gives RMQ_ERR_INVALID_HANDLE,
+/// which is harmless.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_request_answer(
     request: rmq_request_t,
@@ -172,7 +173,7 @@ pub unsafe extern "C" fn rmq_request_answer(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let detail = text("detail", detail)?.to_owned();
+        let detail = String::from_utf8_lossy(bytes("detail", detail)?).into_owned();
         let answer = match answer {
             RMQ_ANSWER_OK => Answer::Ok(detail),
             RMQ_ANSWER_FAILED => Answer::Failed(detail),

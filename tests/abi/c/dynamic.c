@@ -85,10 +85,10 @@ static void a_vetoed_value_changes_nothing_and_notifies_nobody(void) {
     set_rate_async(client, "7", queue);
     rmq_request_t request = expect_proposal(queue, "7");
     FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_request_answer(request, RMQ_ANSWER_COMMIT, S(""), &error));
-    OK(rmq_request_answer(request, RMQ_ANSWER_FAILED, S("must be below 1"), &error));
+    OK(rmq_request_answer(request, RMQ_ANSWER_FAILED, S("must be below 1 \xb5s"), &error));
     FAILS(RMQ_ERR_INVALID_HANDLE, rmq_request_answer(request, RMQ_ANSWER_OK, S(""), &error));
     const rmq_event_t *done = expect_done(queue, 1, RMQ_ERR_PRECONDITION_FAILED);
-    CHECK(strstr(rmq_span_str(done, done->data).ptr, "must be below 1"));
+    CHECK(strstr(rmq_span_str(done, done->data).ptr, "must be below 1 \xef\xbf\xbds"));
     CHECK(is_empty(queue) && value_is(client, "custom.rate", "0.1") && overrides_are(client, "{}"));
 
     set_rate_async(client, "0.5", queue);
