@@ -65,6 +65,17 @@ impl Address {
     }
 }
 
+impl FromStr for Address {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.parse::<Endpoints>()?.addresses() {
+            [address] => Ok(address.clone()),
+            _ => Err(invalid("write one host:port")),
+        }
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.host.contains(':') {

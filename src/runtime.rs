@@ -15,8 +15,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, PerProcess};
 
 const THREAD_NAME: &str = "rmqcore";
-/// For name lookups and file reads. They end after ten idle seconds.
-const BLOCKING_THREADS: usize = 3;
+/// For name lookups, file reads and inflating. They end after ten idle seconds.
+const BLOCKING_THREADS: usize = 4;
+/// How many of them name lookups may hold.
+pub(crate) const LOOKUP_THREADS: usize = BLOCKING_THREADS - 1;
 
 static RUNTIME: PerProcess<OnceCell<Handle>> = PerProcess::new();
 
@@ -57,6 +59,13 @@ pub(crate) fn run<T: Send + 'static>(
     // Boxed first, as each layer around a future copies it.
     let work = work.boxed();
     async { AbortOnDropHandle::new(handle()?.spawn(work)).await.map_err(task_failed)? }
+}
+
+/// Runs `work`, which may block, off the thread of the runtime that awaits this.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(task_failed)
 }
 
 /// On the core's thread, puts `wake` behind the work that is ready now. A wake-up costs more than

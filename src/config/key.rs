@@ -155,11 +155,7 @@ impl Key {
     fn parse_bare(text: &str, role: Role) -> Result<Self, NotAKey<'_>> {
         let (head, name) = split_head(text);
         let is = |section| same_name(head, section);
-        if name.is_empty()
-            && ["", "properties", "custom", "subscriptions", "tls", "control", "buffer", "metrics"]
-                .into_iter()
-                .any(is)
-        {
+        if name.is_empty() && ["", "properties", "custom", "subscriptions"].into_iter().any(is) {
             return Err(NotAKey::Section);
         }
         if is("properties") {
@@ -179,8 +175,12 @@ impl Key {
         }
         let server =
             || SERVER_KEYS.iter().find(|key| same_name(key, text)).map(|k| Self::Server(k));
-        (Self::find_option(role, |name| same_name(name, text)).or_else(server))
-            .ok_or(NotAKey::Unknown(text))
+        (Self::find_option(role, |name| same_name(name, text)).or_else(server)).ok_or_else(|| {
+            match heads_options(text) {
+                true => NotAKey::Section,
+                false => NotAKey::Unknown(text),
+            }
+        })
     }
 
     /// The option with a name that `matches`, preferring one that `role` has.
@@ -218,6 +218,13 @@ impl Key {
     pub(super) fn is_fixed(&self) -> bool {
         self.spec().is_some_and(|spec| spec.mutability == Mutability::Fixed)
     }
+}
+
+/// Whether `text` is what some options start with, as `tls` and `control.tls` are.
+fn heads_options(text: &str) -> bool {
+    let text = text.strip_suffix('.').unwrap_or(text);
+    let heads = |name: &str| name.match_indices('.').any(|(at, _)| same_name(&name[..at], text));
+    OPTIONS.iter().flat_map(Spec::names).any(heads)
 }
 
 impl fmt::Display for Key {

@@ -25,7 +25,11 @@ fn reference() -> Result<String, std::fmt::Error> {
                 None if spec.required => "required".to_owned(),
                 None => String::new(),
             };
-            let dynamic = if spec.mutability == Mutability::Fixed { "" } else { "yes" };
+            let dynamic = match spec.mutability {
+                Mutability::Fixed => "",
+                Mutability::Application => "yes",
+                Mutability::Operator => "operators too",
+            };
             let (doc, value) = (spec.doc, spec.kind.describe());
             writeln!(page, "| {key} | {doc} | {value} | {default} | {dynamic} |")?;
         }

@@ -79,7 +79,7 @@ impl Entry {
     fn to_json(&self) -> Json {
         let brief = |e: &Self| json!({"value": e.value(), "source": e.source.to_string()});
         let mut whole = brief(self);
-        whole["overrides"] = self.overridden.iter().map(brief).collect();
+        whole["overridden"] = self.overridden.iter().map(brief).collect();
         whole
     }
 }

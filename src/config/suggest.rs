@@ -18,7 +18,7 @@ const FOREIGN_KEYS: &[(&[&str], &str, &str)] = &[
     (&["saslusername", "saslpassword", "sasljaasconfig"], "Kafka", CREDENTIALS),
     (&["nameserver", "namesrvaddr", "nameserveraddress"], "RocketMQ 4", PROXY),
     (&["producergroup"], "RocketMQ 4", "producers no longer have a group"),
-    (&["sendmessagetimeout", "sendmsgtimeout"], "RocketMQ 4", "set `request-timeout`, with a unit"),
+    (&["sendmessagetimeout", "sendmsgtimeout"], "RocketMQ 4", "set `send-timeout`, with a unit"),
     (&["retrytimeswhensendfailed"], "RocketMQ 4", "set `max-attempts`"),
     (&["selectorexpression"], "RocketMQ 4", "set `tag`"),
     (&["selectortype"], "RocketMQ 4", "set `filter-expression-type`"),

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::ack::Acker;
-use super::lease::Leases;
+use super::lease::{Holding, Leases};
 use super::pace::Pace;
 use super::settle::{self, Redelivery};
 use crate::callback::Decider;
@@ -48,14 +48,14 @@ struct Cached {
     lease: u64,
     arrived: Instant,
     metrics: Arc<TopicMetrics>,
-    held_by_source: Arc<Counter>,
+    holding: Arc<Holding>,
 }
 
 impl Cached {
     fn count(&self, change: fn(&Counter, usize)) {
         let totals = &self.dispatcher.client.metrics.totals;
         for messages in
-            [&totals.cached_messages, &self.metrics.cached_messages, &self.held_by_source]
+            [&totals.cached_messages, &self.metrics.cached_messages, &self.holding.messages]
         {
             change(messages, 1);
         }
@@ -101,15 +101,15 @@ impl Dispatcher {
         run: &Arc<Run>,
         message: ReceivedMessage,
         hidden_for: Duration,
-        held_by_source: &Arc<Counter>,
+        holding: &Arc<Holding>,
     ) {
         let cached = Cached {
             dispatcher: self.clone(),
             metrics: self.client.metrics.topic(message.topic()),
-            lease: self.leases.take(message.clone(), hidden_for),
+            lease: self.leases.take(message.clone(), hidden_for, holding.clone()),
             message,
             arrived: Instant::now(),
-            held_by_source: held_by_source.clone(),
+            holding: holding.clone(),
         };
         cached.count(Counter::add);
         if !self.client.server().fifo {

@@ -8,14 +8,16 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::settle::{self, Redelivery};
 use crate::config::Config;
 use crate::error::ErrorKind;
 use crate::message::ReceivedMessage;
+use crate::metrics::Counter;
 use crate::runtime::lock;
 use crate::session::Run;
 
@@ -25,11 +27,27 @@ const MIN_TERM: Duration = Duration::from_secs(10);
 const CHECKS_PER_TERM: u32 = 10;
 /// A lease is renewed after this share of its term, which leaves time to get over an outage.
 const RENEW_AFTER_ONE_IN: u32 = 3;
+/// For each source, so that a broker that hangs delays only its own.
 const MAX_RENEWALS_AT_ONCE: usize = 32;
 
 /// How long a poll or a renewal hides a message.
 pub(super) fn term(config: &Config) -> Duration {
     config.options().invisible_duration.max(MIN_TERM)
+}
+
+/// What the messages from one source have in common.
+pub(super) struct Holding {
+    pub(super) messages: Counter,
+    renewals: Semaphore,
+}
+
+impl Holding {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            messages: Counter::default(),
+            renewals: Semaphore::new(MAX_RENEWALS_AT_ONCE),
+        })
+    }
 }
 
 #[derive(Default)]
@@ -48,18 +66,31 @@ struct State {
 
 struct Lease {
     message: ReceivedMessage,
+    holding: Arc<Holding>,
     renew_at: Instant,
-    is_renewing: bool,
+    renewal: Renewal,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Renewal {
+    None,
+    Queued,
+    Sent,
 }
 
 impl Leases {
     /// For a message that was hidden for `term` just now. Returns the lease's number.
-    pub(super) fn take(&self, message: ReceivedMessage, term: Duration) -> u64 {
+    pub(super) fn take(
+        &self,
+        message: ReceivedMessage,
+        term: Duration,
+        holding: Arc<Holding>,
+    ) -> u64 {
         let renew_at = Instant::now() + term / RENEW_AFTER_ONE_IN;
         let mut state = lock(&self.state);
         let number = state.next_number;
         state.next_number += 1;
-        state.held.insert(number, Lease { message, renew_at, is_renewing: false });
+        state.held.insert(number, Lease { message, holding, renew_at, renewal: Renewal::None });
         self.taken.notify_one();
         number
     }
@@ -71,7 +102,7 @@ impl Leases {
             let renewed = pin!(self.renewed.notified());
             {
                 let held = &mut lock(&self.state).held;
-                if !held.get(&number).is_some_and(|lease| lease.is_renewing) {
+                if !held.get(&number).is_some_and(|lease| lease.renewal == Renewal::Sent) {
                     held.remove(&number);
                     return;
                 }
@@ -86,38 +117,46 @@ impl Leases {
 
     /// Sleeps for good while there is no lease.
     pub(super) async fn keep_renewing(&self, run: &Arc<Run>) {
+        // After a panic, the renewals of the last attempt are gone.
+        lock(&self.state).held.values_mut().for_each(|lease| lease.renewal = Renewal::None);
+        self.renewed.notify_waiters();
+        let mut renewals = FuturesUnordered::new();
         loop {
-            while lock(&self.state).held.is_empty() {
+            while renewals.is_empty() && lock(&self.state).held.is_empty() {
                 self.taken.notified().await;
             }
-            sleep(MIN_TERM / CHECKS_PER_TERM).await;
-            let renew = |number| self.renew(run, number);
-            stream::iter(self.due()).for_each_concurrent(MAX_RENEWALS_AT_ONCE, renew).await;
+            let next_check = Instant::now() + MIN_TERM / CHECKS_PER_TERM;
+            let _ = timeout_at(next_check, renewals.by_ref().count()).await;
+            sleep_until(next_check).await;
+            let due = self.queue_due().into_iter();
+            renewals.extend(due.map(|(number, holding)| self.renew(run, number, holding)));
         }
     }
 
-    fn due(&self) -> Vec<u64> {
-        let (now, state) = (Instant::now(), lock(&self.state));
-        state.held.iter().filter(|(_, lease)| lease.renew_at <= now).map(|(n, _)| *n).collect()
+    fn queue_due(&self) -> Vec<(u64, Arc<Holding>)> {
+        let (now, mut due) = (Instant::now(), Vec::new());
+        for (number, lease) in &mut lock(&self.state).held {
+            if lease.renewal == Renewal::None && lease.renew_at <= now {
+                lease.renewal = Renewal::Queued;
+                due.push((*number, lease.holding.clone()));
+            }
+        }
+        due
     }
 
-    async fn renew(&self, run: &Run, number: u64) {
+    async fn renew(&self, run: &Run, number: u64, holding: Arc<Holding>) {
+        let _turn = holding.renewals.acquire().await;
         let ticket = {
             let mut state = lock(&self.state);
             let Some(lease) = state.held.get_mut(&number) else { return };
-            let ticket = lease.message.ticket();
-            // Waiting for one proxy would let the leases on the others run out.
-            if !run.links.by_key(&ticket.link).is_ready() {
-                return;
-            }
-            lease.is_renewing = true;
-            ticket
+            lease.renewal = Renewal::Sent;
+            lease.message.ticket()
         };
         let (term, asked_at) = (term(&run.client.config()), Instant::now());
         let outcome = settle::change_invisible(run, &ticket, term, Redelivery::NextAttempt).await;
         let held = &mut lock(&self.state).held;
         if let Some(lease) = held.get_mut(&number) {
-            lease.is_renewing = false;
+            lease.renewal = Renewal::None;
             match outcome {
                 Ok(handle) => {
                     lease.message.set_receipt_handle(handle);

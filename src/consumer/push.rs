@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dispatch::Dispatcher;
-use super::lease;
+use super::lease::{self, Holding};
 use super::poll::{self, Demand, MAX_POLLS, Poller, Source, SourceKey};
 use crate::callback::Decider;
 use crate::config::{ClientType, Config};
@@ -125,13 +125,14 @@ impl Fetcher {
     }
 
     async fn fetch(self: Arc<Self>, mut poller: Poller, dropped: CancellationToken) {
-        let held = Arc::new(Counter::default());
-        while let Some(batch_size) = dropped.run_until_cancelled(self.room(&held)).await {
+        let holding = Holding::new();
+        while let Some(batch_size) = dropped.run_until_cancelled(self.room(&holding.messages)).await
+        {
             let wait = self.run.client.server().long_polling_timeout;
             let invisible = lease::term(&self.run.client.config());
             match poller.poll(Demand { batch_size, wait, invisible }, &dropped).await {
                 Ok(messages) => messages.into_iter().for_each(|message| {
-                    self.dispatcher.dispatch(&self.run, message, invisible, &held)
+                    self.dispatcher.dispatch(&self.run, message, invisible, &holding)
                 }),
                 Err(_) => drop(dropped.run_until_cancelled(poller.back_off()).await),
             }

@@ -39,12 +39,12 @@ impl SimpleConsumer {
     /// Up to `max` messages from whichever topic and broker has some first, or none after
     /// `await-duration`. They stay hidden from other consumers for `invisible-duration`.
     pub async fn receive(&self, max: u32) -> Result<Vec<ReceivedMessage>> {
-        self.receive_hidden_for(max, self.config().options().invisible_duration).await
+        self.receive_invisible_for(max, self.config().options().invisible_duration).await
     }
 
     /// Like [`receive`](Self::receive), with its own invisible duration: 10 seconds to 12 hours on
     /// a stock proxy.
-    pub async fn receive_hidden_for(
+    pub async fn receive_invisible_for(
         &self,
         max: u32,
         invisible: Duration,
@@ -62,17 +62,21 @@ impl SimpleConsumer {
 
     /// Tells the server that the message is done with.
     pub async fn ack(&self, message: &ReceivedMessage) -> Result<()> {
-        self.ack_many([message]).await?.into_iter().collect()
+        self.ack_many([message]).await.into_iter().collect()
     }
 
     /// Acknowledges in as few calls as possible, and gives each message's result, in order.
+    #[must_use = "each message has its own result"]
     pub async fn ack_many<'a>(
         &self,
         messages: impl IntoIterator<Item = &'a ReceivedMessage>,
-    ) -> Result<Vec<Result<()>>> {
-        self.session.client()?;
-        let tickets = messages.into_iter().map(ReceivedMessage::ticket).collect();
-        self.ack_tickets(tickets).await
+    ) -> Vec<Result<()>> {
+        let messages = Vec::from_iter(messages);
+        let acknowledged = async {
+            self.session.client()?;
+            self.ack_tickets(messages.iter().map(|message| message.ticket()).collect()).await
+        };
+        acknowledged.await.unwrap_or_else(|error| vec![Err(error); messages.len()])
     }
 
     /// Hides the message for `duration` from now: longer to keep working on it, or short to have

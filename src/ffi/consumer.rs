@@ -52,7 +52,7 @@ fn receive(
         match invisible_ms {
             0 => consumer.receive(max_messages).await,
             millis => {
-                consumer.receive_hidden_for(max_messages, Duration::from_millis(millis)).await
+                consumer.receive_invisible_for(max_messages, Duration::from_millis(millis)).await
             }
         }
     })

@@ -58,13 +58,9 @@ unsafe fn read_updates(updates: *const rmq_update_t, count: usize) -> Result<Vec
             RMQ_UPDATE_SET => Update::set(key, value),
             RMQ_UPDATE_DELETE => Update::delete(key),
             RMQ_UPDATE_REMOVE_PROPERTY => Update::RemoveProperty(key),
-            RMQ_UPDATE_SUBSCRIBE_TAG => {
-                Update::Subscribe { topic: key, filter: Filter::tag(value) }
-            }
-            RMQ_UPDATE_SUBSCRIBE_SQL92 => {
-                Update::Subscribe { topic: key, filter: Filter::sql92(value) }
-            }
-            RMQ_UPDATE_UNSUBSCRIBE => Update::Unsubscribe { topic: key },
+            RMQ_UPDATE_SUBSCRIBE_TAG => Update::subscribe(key, Filter::tag(value)),
+            RMQ_UPDATE_SUBSCRIBE_SQL92 => Update::subscribe(key, Filter::sql92(value)),
+            RMQ_UPDATE_UNSUBSCRIBE => Update::unsubscribe(key),
             _ => return Err(invalid("an update's `kind` is not an RMQ_UPDATE_* constant")),
         })
     };

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use tonic::codegen::BoxStream;
-use tonic::{Request, Response, Result, Status};
+use tonic::{Request, Response, Result};
 
 use super::change::{self, Change};
 use super::fleet::{Fleet, Peer};
 use super::selector::Selector;
+use super::status::{invalid, unknown};
 use super::{Shared, listing, merge, survey};
-use crate::error::{Error, printable};
 use crate::wire::v1;
 use crate::wire::v1::admin_service_server::AdminService;
 
@@ -182,12 +182,4 @@ impl AdminService for Admin {
     ) -> Result<Response<v1::PollClientsResponse>> {
         survey::poll(&self.0, request.get_ref()).await.map(Response::new)
     }
-}
-
-pub(super) fn invalid(error: Error) -> Status {
-    Status::invalid_argument(error.message())
-}
-
-pub(super) fn unknown(id: &str) -> Status {
-    Status::not_found(format!("no client \"{}\" is connected", printable(id)))
 }

@@ -11,7 +11,7 @@ use super::grpc::Request;
 use super::remote::{ADMIN_FLAGS, REPLICA_FLAGS, Remote};
 use super::token::Token;
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::{Connection, Names};
+use crate::transport::{Connection, Names, Reply};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a gateway from asking the other replicas.
@@ -50,7 +50,7 @@ impl AdminConnection {
 }
 
 impl Service<Request> for AdminConnection {
-    type Response = http::Response<hyper::body::Incoming>;
+    type Response = Reply;
     type Error = hyper::Error;
     type Future = futures_util::future::BoxFuture<'static, hyper::Result<Self::Response>>;
 

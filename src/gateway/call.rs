@@ -13,10 +13,11 @@ use prost::Message;
 use prost::encoding::decode_varint;
 use tonic::body::Body;
 
-use super::grpc::{self, PREFIX_BYTES, Response};
+use super::grpc::{self, Response};
 use super::method::Method;
 use super::metrics::Series;
 use super::{Shared, identity};
+use crate::transport::PREFIX_BYTES;
 use crate::wire::v1::Client;
 use crate::wire::v2::{self, Code};
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use tonic::{Result, Status};
 
-use super::admin::invalid;
 use super::audit::OverrideEvent;
 use super::channel::MAX_KEY_BYTES;
 use super::fleet::Fleet;
 use super::overrides::{Edit, Edited, Override};
 use super::selector::Selector;
+use super::status::invalid;
 use super::{Shared, merge, survey};
 use crate::config::check_operator_key;
 use crate::error::ErrorKind;
@@ -108,7 +108,7 @@ impl Change {
         wait: Option<prost_types::Duration>,
     ) -> PollClientsResponse {
         self.poll(entry, Question::Revision(revision), wait).await.unwrap_or_else(|fault| {
-            self.fleet.miss("this replica", fault.message());
+            self.fleet.miss("", &format!("the clients were not asked: {}", fault.message()));
             PollClientsResponse::default()
         })
     }

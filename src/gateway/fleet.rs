@@ -44,8 +44,11 @@ impl Fleet {
         if !call.contains_key(THIS_REPLICA_HEADER) {
             match shared.store.other_replicas() {
                 Ok(addresses) => fleet.addresses = addresses,
-                Err(fault) => fleet.miss("any other replica", &fault),
+                Err(fault) => fleet.miss("", &format!("the other replicas are unknown: {fault}")),
             }
+            let reason = "several replicas claim this address; give each its own --admin-advertise";
+            let hidden = |address| MissingReplica { address, reason: reason.to_owned() };
+            fleet.missing.extend(shared.store.disputed_addresses().into_iter().map(hidden));
         }
         fleet
     }
@@ -147,5 +150,8 @@ impl Access {
 
 /// One line on a replica that gave no answer.
 pub fn absence(replica: &MissingReplica) -> String {
-    format!("no answer from {}: {}", replica.address, replica.reason)
+    match replica.address.as_str() {
+        "" => replica.reason.clone(),
+        address => format!("no answer from {address}: {}", replica.reason),
+    }
 }

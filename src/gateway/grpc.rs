@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
@@ -11,28 +11,24 @@ use prost::Message;
 use tonic::Status;
 use tonic::body::Body;
 
+use crate::transport::{PREFIX_BYTES, frame, start_frame};
 use crate::wire::v2;
 
 pub(super) type Request = http::Request<Body>;
 pub(super) type Response = http::Response<Body>;
-
-/// A compression flag and a big-endian length come before each message.
-pub(super) const PREFIX_BYTES: usize = 5;
 
 /// One message with its prefix, so that it can be passed on exactly as it came.
 pub(super) struct Packet(Bytes);
 
 impl Packet {
     pub(super) fn of(message: &impl Message) -> Self {
-        Self::from_payload(&message.encode_to_vec())
+        Self(frame(message))
     }
 
     pub(super) fn from_payload(payload: &[u8]) -> Self {
-        let mut bytes = BytesMut::with_capacity(PREFIX_BYTES + payload.len());
-        bytes.put_u8(0);
-        bytes.put_u32(payload.len() as u32);
-        bytes.put_slice(payload);
-        Self(bytes.freeze())
+        let mut frame = start_frame(payload.len());
+        frame.extend_from_slice(payload);
+        Self(frame.into())
     }
 
     pub(super) fn payload(&self) -> &[u8] {
@@ -148,7 +144,7 @@ pub(super) fn upstream_lost(cause: &Status) -> Status {
     }
 }
 
-/// The status in a reply's headers or trailers, without details: tonic panics on malformed ones.
+/// The status in headers or trailers that are passed on whole. tonic panics on malformed details.
 pub(super) fn status_in(headers: &HeaderMap) -> Option<Status> {
     let mut headers = headers.clone();
     headers.remove(Status::GRPC_STATUS_DETAILS);

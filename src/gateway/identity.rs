@@ -35,6 +35,7 @@ pub(super) fn from_headers(headers: &HeaderMap, address: SocketAddr) -> Client {
         language: language_name(header(headers, "x-mq-language")),
         version: header(headers, "x-mq-client-version").to_owned(),
         address: address.to_string(),
+        namespace: named(header(headers, "x-mq-namespace")),
         ..Client::default()
     }
 }
@@ -50,6 +51,14 @@ pub(super) fn describe(caller: &Client, settings: Settings) -> Client {
         if !agent.version.is_empty() {
             client.version = agent.version;
         }
+    }
+    let resource = match &settings.pub_sub {
+        Some(PubSub::Publishing(publishing)) => publishing.topics.first(),
+        Some(PubSub::Subscription(subscription)) => subscription.group.as_ref(),
+        None => None,
+    };
+    if let Some(namespace) = resource.and_then(|resource| named(&resource.resource_namespace)) {
+        client.namespace = Some(namespace);
     }
     match settings.pub_sub {
         Some(PubSub::Publishing(publishing)) => {
@@ -71,6 +80,10 @@ pub(super) fn describe(caller: &Client, settings: Settings) -> Client {
         None => {}
     }
     Client { properties: settings.client_properties, ..client }
+}
+
+fn named(namespace: &str) -> Option<String> {
+    (!namespace.is_empty()).then(|| namespace.to_owned())
 }
 
 /// The refusal for a Telemetry `command` with a property that is not UTF-8, if it has one.
@@ -122,6 +135,8 @@ pub struct Summary<'a> {
     language: &'a str,
     version: &'a str,
     address: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
     group: Option<&'a str>,
     topics: &'a [String],
     properties: &'a BTreeMap<String, String>,
@@ -132,7 +147,7 @@ impl<'a> Summary<'a> {
     pub fn of(client: &'a Client) -> Self {
         let Client { client_id, r#type, language, version, address, topics, properties, .. } =
             client;
-        let group = client.group.as_deref();
-        Self { client_id, r#type, language, version, address, group, topics, properties }
+        let (namespace, group) = (client.namespace.as_deref(), client.group.as_deref());
+        Self { client_id, r#type, language, version, address, namespace, group, topics, properties }
     }
 }

@@ -17,6 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use super::file;
 use super::options::Certificate;
+use super::throttle::Throttle;
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::crypto_provider;
 
@@ -24,6 +25,7 @@ use crate::transport::crypto_provider;
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_WARNINGS_PER_SECOND: u32 = 10;
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -63,22 +65,30 @@ impl Listener {
     ) {
         let (close, cut) = (close.clone(), cut.clone());
         let room = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
+        let warnings = Arc::new(Throttle::new(MAX_WARNINGS_PER_SECOND));
         self.tasks.clone().spawn(async move {
             while let Some((socket, peer)) = close.run_until_cancelled(self.accept()).await {
                 let Ok(place) = room.clone().try_acquire_owned() else {
-                    tracing::warn!("turned {peer} away: {max_connections} connections are open");
+                    if warnings.admits() {
+                        tracing::warn!(
+                            "turned {peer} away: {max_connections} connections are open"
+                        );
+                    }
                     continue;
                 };
                 // Each stage is boxed, so that a long-lived task keeps only the room it needs.
                 let greeting =
                     Box::pin(timeout(HANDSHAKE_TIMEOUT, greet(socket, self.tls.clone())));
                 let (close, cut, serve) = (close.clone(), cut.child_token(), serve.clone());
+                let warnings = warnings.clone();
                 self.tasks.spawn(async move {
                     match close.run_until_cancelled(greeting).await {
                         Some(Ok(Ok(Some(socket)))) => {
                             cut.run_until_cancelled(Box::pin(serve(socket, peer))).await;
                         }
-                        Some(Ok(Err(cause))) => tracing::warn!("turned {peer} away: {cause}"),
+                        Some(Ok(Err(cause))) if warnings.admits() => {
+                            tracing::warn!("turned {peer} away: {cause}")
+                        }
                         _ => {}
                     }
                     drop(place);

@@ -10,9 +10,9 @@ use tonic::codegen::BoxStream;
 use tonic::{Result, Status};
 
 use super::Shared;
-use super::admin::invalid;
 use super::registry::Change;
 use super::selector::{self, Selector};
+use super::status::invalid;
 use crate::wire::v1::count_clients_response::Count;
 use crate::wire::v1::watch_clients_response::Kind;
 use crate::wire::v1::{self, Client, ListClientsResponse, WatchClientsResponse};

@@ -44,15 +44,18 @@ mod routes;
 mod selector;
 mod server;
 mod standalone;
+mod status;
 mod store;
 mod survey;
 mod telemetry;
 mod text;
+mod throttle;
 mod token;
 mod trunk;
 mod upstream;
 mod wakes;
 
+use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -104,6 +107,13 @@ pub struct Gateway {
     listen_address: SocketAddr,
     admin_address: SocketAddr,
     drain_timeout: Duration,
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { listen_address: listen, admin_address: admin, .. } = self;
+        f.debug_struct("Gateway").field("listen", listen).field("admin", admin).finish()
+    }
 }
 
 /// What all connections share.

@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::grpc::{Request, Response};
 use super::server::MAX_CALLS_PER_CONNECTION;
-use super::trunk::{Trunk, Windows};
+use super::trunk::{MAX_SILENCE, Trunk, Windows};
 use crate::endpoint::Address;
 use crate::error::Result;
 use crate::runtime::lock;
@@ -21,9 +21,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
 const MAX_SEATS: u32 = 16;
 /// An upstream that limits the calls on a connection gets fewer clients on each.
 const MIN_CALLS_PER_SEAT: usize = 128;
-/// Clients send a heartbeat every ten seconds. A connection that has been silent for longer may be
-/// dead, and the very one that a newcomer has just given up on.
-const MAX_SILENCE: Duration = Duration::from_secs(15);
 /// The proxy's limit. Well over it, it closes the whole connection and not just the call.
 const MAX_SHARED_HEADER_BYTES: usize = 8 << 10;
 
@@ -83,6 +80,7 @@ impl Pool {
         let taken = current.strong_count();
         let has_room = |dial: &Arc<SharedDial>| match dial.get() {
             None => taken < MAX_SEATS as usize,
+            // A silent one may be the very one that the newcomer has just given up on.
             Some(Ok(trunk)) => {
                 taken < seats(trunk) && !trunk.spent.is_cancelled() && trunk.silence() < MAX_SILENCE
             }

@@ -57,7 +57,7 @@ impl Remote {
             return Err(Error::new(ErrorKind::Config, why));
         }
         let tls = TlsOptions { verify, ca_file, server_name, cert_file, key_file };
-        Dialer::naming(scheme_is_tls.unwrap_or(has_tls_flags).then_some(&tls), flags)
+        Dialer::new(scheme_is_tls.unwrap_or(has_tls_flags).then_some(&tls), flags)
     }
 }
 

@@ -16,9 +16,10 @@ const MAX_VALUE_BYTES: usize = 1024;
 const CLIENT_ID: &str = "rocketmq.client-id";
 const GROUP: &str = "rocketmq.group";
 const LANGUAGE: &str = "rocketmq.language";
+const NAMESPACE: &str = "rocketmq.namespace";
 const TOPIC: &str = "rocketmq.topic";
 const TYPE: &str = "rocketmq.type";
-const BUILT_IN_KEYS: [&str; 5] = [CLIENT_ID, GROUP, LANGUAGE, TOPIC, TYPE];
+const BUILT_IN_KEYS: [&str; 6] = [CLIENT_ID, GROUP, LANGUAGE, NAMESPACE, TOPIC, TYPE];
 
 /// Terms that must all hold. With none, every client matches.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +140,7 @@ pub(super) fn values<'a>(client: &'a Client, key: &str) -> &'a [String] {
         CLIENT_ID => from_ref(&client.client_id),
         GROUP => client.group.as_slice(),
         LANGUAGE => from_ref(&client.language),
+        NAMESPACE => client.namespace.as_slice(),
         TOPIC => &client.topics,
         TYPE => from_ref(&client.r#type),
         _ => client.properties.get(key).map_or(&[], from_ref),

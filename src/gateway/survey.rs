@@ -9,9 +9,9 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
 use super::Shared;
-use super::admin::{invalid, unknown};
 use super::channel::{Channel, Verdict};
 use super::selector::Selector;
+use super::status::{invalid, unknown};
 use crate::config::built_in_operator_keys;
 use crate::error::printable;
 use crate::wire::v1::client_outcome::State;

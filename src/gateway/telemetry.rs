@@ -222,7 +222,7 @@ impl Session {
         let mut progress = lock(&self.progress);
         progress.unanswered = progress.unanswered.saturating_sub(1);
         if let Some(client) = progress.offered.take() {
-            self.shared.refusals.report(*client, code, reason);
+            self.shared.refusals.report_stream(*client, code, reason);
         }
     }
 
@@ -244,7 +244,7 @@ impl Session {
             _ => tonic::Code::InvalidArgument,
         };
         let status = tonic::Status::new(code, &refusal.message);
-        self.shared.refusals.report(client, Some(refusal.code), &refusal.message);
+        self.shared.refusals.report_stream(client, Some(refusal.code), &refusal.message);
         self.link.end(Ending { refusal: Some(refusal), status: status.clone() });
         status
     }
@@ -253,7 +253,7 @@ impl Session {
     fn fail(&self, fault: tonic::Status) -> tonic::Status {
         // A fault with a source is the connection's, and no refusal of ours.
         if std::error::Error::source(&fault).is_none() {
-            self.shared.refusals.report(self.caller.clone(), None, fault.message());
+            self.shared.refusals.report_stream(self.caller.clone(), None, fault.message());
         }
         self.link.end(fault.clone());
         fault

@@ -2,17 +2,18 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use h2::client::{Builder, SendRequest};
+use h2::{Ping, PingPong};
 use http::uri::{Authority, Scheme, Uri};
 use http_body::Body as _;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
@@ -27,6 +28,11 @@ use crate::transport::{Handshake, Socket};
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// What HTTP/2 advises a server to allow at least. It holds until the server names its own limit.
 const PRESUMED_MAX_CALLS: usize = 100;
+/// Clients send a heartbeat every ten seconds, so a connection that is silent for longer may be dead.
+pub(super) const MAX_SILENCE: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// The stock proxy hangs up on pings that are under five minutes apart with no reply between them.
+const PING_SPACING: Duration = Duration::from_secs(6 * 60);
 
 /// How many bytes of replies the upstream may send before they are read.
 pub(super) struct Windows {
@@ -39,10 +45,19 @@ pub(super) struct Trunk {
     sender: SendRequest<Bytes>,
     scheme: Scheme,
     authority: Authority,
-    answered_at: Mutex<Instant>,
+    answers: Mutex<Answers>,
+    pings: Option<Arc<tokio::sync::Mutex<PingPong>>>,
+    closed: CancellationToken,
     /// No call can start: the connection has closed, or the upstream has sent GOAWAY.
     pub(super) spent: CancellationToken,
     _closes: DropGuard,
+}
+
+struct Answers {
+    /// When the upstream last began a reply.
+    last: Instant,
+    /// If a call has begun since then: when to doubt the connection.
+    ping_at: Option<Instant>,
 }
 
 impl Handshake for Windows {
@@ -78,6 +93,7 @@ impl Handshake for Windows {
             (Ok(Ok(false)), _) => return Err(io::ErrorKind::InvalidData.into()),
             _ => return Err(io::ErrorKind::UnexpectedEof.into()),
         };
+        let pings = driver.ping_pong().map(|pings| Arc::new(pings.into()));
         let spent = closed.child_token();
         let (mut probe, going) = (sender.clone(), spent.clone());
         tokio::spawn(poll_until_quiet(move |context| {
@@ -87,8 +103,9 @@ impl Handshake for Windows {
             }
             outcome
         }));
-        let answered_at = Mutex::new(Instant::now());
-        Ok(Trunk { sender, scheme, authority, answered_at, spent, _closes: closed.drop_guard() })
+        let answers = Mutex::new(Answers { last: Instant::now(), ping_at: None });
+        let _closes = closed.clone().drop_guard();
+        Ok(Trunk { sender, scheme, authority, answers, pings, closed, spent, _closes })
     }
 }
 
@@ -100,7 +117,22 @@ impl Trunk {
 
     /// The time since the upstream last began a reply.
     pub(super) fn silence(&self) -> Duration {
-        lock(&self.answered_at).elapsed()
+        lock(&self.answers).last.elapsed()
+    }
+
+    /// The gateway answers its clients' pings itself, so it must notice a dead upstream for them.
+    fn ping_if_calls_go_unanswered(&self) {
+        let (now, ping_at) = (Instant::now(), &mut lock(&self.answers).ping_at);
+        if now < *ping_at.get_or_insert(now + MAX_SILENCE) {
+            return;
+        }
+        *ping_at = Some(now + PING_SPACING);
+        let (Some(pings), closed) = (self.pings.clone(), self.closed.clone()) else { return };
+        tokio::spawn(async move {
+            if timeout(PING_TIMEOUT, pings.lock().await.ping(Ping::opaque())).await.is_err() {
+                closed.cancel();
+            }
+        });
     }
 
     /// `held` is kept until the reply has been read or dropped.
@@ -109,6 +141,7 @@ impl Trunk {
         request: Request,
         held: impl Send + Unpin + 'static,
     ) -> tonic::Result<Response> {
+        self.ping_if_calls_go_unanswered();
         let lost = |cause| grpc::upstream_lost(&pipe::broken(cause));
         let (mut head, body) = request.into_parts();
         let mut uri = head.uri.into_parts();
@@ -123,7 +156,7 @@ impl Trunk {
             reply.poll_unpin(context)
         });
         let response = response.await.map_err(lost)?;
-        *lock(&self.answered_at) = Instant::now();
+        *lock(&self.answers) = Answers { last: Instant::now(), ping_at: None };
         // Only a streaming request gets a task: it must flow whether or not its reply is read.
         let upload = upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload)));
         Ok(response.map(|stream| pipe::reply_body(stream, (upload, held))))

@@ -85,13 +85,58 @@ impl Message {
         self
     }
 
+    /// The topic that it was given.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// Its body.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// Its tag.
+    pub fn tag(&self) -> Option<&str> {
+        self.tag.as_deref()
+    }
+
+    /// Its keys.
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
+    /// Its properties.
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.properties
+    }
+
+    /// Its group, if it is a FIFO message.
+    pub fn message_group(&self) -> Option<&str> {
+        self.message_group.as_deref()
+    }
+
+    /// When it is due, if it is a delayed message.
+    pub fn deliver_at(&self) -> Option<SystemTime> {
+        self.deliver_at
+    }
+
+    /// Its priority, if it is a priority message.
+    pub fn priority(&self) -> Option<u32> {
+        self.priority
+    }
+
+    /// Its trace context.
+    pub fn trace_context(&self) -> Option<&str> {
+        self.trace_context.as_deref()
+    }
+
     /// The topic and group within which a FIFO message keeps its order.
     pub(crate) fn lane(&self, options: &Options) -> Option<(String, String)> {
         let group = self.message_group.clone()?;
-        Some((self.topic(options).ok()?.to_owned(), group))
+        Some((self.destination(options).ok()?.to_owned(), group))
     }
 
-    pub(crate) fn topic<'a>(&'a self, options: &'a Options) -> Result<&'a str> {
+    pub(crate) fn destination<'a>(&'a self, options: &'a Options) -> Result<&'a str> {
         match (self.topic.as_str(), options.topics.first()) {
             ("", Some(only)) if options.topics.len() == 1 => Ok(only),
             ("", _) => Err(invalid(
@@ -121,7 +166,7 @@ impl Message {
         max_body_size: usize,
         transactional: bool,
     ) -> Result<v2::Message> {
-        let topic = self.topic(options)?;
+        let topic = self.destination(options)?;
         check_topic(topic).map_err(|cause| invalid(Code::IllegalTopic, cause.message()))?;
         let topic = Some(resource(options, topic));
         self.check_body(max_body_size)?;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{Ticket, body};
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::runtime::lock;
+use crate::runtime::{blocking, lock};
 use crate::wire::v2;
 
 /// The proxy repeats the trace context among the user's properties, under this name.
@@ -200,7 +200,7 @@ async fn open(body: Bytes, system: &v2::SystemProperties, limit: usize) -> Resul
         return Ok(body);
     }
     // Inflating can take long enough to stall every other client of the process.
-    let inflated = tokio::task::spawn_blocking(move || body::inflate(&body, limit)).await;
+    let inflated = blocking(move || body::inflate(&body, limit)).await;
     Ok(inflated.map_err(|cause| cause.to_string())??.into())
 }
 

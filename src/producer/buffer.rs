@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::TaskTracker;
 
-use super::SendReceipt;
 use super::deliver::Courier;
+use super::{PendingSend, SendReceipt};
 use crate::coalesce::{Carrier, Coalescer};
 use crate::config::{Options, format_size};
 use crate::error::{Error, ErrorKind, Result};
@@ -45,7 +46,9 @@ pub(super) struct Buffer {
     state: Mutex<State>,
     /// Rings when a message has its result.
     released: Notify,
-    pub(super) turn: tokio::sync::Mutex<()>,
+    /// The senders that wait for room, and the fair lock that keeps their order.
+    pub(super) line: TaskTracker,
+    turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -87,13 +90,14 @@ impl Buffer {
             host_name: sys::host_name().replace(char::is_control, "_"),
             state: Mutex::default(),
             released: Notify::new(),
+            line: TaskTracker::new(),
             turn: Default::default(),
         }
     }
 
     pub(super) fn draft(&self, message: Message, transactional: bool) -> Result<Draft> {
         let (config, size) = (self.client.config(), message.size());
-        let topic = message.topic(config.options())?.into();
+        let topic = message.destination(config.options())?.into();
         let max_body_size = self.client.server().max_body_size;
         let mut message =
             Box::new(message.into_wire(config.options(), max_body_size, transactional)?);
@@ -149,6 +153,30 @@ impl Buffer {
             self.send_alone(run, job);
         }
         Ok(())
+    }
+
+    /// `None` if there is no room.
+    pub(super) fn offer(self: &Arc<Self>, draft: &mut Draft) -> Result<Option<PendingSend>> {
+        let (completion, pending) = PendingSend::new();
+        match self.accept(&self.client.running()?, draft, || Ok(completion)) {
+            Err(error) if error.kind() == ErrorKind::BufferFull => Ok(None),
+            outcome => outcome.map(|()| Some(pending)),
+        }
+    }
+
+    /// Those ahead give up sooner, so `deadline` covers the wait for them too.
+    pub(super) async fn offer_in_turn(
+        self: Arc<Self>,
+        mut draft: Draft,
+        deadline: Instant,
+    ) -> Result<PendingSend> {
+        let _turn = self.turn.lock().await;
+        loop {
+            match self.offer(&mut draft)? {
+                Some(pending) => return Ok(pending),
+                None => self.clone().room(deadline).await?,
+            }
+        }
     }
 
     fn send_alone(&self, run: &Arc<Run>, job: Job) {

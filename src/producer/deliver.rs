@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, join_all, select_ok};
+use futures_util::future::join_all;
 use siphasher::sip::SipHasher24;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
@@ -16,7 +16,7 @@ use crate::coalesce::{Carrier, Load};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::MessageType;
 use crate::runtime::lock;
-use crate::session::{RetryDelay, Route, Run, Target};
+use crate::session::{Link, RetryDelay, Route, Run, Target};
 use crate::transport::{Connection, random};
 use crate::wire::v2::{self, Code};
 
@@ -180,7 +180,7 @@ impl Courier {
         parcel.unpack(request);
         // Counted first, since whoever hears of a result may read the metrics at once.
         metrics.topic(topic).send_cost_time.of(reply.is_ok()).record_many(started.elapsed(), count);
-        let outcome = reply.and_then(|it| parcel.settle(it.entries, target.link.key(), describe));
+        let outcome = reply.and_then(|it| parcel.settle(&it.entries, target.link.key(), describe));
         Some(outcome.map_err(describe))
     }
 
@@ -258,10 +258,8 @@ fn check_type(topic: &str, target: &Target, message_type: v2::MessageType) -> Re
 
 /// Gives up after `limit`, so that the caller looks at the route again. Fails if all refuse us.
 async fn wait_for_any(candidates: &[Target], limit: Duration) -> Result<()> {
-    let links: HashMap<_, _> =
-        candidates.iter().map(|target| (target.link.key(), &target.link)).collect();
-    let any_ready = select_ok(links.values().map(|link| link.ready().boxed()));
-    tokio::time::timeout(limit, any_ready).await.map_or(Ok(()), |ready| ready.map(drop))
+    let any_ready = Link::any_ready(candidates.iter().map(|target| &target.link));
+    tokio::time::timeout(limit, any_ready).await.unwrap_or(Ok(()))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{TryFutureExt, join, join_all};
 use tokio::time::Instant;
 
 use buffer::Buffer;
@@ -18,7 +18,7 @@ pub(crate) use buffer::{Completion, Sent};
 pub use pending::PendingSend;
 
 use crate::config::{ClientType, Config, names::check_topic};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::message::{Message, Ticket};
 use crate::runtime;
 use crate::session::Session;
@@ -68,6 +68,7 @@ impl Producer {
 
     /// Sends many messages at a time, and gives each one's result, in order. Those of one FIFO group
     /// go one by one, and after one has failed the rest of its group are not sent.
+    #[must_use = "each message has its own result"]
     pub async fn send_many(
         &self,
         messages: impl IntoIterator<Item = Message>,
@@ -123,7 +124,8 @@ impl Producer {
         self.enqueue_as(message, false).await
     }
 
-    /// Like [`enqueue`](Self::enqueue), but fails with [`ErrorKind::BufferFull`] rather than wait.
+    /// Like [`enqueue`](Self::enqueue), but fails with [`BufferFull`](crate::ErrorKind::BufferFull)
+    /// rather than wait.
     pub fn try_enqueue(&self, message: Message) -> Result<PendingSend> {
         let (completion, pending) = PendingSend::new();
         self.submit(message, false, || Ok(completion))?;
@@ -173,16 +175,12 @@ impl Producer {
 
     /// Waits until the buffer is not full, for at most `send-timeout`.
     pub(crate) async fn wait_for_room(&self) -> Result<()> {
-        self.wait_for_room_until(self.room_deadline()).await
+        self.session.client()?.running()?;
+        runtime::run(self.buffer.clone().room(self.room_deadline())).await
     }
 
     fn room_deadline(&self) -> Instant {
         Instant::now() + self.config().options().send_timeout
-    }
-
-    async fn wait_for_room_until(&self, deadline: Instant) -> Result<()> {
-        self.session.client()?.running()?;
-        runtime::run(self.buffer.clone().room(deadline)).await
     }
 
     pub(crate) async fn end_transaction(&self, ticket: Ticket, commit: bool) -> Result<()> {
@@ -199,24 +197,17 @@ impl Producer {
         message: Message,
         transactional: bool,
     ) -> Result<PendingSend> {
-        let client = self.session.client()?;
-        client.running()?;
-        let (mut draft, deadline) =
-            (self.buffer.draft(message, transactional)?, self.room_deadline());
-        // A fair lock, so that callers who wait for room keep their order. Those ahead give up
-        // sooner, so the deadline covers this wait too.
-        let _turn = self.buffer.turn.lock().await;
-        loop {
-            let (completion, pending) = PendingSend::new();
-            match self.buffer.accept(&client.running()?, &mut draft, || Ok(completion)) {
-                Err(error)
-                    if error.kind() == ErrorKind::BufferFull && Instant::now() < deadline =>
-                {
-                    self.wait_for_room_until(deadline).await?
-                }
-                outcome => return outcome.map(|()| pending),
-            }
+        self.session.client()?.running()?;
+        let mut draft = self.buffer.draft(message, transactional)?;
+        if self.buffer.line.is_empty()
+            && let Some(outcome) = self.buffer.offer(&mut draft).transpose()
+        {
+            return outcome;
         }
+        // On the core's thread: a future that its owner stops polling must not hold up the line.
+        let waiting = self.buffer.clone().offer_in_turn(draft, self.room_deadline());
+        let waiting = waiting.map_ok(PendingSend::withdrawn_on_drop);
+        Ok(runtime::run(self.buffer.line.track_future(waiting)).await?.kept_on_drop())
     }
 }
 

@@ -98,11 +98,11 @@ impl Parcel {
     /// and the fault is returned. A stock proxy answers any number of messages with one entry.
     pub(super) fn settle(
         &mut self,
-        mut entries: Vec<v2::SendResultEntry>,
+        entries: &[v2::SendResultEntry],
         link: &str,
         describe: impl Fn(Error) -> Error,
     ) -> Result<()> {
-        if let [only] = entries.as_slice() {
+        if let [only] = entries {
             v2::Status::check(only.status.as_ref())?;
             for (job, position) in self.jobs.iter_mut().zip(0..) {
                 job.stored(only, position, link);
@@ -111,10 +111,12 @@ impl Parcel {
         }
         // A message that the reply leaves out may or may not have been stored.
         if entries.len() != self.jobs.len() {
-            entries = vec![v2::SendResultEntry::default(); self.jobs.len()];
+            let (results, messages) = (entries.len(), self.jobs.len());
+            let problem = format!("the reply has {results} results for {messages} messages");
+            return Err(Error::new(ErrorKind::Server, problem));
         }
         let mut outcome = Ok(());
-        for (job, entry) in self.jobs.iter_mut().zip(&entries) {
+        for (job, entry) in self.jobs.iter_mut().zip(entries) {
             match v2::Status::check(entry.status.as_ref()) {
                 Ok(()) => job.stored(entry, 0, link),
                 Err(fault) if fault.is_retriable() => outcome = Err(fault),

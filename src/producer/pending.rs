@@ -38,6 +38,11 @@ impl PendingSend {
         self
     }
 
+    pub(super) fn kept_on_drop(self) -> Self {
+        self.withdrawable.store(false, Ordering::Relaxed);
+        self
+    }
+
     pub(crate) async fn sent(self) -> Result<Sent> {
         self.result.await.unwrap_or_else(|_| Err(Error::closed()))
     }

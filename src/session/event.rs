@@ -46,6 +46,7 @@ pub enum Event {
     #[non_exhaustive]
     ReloadFailed { reason: String },
     /// The client has closed.
+    #[non_exhaustive]
     Closed,
 }
 

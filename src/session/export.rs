@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Client;
 use crate::endpoint::Endpoints;
-use crate::error::{Error, ErrorKind, Result};
-use crate::transport::Dialer;
+use crate::error::Result;
+use crate::transport::{Dialer, Names};
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,11 +33,11 @@ pub(super) async fn keep_exporting(client: Arc<Client>) {
 /// Dials each time: exports are rare, and an idle connection would only have to be supervised.
 async fn export(client: &Client, collector: &Endpoints) -> Result<()> {
     let config = client.config();
-    let dialer = Dialer::load(config.options().tls.clone()).await?;
+    let dialer = Dialer::load(config.options().tls.clone(), &Names::COLLECTOR).await?;
     let mut outcome = Ok(());
     for address in collector.addresses() {
         let attempt = async {
-            let connection = dialer.dial(address, EXPORT_TIMEOUT).await.map_err(advise)?;
+            let connection = dialer.dial(address, EXPORT_TIMEOUT).await?;
             let request = client.metrics.to_otlp(client.identity.client_id(), &config);
             connection.call(client.headers(&config)?, &request, EXPORT_TIMEOUT).await
         };
@@ -47,15 +47,4 @@ async fn export(client: &Client, collector: &Endpoints) -> Result<()> {
         }
     }
     outcome
-}
-
-/// The dialler's own hint is about `endpoints`, which has no say in this address.
-fn advise(error: Error) -> Error {
-    match error.message().split_once("; ") {
-        Some((cause, _)) if error.kind() == ErrorKind::Unavailable => {
-            Error::new(error.kind(), cause)
-                .hint("start the collector, or correct the proxy's metricCollectorAddress")
-        }
-        _ => error,
-    }
 }

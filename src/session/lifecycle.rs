@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, join_all, select_ok};
+use futures_util::future::{FutureExt, join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::client::{Phase, invalid_state};
 use super::{
-    Client, Event, RetryDelay, Route, Run, control, credentials, export, routes, supervisor,
+    Client, Event, Link, RetryDelay, Route, Run, control, credentials, export, routes, supervisor,
 };
 use crate::config::{Config, format_duration};
 use crate::error::{Error, ErrorKind, Result};
@@ -139,9 +139,8 @@ async fn fetch_route(
 async fn reach(route: &Route, config: &Config, deadline: Instant) -> Result<()> {
     let links: BTreeMap<_, _> = route.links().map(|link| (link.key(), link)).collect();
     let Some(first) = links.values().next() else { return Ok(()) };
-    let any_ready = select_ok(links.values().map(|link| link.ready().boxed()));
-    let error = match timeout_at(deadline, any_ready).await {
-        Ok(Ok(_)) => return Ok(()),
+    let error = match timeout_at(deadline, Link::any_ready(route.links())).await {
+        Ok(Ok(())) => return Ok(()),
         Ok(Err(refusal)) => refusal,
         Err(_) => first.last_error(),
     };

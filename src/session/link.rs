@@ -1,8 +1,10 @@
 //! The way to a set of interchangeable addresses, which a supervisor keeps open.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::{FutureExt, select_ok};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -126,6 +128,12 @@ impl Link {
             State::Down(None) => silence(format!("connecting to {}: no answer", self.endpoints)),
             State::Ready(_) => self.lost(),
         }
+    }
+
+    /// Waits for one of `links`, of which there must be some. Fails if all refuse this client.
+    pub(crate) async fn any_ready(links: impl Iterator<Item = &Arc<Self>>) -> Result<()> {
+        let distinct = BTreeMap::from_iter(links.map(|link| (link.key(), link)));
+        select_ok(distinct.values().map(|link| link.ready().boxed())).await.map(drop)
     }
 
     /// For when the proxy seems to have forgotten this client.

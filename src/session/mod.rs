@@ -43,8 +43,8 @@ use crate::settings::UserAgent;
 /// [`Producer`](crate::Producer) and the consumers each dereference to one.
 ///
 /// Clones share the session. Dropping the last one without [`close`](Self::close) aborts it. Its
-/// futures run on any executor, and dropping one cancels it. Listeners and deciders run on the
-/// thread that all clients share, so they must not block.
+/// futures run on any executor, and dropping one cancels it. Listeners and deciders mostly run on
+/// the thread that all clients share, so they must not block.
 #[derive(Clone)]
 pub struct Session(Arc<Owner>);
 
@@ -115,7 +115,7 @@ impl Session {
     }
 
     /// The route of `topic`: the one that is kept fresh if the client uses that topic, or else one
-    /// fetched now.
+    /// that is at most `route-refresh-interval` old.
     pub async fn route(&self, topic: &str) -> Result<Arc<Route>> {
         check_topic(topic)?;
         let (run, topic) = (self.client()?.running()?, topic.to_owned());

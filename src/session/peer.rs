@@ -8,11 +8,15 @@ use super::{Client, Event, Link, Run};
 use crate::config::{Config, TlsOptions};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::lock;
+use crate::transport::Names;
 use crate::wire::v2::{self, telemetry_command::Command};
 
 /// The default methods are those of a peer that has no say in messaging.
 pub(super) trait Peer: Send + Sync {
     fn tls(&self, config: &Config) -> Option<TlsOptions>;
+
+    /// The options that say how to reach it.
+    fn names(&self) -> &'static Names;
 
     fn proof(&self, client: &Client, config: &Config) -> Proof;
 
@@ -41,8 +45,8 @@ pub(super) trait Peer: Send + Sync {
 
     fn replied(&self, _: &Client, _its: &v2::Settings) {}
 
-    /// After it has refused the Settings: whether there are now lesser ones to offer.
-    fn concede(&self, _: &Client) -> bool {
+    /// Whether its refusal of the Settings may be about a topic.
+    fn checks_topics(&self) -> bool {
         false
     }
 
@@ -58,6 +62,10 @@ pub(super) struct Proxy;
 impl Peer for Proxy {
     fn tls(&self, config: &Config) -> Option<TlsOptions> {
         config.options().tls.clone()
+    }
+
+    fn names(&self) -> &'static Names {
+        &Names::OPTIONS
     }
 
     fn proof(&self, client: &Client, config: &Config) -> Proof {
@@ -99,10 +107,8 @@ impl Peer for Proxy {
         client.merge_server_settings(its);
     }
 
-    /// No call removes a topic that was merely sent to, so one whose permission has been taken away
-    /// would be refused for good. The next send to each announces it again.
-    fn concede(&self, client: &Client) -> bool {
-        !client.used_topics.swap(Default::default()).is_empty()
+    fn checks_topics(&self) -> bool {
+        true
     }
 
     fn call_failed(&self, client: &Client, error: &Error) {
@@ -119,6 +125,10 @@ pub(super) struct GatewayBeside;
 impl Peer for GatewayBeside {
     fn tls(&self, config: &Config) -> Option<TlsOptions> {
         config.options().control.tls.clone()
+    }
+
+    fn names(&self) -> &'static Names {
+        &Names::CONTROL
     }
 
     fn proof(&self, _: &Client, config: &Config) -> Proof {
@@ -144,9 +154,7 @@ impl Peer for GatewayBeside {
     }
 
     fn explain_outage(&self, error: Error) -> Error {
-        error.context(
-            "the gateway (read the options named here with `control.` before them; messaging goes on)",
-        )
+        error.context("the gateway (messaging goes on)")
     }
 
     /// The operator means the connections that carry messages.

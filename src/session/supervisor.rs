@@ -97,7 +97,7 @@ impl Supervisor<'_> {
         let config = self.run.client.config();
         let dialer = match self.dialer.take() {
             Some(dialer) => dialer,
-            None => Dialer::load(self.link.peer.tls(&config)).await?,
+            None => Dialer::load(self.link.peer.tls(&config), self.link.peer.names()).await?,
         };
         let connection = dialer.dial(address, self.run.link_timeout()).await;
         // After a TLS failure the files are read again: they may have been renewed.

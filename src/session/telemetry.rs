@@ -143,8 +143,21 @@ impl Telemetry {
             return Ok(());
         }
         let Err(refusal) = self.exchange(wanted.clone()).await else { return Ok(()) };
-        if !refusal.is_retriable() && self.link.peer.concede(&client) {
-            return Box::pin(self.reconcile()).await;
+        // No call removes a topic that was merely sent to, so one whose permission has been taken
+        // away would be refused for good. The next send to each announces it again.
+        if !refusal.is_retriable()
+            && self.link.peer.checks_topics()
+            && !client.used_topics.load().is_empty()
+        {
+            let settings = client.announcement_with(&config, &Default::default()).settings;
+            match self.exchange(Announcement { settings, proof: wanted.proof.clone() }).await {
+                Ok(()) => {
+                    client.used_topics.store(Default::default());
+                    return Ok(());
+                }
+                Err(fault) if fault.is_retriable() => return Err(fault),
+                Err(_) => {}
+            }
         }
         let last_accepted = lock(&self.run.last_accepted).clone();
         match last_accepted

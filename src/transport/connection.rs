@@ -5,14 +5,19 @@ use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
 use http::uri::{Authority, Scheme, Uri};
+use http_body::Frame;
+use http_body_util::BodyExt;
+use http_body_util::combinators::MapFrame;
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OnceCell;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::Status;
 use tonic::body::Body;
 
 use super::socket::Socket;
@@ -111,8 +116,20 @@ impl Connection {
     }
 }
 
+/// A reply without status details: tonic panics on any that are not base64.
+pub(crate) type Reply = http::Response<MapFrame<Incoming, fn(Frame<Bytes>) -> Frame<Bytes>>>;
+
+fn without_details(mut reply: http::Response<Incoming>) -> Reply {
+    let from_trailers: fn(Frame<Bytes>) -> Frame<Bytes> = |mut frame| {
+        frame.trailers_mut().map(|trailers| trailers.remove(Status::GRPC_STATUS_DETAILS));
+        frame
+    };
+    reply.headers_mut().remove(Status::GRPC_STATUS_DETAILS);
+    reply.map(|body| body.map_frame(from_trailers))
+}
+
 impl tower_service::Service<http::Request<Body>> for Connection {
-    type Response = http::Response<Incoming>;
+    type Response = Reply;
     type Error = hyper::Error;
     type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
 
@@ -128,6 +145,6 @@ impl tower_service::Service<http::Request<Body>> for Connection {
         if let Ok(uri) = Uri::from_parts(parts) {
             *request.uri_mut() = uri;
         }
-        Box::pin(self.sender.send_request(request))
+        self.sender.send_request(request).map(|reply| reply.map(without_details)).boxed()
     }
 }

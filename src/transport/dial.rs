@@ -9,16 +9,16 @@ use http::uri::Scheme;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, CertificateError};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::names::Names;
-use super::{Connection, random, tls};
+use super::{Connection, lookup, random, tls};
 use crate::config::{TlsOptions, format_duration};
 use crate::endpoint::Address;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::runtime::task_failed;
+use crate::runtime::blocking;
 
 /// How many of a name's IP addresses one dial tries.
 const MAX_RESOLVED: usize = 4;
@@ -64,12 +64,7 @@ enum Failure {
 
 impl Dialer {
     /// `None` is plaintext. Reads certificate files, so it may block.
-    pub(crate) fn new(options: Option<&TlsOptions>) -> Result<Self> {
-        Self::naming(options, &Names::OPTIONS)
-    }
-
-    /// One whose errors name something other than a client's options.
-    pub(crate) fn naming(options: Option<&TlsOptions>, names: &'static Names) -> Result<Self> {
+    pub(crate) fn new(options: Option<&TlsOptions>, names: &'static Names) -> Result<Self> {
         let tls = |options: &TlsOptions| {
             Ok((
                 TlsConnector::from(Arc::new(tls::client_config(options, names)?)),
@@ -80,12 +75,10 @@ impl Dialer {
     }
 
     /// [`Dialer::new`], off the runtime's worker thread.
-    pub(crate) async fn load(options: Option<TlsOptions>) -> Result<Self> {
+    pub(crate) async fn load(options: Option<TlsOptions>, names: &'static Names) -> Result<Self> {
         match options {
-            None => Self::new(None),
-            tls => tokio::task::spawn_blocking(move || Self::new(tls.as_ref()))
-                .await
-                .map_err(task_failed)?,
+            None => Self::new(None, names),
+            tls => blocking(move || Self::new(tls.as_ref(), names)).await?,
         }
     }
 
@@ -222,7 +215,9 @@ impl Dialer {
             key_file: None,
             server_name: None,
         };
-        let Ok(other) = Self::new(self.tls.is_none().then_some(&unverified)) else { return false };
+        let Ok(other) = Self::new(self.tls.is_none().then_some(&unverified), self.names) else {
+            return false;
+        };
         match other.attempt(&ForCalls, address, ip, limit).await {
             Ok(_) => true,
             Err(Failure::Handshake(cause)) => {
@@ -234,18 +229,14 @@ impl Dialer {
 }
 
 async fn resolve(address: &Address, limit: Duration, setting: &str) -> Result<Vec<SocketAddr>> {
-    let lookup = timeout(limit, lookup_host((address.host(), address.port()))).await;
-    let mut ips: Vec<_> = lookup
-        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
-        .map_err(|cause| {
-            unavailable(format!("resolving {address}: {cause}; check the host name in {setting}"))
-        })?
-        .collect();
+    let found = timeout(limit, lookup::ip_addresses(address.host())).await;
+    let mut ips = found.unwrap_or_else(|_| Err("timed out".to_owned())).map_err(|cause| {
+        unavailable(format!("resolving {address}: {cause}; check the host name in {setting}"))
+    })?;
     // A frozen first address must not be the first of every redial.
     let first = random() as usize % ips.len().max(1);
     ips.rotate_left(first);
-    ips.truncate(MAX_RESOLVED);
-    Ok(ips)
+    Ok(ips.into_iter().take(MAX_RESOLVED).map(|ip| (ip, address.port()).into()).collect())
 }
 
 fn tls_error(cause: &io::Error) -> Option<&rustls::Error> {

@@ -3,6 +3,7 @@
 mod connection;
 mod dial;
 mod identity;
+mod lookup;
 mod names;
 mod reply;
 mod rpc;
@@ -13,7 +14,14 @@ mod unary;
 pub(crate) use connection::Connection;
 pub(crate) use dial::Dialer;
 pub(crate) use identity::{Identity, random};
+pub(crate) use names::Names;
 pub(crate) use reply::Weighed;
 pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
-pub(crate) use {dial::Handshake, names::Names, socket::Socket, tls::crypto_provider};
+pub(crate) use {
+    connection::Reply,
+    dial::Handshake,
+    socket::Socket,
+    tls::crypto_provider,
+    unary::{PREFIX_BYTES, frame, start_frame},
+};

@@ -17,7 +17,7 @@ pub(crate) struct Names {
 
 impl Names {
     /// A client's options.
-    pub(super) const OPTIONS: Self = Self {
+    pub(crate) const OPTIONS: Self = Self {
         address: "`endpoints`",
         tls_on: "ssl-enabled=true",
         tls_off: "ssl-enabled=false",
@@ -27,6 +27,29 @@ impl Names {
         certificate: Some(["tls.cert-file", "tls.key-file"]),
         timeout: Some("`request-timeout`"),
         other_server: None,
+    };
+
+    /// A client's options for the gateway beside the cluster.
+    pub(crate) const CONTROL: Self = Self {
+        address: "`control.endpoints`",
+        tls_on: "control.ssl-enabled=true",
+        tls_off: "control.ssl-enabled=false",
+        ca_file: "control.tls.ca-file",
+        server_name: "control.tls.server-name",
+        no_verify: Some("control.tls.verify=false"),
+        certificate: Some(["control.tls.cert-file", "control.tls.key-file"]),
+        other_server: Some(
+            "check `control.endpoints`, and that the gateway is running (it listens on 8091 by default)",
+        ),
+        ..Self::OPTIONS
+    };
+
+    /// For the collector of metrics, which the server names.
+    pub(crate) const COLLECTOR: Self = Self {
+        address: "the proxy's metricCollectorAddress",
+        timeout: None,
+        other_server: Some("start the collector, or correct the proxy's metricCollectorAddress"),
+        ..Self::OPTIONS
     };
 
     /// The end of a hint about a certificate that failed its check.

@@ -1,21 +1,11 @@
 //! Reading what a server sends, without trusting it.
 
 use std::marker::PhantomData;
-use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
-use futures_util::future::{BoxFuture, FutureExt};
-use http_body::Frame;
-use http_body_util::BodyExt;
-use http_body_util::combinators::MapFrame;
-use hyper::body::Incoming;
 use tonic::Status;
-use tonic::body::Body;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
-use tower_service::Service;
-
-use super::Connection;
 
 /// A step reads one tag, length or value. The largest route that is accepted takes two thirds.
 const MAX_STEPS: usize = 1 << 20;
@@ -99,35 +89,5 @@ impl<Q, R: prost::Message + Default> Decoder for WeighingCodec<Q, R> {
 
     fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Weighed<R>>, Status> {
         decode(source.copy_to_bytes(source.remaining())).map(Some)
-    }
-}
-
-/// A connection whose replies have no status details: tonic panics on any that are not base64.
-pub(super) struct WithoutDetails(pub(super) Connection);
-
-type Filter = fn(Frame<Bytes>) -> Frame<Bytes>;
-
-impl Service<http::Request<Body>> for WithoutDetails {
-    type Response = http::Response<MapFrame<Incoming, Filter>>;
-    type Error = hyper::Error;
-    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.0.poll_ready(cx)
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        const DETAILS: &str = "grpc-status-details-bin";
-        let filter: Filter = |mut frame| {
-            frame.trailers_mut().map(|trailers| trailers.remove(DETAILS));
-            frame
-        };
-        let response = Service::call(&mut self.0, request);
-        async move {
-            let mut response = response.await?;
-            response.headers_mut().remove(DETAILS);
-            Ok(response.map(|body| body.map_frame(filter)))
-        }
-        .boxed()
     }
 }

@@ -11,7 +11,7 @@ use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Extensions, Request, Streaming};
 
-use super::reply::{Weighed, WeighingCodec, WithoutDetails};
+use super::reply::{Weighed, WeighingCodec};
 use super::{Connection, unary};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
@@ -169,8 +169,8 @@ impl Connection {
         Ok(reply.map_err(grpc_error)?.into_inner())
     }
 
-    fn grpc(&self) -> Grpc<WithoutDetails> {
-        Grpc::new(WithoutDetails(self.clone())).max_decoding_message_size(MAX_STREAMED_BYTES)
+    fn grpc(&self) -> Grpc<Self> {
+        Grpc::new(self.clone()).max_decoding_message_size(MAX_STREAMED_BYTES)
     }
 }
 

@@ -11,23 +11,27 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 use tower_service::Service;
 
-use super::Connection;
-use super::reply::{self, WithoutDetails};
+use super::{Connection, reply};
 
 /// A route is the only large reply.
 const MAX_REPLY_BYTES: usize = 8 << 20;
-/// A flag for compression, and the length.
-const PREFIX_BYTES: usize = 5;
+/// A flag for compression and a big-endian length come before each message.
+pub(crate) const PREFIX_BYTES: usize = 5;
 /// `grpc-timeout` has at most eight digits.
 const MAX_TIMEOUT_MILLIS: u128 = 99_999_999;
 
-pub(super) fn frame(message: &impl prost::Message) -> Bytes {
-    let length = message.encoded_len();
+pub(crate) fn frame(message: &impl prost::Message) -> Bytes {
+    let mut frame = start_frame(message.encoded_len());
+    message.encode_raw(&mut frame);
+    frame.into()
+}
+
+/// The prefix of a message of `length` bytes, and room for those.
+pub(crate) fn start_frame(length: usize) -> Vec<u8> {
     let mut frame = Vec::with_capacity(PREFIX_BYTES + length);
     frame.put_u8(0);
     frame.put_u32(length as u32);
-    message.encode_raw(&mut frame);
-    frame.into()
+    frame
 }
 
 pub(super) fn decode<M: prost::Message + Default>(mut frame: Bytes) -> Result<M, Status> {
@@ -54,7 +58,7 @@ pub(super) async fn exchange(
     *request.method_mut() = Method::POST;
     *request.uri_mut() = Uri::from_static(path);
     *request.headers_mut() = headers;
-    let response = WithoutDetails(connection.clone()).call(request).await;
+    let response = Service::call(&mut connection.clone(), request).await;
     let (head, mut body) = response.map_err(|cause| Status::from_error(cause.into()))?.into_parts();
     if let Some(status) = Status::from_header_map(&head.headers) {
         return outcome(status, Bytes::new());

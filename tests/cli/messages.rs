@@ -25,6 +25,14 @@ async fn every_line_that_fails_is_reported_in_order_with_its_number() {
 }
 
 #[tokio::test]
+async fn a_fifo_line_that_fails_is_the_last_one_sent() {
+    let gateway = gateway().await;
+    let command = fed(client(&gateway, "send --topic t --message-group g --json"), b"a\nb\nc\n");
+    let words = ["error: line 1: ", "nothing after line 1 was sent"];
+    assert_eq!(expect(command, 1, &words).await.stdout.lines().count(), 1);
+}
+
+#[tokio::test]
 async fn no_input_is_a_success() {
     let gateway = gateway().await;
     assert_eq!(expect(client(&gateway, "send --topic t"), 0, &[]).await.stdout, "");

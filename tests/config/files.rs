@@ -92,8 +92,9 @@ fn a_duplicate_warns_and_the_last_wins() {
 #[test]
 fn empty_yaml_sections_are_nothing() {
     let files = Files::new();
+    let sections = "  tls:\n  producer:\n  properties:\n  batch:\n  control:\n    tls:\n";
     let builder =
-        files.load(Producer, "a.yaml", "---\nrocketmq:\n  tls:\n  producer:\n  properties:\n---\n");
+        files.load(Producer, "a.yaml", format!("---\nrocketmq:\n{sections}---\n").as_str());
     assert_eq!(all_values(&builder), all_values(&valid(Producer)));
 }
 

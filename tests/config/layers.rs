@@ -141,7 +141,7 @@ fn json_shows_each_value_with_its_origin_and_what_it_overrode() {
     let overrides = json!([{"value": "4", "source": format!("{file}:2")}, {"value": "3s", "source": "default"}]);
     assert_eq!(
         shown["options"]["request-timeout"],
-        json!({"value": "500ms", "source": "env ROCKETMQ_REQUEST_TIMEOUT", "overrides": overrides})
+        json!({"value": "500ms", "source": "env ROCKETMQ_REQUEST_TIMEOUT", "overridden": overrides})
     );
     assert_eq!(
         [&shown["properties"], &shown["custom"], &shown["warnings"]],

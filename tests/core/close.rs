@@ -29,7 +29,7 @@ fn close_tells_every_proxy_once_and_disconnects() {
         eventually("the connection to close", || proxy.open_connections() == 0);
         assert_eq!(proxy.settings_of(session.client_id()), None);
     }
-    assert_eq!(events.all(), [Event::Closed]);
+    assert!(matches!(events.all()[..], [Event::Closed { .. }]));
     assert_fails(session.start().wait(), Closed, &[]);
     assert_fails(session.route("orders").wait(), Closed, &[]);
     assert_fails(session.dynamic().set("log-level", "off").wait(), Closed, &[]);

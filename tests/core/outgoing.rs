@@ -152,6 +152,19 @@ fn a_topic_is_announced_once_before_its_first_message_and_a_refused_one_fails_al
 }
 
 #[test]
+fn a_refusal_of_the_credentials_does_not_make_a_producer_forget_its_topics() {
+    let proxy = Proxy::start();
+    let producer = producer(&proxy, &[]);
+    producer.send(Message::new("refunds", "x")).wait().unwrap();
+    let events = events(&producer);
+    // It offers its Settings with that topic, and then without.
+    (0..2).for_each(|_| proxy.fail_next::<v2::Settings>(Fault::Status(Code::Unauthorized)));
+    proxy.restart();
+    wait_for_connections(&events, 1);
+    assert_eq!(topics(&held(&proxy, &producer)), ["orders", "refunds"]);
+}
+
+#[test]
 fn a_producer_needs_a_producers_configuration_and_a_start() {
     let proxy = Proxy::start();
     let wrong = Producer::new(config(ClientType::PushConsumer, &proxy, &[]));

@@ -147,6 +147,20 @@ fn a_full_buffer_refuses_or_holds_back_the_sender_until_there_is_room() {
 }
 
 #[test]
+fn senders_that_wait_for_room_keep_their_order_even_if_one_is_no_longer_polled() {
+    let proxy = fifo_proxy();
+    let producer = producer_in_outage(&proxy, &[("buffer.max-messages", "1")]);
+    let grouped = |body| order(body).with_message_group("g");
+    drop(enqueue(&producer, grouped("1")));
+    let mut waiting = Vec::from(["2", "dropped", "3"].map(|n| producer.send(grouped(n)).boxed()));
+    assert!(waiting.iter_mut().all(|send| send.now_or_never().is_none()));
+    drop(waiting.remove(1));
+    proxy.resume();
+    producer.send(grouped("4")).wait().unwrap();
+    assert_eq!(bodies(&proxy), ["1", "2", "3", "4"]);
+}
+
+#[test]
 fn a_message_fails_at_its_deadline_with_what_stood_in_the_way() {
     let proxy = Proxy::start();
     let producer = producer_in_outage(&proxy, &[("send-timeout", "100ms")]);

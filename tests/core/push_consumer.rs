@@ -209,8 +209,8 @@ fn close_does_not_wait_out_a_fifo_backoff_or_skip_the_failed_message() {
 fn subscriptions_can_change_while_it_runs() {
     let proxy = Proxy::start();
     let push = start(&proxy, &[]);
-    let subscribe = Update::Subscribe { topic: "refunds".into(), filter: Filter::tag("*") };
-    let updates = [subscribe, Update::Unsubscribe { topic: "orders".into() }];
+    let subscribe = Update::subscribe("refunds", Filter::tag("*"));
+    let updates = [subscribe, Update::unsubscribe("orders")];
     push.consumer.dynamic().update(updates).wait().unwrap();
     proxy.put(message("refunds", "new", "ok"));
     wait_until_settled(&proxy);
@@ -287,6 +287,25 @@ fn what_it_holds_is_kept_hidden_and_settled_with_the_newest_handle() {
 }
 
 #[test]
+fn a_broker_that_hangs_does_not_hold_up_the_renewals_of_another() {
+    let proxy = Proxy::start();
+    let topic = Topic::on(&[("hung", &proxy.address()), ("well", &proxy.address())]);
+    proxy.script(|script| script.add_topic("orders", topic));
+    proxy.fail_if(|renewal: &Nack| (renewal.message_id != "well").then_some(Fault::Silence));
+    (0..50).for_each(|n| proxy.put_on("hung", message("orders", &format!("m{n}"), "wait")));
+    let options = [
+        ("invisible-duration", "10s"),
+        ("request-timeout", "1h"),
+        ("consumption-thread-count", "100"),
+    ];
+    let push = start(&proxy, &options);
+    push.calls.wait_for_count(50);
+    proxy.put_on("well", message("orders", "well", "wait"));
+    proxy.wait_for::<Nack>(|renewal| renewal.message_id == "well");
+    assert_eq!(proxy.seen::<Nack>().len(), 32 + 1);
+}
+
+#[test]
 fn close_hands_back_a_blocked_fifo_group_for_the_next_consumer() {
     let proxy = fifo_proxy(&[("a1", "fail"), ("a2", "ok")]);
     proxy.script(|script| script.backoff = vec![Duration::from_secs(3600)]);
@@ -315,6 +334,6 @@ fn a_listener_may_close_its_own_consumer() {
     let _consumer = PushConsumer::from_session(session, listener).unwrap();
     put_many(&proxy, 1, "ok");
     closed.wait_for_count(1);
-    events.wait_for(|event| *event == rmqcore::Event::Closed);
+    events.wait_for(|event| matches!(event, rmqcore::Event::Closed { .. }));
     assert_eq!(proxy.stored().len(), 1);
 }

@@ -50,7 +50,7 @@ fn an_empty_poll_is_neither_an_error_nor_a_warning() {
 fn a_quiet_broker_or_topic_does_not_delay_a_busy_one() {
     let proxy = with_two_brokers();
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
-    let refunds = Update::Subscribe { topic: "refunds".into(), filter: Filter::tag("*") };
+    let refunds = Update::subscribe("refunds", Filter::tag("*"));
     consumer.dynamic().update([refunds]).wait().unwrap();
     for (broker, topic) in
         [("b", "orders"), ("b", "orders"), ("broker-a", "refunds"), ("a", "orders")]
@@ -67,8 +67,8 @@ fn a_waiting_receive_follows_subscribe_and_unsubscribe() {
     let clone = consumer.clone();
     let receiving = spawn(async move { clone.receive(8).await });
     proxy.wait_for_count::<ReceiveMessageRequest>(1);
-    let subscribe = Update::Subscribe { topic: "refunds".into(), filter: Filter::sql92("a > 1") };
-    let updates = [subscribe, Update::Unsubscribe { topic: "orders".into() }];
+    let subscribe = Update::subscribe("refunds", Filter::sql92("a > 1"));
+    let updates = [subscribe, Update::unsubscribe("orders")];
     consumer.dynamic().update(updates).wait().unwrap();
     assert_eq!(topics(&held(&proxy, &consumer)), ["refunds"]);
 
@@ -77,7 +77,7 @@ fn a_waiting_receive_follows_subscribe_and_unsubscribe() {
     assert_eq!(ids(&receiving.wait().unwrap().unwrap()), ["new"]);
     let filter = proxy.seen::<ReceiveMessageRequest>()[1].filter_expression.clone().unwrap();
     assert_eq!((filter.r#type(), filter.expression.as_str()), (v2::FilterType::Sql, "a > 1"));
-    consumer.dynamic().update([Update::Unsubscribe { topic: "refunds".into() }]).wait().unwrap();
+    consumer.dynamic().update([Update::unsubscribe("refunds")]).wait().unwrap();
     assert_fails(consumer.receive(1).wait(), InvalidState, &["no subscription"]);
 }
 
@@ -93,10 +93,10 @@ fn an_unacknowledged_message_comes_again_and_ack_many_gives_each_result() {
     proxy.put(message("orders", "m2", "x"));
     let fresh = receive(&consumer, 1);
 
-    let results = consumer.ack_many([&expired[0], &fresh[0], &again[0]]).wait().unwrap();
+    let results = consumer.ack_many([&expired[0], &fresh[0], &again[0]]).wait();
     let codes: Vec<_> = results.iter().map(|r| r.as_ref().err()?.rocketmq_code()).collect();
     assert_eq!(codes, [Some(Code::InvalidReceiptHandle.into()), None, None]);
-    assert!(consumer.ack_many([]).wait().unwrap().is_empty());
+    assert!(consumer.ack_many([]).wait().is_empty());
     assert_eq!((proxy.seen::<v2::AckMessageRequest>().len(), proxy.stored().len()), (1, 0));
     assert_eq!((consumer.statistics().received, consumer.statistics().acked), (3, 2));
 }
@@ -177,7 +177,7 @@ fn a_message_that_waited_is_renewed_and_close_hands_back_the_unseen() {
     assert_eq!(ids(&receive(&consumer, 1)), ["m1"]);
     proxy.put_on("b", message("orders", "waited", "x"));
     eventually("the other poll to return", || consumer.statistics().received == 2);
-    let waited = consumer.receive_hidden_for(1, Duration::from_secs(99)).wait().unwrap();
+    let waited = consumer.receive_invisible_for(1, Duration::from_secs(99)).wait().unwrap();
     consumer.ack(&waited[0]).wait().unwrap();
     assert_eq!(ids(&receive(&consumer, 1)), ["m2"]);
     proxy.put_on("b", message("orders", "unseen", "x"));

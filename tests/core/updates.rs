@@ -9,7 +9,7 @@ use crate::scripted::{Fault, Proxy, Topic, Wait, eventually};
 use crate::support::*;
 
 fn subscribe(session: &Session, topic: &str, filter: Filter) -> rmqcore::Result<()> {
-    session.dynamic().update([Update::Subscribe { topic: topic.into(), filter }]).wait()
+    session.dynamic().update([Update::subscribe(topic, filter)]).wait()
 }
 
 fn version(settings: &v2::Settings) -> Option<&str> {

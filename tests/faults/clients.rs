@@ -177,7 +177,7 @@ async fn keep_receiving(
             ledger.begin(label, message.message_id());
             ledger.end(label, true);
         }
-        let results = consumer.ack_many(&messages).await.unwrap();
+        let results = consumer.ack_many(&messages).await;
         assert_eq!(results.len(), messages.len());
         received += messages.len() as u64;
         acked += results.iter().filter(|result| result.is_ok()).count() as u64;

@@ -69,7 +69,9 @@ fn a_reply_that_confirms_nothing_is_not_a_confirmation() {
         let reply = framed(&prost::Message::encode_to_vec(&reply));
         proxy.reply_raw("SendMessage", move || once(reply.clone()));
         let results = producer.send_many(vec![Message::new("orders", "x"); 100]).wait();
-        results.into_iter().for_each(|result| drop(assert_fails(result, ErrorKind::Server, &[])));
+        for result in results {
+            assert_fails(result, ErrorKind::Server, &["has 0 results for"]);
+        }
     }
 }
 

@@ -8,7 +8,39 @@ use tonic_reflection::pb::v1 as reflection;
 
 use crate::fixtures::{join, selector, standalone};
 use crate::support::raw::{RawClient, consumer, producer};
+use crate::support::rmqctl::{ask_json, command, finish};
 use crate::support::{admin, channel, in_time};
+
+#[tokio::test]
+async fn a_namespace_tells_two_groups_of_one_name_apart() {
+    let gateway = standalone().await;
+    let mut settings = consumer("billing", "orders", &[]);
+    let _plain = join(gateway.listen_address(), "plain", settings.clone()).await;
+    if let Some(v2::settings::PubSub::Subscription(subscription)) = &mut settings.pub_sub {
+        subscription.group.as_mut().unwrap().resource_namespace = "eu".into();
+    }
+    let _named = join(gateway.listen_address(), "named", settings).await;
+    let line = ["clients", "--where", "rocketmq.group=billing", "--where", "rocketmq.namespace=eu"];
+    let found = ask_json(gateway.admin_address(), &line).await;
+    let [only] = &found.as_array().unwrap()[..] else { panic!("{found}") };
+    assert_eq!([&only["client_id"], &only["namespace"]], ["named", "eu"]);
+}
+
+#[tokio::test]
+async fn malformed_status_details_from_an_admin_port_are_ignored() {
+    let mut impostor = crate::scripted::Scripted::start().await;
+    let line = ["clients", "--admin", &impostor.address.to_string()];
+    let answer = async {
+        let trailers =
+            [("grpc-status", "13"), ("grpc-message", "oops"), ("grpc-status-details-bin", "!")];
+        let trailers =
+            trailers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        let (call, trailers) = (impostor.next().await, http::HeaderMap::from_iter(trailers));
+        call.reply.send(http_body::Frame::trailers(trailers)).await.unwrap();
+        call
+    };
+    tokio::join!(finish(command(&line)), answer).0.assert_failed("oops");
+}
 
 #[tokio::test]
 async fn every_term_of_a_selector_must_hold() {
@@ -85,7 +117,7 @@ async fn a_page_of_large_clients_fits_a_default_grpc_client() {
     let page =
         admin(gateway.admin_address()).await.list_clients(ListClientsRequest::default()).await;
     assert_ne!(page.unwrap().into_inner().next_page_token, "");
-    let all = crate::support::rmqctl::ask_json(gateway.admin_address(), &["clients"]).await;
+    let all = ask_json(gateway.admin_address(), &["clients"]).await;
     assert_eq!(all.as_array().unwrap().len(), 18);
 }
 

@@ -132,3 +132,18 @@ async fn a_denied_route_is_a_refusal_and_a_stream_of_them_is_thinned_out() {
     assert_eq!(brief(&lines[1]), json!(["refusal", "a", "go", 40100, "scripted"]));
     assert!((10..=most).contains(&lines.len()), "{} lines", lines.len());
 }
+
+#[tokio::test]
+async fn a_stream_of_refused_settings_is_thinned_out() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let gateway = gateway_with(|options| options.audit_log = Some(log.path().into())).await;
+    let client = RawClient::connect(gateway.listen_address(), "a").await;
+    let began = std::time::Instant::now();
+    for _ in 0..300 {
+        client.open(producer("t", &[("9", "x")])).await.unwrap().refusal().await;
+    }
+    let most = 50 * (began.elapsed().as_secs() as usize + 2);
+    gateway.shutdown().await;
+    let count = std::fs::read_to_string(&log).unwrap().lines().count();
+    assert!((50..=most).contains(&count), "{count} lines");
+}

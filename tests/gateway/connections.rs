@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 
 use crate::fixtures::{gateway_with, inline, standalone};
 use crate::inline::{SERVICE, status_reply};
-use crate::scripted::{Scripted, call_raw, packet};
+use crate::scripted::{NEVER_ANSWERED, Scripted, call_raw, packet};
 use crate::support::raw::{RawClient, producer};
 use crate::support::{eventually, in_time};
 
@@ -44,6 +44,64 @@ async fn an_upstreams_goaway_is_passed_on_at_once_and_open_calls_finish() {
     .await;
     call.finish(tonic::Status::ok("")).await;
     assert_eq!(in_time(reply.trailers()).await.unwrap().unwrap()["grpc-status"], "0");
+}
+
+#[tokio::test]
+async fn a_frozen_upstream_is_cut_off_and_one_that_is_only_slow_to_answer_is_not() {
+    let open = async || {
+        let mut upstream = Scripted::start().await;
+        let gateway = inline(upstream.address).await;
+        let mut sender = bare(gateway.listen_address()).await;
+        let (reply, _) = sender.send_request(post("/future.Service/Poll"), true).unwrap();
+        let (reply, call) = (in_time(reply).await.unwrap().into_body(), upstream.next().await);
+        (sender, reply, call, upstream, gateway)
+    };
+    let (mut to_slow, mut from_slow, slow_call, _slow, _gateway) = open().await;
+    let (mut to_frozen, mut from_frozen, _call, frozen, _other) = open().await;
+    frozen.frozen.cancel();
+    let mut unanswered = Vec::new();
+    let keep_calling = async {
+        loop {
+            for sender in [&mut to_slow, &mut to_frozen] {
+                unanswered.push(sender.send_request(post(NEVER_ANSWERED), true));
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }
+    };
+    let end = tokio::select! {
+        end = in_time(from_frozen.trailers()) => end,
+        never = keep_calling => never,
+    };
+    assert_eq!(end.unwrap().unwrap()["grpc-status"], "14");
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    slow_call.finish(tonic::Status::ok("")).await;
+    assert_eq!(in_time(from_slow.trailers()).await.unwrap().unwrap()["grpc-status"], "0");
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_a_client_to_read_the_end_of_a_reply() {
+    let mut upstream = Scripted::start().await;
+    let gateway = inline(upstream.address).await;
+    let mut sender = bare(gateway.listen_address()).await;
+    let (reply, _) = sender.send_request(post("/future.Service/Poll"), true).unwrap();
+    let (mut reply, call) = (in_time(reply).await.unwrap().into_body(), upstream.next().await);
+    // A little more than the client's window, so the rest waits in the gateway after the call ends.
+    let payload = vec![0; 70_000];
+    call.send(&payload).await;
+    call.finish(tonic::Status::ok("")).await;
+    let read_late = async {
+        // Past the two ticks after which a connection with no call is closed.
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        let mut size = 0;
+        while let Some(data) = reply.data().await.transpose().unwrap() {
+            size += data.len();
+            reply.flow_control().release_capacity(data.len()).unwrap();
+        }
+        (size, reply.trailers().await.unwrap().unwrap())
+    };
+    let ((size, trailers), ()) =
+        in_time(async { tokio::join!(read_late, gateway.shutdown()) }).await;
+    assert_eq!((size, trailers["grpc-status"].as_bytes()), (packet(&payload).len(), &b"0"[..]));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! An upstream whose every call the test answers by hand, byte by byte.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
@@ -28,12 +29,16 @@ use crate::support::raw::{RawClient, Telemetry};
 
 /// What it offers on every call, as a gateway further up would.
 pub const OFFER: &str = "from-the-upstream";
+/// A call that gets no headers, as a long poll on a quiet topic gets none.
+pub const NEVER_ANSWERED: &str = "/future.Service/Wait";
 
 /// Dropping it cuts its connections, as a crash would.
 pub struct Scripted {
     pub address: SocketAddr,
     /// Cancelling it sends GOAWAY on every connection.
     pub going_away: CancellationToken,
+    /// Cancelling it stops all reading and writing, and closes nothing.
+    pub frozen: CancellationToken,
     calls: mpsc::UnboundedReceiver<Call>,
     _server: AbortOnDropHandle<()>,
 }
@@ -59,7 +64,8 @@ impl Scripted {
         let address = listener.local_addr().unwrap();
         let (sender, calls) = mpsc::unbounded_channel();
         let going_away = CancellationToken::new();
-        let told = going_away.clone();
+        let (told, frozen) = (going_away.clone(), CancellationToken::new());
+        let freezes = frozen.clone();
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, peer)) = listener.accept().await {
@@ -71,16 +77,21 @@ impl Scripted {
                 let mut serving = http2::Builder::new(TokioExecutor::new())
                     .max_concurrent_streams(max_calls.unwrap_or(i32::MAX as u32))
                     .serve_connection(TokioIo::new(socket), service);
-                let told = told.clone();
+                let (told, freezes) = (told.clone(), freezes.clone());
                 connections.spawn(async move {
-                    if told.run_until_cancelled(&mut serving).await.is_none() {
-                        std::pin::Pin::new(&mut serving).graceful_shutdown();
-                        let _ = serving.await;
+                    let serve = async {
+                        if told.run_until_cancelled(&mut serving).await.is_none() {
+                            std::pin::Pin::new(&mut serving).graceful_shutdown();
+                            let _ = (&mut serving).await;
+                        }
+                    };
+                    if freezes.run_until_cancelled(serve).await.is_none() {
+                        pending::<()>().await;
                     }
                 });
             }
         });
-        Self { address, going_away, calls, _server: AbortOnDropHandle::new(server) }
+        Self { address, going_away, frozen, calls, _server: AbortOnDropHandle::new(server) }
     }
 
     pub async fn next(&mut self) -> Call {
@@ -123,6 +134,9 @@ async fn answer(
     let (head, body) = request.into_parts();
     let (reply, frames) = mpsc::channel(1);
     let path = head.uri.path().to_owned();
+    if path == NEVER_ANSWERED {
+        pending::<()>().await;
+    }
     let _ = calls.send(Call { path, headers: head.headers, peer, body, reply, unread: Vec::new() });
     http::Response::builder()
         .header("content-type", "application/grpc")

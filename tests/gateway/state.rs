@@ -88,13 +88,13 @@ async fn a_damaged_or_newer_file_is_refused_and_left_alone() {
         (r#"{"version": 2, "rules": {}}"#.to_owned(), "format version 2"),
     ] {
         let state = state_with(&text);
-        let error = open(state.path()).await.err().expect(&text).to_string();
+        let error = open(state.path()).await.expect_err(&text).to_string();
         assert!(error.contains("overrides.json") && error.contains(why), "{error}");
         assert_eq!(fs::read_to_string(state.path().join("overrides.json")).unwrap(), text);
     }
     let mut latin = VERSION_1.as_bytes().to_vec();
     latin[VERSION_1.find("45s").unwrap()] = 0xe9;
-    let error = open(state_with(latin).path()).await.err().unwrap().to_string();
+    let error = open(state_with(latin).path()).await.unwrap_err().to_string();
     assert!(error.contains("damaged"), "{error}");
 }
 
@@ -103,7 +103,7 @@ async fn one_gateway_at_a_time_holds_a_directory() {
     let folder = TempDir::new().unwrap();
     let state = folder.path().join("made/on/demand");
     let first = open(&state).await.unwrap();
-    let error = open(&state).await.err().unwrap().to_string();
+    let error = open(&state).await.unwrap_err().to_string();
     assert!(error.contains("another gateway is using it"), "{error}");
     let set = dynamic(&[first.admin_address()], "set max-attempts 5").await;
     assert_eq!((set.status, set.stderr.as_str()), (Some(0), ""));
@@ -239,7 +239,7 @@ async fn replica_options_that_cannot_work_are_refused_before_a_port_opens() {
         options.admin_token = Some("s3cret".parse().unwrap());
         options.etcd = Some(Etcd::new(etcd.to_string().parse().unwrap()));
         mistake(&mut options);
-        let error = Gateway::start(options).await.err().unwrap().to_string();
+        let error = Gateway::start(options).await.unwrap_err().to_string();
         assert!(error.contains(why), "{error}");
     }
 }

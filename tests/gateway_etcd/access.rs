@@ -12,7 +12,8 @@ use crate::support::rmqctl::{GatewayProcess, finish};
 
 #[tokio::test]
 async fn etcd_can_demand_a_user_and_a_password() {
-    let etcd = Etcd::start().await;
+    let mut etcd = Etcd::stopped("http", &["--auth-token-ttl=2"]);
+    etcd.run().await;
     for step in [
         &["user", "add", "root:root"][..],
         &["user", "grant-role", "root", "root"],
@@ -36,10 +37,16 @@ async fn etcd_can_demand_a_user_and_a_password() {
     fs::write(&file, "open sesame\r\n").unwrap();
     let elsewhere = [&login[..], &["--etcd-prefix", "/other"]].concat();
     finish(etcd.gateway(&elsewhere)).await.assert_failed("--etcd-prefix");
-    let gateway = GatewayProcess::start(etcd.gateway(&login)).await;
+    let (mut start, log) = (etcd.gateway(&login), folder.path().join("log"));
+    start.stderr(fs::File::create(&log).unwrap());
+    let gateway = GatewayProcess::start(start).await;
     let app = App::start(gateway.listen, &[]).await;
+    // The gateway's login expires meanwhile, which is no fault.
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
     done(gateway.admin, "set custom.rate 50").await;
     assert_eq!(app.heard(), ["50"]);
+    let log = fs::read_to_string(log).unwrap();
+    assert!(!log.contains("--etcd-user"), "{log}");
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ pub struct Etcd {
     pub process: Option<Running>,
     pub url: String,
     peer_url: String,
-    flags: Vec<String>,
+    pub flags: Vec<String>,
     /// What `etcdctl` needs to get in.
     pub client_flags: Vec<String>,
     data: TempDir,

@@ -104,3 +104,18 @@ async fn state_that_cannot_be_read_is_neither_served_nor_overwritten() {
     etcd.ctl(&["del", KEY]).await;
     app.comes_to("10").await;
 }
+
+#[tokio::test]
+async fn a_gateway_that_starts_on_a_full_etcd_serves_its_overrides() {
+    let mut etcd = Etcd::start().await;
+    let first = GatewayProcess::start(etcd.gateway(&[])).await;
+    done(first.admin, "set custom.rate 50 --force").await;
+    drop(first);
+    etcd.kill();
+    etcd.flags = vec!["--quota-backend-bytes=1".into()];
+    etcd.run().await;
+
+    let gateway = GatewayProcess::start(etcd.gateway(&[])).await;
+    until(&gateway, |fleet| fleet.storage_fault().contains("space exceeded")).await;
+    App::start(gateway.listen, &[]).await.comes_to("50").await;
+}

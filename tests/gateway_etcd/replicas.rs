@@ -116,13 +116,14 @@ async fn a_silent_replica_is_named_blocks_no_change_and_catches_up_after_a_compa
     let (clients, shown, set) = tokio::join!(
         at_a(&["clients"]),
         at_a(&["client", "show", far.id()]),
-        at_a(&["dynamic", "set", RATE, "50", "--force", "--wait", "1s"]),
+        at_a(&["dynamic", "set", RATE, "50", "--force", "--wait", "1s", "--json"]),
     );
     let absence = format!("no answer from http://{}", b.admin);
     clients.assert_failed(&absence);
     assert!(clients.stdout.contains(near.id()) && !clients.stdout.contains(far.id()));
     shown.assert_failed(&absence);
     assert!(set.status == Some(0) && set.stderr.contains(&absence), "{set:?}");
+    assert_eq!(set.json(0)["missing_replicas"][0]["address"], format!("http://{}", b.admin));
     near.comes_to("50").await;
 
     let written: serde_json::Value =
@@ -162,4 +163,21 @@ async fn fleets_with_different_prefixes_share_nothing() {
         1
     );
     assert_eq!(app.heard(), ["60"]);
+}
+
+#[tokio::test]
+async fn two_replicas_that_claim_one_address_both_say_that_their_answers_lack_the_other() {
+    let etcd = Etcd::start().await;
+    let start = || GatewayProcess::start(etcd.gateway(&["--admin-advertise", "127.0.0.1:1"]));
+    let mut replicas = [start().await, start().await];
+    let clients = async |at: &GatewayProcess| {
+        finish(command(&["clients", "--admin", &at.admin.to_string()])).await
+    };
+    for replica in &replicas {
+        eventually("the clash is noticed", async || clients(replica).await.status != Some(0)).await;
+        clients(replica).await.assert_failed("several replicas claim this address");
+    }
+    replicas[0].process.signal("TERM");
+    replicas[0].process.exit().await;
+    eventually("the clash is over", async || clients(&replicas[1]).await.status == Some(0)).await;
 }

@@ -43,7 +43,7 @@ async fn a_forbidden_topic_or_a_wrong_key_does_not_poison_a_running_client() {
     let place = Place::new("rust-denied");
     let (producer, consumer) = tokio::join!(place.producer(), place.consumer());
     let wrong_key = Credentials::new(variable("RMQ_TEST_ACCESS_KEY"), WRONG_SECRET);
-    let forbidden = Update::Subscribe { topic: "forbidden".into(), filter: Filter::tag("*") };
+    let forbidden = Update::subscribe("forbidden", Filter::tag("*"));
     let refusals = [
         producer.send(Message::new("forbidden", "x")).await.unwrap_err(),
         producer.dynamic().update([Update::Credentials(wrong_key)]).await.unwrap_err(),

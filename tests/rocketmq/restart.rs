@@ -1,6 +1,7 @@
 //! Killing the proxy and starting it again. No other test can share the server meanwhile.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -59,7 +60,8 @@ async fn keep_receiving(
                 let seen =
                     messages.iter().map(|message| (message.message_id().to_owned(), text(message)));
                 received.lock().unwrap().extend(seen);
-                consumer.ack_many(&messages).await.unwrap();
+                // One that fails comes again.
+                let _ = consumer.ack_many(&messages).await;
             }
             Err(error) => assert!(error.is_retriable(), "{error}"),
         }
@@ -68,7 +70,7 @@ async fn keep_receiving(
 
 #[tokio::test]
 async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arrives() {
-    const TOTAL: u64 = 20_000;
+    const AT_LEAST: usize = 20_000;
     let place = Place::new("rust-crash");
     // A restarted broker may not have registered its topics again yet.
     let producer = Producer::new(place.config(ClientType::Producer).build().unwrap()).unwrap();
@@ -79,19 +81,23 @@ async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arriv
     let receiving = tokio::spawn(keep_receiving(consumer.clone(), Arc::clone(&received)));
 
     let started = Instant::now();
+    let has_crashed = AtomicBool::new(false);
     let send = async {
         let mut pending = Vec::new();
-        for n in 0..TOTAL {
-            pending.push(producer.enqueue(place.message(n.to_string())).await.unwrap());
+        // However fast the machine is, sends are under way at the crash.
+        while pending.len() < AT_LEAST || !has_crashed.load(Relaxed) {
+            let message = place.message(pending.len().to_string());
+            pending.push(producer.enqueue(message).await.unwrap());
+            tokio::task::yield_now().await;
         }
         join_all(pending).await
     };
     let crash = async {
-        while producer.statistics().sent < TOTAL / 4 {
+        while producer.statistics().sent < AT_LEAST as u64 / 4 {
             sleep(Duration::from_millis(10)).await;
         }
         server(&["kill-proxy"]).await;
-        assert!(producer.statistics().sent < TOTAL, "the crash came too late to prove anything");
+        has_crashed.store(true, Relaxed);
         server(&["start-proxy"]).await;
     };
     let (results, ()) = timeout(2 * PATIENCE, async { tokio::join!(send, crash) }).await.unwrap();
@@ -103,7 +109,7 @@ async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arriv
     let confirmed = BTreeSet::from_iter(confirmed);
     let (totals, count) = (producer.statistics(), confirmed.len() as u64);
     println!("sent in {:?}: {totals:?}", started.elapsed());
-    assert_eq!((totals.sent, totals.send_failures), (count, TOTAL - count));
+    assert_eq!((totals.sent, totals.send_failures), (count, results.len() as u64 - count));
     assert_eq!(BTreeSet::from_iter(confirmed.iter().map(|(id, _)| id)).len(), confirmed.len());
     assert_eq!((totals.buffered_messages, totals.buffered_bytes), (0, 0));
     assert!(totals.disconnects > 0);

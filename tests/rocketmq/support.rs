@@ -159,7 +159,7 @@ pub async fn take(consumer: &SimpleConsumer, count: usize) -> Vec<ReceivedMessag
     let work = async {
         while taken.len() < count {
             let batch = consumer.receive(32).await.unwrap();
-            consumer.ack_many(&batch).await.unwrap().into_iter().for_each(Result::unwrap);
+            consumer.ack_many(&batch).await.into_iter().for_each(Result::unwrap);
             taken.extend(
                 batch.into_iter().filter(|message| ids.insert(message.message_id().to_owned())),
             );

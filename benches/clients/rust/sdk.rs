@@ -78,7 +78,7 @@ impl Client for Sdk {
         while left > 0 {
             let began = Instant::now();
             let messages = consumer.receive(left.min(BATCH).try_into()?).await?;
-            consumer.ack_many(&messages).await?.into_iter().collect::<rmqcore::Result<()>>()?;
+            consumer.ack_many(&messages).await.into_iter().collect::<rmqcore::Result<()>>()?;
             left -= messages.len();
             latencies.push(began.elapsed());
         }

@@ -12,6 +12,7 @@ use rmqcore::wire::v1::{
     ClientOutcome, DeleteOverrideRequest, GetFleetRequest, MissingReplica, Override,
     SetOverrideRequest, SetOverrideResponse,
 };
+use serde_json::json;
 
 use crate::admin::{self, Admin, Answers};
 use crate::dynamic::Scope;
@@ -65,9 +66,10 @@ impl Manner {
     }
 }
 
-/// What one gateway did.
+/// What one gateway did, or several.
+#[derive(Default)]
 struct Done {
-    entry: Option<Override>,
+    entry: Override,
     clients: Vec<ClientOutcome>,
     missing: Vec<MissingReplica>,
 }
@@ -127,24 +129,24 @@ fn report_set(replies: Vec<(String, SetOverrideResponse)>, output: Output) -> Ou
         false => format!("it was stored only on {}", stored.join(", ")),
     };
     let done = replies.into_iter().map(|(_, reply)| Done {
-        entry: reply.entry,
+        entry: reply.entry.unwrap_or_default(),
         clients: reply.clients,
         missing: reply.missing_replicas,
     });
-    let (entry, clients) = join(done);
+    let done = join(done);
     let result = match verdict {
         Verdict::Stored => "stored",
         Verdict::WouldStore => "would-store",
         Verdict::Vetoed => "vetoed",
         Verdict::Unregistered | Verdict::Unspecified => "unregistered",
     };
-    let printed = print(result, &entry, &clients, output);
-    let veto = clients.iter().find(|client| client.state() == State::Refused);
+    let printed = print(result, &done, output);
+    let veto = done.clients.iter().find(|client| client.state() == State::Refused);
     let refusal = match (verdict, veto) {
         (Verdict::WouldStore, _) => return printed,
         (Verdict::Stored, _) if is_everywhere => return printed,
         (Verdict::Vetoed, Some(veto)) => format!("vetoed by {}: {}", veto.client_id, veto.reason),
-        _ => format!("no matching client that is online lets an operator set {}", entry.key),
+        _ => format!("no matching client that is online lets an operator set {}", done.entry.key),
     };
     Err(Failure::Failed(format!("{}; {extent}", escape(&refusal))))
 }
@@ -168,12 +170,12 @@ pub async fn delete(Delete { key, manner }: Delete, output: Output) -> Outcome {
             let absences = Vec::from_iter(replies.into_iter().filter_map(Result::err));
             return Err(Failure::Failed(absences.join("\n")));
         }
-        let (entry, clients) = join(replies.into_iter().flatten().map(|reply| Done {
-            entry: reply.entry,
+        let done = join(replies.into_iter().flatten().map(|reply| Done {
+            entry: reply.entry.unwrap_or_default(),
             clients: reply.clients,
             missing: reply.missing_replicas,
         }));
-        print(if dry_run { "would-delete" } else { "deleted" }, &entry, &clients, output)
+        print(if dry_run { "would-delete" } else { "deleted" }, &done, output)
     })
 }
 
@@ -186,22 +188,25 @@ fn all_or_nothing<T>(Answers { values, mut failures }: Answers<T>) -> Outcome<Ve
 }
 
 /// A silent replica, like a silent client, blocks nothing: it follows when it can.
-fn join(all: impl Iterator<Item = Done>) -> (Override, Vec<ClientOutcome>) {
-    let (mut entry, mut clients) = (None, Vec::new());
-    for done in all {
-        done.missing.iter().for_each(|replica| admin::warn(&absence(replica)));
-        entry = entry.or(done.entry);
-        clients.extend(done.clients);
-    }
-    (entry.unwrap_or_default(), cli::outcomes(clients))
+fn join(all: impl Iterator<Item = Done>) -> Done {
+    let joined = all.reduce(|mut joined, done| {
+        joined.clients.extend(done.clients);
+        joined.missing.extend(done.missing);
+        joined
+    });
+    let Done { entry, clients, missing } = joined.unwrap_or_default();
+    missing.iter().for_each(|replica| admin::warn(&absence(replica)));
+    Done { entry, clients: cli::outcomes(clients), missing }
 }
 
-fn print(result: &str, entry: &Override, clients: &[ClientOutcome], output: Output) -> Outcome {
+fn print(result: &str, Done { entry, clients, missing }: &Done, output: Output) -> Outcome {
     if !output.json {
         let headline = format!("{} {}", result.replace('-', " "), outcomes::title(entry));
         return outcomes::print(&headline, clients, output);
     }
     let mut whole = outcomes::json(entry, clients);
     whole["result"] = result.into();
+    let absent = |it: &MissingReplica| json!({"address": it.address, "reason": it.reason});
+    whole["missing_replicas"] = missing.iter().map(absent).collect();
     output.json_line(&whole)
 }

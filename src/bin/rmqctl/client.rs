@@ -1,15 +1,13 @@
 //! `rmqctl client`: commands for one live client.
 
-use std::collections::BTreeMap;
-
 use rmqcore::gateway::cli::escape;
 use rmqcore::wire::v1::{GetClientConfigRequest, GetStackTraceRequest, ReconnectClientRequest};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::admin::{self, Admin};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::shown::Shown;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,41 +35,14 @@ pub async fn run(command: Command, output: Output) -> Outcome {
     }
 }
 
-/// The part of `config show --json` that its table has.
-#[derive(Deserialize)]
-struct Shown {
-    options: BTreeMap<String, Origin>,
-    sources: BTreeMap<String, Origin>,
-    warnings: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Origin {
-    value: String,
-    source: String,
-    #[serde(default)]
-    overrides: Vec<Origin>,
-}
-
 async fn show(target: &Target, output: Output) -> Outcome {
     let request = GetClientConfigRequest { client_id: target.id.clone() };
     let reply =
         target.ask(async |mut admin| admin.get_client_config(request.clone()).await).await?;
-    let malformed = |cause: serde_json::Error| {
+    let shown = Shown::parse(&reply.config_json).map_err(|cause| {
         Failure::Failed(format!("the client's answer is malformed: {}", escape(&cause.to_string())))
-    };
-    let whole: Value = serde_json::from_str(&reply.config_json).map_err(malformed)?;
-    let Shown { mut options, sources, warnings } = Shown::deserialize(&whole).map_err(malformed)?;
-    if output.json {
-        return output.json_line(&whole);
-    }
-    warnings.iter().for_each(|warning| admin::warn(warning));
-    options.extend(sources);
-    let row = |(key, Origin { value, source, overrides })| {
-        let lost = overrides.iter().map(|lost| format!("{} ({})", lost.value, lost.source));
-        [key, value, source, Vec::from_iter(lost).join(", ")]
-    };
-    output.table(crate::config::COLUMNS, options.into_iter().map(row))
+    })?;
+    shown.print(output)
 }
 
 async fn stack(target: &Target, output: Output) -> Outcome {

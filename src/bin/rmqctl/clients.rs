@@ -14,7 +14,7 @@ const COLUMNS: [&str; 7] = ["CLIENT ID", "TYPE", "SDK", "ADDRESS", "GROUP", "TOP
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only clients with this property, or this rocketmq.{type,topic,group,language,client-id}
+    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id}
     #[arg(long = "where", value_name = "KEY=VALUE", value_parser = flags::term)]
     selector: Vec<Term>,
     /// Count the clients by their value for this key

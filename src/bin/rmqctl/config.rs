@@ -1,12 +1,11 @@
 //! `rmqctl config`.
 
-use rmqcore::{Config, Entry, Report, UserAgent, encode_settings};
+use rmqcore::{Config, Report, UserAgent, encode_settings};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::shown::Shown;
 use crate::sources::AnyClient;
-
-pub const COLUMNS: [&str; 4] = ["KEY", "VALUE", "SOURCE", "OVERRIDES"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,20 +43,8 @@ fn list(report: &Report, output: Output) -> Outcome {
 }
 
 fn show(config: &Config, output: Output) -> Outcome {
-    if output.json {
-        let shown: serde_json::Value = serde_json::from_str(&config.to_json())
-            .map_err(|cause| Failure::Failed(cause.to_string()))?;
-        return output.json_line(&shown);
-    }
-    log_warnings(config);
-    output.table(COLUMNS, config.entries().iter().map(row))
-}
-
-fn row(entry: &Entry) -> [String; 4] {
-    let lost =
-        entry.overridden().iter().map(|lost| format!("{} ({})", lost.value(), lost.source()));
-    let lost = Vec::from_iter(lost).join(", ");
-    [entry.key().to_owned(), entry.value().to_owned(), entry.source().to_string(), lost]
+    let shown = Shown::parse(&config.to_json());
+    shown.map_err(|cause| Failure::Failed(cause.to_string()))?.print(output)
 }
 
 fn encode(config: &Config, output: Output) -> Outcome {
@@ -65,10 +52,6 @@ fn encode(config: &Config, output: Output) -> Outcome {
     if std::io::stdout().is_terminal() {
         return Err(Failure::Failed("the output is binary; send it to a file or a pipe".into()));
     }
-    log_warnings(config);
-    output.bytes(&encode_settings(config, &UserAgent::default()))
-}
-
-fn log_warnings(config: &Config) {
     config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    output.bytes(&encode_settings(config, &UserAgent::default()))
 }

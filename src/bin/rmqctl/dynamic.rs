@@ -31,7 +31,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Scope {
-    /// Only clients with this property, or this rocketmq.{type,topic,group,language,client-id}
+    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id}
     #[arg(long = "where", value_name = "KEY=VALUE", value_parser = flags::term)]
     pub selector: Vec<Term>,
     #[command(flatten)]

@@ -128,7 +128,7 @@ struct Replicas {
     #[arg(long, value_name = "FILE", requires = "etcd_user")]
     etcd_password_file: Option<PathBuf>,
     /// Where the other replicas reach this one's admin port [default: --admin]
-    #[arg(long, value_name = "HOST:PORT", value_parser = one_address, requires = "etcd")]
+    #[arg(long, value_name = "HOST:PORT", requires = "etcd")]
     admin_advertise: Option<Address>,
     /// Trust this CA for the other replicas' admin ports, in place of the system's
     #[arg(long, value_name = "FILE", requires = "etcd")]
@@ -211,13 +211,6 @@ pub async fn run(args: Args, output: Output) -> Outcome {
 
 fn certificate(chain: Option<PathBuf>, key: Option<PathBuf>) -> Option<Certificate> {
     Some(Certificate::new(chain?, key?))
-}
-
-fn one_address(text: &str) -> Result<Address, String> {
-    match text.parse::<Endpoints>().map_err(|error| error.to_string())?.addresses() {
-        [address] => Ok(address.clone()),
-        _ => Err("write one host:port".to_owned()),
-    }
 }
 
 fn local_address(text: &str) -> Result<SocketAddr, String> {

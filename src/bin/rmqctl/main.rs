@@ -17,6 +17,7 @@ mod outcomes;
 mod output;
 mod receive;
 mod send;
+mod shown;
 mod sources;
 
 use std::process::ExitCode;

@@ -83,7 +83,7 @@ async fn print_messages(
 }
 
 async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) -> Outcome {
-    let results = messages.iter().zip(consumer.ack_many(messages).await?);
+    let results = messages.iter().zip(consumer.ack_many(messages).await);
     let problems = Vec::from_iter(results.filter_map(|(message, result)| {
         let (id, error) = (message.message_id(), result.err()?);
         Some(format!("message {id} was printed, but may be delivered again: {error}"))

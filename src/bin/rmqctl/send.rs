@@ -13,8 +13,6 @@ use crate::{flags, interrupt, lines, sources};
 
 /// Reads of stdin whose results are not printed yet. The producer's buffer bounds their bytes.
 const MAX_UNREPORTED: usize = 64;
-/// FIFO messages leave one at a time, so a long line of them would outlast `send-timeout`.
-const MAX_UNREPORTED_FIFO: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,8 +45,22 @@ pub struct Args {
     sources: sources::Args,
 }
 
-/// A line's number, and its message in the buffer or why it is not there.
-type Submitted = (u64, Result<PendingSend, String>);
+/// A line's number, and how far its message has come or why it has failed.
+type Submitted = (u64, Result<Progress, String>);
+
+enum Progress {
+    Buffered(PendingSend),
+    Stored(SendReceipt),
+}
+
+impl Progress {
+    async fn receipt(self) -> Result<SendReceipt, String> {
+        match self {
+            Self::Buffered(pending) => pending.await.map_err(|error| error.to_string()),
+            Self::Stored(receipt) => Ok(receipt),
+        }
+    }
+}
 
 pub async fn run(args: Args, output: Output) -> Outcome {
     let mut builder = args.sources.builder(args.client_type);
@@ -62,8 +74,7 @@ pub async fn run(args: Args, output: Output) -> Outcome {
     }
     let producer = Producer::new(config)?;
     let stop = interrupt::start(&producer).await?;
-    let window = if args.message_group.is_some() { MAX_UNREPORTED_FIFO } else { MAX_UNREPORTED };
-    let (submitted, results) = mpsc::channel(window);
+    let (submitted, results) = mpsc::channel(MAX_UNREPORTED);
     let (read, reported) =
         tokio::join!(submit(&args, &producer, &stop, submitted), report(results, output));
     producer.close().await?;
@@ -84,15 +95,28 @@ async fn submit(
         let mut together = Vec::with_capacity(lines.len());
         for line in lines.into_iter().take_while(|_| !stop.is_cancelled()) {
             number += 1;
-            let pending = match line {
+            let progress = match line {
                 Ok(body) if body.is_empty() => {
                     tracing::warn!("line {number} is skipped, as a message cannot be empty");
                     continue;
                 }
-                Ok(body) => producer.enqueue(args.message(body)).await.map_err(|e| e.to_string()),
+                Ok(body) => (producer.enqueue(args.message(body)).await)
+                    .map(Progress::Buffered)
+                    .map_err(|error| error.to_string()),
                 Err(problem) => Err(problem),
             };
-            together.push((number, pending));
+            if args.message_group.is_none() {
+                together.push((number, progress));
+                continue;
+            }
+            // FIFO messages leave one at a time, so a line of them would outlast `send-timeout`.
+            let stored = async { progress?.receipt().await.map(Progress::Stored) }.await;
+            let has_failed = stored.is_err();
+            let _ = submitted.send(vec![(number, stored)]).await;
+            if has_failed {
+                let why = format!("nothing after line {number} was sent, to keep the order");
+                return Err(Failure::Failed(why));
+            }
         }
         // The reporter reads until this sender is dropped.
         let _ = submitted.send(together).await;
@@ -105,8 +129,8 @@ async fn report(mut submitted: mpsc::Receiver<Vec<Submitted>>, output: Output) -
     let (mut total, mut failed, mut printed) = (0, 0, Ok(()));
     while let Some(together) = submitted.recv().await {
         let mut results = Vec::with_capacity(together.len());
-        for (number, pending) in together {
-            let result = async { pending?.await.map_err(|error| error.to_string()) }.await;
+        for (number, progress) in together {
+            let result = async { progress?.receipt().await }.await;
             total += 1;
             if let Err(problem) = &result {
                 failed += 1;

@@ -16,7 +16,7 @@ use crate::config::resolve::resolve;
 use crate::config::snapshot::{Config, Entry};
 use crate::config::table::OPTIONS;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{self, lock};
+use crate::runtime::{self, blocking, lock};
 
 /// The time between the two reads that must agree, so that a write in progress is not applied.
 const SETTLE_TIME: Duration = Duration::from_millis(50);
@@ -202,9 +202,4 @@ fn prepare(running: &Config, fresh: Loaded) -> Result<(Arc<Loaded>, Vec<String>)
 async fn is_current(reads: &Reads) -> Result<bool> {
     let reads = reads.clone();
     blocking(move || reads.is_current()).await
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    (runtime::handle()?.spawn_blocking(work).await)
-        .map_err(|cause| Error::new(ErrorKind::Internal, format!("a reload failed: {cause}")))
 }

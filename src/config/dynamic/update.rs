@@ -20,6 +20,7 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 #[non_exhaustive]
 pub enum Update {
     /// Overrides a dynamic option, a client property or a registered custom key.
+    #[non_exhaustive]
     Set {
         /// The key, in any spelling.
         key: String,
@@ -27,6 +28,7 @@ pub enum Update {
         value: String,
     },
     /// Drops an override, so that the next layer's value is in force again.
+    #[non_exhaustive]
     Delete {
         /// The key, in any spelling.
         key: String,
@@ -36,6 +38,7 @@ pub enum Update {
     /// Removes the client property of this name, whichever layer gives it.
     RemoveProperty(String),
     /// Subscribes a consumer to a topic, or changes its filter.
+    #[non_exhaustive]
     Subscribe {
         /// The topic.
         topic: String,
@@ -43,6 +46,7 @@ pub enum Update {
         filter: Filter,
     },
     /// Ends a subscription, whichever layer gives it.
+    #[non_exhaustive]
     Unsubscribe {
         /// The topic.
         topic: String,
@@ -60,6 +64,16 @@ impl Update {
     /// Makes an [`Update::Delete`].
     pub fn delete(key: impl Into<String>) -> Self {
         Self::Delete { key: key.into() }
+    }
+
+    /// Makes an [`Update::Subscribe`].
+    pub fn subscribe(topic: impl Into<String>, filter: Filter) -> Self {
+        Self::Subscribe { topic: topic.into(), filter }
+    }
+
+    /// Makes an [`Update::Unsubscribe`].
+    pub fn unsubscribe(topic: impl Into<String>) -> Self {
+        Self::Unsubscribe { topic: topic.into() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tonic::{Code, Result, Status};
 
 use super::View;
@@ -26,6 +26,9 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// Each lost attempt is another replica's success.
 const MAX_ATTEMPTS: usize = 64;
 const MAX_REPLICAS: usize = 256;
+/// The folders of the replicas' addresses, and of those that more than one of them claims.
+const REPLICAS: &str = "replicas/";
+const DISPUTED: &str = "disputed/";
 
 pub(super) struct Replica {
     cluster: Cluster,
@@ -57,7 +60,12 @@ impl Replica {
             let fault = match self.cluster.connect().await {
                 Err(fault) => fault,
                 Ok(member) => {
+                    let entered = Instant::now();
                     let Err(fault) = self.attend(&member, view, &mut first).await;
+                    // A login expires in a quiet time, since renewing a lease does not use it.
+                    if fault.code() == Code::Unauthenticated && entered.elapsed() > RETRY_DELAY {
+                        continue;
+                    }
                     self.cluster.pass_over(&member);
                     fault
                 }
@@ -75,15 +83,29 @@ impl Replica {
         view: &View,
         first: &mut Option<oneshot::Sender<Result<()>>>,
     ) -> Result<Infallible> {
+        // Before any write, since an etcd that is out of space can still be read.
+        if view.documents.borrow().is_none() {
+            let stored = member.get(&self.key("overrides")).await?;
+            view.documents.send_replace(self.parse(stored.as_ref()).ok().map(Arc::new));
+        }
         // etcd's own cluster id comes from its addresses, which separate clusters can share.
         member.replace(&self.key("id"), 0, &random_name()).await?;
-        let own_key = self.key(&format!("replicas/{}", self.address));
-        let lease = member.lend(&own_key, &self.instance, LEASE_TERM).await?;
+        let lease = member.grant(LEASE_TERM).await?;
+        member.lend(&self.own_key(REPLICAS), &self.instance, lease).await?;
         *lock(&self.lease) = Some(lease);
         let mut watch = member.watch(&self.prefix).await?;
         let read = async {
+            let mut has_objected = false;
             loop {
-                self.publish(member.list(&self.prefix).await?, view)?;
+                let is_displaced = self.publish(member.list(&self.prefix).await?, view)?;
+                // The newcomer cannot tell a living replica's entry from one that a crash has left.
+                if is_displaced && !std::mem::replace(&mut has_objected, true) {
+                    let address = &self.address;
+                    tracing::error!(
+                        "another replica also claims {address}; check --admin-advertise"
+                    );
+                    member.lend(&self.own_key(DISPUTED), &self.instance, lease).await?;
+                }
                 first.take().map(|first| first.send(Ok(())));
                 watch.changed().await?;
             }
@@ -101,30 +123,30 @@ impl Replica {
         }
     }
 
-    fn publish(&self, entries: Vec<Entry>, view: &View) -> Result<()> {
-        let find = |name: &str| entries.iter().find(|entry| entry.key == self.key(name).as_bytes());
+    /// Tells whether another replica has registered under this one's address.
+    fn publish(&self, entries: Vec<Entry>, view: &View) -> Result<bool> {
+        let find = |key: String| entries.iter().find(|entry| entry.key == key.as_bytes());
         let removed = || Status::unavailable("this replica's registration was removed");
-        let (id, own) = (find("id"), find(&format!("replicas/{}", self.address)));
-        let (id, own) = id.zip(own).ok_or_else(removed)?;
-        if own.value != self.instance.as_bytes() {
-            let address = &self.address;
-            tracing::error!("another replica also claims {address}; check --admin-advertise");
-        }
-        let folder = self.key("replicas/");
-        let addresses =
-            entries.iter().filter_map(|entry| entry.key.strip_prefix(folder.as_bytes()));
-        let addresses = addresses.map(|address| printable(&String::from_utf8_lossy(address)));
-        let others = Vec::from_iter(addresses.filter(|address| *address != self.address));
+        let (id, own) =
+            find(self.key("id")).zip(find(self.own_key(REPLICAS))).ok_or_else(removed)?;
+        let addresses_in = |folder| {
+            let folder = self.key(folder);
+            let names =
+                entries.iter().filter_map(|entry| entry.key.strip_prefix(folder.as_bytes()));
+            Vec::from_iter(names.map(|address| printable(&String::from_utf8_lossy(address))))
+        };
+        let mut others = addresses_in(REPLICAS);
+        others.retain(|address| *address != self.address);
         if others.len() >= MAX_REPLICAS {
             return Err(Status::unavailable(format!("it lists over {MAX_REPLICAS} replicas")));
         }
-        view.place(hex::encode(&id.value), others);
-        let document = self.parse(find("overrides"));
+        view.place(hex::encode(&id.value), others, addresses_in(DISPUTED));
+        let document = self.parse(find(self.key("overrides")));
         view.report(document.as_ref().err().cloned());
         if let Ok(document) = document {
             view.documents.send_replace(Some(Arc::new(document)));
         }
-        Ok(())
+        Ok(own.value != self.instance.as_bytes())
     }
 
     /// On a connection of its own, so that neither a dead one nor an expired login can fail it.
@@ -163,6 +185,10 @@ impl Replica {
         Document::parse(&stored.value).map_err(|why| {
             format!("cannot use the state in etcd's {}: {why}", self.key("overrides"))
         })
+    }
+
+    fn own_key(&self, folder: &str) -> String {
+        self.key(folder) + &self.address
     }
 
     fn key(&self, name: &str) -> String {

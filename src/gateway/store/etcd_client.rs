@@ -123,13 +123,15 @@ impl Member {
         Ok(in_time(self.kv().txn(self.request(both))).await?.conditions_held)
     }
 
-    /// Writes a key that lasts as long as the returned lease.
-    pub(super) async fn lend(&self, key: &str, value: &str, term: Duration) -> Result<i64> {
+    pub(super) async fn grant(&self, term: Duration) -> Result<i64> {
         let order = wire::LeaseOrder { seconds: term.as_secs() as i64 };
-        let lease = in_time(self.leases().lease_grant(self.request(order))).await?.id;
+        Ok(in_time(self.leases().lease_grant(self.request(order))).await?.id)
+    }
+
+    /// Writes a key that lasts as long as `lease`.
+    pub(super) async fn lend(&self, key: &str, value: &str, lease: i64) -> Result<()> {
         let write = wire::Write { key: key.into(), value: value.into(), lease };
-        in_time(self.kv().put(self.request(write))).await?;
-        Ok(lease)
+        in_time(self.kv().put(self.request(write))).await.map(drop)
     }
 
     pub(super) async fn renew(&self, id: i64) -> Result<()> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -47,6 +48,7 @@ struct View {
     documents: watch::Sender<Option<Arc<Document>>>,
     fleet: watch::Sender<GetFleetResponse>,
     knows_replicas: AtomicBool,
+    disputed: ArcSwap<Vec<String>>,
 }
 
 impl Store {
@@ -76,6 +78,7 @@ impl Store {
         };
         let view = Arc::new(View {
             knows_replicas: document.is_some().into(),
+            disputed: ArcSwap::default(),
             documents: watch::Sender::new(document.map(Arc::new)),
             fleet: watch::Sender::new(fleet),
         });
@@ -101,6 +104,11 @@ impl Store {
             true => Ok(fleet.other_replicas.clone()),
             false => Err(fleet.storage_fault().to_owned()),
         }
+    }
+
+    /// The addresses that several replicas claim, of which at most one can be reached there.
+    pub(super) fn disputed_addresses(&self) -> Vec<String> {
+        self.view.disputed.load().to_vec()
     }
 
     /// The overrides as they were last read.
@@ -181,7 +189,8 @@ async fn join(replica: Arc<Replica>, view: Arc<View>, following: &CancellationTo
 }
 
 impl View {
-    fn place(&self, fleet_id: String, other_replicas: Vec<String>) {
+    fn place(&self, fleet_id: String, other_replicas: Vec<String>, disputed: Vec<String>) {
+        self.disputed.store(Arc::new(disputed));
         self.fleet.send_modify(|fleet| {
             (fleet.fleet_id, fleet.other_replicas) = (fleet_id, other_replicas);
             self.knows_replicas.store(true, Relaxed);

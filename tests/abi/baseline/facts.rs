@@ -82,7 +82,10 @@ pub fn of_options(manual: &str) -> Facts {
             for key in row[2..].split(" | ").next().unwrap().split(", ") {
                 for role in roles {
                     let fact = format!("key {} of a {role}", key.trim_matches('`'));
-                    facts.extend(row.ends_with("| yes |").then(|| format!("{fact} is dynamic")));
+                    let for_operators = row.ends_with("| operators too |");
+                    let is_dynamic = for_operators || row.ends_with("| yes |");
+                    facts.extend(is_dynamic.then(|| format!("{fact} is dynamic")));
+                    facts.extend(for_operators.then(|| format!("{fact} is for operators")));
                     facts.insert(fact);
                 }
             }

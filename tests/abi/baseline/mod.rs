@@ -75,7 +75,8 @@ fn a_removal_or_a_change_is_refused_by_name() {
         ("} rmq_event_t;", "    uint64_t added;\n} rmq_event_t;", "rmq_log_event_t"),
         ("| `namespace` |", "| `name-space` |", "key namespace"),
         ("| `group`, `consumer-group` |", "| `group` |", "key consumer-group"),
-        ("| `info` | yes |", "| `info` |  |", "log-level of a producer is dynamic"),
+        ("`info` | operators too |", "`info` |  |", "log-level of a producer is dynamic"),
+        ("`info` | operators too |", "`info` | yes |", "log-level of a producer is for operators"),
         ("- `server.fifo`\n", "", "key server.fifo"),
     ];
     let outcomes = record_after(&cases.map(|(old, new, _)| (old, new)));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, join_all};
 use rmqcore::ConsumeResult::{Failure, Success};
 use rmqcore::{ClientType, PushConsumer, ReceivedMessage};
 use tokio::sync::{mpsc, watch};
@@ -192,6 +192,39 @@ async fn a_close_waits_for_the_listener_and_acknowledges_its_work() {
     let successor = place.consumer().await;
     assert_nothing_comes(&successor).await;
     successor.close().await.unwrap();
+}
+
+/// The listener takes twice the invisible time, while a rival in the same group is idle.
+async fn outlast_the_invisible_time(name: &str, message_group: Option<&str>) {
+    let place = Place::new(name);
+    let mut config = place.config(ClientType::PushConsumer);
+    config.set("invisible-duration", "10s");
+    let (entered, mut working) = mpsc::unbounded_channel();
+    let listener = move |_| {
+        entered.send(()).unwrap();
+        tokio::time::sleep(seconds(20)).map(|()| Success)
+    };
+    let slow = PushConsumer::new(config.build().unwrap(), listener).unwrap();
+    slow.start().await.unwrap();
+    let message =
+        message_group.into_iter().fold(place.message("slow"), rmqcore::Message::with_message_group);
+    place.producer().await.send(message).await.unwrap();
+    in_time("the message", working.recv()).await;
+
+    let rival = Listening::start(&config, |_| Success).await;
+    eventually("the acknowledgement", async || slow.statistics().acked > 0).await;
+    slow.close().await.unwrap();
+    assert_eq!((slow.statistics().received, rival.close().await.len()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_slow_listener_keeps_its_message() {
+    outlast_the_invisible_time("rust-lease", None).await;
+}
+
+#[tokio::test]
+async fn a_slow_listener_keeps_its_fifo_group() {
+    outlast_the_invisible_time("rust-lease-fifo", Some("g")).await;
 }
 
 #[tokio::test]

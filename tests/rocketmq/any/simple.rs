@@ -96,7 +96,7 @@ async fn changing_the_invisible_duration_hastens_or_holds_a_redelivery() {
     let receive = async |body: &str, hidden| {
         place.send([body]).await;
         loop {
-            if let Some(message) = consumer.receive_hidden_for(1, hidden).await.unwrap().pop() {
+            if let Some(message) = consumer.receive_invisible_for(1, hidden).await.unwrap().pop() {
                 return message;
             }
         }
@@ -125,10 +125,10 @@ async fn subscriptions_change_while_the_consumer_runs() {
     assert_eq!(sorted_bodies(&take(&consumer, 1).await), ["first 1"]);
 
     let (topic, filter) = (later.topic.clone(), Filter::tag(&later.tag));
-    consumer.dynamic().update([Update::Subscribe { topic, filter }]).await.unwrap();
+    consumer.dynamic().update([Update::subscribe(topic, filter)]).await.unwrap();
     assert_eq!(sorted_bodies(&take(&consumer, 1).await), ["later 1"]);
 
-    consumer.dynamic().update([Update::Unsubscribe { topic: first.topic.clone() }]).await.unwrap();
+    consumer.dynamic().update([Update::unsubscribe(first.topic.clone())]).await.unwrap();
     first.send(["first 2"]).await;
     later.send(["later 2"]).await;
     assert_eq!(sorted_bodies(&take(&consumer, 1).await), ["later 2"]);

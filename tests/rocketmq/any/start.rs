@@ -31,7 +31,7 @@ async fn a_refused_update_changes_nothing_and_the_session_goes_on() {
     let consumer = place.consumer().await;
     let before = consumer.settings().unwrap();
     let subscribe = async |topic: &str, filter| {
-        consumer.dynamic().update([Update::Subscribe { topic: topic.into(), filter }]).await
+        consumer.dynamic().update([Update::subscribe(topic, filter)]).await
     };
     let refusal = subscribe(&place.topic, Filter::tag("||")).await.unwrap_err();
     assert_error(&refusal, ErrorKind::Rejected, &["Settings", "subscriptions"]);

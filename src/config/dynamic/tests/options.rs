@@ -31,7 +31,7 @@ async fn a_wrong_update_is_refused_before_the_server_hears_of_it() {
         (Update::set("server.fifo", "true"), NotDynamic, "only the server"),
         (Update::set("tag", "a"), NotDynamic, "other client"),
         (Update::set("max-atempts", "1"), NotDynamic, "did you mean `max-attempts`"),
-        (Update::Unsubscribe { topic: "t".into() }, NotDynamic, "producer"),
+        (Update::unsubscribe("t"), NotDynamic, "producer"),
         (Update::set("max-attempts", "0"), PreconditionFailed, "from 1 to 100"),
         (Update::set("topics", "a b"), PreconditionFailed, "may hold only"),
         (Update::set("secret-key", "s"), PreconditionFailed, "needs `access-key`"),
@@ -93,8 +93,8 @@ async fn subscriptions_come_and_go_whichever_way_they_were_given() {
         Client::with_file(ClientType::PushConsumer, "topic=a\nsubscriptions.b.expression=x");
     let dynamic = &client.dynamic;
     let in_force = || Vec::from_iter(dynamic.current().options().subscriptions.clone());
-    let unsubscribe = |topic: &str| Update::Unsubscribe { topic: topic.into() };
-    let subscribe = |topic: String| Update::Subscribe { topic, filter: Filter::sql92("n > 1") };
+    let unsubscribe = |topic: &str| Update::unsubscribe(topic);
+    let subscribe = |topic: String| Update::subscribe(topic, Filter::sql92("n > 1"));
     dynamic.update([unsubscribe("a"), unsubscribe("b"), subscribe("c".into())]).await.unwrap();
     assert_eq!(in_force(), [("c".into(), Filter::sql92("n > 1"))]);
     assert_eq!(client.value("subscriptions.a.type"), None);
