@@ -108,6 +108,7 @@ async def test_cancelling_a_task_ends_its_wait_in_the_core(offline, silent):
     client = rmqcore.aio.Producer(**offline, startup_timeout=NEVER, request_timeout=NEVER)
     starting = asyncio.create_task(client.start())
     with (await asyncio.to_thread(silent.accept))[0] as connection:
+        connection.settimeout(PATIENCE)
         starting.cancel()
         with pytest.raises(asyncio.CancelledError):
             await starting
@@ -208,6 +209,33 @@ async def test_a_dropped_client_ends_and_a_dropped_push_consumer_runs_on(api, ga
     await until(lambda: gateway.client(ids[0]) is None)
     assert gateway.client(ids[1])
     await done(stop().close())
+
+
+async def test_a_submitted_message_keeps_its_producer_until_it_has_a_result(api, gateway):
+    producer = api.Producer(**gateway.options, **PATIENT)
+    await done(producer.start())
+    gateway.freeze()
+    future, dropped = await done(producer.submit(HELLO)), weakref.ref(producer)
+    del producer
+    gc.collect()
+    gateway.thaw()
+    await until(future.done)
+    assert isinstance(future.exception(), rmqcore.UnsupportedError)
+    await until(lambda: dropped() is None)
+
+
+async def test_a_closed_client_lets_go_of_its_callbacks(api, gateway):
+    def callback(*_):
+        return True
+
+    consumer = api.PushConsumer(**gateway.options, group="g", topic="orders", listener=callback)
+    async with api.using(consumer):
+        consumer.on_event(callback)
+        await done(consumer.register("custom.n", callback))
+        await done(consumer.set("custom.n", 1))
+    held = [weakref.ref(each) for each in (callback, consumer, consumer._host)]
+    del callback, consumer
+    await until(lambda: (gc.collect(), not any(each() for each in held))[1])
 
 
 EXIT_WITHOUT_CLOSE = """

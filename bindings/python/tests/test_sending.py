@@ -5,7 +5,7 @@ import threading
 from datetime import timedelta
 
 import pytest
-from support import NEVER, done, until
+from support import NEVER, done, run, script, until
 
 import rmqcore
 from rmqcore import Message
@@ -37,6 +37,22 @@ async def test_hooks_see_each_message_of_send_many_and_its_result(api, gateway):
         with pytest.raises(rmqcore.BatchError, match="2 of 2"):
             await done(producer.send_many(iter([HELLO, Message("orders", "")])))
     assert seen == [("hello", rmqcore.UnsupportedError), ("", rmqcore.InvalidMessageError)]
+
+
+def test_what_a_message_points_to_outlives_the_call(gateway):
+    # The script's allocator overwrites what is freed, and the core would refuse that as text.
+    source = """
+        import rmqcore
+        fields = {"tag": "paid", "keys": ["k1"], "message_group": "g1", "trace_context": "00-ab"}
+        message = rmqcore.Message("orders", "hello", properties={"city": "Oslo"}, **fields)
+        with rmqcore.Producer(**options) as producer:
+            print(type(producer.submit(message).exception()).__name__)
+            try:
+                producer.send_many([message])
+            except rmqcore.BatchError as error:
+                print(type(error.results[0]).__name__)
+    """
+    assert run(*script(source, options=gateway.options)).stdout == "UnsupportedError\n" * 2
 
 
 async def test_numbers_that_c_would_wrap_are_refused(api, offline):
