@@ -41,11 +41,12 @@ format: $(CLANG_FORMAT)
 	"$(CLANG_FORMAT)" -i $(filter-out %/constants.hpp,$(SOURCES))
 
 # Users choose their own standard and warnings, so the headers must also pass stricter ones.
+# tests/public_api.cpp is the record of the API, and only needs to compile.
 lint: $(CLANG_FORMAT)
 	$(GENERATE) | diff include/rmqcore/constants.hpp - || { echo 'run `make generate`'; exit 1; }
 	"$(CLANG_FORMAT)" --dry-run --Werror $(filter-out %/constants.hpp,$(SOURCES))
 	$(CXX) -std=c++20 $(WARNINGS) -Wsign-conversion -Wnon-virtual-dtor -Iinclude -I../../include \
-		-fsyntax-only examples/hello.cpp
+		-fsyntax-only tests/public_api.cpp
 	tests/docs.sh
 
 build/%.o: tests/%.cpp $(HEADERS) $(wildcard tests/*.hpp) $(STAGE)/include/rmqcore.h

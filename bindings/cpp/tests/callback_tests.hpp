@@ -176,21 +176,24 @@ TEST(local, events_and_logs_have_arrived_when_close_returns) {
     CHECK_HAS(log.lines().back(), "closed");
 }
 
-TEST(local, the_credential_provider_is_asked_again_and_may_throw) {
+TEST(local, the_credential_provider_is_asked_again_may_throw_and_its_secret_is_not_logged) {
     const Gateway gateway;
     const Journal asked, log;
-    Session session(gateway.producer().set("log-level", "warn").build());
+    Session session(gateway.producer().set("log-level", "trace").build());
     session.set_logger(log.logger());
     session.set_credential_provider([] { return Credentials{"replaced", "secret"}; });
     session.set_credential_provider([=] {
         asked.add("once more");
         if (asked.lines().size() > 1) throw std::runtime_error("the vault is down");
-        return Credentials{"provided", "secret", "", 100ms};
+        Credentials credentials("provided", "hush");
+        credentials.lifetime = 100ms;
+        return credentials;
     });
     session.start();
     log.await("the credential provider threw: the vault is down");
     const auto headers = session.signed_headers();
     CHECK_HAS(Properties(headers.begin(), headers.end()).at("authorization"), "provided");
+    CHECK(log.text().find("hush") == std::string::npos);
 }
 
 TEST(local, an_operator_gets_the_stacks_that_the_provider_gives) {

@@ -3,14 +3,6 @@
 
 #include "process.hpp"
 
-template <class... T>
-inline constexpr bool move_only =
-    ((std::is_nothrow_move_constructible_v<T> && !std::is_copy_constructible_v<T>) && ...);
-static_assert(move_only<ConfigBuilder, Config, Session, Producer, SimpleConsumer, PushConsumer,
-                        Watch, Transaction>);
-static_assert(std::is_nothrow_copy_constructible_v<AckError>);
-static_assert(!std::is_convertible_v<double, Value>, "it would pass as a boolean");
-
 static thread_local std::uint32_t loaded_abi_version = RMQ_ABI_VERSION;
 
 // Stands in for the library's own, so that one test can pose as an older library.
@@ -121,7 +113,7 @@ TEST(local, the_async_forms_make_the_same_changes) {
     consumer.set_credentials_async({"ann", "a-secret"}).get();
     CHECK(consumer.config().get("access-key"));
     CHECK_HAS(consumer.route_json_async("orders").get(), "queues");
-    CHECK_HAS(consumer.reload_async().get(), "changed");
+    CHECK_HAS(consumer.reload_async().get().json(), "changed");
 }
 
 TEST(local, a_restarted_server_gets_the_client_back_as_it_is_now) {
@@ -155,7 +147,7 @@ TEST(local, reload_applies_the_files) {
     folder.write("producer.properties", "max-attempts=4\n");
     auto session = Session::connect(gateway.producer().load_dir(folder.path).build());
     folder.write("producer.properties", "max-attempts=6\n");
-    CHECK_HAS(session.reload(), "max-attempts");
+    CHECK_HAS(session.reload().json(), "max-attempts");
     CHECK(session.config().get("max-attempts") == "6");
     CHECK_HAS(session.config().source("max-attempts").value(), "producer.properties");
 }

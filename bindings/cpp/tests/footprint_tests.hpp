@@ -135,13 +135,14 @@ TEST(scenario, good_guest) {
     const auto before = dispositions();
     auto producer = use_a_producer();
     CHECK(dispositions() == before);
+    producer.set("log-level", "info");
     producer.close();
     CHECK(std::filesystem::is_empty(home.path));
 }
 
 TEST(local, nothing_starts_on_load_and_a_client_writes_no_file_and_takes_no_signal) {
     const Gateway gateway;
-    CHECK(scenario("good_guest", gateway).finish().empty());
+    CHECK_HAS(scenario("good_guest", gateway).finish(), "rmqcore info: closed");
 }
 
 TEST(scenario, cycles) {

@@ -54,6 +54,21 @@ TEST(local, the_destructor_gives_up_on_a_silent_server_and_logs_the_loss) {
     CHECK_HAS(log.text(), "not sent");
 }
 
+TEST(local, a_destroyed_client_lets_go_of_its_callbacks) {
+    const Gateway gateway;
+    const auto held = std::make_shared<int>();
+    {
+        auto producer = Producer::connect(gateway.producer().build());
+        producer.set_logger([held](auto, auto&) {});
+        producer.on_event([held](auto&) {}).detach();
+        producer.register_key("custom.a", [held](auto&) { return true; });
+        producer.add_send_hook([held](auto&) { return [held](auto&) {}; });
+        producer.set("custom.a", 1);
+        producer.send_async({"orders", "a"}).wait();
+    }
+    eventually([&] { return held.use_count() == 1; });
+}
+
 TEST(local, abort_warns_of_unsent_messages) {
     const Gateway gateway;
     const Journal log;

@@ -85,3 +85,37 @@ TEST(local, a_close_goes_on_after_its_wait_and_reports_what_was_lost) {
     CHECK_THROWS(Cancelled, producer.close(source.token()));
     CHECK_THROWS(Closed, unsent.get());
 }
+
+TEST(local, a_timeout_or_token_ends_the_wait_of_a_close_for_a_stuck_callback) {
+    const Gateway gateway;
+    const Journal steps;
+    auto session = Session::connect(gateway.producer().build());
+    const auto stick = [=](auto&) {
+        steps.add("stuck");
+        try {
+            steps.await("freed");
+        } catch (const std::logic_error&) {
+            steps.add("waited out");
+        }
+    };
+    session.on_change("max-attempts", stick).detach();
+    session.set("max-attempts", 4);
+    steps.await("stuck");
+    session.close_async().get();
+
+    const CancelSource source;
+    auto cancellable = in_background([&] { session.close(source.token()); });
+    const auto may_end_early = [](const std::function<void()>& close) {
+        try {
+            close();
+        } catch (const Error& error) {
+            CHECK(error.code() == ErrorCode::Timeout || error.code() == ErrorCode::Cancelled);
+        }
+    };
+    may_end_early([&] { session.close(300ms); });
+    source.cancel();
+    may_end_early([&] { cancellable.get(); });
+    const auto seen = steps.lines();
+    steps.add("freed");
+    CHECK(seen == Journal::Lines{"stuck"});
+}

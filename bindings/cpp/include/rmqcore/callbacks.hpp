@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "message.hpp"
 
@@ -40,6 +41,9 @@ struct Change {
     std::optional<std::string> new_value;
     /// Where the new value came from.
     std::string source;
+
+private:
+    detail::Growable growable_;
 };
 
 using ChangeListener = std::function<void(const Change&)>;
@@ -52,17 +56,29 @@ struct SessionEvent {
     std::string kind;
     /// The whole event, as a JSON object.
     std::string json;
+
+private:
+    detail::Growable growable_;
 };
 
 using EventListener = std::function<void(const SessionEvent&)>;
 
 /// The keys that sign calls.
 struct Credentials {
+    Credentials() = default;
+    Credentials(std::string access, std::string secret, std::string token = {})
+        : access_key(std::move(access)),
+          secret_key(std::move(secret)),
+          security_token(std::move(token)) {}
+
     std::string access_key;
     std::string secret_key;
-    std::string security_token{};
+    std::string security_token;
     /// From a provider, how long they hold. Zero: until the server refuses them, or for an hour.
     std::chrono::milliseconds lifetime{};
+
+private:
+    detail::Growable growable_;
 };
 
 using CredentialProvider = std::function<Credentials()>;

@@ -54,18 +54,25 @@ private:
     std::string text_;
 };
 
-/// Which messages of a topic a consumer gets.
-struct Filter {
-    enum class Type : std::uint32_t { Tag = RMQ_FILTER_TAG, Sql92 = RMQ_FILTER_SQL92 };
+enum class FilterType : std::uint32_t { Tag = RMQ_FILTER_TAG, Sql92 = RMQ_FILTER_SQL92 };
 
+/// Which messages of a topic a consumer gets.
+class Filter {
+public:
     static Filter all() { return tag("*"); }
     /// Tags joined by `||`.
-    static Filter tag(std::string expression) { return {Type::Tag, std::move(expression)}; }
+    static Filter tag(std::string tags) { return {FilterType::Tag, std::move(tags)}; }
     /// A condition on the message's properties.
-    static Filter sql92(std::string expression) { return {Type::Sql92, std::move(expression)}; }
+    static Filter sql92(std::string condition) { return {FilterType::Sql92, std::move(condition)}; }
 
-    Type type;
-    std::string expression;
+    FilterType type() const noexcept { return type_; }
+    const std::string& expression() const noexcept { return expression_; }
+
+private:
+    Filter(FilterType kind, std::string text) : type_(kind), expression_(std::move(text)) {}
+
+    FilterType type_;
+    std::string expression_;
 };
 
 /// A configuration. It never changes, and may make any number of clients.
@@ -159,7 +166,7 @@ public:
 
     ConfigBuilder& subscribe(std::string_view topic, const Filter& filter = Filter::all()) {
         return apply(rmq_builder_subscribe, detail::str(topic),
-                     static_cast<std::uint32_t>(filter.type), detail::str(filter.expression));
+                     static_cast<std::uint32_t>(filter.type()), detail::str(filter.expression()));
     }
 
     /// Adds the ROCKETMQ_* variables, and the directory that ROCKETMQ_CONFIG_DIR names.

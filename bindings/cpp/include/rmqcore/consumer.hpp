@@ -28,7 +28,10 @@ public:
         return update_async({Update::unsubscribe(std::move(topic))}, token);
     }
 
-protected:
+private:
+    friend class PushConsumer;
+    friend class SimpleConsumer;
+
     Consumer(const Config& config, ClientType type, const char* name)
         : Session(config, type, name) {}
 };

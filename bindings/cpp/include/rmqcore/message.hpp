@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "config.hpp"
+#include "detail/growable.hpp"
 
 namespace rmqcore {
 
@@ -38,6 +39,9 @@ struct Message {
     std::optional<std::chrono::system_clock::time_point> deliver_at;
     /// Makes it a priority message; higher comes first.
     std::optional<std::uint32_t> priority;
+
+private:
+    detail::Growable growable_;
 };
 
 /// The server's confirmation of a message.
@@ -48,6 +52,9 @@ struct SendReceipt {
     std::int64_t offset = 0;
     /// For a delayed message, what Producer::recall takes.
     std::string recall_handle;
+
+private:
+    detail::Growable growable_;
 };
 
 /// A receipt, or why there is none.

@@ -101,13 +101,12 @@ public:
 
     /// Sends a message that stays hidden until it is committed.
     Transaction send_in_transaction(const Message& message, const Wait& wait = {}) {
-        return detail::send(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait,
-                            Begin{shared_client()});
+        return detail::send(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait, Begin{client_});
     }
     [[nodiscard]] std::future<Transaction> send_in_transaction_async(const Message& message,
                                                                      const Wait& wait = {}) {
         return detail::send_async(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait,
-                                  Begin{shared_client()});
+                                  Begin{client_});
     }
 
     /// Waits until every message that is in the buffer now has been stored or has failed.

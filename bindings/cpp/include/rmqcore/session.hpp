@@ -117,9 +117,11 @@ public:
         detail::require(listener, "the listener");
         const auto decode = [listener = std::move(listener)](const rmq_event_t& event) {
             const std::string label = "\"event\":\"";
-            const auto json = detail::text(&event, event.data);
-            const auto name = json.find(label) + label.size();
-            listener({json.substr(name, json.find('"', name) - name), json});
+            SessionEvent heard;
+            heard.json = detail::text(&event, event.data);
+            const auto name = heard.json.find(label) + label.size();
+            heard.kind = heard.json.substr(name, heard.json.find('"', name) - name);
+            listener(heard);
         };
         return listen(decode, rmq_client_watch, std::uint32_t{RMQ_EVENT_SESSION});
     }
@@ -129,8 +131,12 @@ public:
         detail::require(listener, "the listener");
         const auto decode = [listener = std::move(listener)](const rmq_event_t& event) {
             const auto& raw = detail::as<rmq_key_event_t>(event);
-            listener({detail::text(&raw, raw.key), detail::optional_text(&raw, raw.old_value),
-                      detail::optional_text(&raw, raw.new_value), detail::text(&raw, raw.source)});
+            Change change;
+            change.key = detail::text(&raw, raw.key);
+            change.old_value = detail::optional_text(&raw, raw.old_value);
+            change.new_value = detail::optional_text(&raw, raw.new_value);
+            change.source = detail::text(&raw, raw.source);
+            listener(change);
         };
         return listen(decode, rmq_client_listen, detail::str(key));
     }
@@ -203,13 +209,12 @@ public:
                                raw.data(), raw.size());
     }
 
-    /// Reads the files again and applies what is dynamic, all or nothing. Gives, as JSON, the lists
-    /// of keys `changed` and `needs_restart`.
-    std::string reload(const Wait& wait = {}) {
-        return client().run(wait, detail::text_result, rmq_client_reload_async);
+    /// Reads the files again and applies what is dynamic, all or nothing.
+    ReloadResult reload(const Wait& wait = {}) {
+        return client().run(wait, reloaded, rmq_client_reload_async);
     }
-    [[nodiscard]] std::future<std::string> reload_async(const CancelToken& token = {}) {
-        return client().launch(token, detail::text_result, rmq_client_reload_async);
+    [[nodiscard]] std::future<ReloadResult> reload_async(const CancelToken& token = {}) {
+        return client().launch(token, reloaded, rmq_client_reload_async);
     }
 
     /// The keys that can change.
@@ -264,7 +269,12 @@ public:
     /// For calls to the C ABI. It stays this object's.
     rmq_client_t native_handle() const noexcept { return client_ ? client_->handle() : 0; }
 
-protected:
+private:
+    friend class Consumer;
+    friend class Producer;
+    friend class PushConsumer;
+    friend class SimpleConsumer;
+
     Session(const Config& config, ClientType type, const char* name)
         : Session(of_type(config, type, name)) {}
 
@@ -285,20 +295,21 @@ protected:
         return client_->usable();
     }
 
-    const std::shared_ptr<detail::Client>& shared_client() const noexcept { return client_; }
-
     void serve(std::uint32_t kind, detail::Pump::Shape shape, const char* who,
                detail::Pump::Handler respond) {
         auto& self = client();
         self.serve(kind, shape, detail::responder(kind, self.log(), who, std::move(respond)));
     }
 
-private:
     static const Config& of_type(const Config& config, ClientType type, const std::string& name) {
         if (config.client_type() == type) return config;
         throw Error(ErrorCode::InvalidArgument,
                     "the configuration is for another type of client; start from " + name +
                         "::builder()");
+    }
+
+    static ReloadResult reloaded(const rmq_event_t& event) {
+        return ReloadResult(detail::text_result(event));
     }
 
     rmq_client_t handle() const { return client().handle(); }

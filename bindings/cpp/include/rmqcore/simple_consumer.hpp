@@ -14,9 +14,14 @@ namespace rmqcore {
 class AckError : public Error {
 public:
     struct Failure {
+        Failure(std::size_t at, Error why) : index(at), error(std::move(why)) {}
+
         /// The message's position in the call.
         std::size_t index;
         Error error;
+
+    private:
+        detail::Growable growable_;
     };
 
     AckError(const Error& first, std::vector<Failure> failures)
@@ -67,11 +72,7 @@ public:
                                max_messages, to_millis(invisible));
     }
 
-    void ack(const ReceivedMessage& message, const Wait& wait = {}) {
-        auto& self = client();
-        const Receipts receipts(&message, 1);
-        self.run(wait, acked, rmq_client_ack_async, receipts.raw.data(), receipts.raw.size());
-    }
+    void ack(const ReceivedMessage& message, const Wait& wait = {}) { run_ack(&message, 1, wait); }
     [[nodiscard]] std::future<void> ack_async(const ReceivedMessage& message,
                                               const CancelToken& token = {}) {
         return launch_ack(&message, 1, token);
@@ -79,9 +80,7 @@ public:
 
     /// Uses as few calls as possible. It throws AckError if the server refuses any.
     void ack_many(const std::vector<ReceivedMessage>& messages, const Wait& wait = {}) {
-        auto& self = client();
-        const Receipts receipts(messages.data(), messages.size());
-        self.run(wait, acked, rmq_client_ack_async, receipts.raw.data(), receipts.raw.size());
+        run_ack(messages.data(), messages.size(), wait);
     }
     [[nodiscard]] std::future<void> ack_many_async(const std::vector<ReceivedMessage>& messages,
                                                    const CancelToken& token = {}) {
@@ -138,11 +137,16 @@ private:
         const auto* raw = static_cast<const rmq_failure_t*>(rmq_span_array(&event, span));
         std::vector<AckError::Failure> failures;
         for (const auto* failure = raw; failure != raw + span.len; ++failure) {
-            failures.push_back(
-                {failure->index,
-                 detail::to_error(*failure, detail::text(&event, failure->message))});
+            failures.emplace_back(
+                failure->index, detail::to_error(*failure, detail::text(&event, failure->message)));
         }
         throw AckError(detail::to_error(event), std::move(failures));
+    }
+
+    void run_ack(const ReceivedMessage* messages, std::size_t count, const Wait& wait) {
+        auto& self = client();
+        const Receipts receipts(messages, count);
+        self.run(wait, acked, rmq_client_ack_async, receipts.raw.data(), count);
     }
 
     std::future<void> launch_ack(const ReceivedMessage* messages, std::size_t count,

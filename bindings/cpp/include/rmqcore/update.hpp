@@ -28,9 +28,9 @@ public:
     }
 
     static Update subscribe(std::string topic, const Filter& filter = Filter::all()) {
-        const std::uint32_t kind = filter.type == Filter::Type::Sql92 ? RMQ_UPDATE_SUBSCRIBE_SQL92
+        const std::uint32_t kind = filter.type() == FilterType::Sql92 ? RMQ_UPDATE_SUBSCRIBE_SQL92
                                                                       : RMQ_UPDATE_SUBSCRIBE_TAG;
-        return {kind, std::move(topic), filter.expression};
+        return {kind, std::move(topic), filter.expression()};
     }
     /// Ends a subscription, whichever layer gives it.
     static Update unsubscribe(std::string topic) {
@@ -55,6 +55,20 @@ private:
     std::uint32_t kind_;
     std::string key_;
     std::string value_;
+};
+
+/// What Session::reload found.
+class ReloadResult {
+public:
+    /// A JSON object with the lists of keys `changed` and `needs_restart`.
+    const std::string& json() const noexcept { return json_; }
+
+private:
+    friend class Session;
+
+    explicit ReloadResult(std::string text) : json_(std::move(text)) {}
+
+    std::string json_;
 };
 
 } // namespace rmqcore

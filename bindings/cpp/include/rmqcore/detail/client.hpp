@@ -4,10 +4,11 @@
 #include <algorithm>
 #include <map>
 
-#include "../watch.hpp"
 #include "completions.hpp"
+#include "listeners.hpp"
 #include "log.hpp"
 #include "turnstile.hpp"
+#include "waiter.hpp"
 
 namespace rmqcore::detail {
 
@@ -121,7 +122,7 @@ public:
         const auto& outcome = waiter.next(wait);
         if (outcome.code == RMQ_ERR_CANCELLED) throw to_error(outcome);
         closed_ = true;
-        if (!in_callback()) wind_down();
+        if (!in_callback()) wind_down(wait);
         succeeded(outcome);
     }
 
@@ -144,7 +145,7 @@ public:
             released_ = true;
         }
         handle_.release();
-        wind_down();
+        wind_down({});
         const std::shared_ptr<Pump> futures[] = {plain_, observed_};
         for (const auto& pump : futures) {
             if (pump) drop(pump);
@@ -211,14 +212,14 @@ private:
     }
 
     /// Lets the callbacks and the logger take what is queued, all within one grace.
-    void wind_down() {
+    void wind_down(const Wait& wait) {
         const auto give_up_at = Clock::now() + grace;
         const auto pumps = callbacks();
         for (const auto& pump : pumps) pump->finish(give_up_at);
         log_.pump().finish(give_up_at);
-        if (!in_callback()) completions_->settle(give_up_at);
-        for (const auto& pump : pumps) pump->join();
-        log_.pump().join();
+        if (!in_callback()) completions_->settle(no_later_than(give_up_at, wait));
+        for (const auto& pump : pumps) pump->join(wait);
+        log_.pump().join(wait);
     }
 
     const std::shared_ptr<Watcher> watcher_;

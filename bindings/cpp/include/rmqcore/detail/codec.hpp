@@ -48,8 +48,12 @@ private:
 /// Works on both structs of the ABI that describe a stored message.
 template <class Sent>
 SendReceipt to_receipt(const rmq_event_t& event, const Sent& sent) {
-    return {text(&event, sent.message_id), text(&event, sent.topic), sent.offset,
-            text(&event, sent.recall_handle)};
+    SendReceipt receipt;
+    receipt.message_id = text(&event, sent.message_id);
+    receipt.topic = text(&event, sent.topic);
+    receipt.offset = sent.offset;
+    receipt.recall_handle = text(&event, sent.recall_handle);
+    return receipt;
 }
 
 inline SendResult to_send_result(const rmq_event_t& event) {

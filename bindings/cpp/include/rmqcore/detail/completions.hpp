@@ -39,9 +39,8 @@ public:
     }
 
     /// Waits until every future has its result.
-    void settle(Clock::time_point give_up_at) {
-        std::unique_lock lock(mutex_);
-        settled_.wait_until(lock, give_up_at, [&] { return pending_.empty(); });
+    void settle(const Wait& wait) {
+        wait_until(mutex_, settled_, wait, [&] { return pending_.empty(); });
     }
 
     /// Fails the futures that are left behind a stuck observer.

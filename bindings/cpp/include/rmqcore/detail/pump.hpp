@@ -10,6 +10,7 @@
 #include <system_error>
 #include <thread>
 
+#include "deadline.hpp"
 #include "queue.hpp"
 #include "watcher.hpp"
 
@@ -96,10 +97,13 @@ public:
     }
 
     /// After `finish`, waits for the threads until its time. Its own thread cannot.
-    void join() {
-        std::unique_lock lock(mutex_);
+    void join(const Wait& wait = {}) {
         if (current() == this) return;
-        if (!ending_.wait_until(lock, *give_up_at_, [&] { return threads_.empty(); })) return;
+        std::unique_lock lock(mutex_);
+        const auto bounded = no_later_than(*give_up_at_, wait);
+        lock.unlock();
+        if (!wait_until(mutex_, ending_, bounded, [&] { return threads_.empty(); })) return;
+        lock.lock();
         auto last = std::move(last_to_end_);
         lock.unlock();
         if (last.joinable()) last.join();

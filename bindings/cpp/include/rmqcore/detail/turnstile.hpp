@@ -6,7 +6,7 @@
 #include <list>
 #include <mutex>
 
-#include "queue.hpp"
+#include "deadline.hpp"
 
 namespace rmqcore::detail {
 
@@ -33,19 +33,8 @@ public:
         }
 
         void wait_for_turn(const Wait& wait) {
-            const OnCancel on_cancel(wait.token(), [this] {
-                const std::lock_guard lock(turnstile_.mutex_);
-                entry_->notify_one();
-            });
-            std::unique_lock lock(turnstile_.mutex_);
-            while (entry_ != turnstile_.line_.begin()) {
-                throw_if_over(wait);
-                if (wait.deadline()) {
-                    entry_->wait_until(lock, *wait.deadline());
-                } else {
-                    entry_->wait(lock);
-                }
-            }
+            const auto is_first = [this] { return entry_ == turnstile_.line_.begin(); };
+            while (!wait_until(turnstile_.mutex_, *entry_, wait, is_first)) throw_if_over(wait);
         }
 
     private:
