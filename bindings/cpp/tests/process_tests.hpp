@@ -128,6 +128,8 @@ TEST(scenario, forks) {
         CHECK_HAS(CHECK_THROWS(Forked, producer->send({"orders", "a"})).what(), "fork");
         CHECK_THROWS(Forked, producer->send_async({"orders", "a"}));
         CHECK_THROWS(Forked, producer->on_event([](auto&) {}));
+        // It makes no call that the core would refuse, but takes a lock.
+        CHECK_THROWS(Forked, producer->set_logger({}));
         CHECK_THROWS(Forked, producer->close());
         CHECK_THROWS(Forked, config.get("endpoints"));
         watch.reset();
