@@ -37,19 +37,8 @@ class Channel:
         with contextlib.suppress(BlockingIOError):
             self._bell.reader.recv(4096)
         # One poll, so that the loop gets its turn. The core rings again if more are left.
-        self._dispatch()
-
-    def _dispatch(self) -> bool:
-        events = self.queue.poll()
-        for event in events:
+        for event in self.queue.poll():
             self.queue.dispatch(event)
-        return bool(events)
-
-    async def catch_up(self) -> None:
-        """Resolves the futures whose results are queued now, and lets their callbacks run."""
-        while self._dispatch():
-            pass
-        await asyncio.sleep(0)
 
     def start_task(
         self, work: Coroutine[Any, Any, None], request: Event | None = None

@@ -96,7 +96,7 @@ class Host:
         # How long a close or an exit waits for a logger or a callback that makes no progress.
         self.grace_seconds = duration_seconds(config, "callback-timeout")
         self._process, self._lock = os.getpid(), threading.RLock()
-        self._stopped = self._closing = False
+        self.stopped = self._closing = False
         self._closed, self._close_failures = Signal(), list[Error]()
         self._served: dict[int, Callable[[], object]] = {}
         self._watches: dict[int, Handle] = {}
@@ -176,7 +176,7 @@ class Host:
             queue = self.scheduler.request_queue(self.pump.queue)
             queue.handlers[tag] = dispatch
             self._served[tag] = functools.partial(queue.handlers.pop, tag, None)
-        if self._stopped:
+        if self.stopped:
             self.stop_serving(tag)
         return queue.handle, tag
 
@@ -207,7 +207,7 @@ class Host:
             if self._listeners is None or self._listeners.finished:
                 self._listeners = Lane("rmqcore-listeners", self.scheduler)
                 self._listeners.queue.handlers[0] = self._report_overflow
-            if self._stopped:
+            if self.stopped:
                 self._listeners.stop()
         queue, tag = self._listeners.queue, next_tag()
         queue.handlers[tag] = notify
@@ -251,7 +251,7 @@ class Host:
         if self._process != os.getpid():
             return
         with self._lock:
-            if not self._stopped:
+            if not self.stopped:
                 self._owned.release()
                 self._stop()
             self._closing = True
@@ -259,9 +259,9 @@ class Host:
 
     def _stop(self) -> None:
         with self._lock:
-            if self._stopped:
+            if self.stopped:
                 return
-            self._stopped = True
+            self.stopped = True
         _hosts.discard(self)
         for tag in list(self._served):
             self.stop_serving(tag)

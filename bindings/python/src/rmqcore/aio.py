@@ -110,7 +110,15 @@ class Producer(_producer.Sender, Session):
         return future
 
     async def _settle(self) -> None:
-        await current_channel().catch_up()
+        # A flush completes behind the results that it covers, but a close on another queue.
+        if not self._host.stopped:
+            return
+        handlers = current_channel().queue.operations.values()
+        futures = [getattr(handler, "__self__", None) for handler in handlers]
+        if own := [f for f in futures if isinstance(f, _SendFuture) and f.owner is self]:
+            await asyncio.wait(own)
+        # For the callbacks of those that were resolved in this turn of the loop.
+        await asyncio.sleep(0)
 
 
 class SimpleConsumer(_consumer.Receiver, Session):
