@@ -50,13 +50,15 @@ TEST(local, a_validator_refuses_by_returning_false_or_throwing_anything) {
     auto session = Session::connect(gateway.producer().build());
     session.register_key("custom.word", [&](const std::string& word) {
         if (word == "reason") throw std::runtime_error("not today");
-        if (word == "bytes") throw std::runtime_error("\xff");
+        if (word == "bytes") throw std::runtime_error("not \xff text");
         if (word == "number") throw 7;
         return word == session.client_id();
     });
     CHECK_HAS(CHECK_THROWS(PreconditionFailed, session.set("custom.word", "reason")).what(),
               "not today");
-    for (const auto* word : {"bytes", "number", "other"}) {
+    CHECK_HAS(CHECK_THROWS(PreconditionFailed, session.set("custom.word", "bytes")).what(),
+              "not \uFFFD text");
+    for (const auto* word : {"number", "other"}) {
         CHECK_THROWS(PreconditionFailed, session.set("custom.word", word));
     }
     CHECK(!session.config().get("custom.word"));

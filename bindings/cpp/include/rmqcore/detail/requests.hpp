@@ -37,16 +37,12 @@ inline rmq_credentials_t encode(const Credentials& credentials) {
 /// A handler for requests of one kind. If `respond` throws, the answer is FAILED.
 inline Pump::Handler responder(std::uint32_t kind, Log log, const char* who,
                                Pump::Handler respond) {
-    return [kind, log = std::move(log), who,
-            respond = std::move(respond)](const rmq_event_t& event) {
-        if (event.kind != kind) return;
-        const auto reason = log.guard(who, [&] { respond(event); });
-        if (!reason) return;
-        // The core refuses a reason that is not UTF-8, and the request must not stay open.
-        if (rmq_request_answer(event.request, RMQ_ANSWER_FAILED, str(*reason), nullptr) != RMQ_OK) {
-            rmq_request_answer(event.request, RMQ_ANSWER_FAILED, str({}), nullptr);
-        }
-    };
+    return
+        [kind, log = std::move(log), who, respond = std::move(respond)](const rmq_event_t& event) {
+            if (event.kind != kind) return;
+            const auto reason = log.guard(who, [&] { respond(event); });
+            if (reason) rmq_request_answer(event.request, RMQ_ANSWER_FAILED, str(*reason), nullptr);
+        };
 }
 
 template <class Callback>
