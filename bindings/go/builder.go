@@ -6,33 +6,9 @@ import "C"
 import (
 	"os"
 	"runtime"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
-
-// ClientType is the kind of client that a configuration is for.
-type ClientType uint32
-
-// The kinds of client.
-const (
-	ProducerType       ClientType = C.RMQ_CLIENT_PRODUCER
-	SimpleConsumerType ClientType = C.RMQ_CLIENT_SIMPLE_CONSUMER
-	PushConsumerType   ClientType = C.RMQ_CLIENT_PUSH_CONSUMER
-)
-
-func (t ClientType) String() string {
-	switch t {
-	case ProducerType:
-		return "producer"
-	case SimpleConsumerType:
-		return "simple-consumer"
-	case PushConsumerType:
-		return "push-consumer"
-	}
-	return "ClientType(" + strconv.Itoa(int(t)) + ")"
-}
 
 // ConfigBuilder puts a [Config] together. It reads no file or variable unless told to, and a call
 // that fails changes nothing.
@@ -44,7 +20,7 @@ type ConfigBuilder struct {
 // NewConfigBuilder starts a configuration for one kind of client.
 func NewConfigBuilder(clientType ClientType) (*ConfigBuilder, error) {
 	// Every use of the library begins here.
-	if err := checkABI(uint32(C.rmq_abi_version())); err != nil {
+	if err := checkABI(); err != nil {
 		return nil, err
 	}
 	var handle C.rmq_builder_t
@@ -84,11 +60,6 @@ func (b *ConfigBuilder) Set(key, value string) error {
 // SetDuration is Set for a duration.
 func (b *ConfigBuilder) SetDuration(key string, value time.Duration) error {
 	return b.Set(key, FormatDuration(value))
-}
-
-// FormatDuration writes a duration as the configuration takes it, rounded up to milliseconds.
-func FormatDuration(d time.Duration) string {
-	return strconv.FormatInt(milliseconds(d), 10) + "ms"
 }
 
 // SetDefault gives a key a value that files and the environment win over.
@@ -177,21 +148,9 @@ func (c *call) environment() (*C.rmq_pair_t, C.size_t) {
 	return array(c, c.pairs)
 }
 
-// sortedPairs lends a map in a fixed order, so that the same input always gives the same error.
-func (c *call) sortedPairs(values map[string]string) (*C.rmq_pair_t, C.size_t) {
-	keys := make([]string, 0, len(values))
-	for key := range values {
-		keys = append(keys, key)
-	}
-	slices.Sort(keys)
-	for _, key := range keys {
-		c.addPair(key, values[key])
-	}
-	return array(c, c.pairs)
-}
-
 // ConfigDiagnostic is one problem of a configuration. Fields that do not apply are zero.
 type ConfigDiagnostic struct {
+	_       growable
 	Message string `json:"message"`
 	Key     string `json:"key"`
 	File    string `json:"file"`
@@ -200,6 +159,7 @@ type ConfigDiagnostic struct {
 
 // ConfigReport is every problem of a configuration.
 type ConfigReport struct {
+	_        growable
 	Errors   []ConfigDiagnostic `json:"errors"`
 	Warnings []ConfigDiagnostic `json:"warnings"`
 }

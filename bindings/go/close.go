@@ -23,14 +23,8 @@ func (s *Session) Close(ctx context.Context) error {
 	if cl.isInListener(ctx) {
 		return nil
 	}
-	select {
-	case <-cl.closed:
-	case <-ctx.Done():
-		select {
-		case <-cl.closed:
-		default:
-			return contextError(ctx)
-		}
+	if err := awaitSignal(ctx, cl.closed); err != nil {
+		return err
 	}
 	cl.awaitFlush(ctx)
 	return cl.closeErr
@@ -102,8 +96,5 @@ func (cl *client) awaitFlush(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cl.callbackTimeout)
 	defer cancel()
-	select {
-	case <-cl.flushed:
-	case <-ctx.Done():
-	}
+	_ = awaitSignal(ctx, cl.flushed)
 }

@@ -1,6 +1,7 @@
 package rmqcore_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"runtime"
@@ -171,4 +172,26 @@ func TestALeakedClientIsReleasedByAFinalizer(t *testing.T) {
 		return strings.Contains(logs.String(), "WARN the client was dropped without Close")
 	})
 	Eventually(t, "the server has lost it", func() bool { return gateway.Client(t, id).ID == "" })
+}
+
+func TestAClientWithACallUnderWayIsNotGarbage(t *testing.T) {
+	var logs Logs
+	ctx, cancel := context.WithCancel(Context(t))
+	defer cancel()
+	options, result := at(SilentServer(t), rmqcore.WithLogger(logs.Logger())), make(chan error)
+	go func() { result <- Must(rmqcore.NewProducer(options...)).Start(ctx) }()
+	stacks := make([]byte, 4<<20)
+	Eventually(t, "the start waits", func() bool { return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("(*client).wait")) })
+	// Finalizers run one at a time, so the second of these follows all that the first collection found.
+	for range 2 {
+		finalized := make(chan bool, 1)
+		runtime.SetFinalizer(new(*int), func(**int) { finalized <- true })
+		Eventually(t, "a finalizer has run", func() bool {
+			runtime.GC()
+			return len(finalized) > 0
+		})
+	}
+	Equal(t, strings.Contains(logs.String(), "dropped without Close"), false)
+	cancel()
+	Is(t, Next(t, result), context.Canceled)
 }

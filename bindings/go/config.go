@@ -5,8 +5,31 @@ import "C"
 
 import (
 	"runtime"
+	"strconv"
 	"time"
 )
+
+// ClientType is the kind of client that a configuration is for.
+type ClientType uint32
+
+// The kinds of client.
+const (
+	ProducerType       ClientType = C.RMQ_CLIENT_PRODUCER
+	SimpleConsumerType ClientType = C.RMQ_CLIENT_SIMPLE_CONSUMER
+	PushConsumerType   ClientType = C.RMQ_CLIENT_PUSH_CONSUMER
+)
+
+func (t ClientType) String() string {
+	switch t {
+	case ProducerType:
+		return "producer"
+	case SimpleConsumerType:
+		return "simple-consumer"
+	case PushConsumerType:
+		return "push-consumer"
+	}
+	return "ClientType(" + strconv.Itoa(int(t)) + ")"
+}
 
 // Config is a checked configuration. It never changes.
 type Config struct {

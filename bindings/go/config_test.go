@@ -74,10 +74,17 @@ func TestAConfigMustSuitItsClientAndStandAlone(t *testing.T) {
 }
 
 func TestSecretsAreNeverShown(t *testing.T) {
-	credentials := rmqcore.Credentials{AccessKey: "app", SecretKey: "marker-1", SecurityToken: "marker-2"}
+	credentials := rmqcore.NewCredentials("app", "marker-1", "marker-2")
+	// fmt and encoding/json look inside a program's own structs, and not always through methods.
+	type settings struct{ Exported, unexported rmqcore.Credentials }
 	var shown strings.Builder
-	fmt.Fprintf(&shown, "%v %+v %#v %s", credentials, &credentials, credentials, credentials)
-	slog.New(slog.NewJSONHandler(&shown, nil)).Info("keys", "credentials", credentials)
+	for _, value := range []any{credentials, &credentials, settings{credentials, credentials}, rmqcore.UpdateSet("secret-key", "marker-3")} {
+		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%d"} {
+			fmt.Fprintf(&shown, verb, value)
+		}
+		slog.New(slog.NewJSONHandler(&shown, nil)).Info("keys", "value", value)
+		slog.New(slog.NewTextHandler(&shown, nil)).Info("keys", "value", value)
+	}
 	shown.Write(Must(json.Marshal(Must(newProducer(t, gateway.Listen, rmqcore.WithCredentials(credentials)).Config()))))
 	Contains(t, shown.String(), "AccessKey:app")
 	Equal(t, strings.Count(shown.String(), "marker"), 0)

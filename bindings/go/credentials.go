@@ -5,36 +5,43 @@ import "C"
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"time"
 )
 
-// Credentials are the keys that sign calls. fmt and slog show only the access key.
+// secret hides text from fmt, slog and encoders, which can look into any field but not into a function.
+type secret func() string
+
+func hide(text string) secret { return func() string { return text } }
+
+func (s secret) reveal() string {
+	if s == nil {
+		return ""
+	}
+	return s()
+}
+
+// Credentials are the keys that sign calls. The secret ones cannot be read back, so nothing that
+// prints or encodes a value can show them.
 type Credentials struct {
 	AccessKey string
-	SecretKey string
-	// SecurityToken comes with short-lived keys.
-	SecurityToken string
 	// Lifetime is how long a provider's answer holds; it is asked again after three quarters of
 	// that. Zero means until the server refuses them, or for an hour.
 	Lifetime time.Duration
+
+	secretKey, securityToken secret
 }
 
-// Format implements [fmt.Formatter].
-func (c Credentials) Format(out fmt.State, _ rune) {
-	fmt.Fprintf(out, "{AccessKey:%s SecretKey:******}", c.AccessKey)
+// NewCredentials takes a pair of keys, and the token that comes with short-lived ones, or "".
+func NewCredentials(accessKey, secretKey, securityToken string) Credentials {
+	return Credentials{AccessKey: accessKey, secretKey: hide(secretKey), securityToken: hide(securityToken)}
 }
-
-// LogValue implements [slog.LogValuer].
-func (c Credentials) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
 
 func (c *call) credentials(credentials Credentials, lifetime C.uint64_t) *C.rmq_credentials_t {
 	return &C.rmq_credentials_t{
 		size:           C.sizeof_rmq_credentials_t,
 		access_key:     c.pin(credentials.AccessKey),
-		secret_key:     c.pin(credentials.SecretKey),
-		security_token: c.pin(credentials.SecurityToken),
+		secret_key:     c.pin(credentials.secretKey.reveal()),
+		security_token: c.pin(credentials.securityToken.reveal()),
 		lifetime_ms:    lifetime,
 	}
 }

@@ -35,36 +35,37 @@ func (s *Session) Register(ctx context.Context, key string, validator Validator)
 
 // Update is one change to a running client, for [Session.Update].
 type Update struct {
-	kind       C.uint32_t
-	key, value string
+	kind  C.uint32_t
+	key   string
+	value secret // The key may be "secret-key".
 }
 
 // UpdateSet overrides a dynamic or registered key. See [FormatDuration] for durations.
-func UpdateSet(key, value string) Update { return Update{C.RMQ_UPDATE_SET, key, value} }
+func UpdateSet(key, value string) Update { return Update{C.RMQ_UPDATE_SET, key, hide(value)} }
 
 // UpdateDelete drops the override of a key, so that the next layer's value is in force again.
-func UpdateDelete(key string) Update { return Update{C.RMQ_UPDATE_DELETE, key, ""} }
+func UpdateDelete(key string) Update { return Update{C.RMQ_UPDATE_DELETE, key, nil} }
 
 // UpdateRemoveProperty removes a client property, whichever layer gives it.
-func UpdateRemoveProperty(name string) Update { return Update{C.RMQ_UPDATE_REMOVE_PROPERTY, name, ""} }
+func UpdateRemoveProperty(name string) Update { return Update{C.RMQ_UPDATE_REMOVE_PROPERTY, name, nil} }
 
 // UpdateSubscribe subscribes to a topic, or changes its filter.
 func UpdateSubscribe(topic string, filter Filter) Update {
 	if filter.sql {
-		return Update{C.RMQ_UPDATE_SUBSCRIBE_SQL92, topic, filter.text()}
+		return Update{C.RMQ_UPDATE_SUBSCRIBE_SQL92, topic, hide(filter.text())}
 	}
-	return Update{C.RMQ_UPDATE_SUBSCRIBE_TAG, topic, filter.text()}
+	return Update{C.RMQ_UPDATE_SUBSCRIBE_TAG, topic, hide(filter.text())}
 }
 
 // UpdateUnsubscribe ends the subscription to a topic, whichever layer gives it.
-func UpdateUnsubscribe(topic string) Update { return Update{C.RMQ_UPDATE_UNSUBSCRIBE, topic, ""} }
+func UpdateUnsubscribe(topic string) Update { return Update{C.RMQ_UPDATE_UNSUBSCRIBE, topic, nil} }
 
 // Update makes all of the changes or, if a rule, a validator or the server refuses one, none.
 func (s *Session) Update(ctx context.Context, updates ...Update) error {
 	return s.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		lent := make([]C.rmq_update_t, len(updates))
 		for i, update := range updates {
-			lent[i] = C.rmq_update_t{kind: update.kind, key: c.pin(update.key), value: c.pin(update.value)}
+			lent[i] = C.rmq_update_t{kind: update.kind, key: c.pin(update.key), value: c.pin(update.value.reveal())}
 		}
 		first, count := array(c, lent)
 		return C.rmq_client_update_async(client, first, count, queue, tag, &c.err)
@@ -91,6 +92,7 @@ func (s *Session) ReplaceProperties(ctx context.Context, properties map[string]s
 
 // ReloadResult lists the keys whose values the files have changed.
 type ReloadResult struct {
+	_       growable
 	Changed []string `json:"changed"`
 	// NeedsRestart is the keys that are not dynamic, and keep their running values.
 	NeedsRestart []string `json:"needs_restart"`
@@ -105,6 +107,7 @@ func (s *Session) Reload(ctx context.Context) (ReloadResult, error) {
 
 // DynamicKey is a key that can change while the client runs.
 type DynamicKey struct {
+	_                growable
 	Key              string `json:"key"`
 	Custom           bool   `json:"custom"`
 	OperatorSettable bool   `json:"operator_settable"`

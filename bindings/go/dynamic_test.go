@@ -75,7 +75,8 @@ func TestReloadTellsWhatChanged(t *testing.T) {
 	writeFile(t, dir, "client.properties", "max-attempts=6\nheartbeat-interval=6s\n")
 	Equal(t, Must(producer.Reload(ctx)), rmqcore.ReloadResult{Changed: []string{"max-attempts"}, NeedsRestart: []string{"heartbeat-interval"}})
 	OK(t, producer.Register(ctx, "custom.rate", nil))
-	Equal(t, slices.Contains(Must(producer.DynamicKeys()), rmqcore.DynamicKey{Key: "custom.rate", Custom: true, OperatorSettable: true}), true)
+	custom := slices.DeleteFunc(Must(producer.DynamicKeys()), func(key rmqcore.DynamicKey) bool { return !key.Custom })
+	Equal(t, custom, []rmqcore.DynamicKey{{Key: "custom.rate", Custom: true, OperatorSettable: true}})
 }
 
 func TestAValidatorMayFailPanicExitOrCallTheClient(t *testing.T) {
@@ -174,4 +175,14 @@ func TestASlowListenerLosesTheNewestChangesAndIsReported(t *testing.T) {
 	}
 	close(unstick)
 	logs.Await(t, "WARN a listener is too slow")
+}
+
+func TestAnErrorThatCannotDescribeItselfOnlyRefuses(t *testing.T) {
+	ctx, producer := startProducer(t)
+	OK(t, producer.Register(ctx, "custom.rate", func(context.Context, string) error {
+		// A nil pointer in an interface is an error, and its Error method panics.
+		var none *strconv.NumError
+		return none
+	}))
+	Is(t, producer.Set(ctx, "custom.rate", "0.2"), rmqcore.ErrPreconditionFailed)
 }

@@ -37,6 +37,7 @@ func (e *Error) Unwrap() []error { return append([]error{e.Code}, e.causes...) }
 
 // BatchError tells which messages of one call failed. The others succeeded.
 type BatchError struct {
+	_ growable
 	// Errors has one element for each message of the call, nil for a success.
 	Errors []error
 }

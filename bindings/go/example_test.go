@@ -51,7 +51,7 @@ func ExampleStartSession() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer session.Close(ctx)
+	defer session.Close(context.Background())
 
 	route, err := session.Route(ctx, "orders")
 	if err != nil {
@@ -67,7 +67,7 @@ func ExampleSession_Register() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer producer.Close(ctx)
+	defer producer.Close(context.Background())
 
 	err = producer.Register(ctx, "custom.discount-rate", func(ctx context.Context, value string) error {
 		_, err := strconv.ParseFloat(value, 64)

@@ -2,6 +2,7 @@ package rmqcore
 
 // Filter chooses the messages of a topic that a consumer gets. The zero value takes them all.
 type Filter struct {
+	_          growable
 	given, sql bool
 	expression string
 }

@@ -22,12 +22,6 @@ func idleSession(t *testing.T, options ...Option) *Session {
 	return session
 }
 
-func TestAnOlderLibraryIsRefusedWithTheFix(t *testing.T) {
-	Is(t, checkABI(0), ErrUnsupported)
-	Contains(t, checkABI(0).Error(), "install rmqcore "+Version)
-	OK(t, checkABI(1000))
-}
-
 func TestDurationsNeverRoundToZero(t *testing.T) {
 	Equal(t, FormatDuration(time.Nanosecond), "1ms")
 	Equal(t, FormatDuration(-time.Nanosecond), "-1ms")

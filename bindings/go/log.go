@@ -5,9 +5,7 @@ import "C"
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 )
 
 const (
@@ -74,26 +72,4 @@ func (cl *client) awaitReports() {
 	for range maxReporters {
 		<-cl.reporters
 	}
-}
-
-// guard runs the user's code, and turns a panic into an error and a log record.
-func (cl *client) guard(role string, code func()) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the %s panicked: %v", role, cause)
-			cl.report(slog.LevelError, err.Error(), slog.String("stack", string(debug.Stack())))
-		}
-	}()
-	code()
-	return nil
-}
-
-// runApart runs the user's code and waits for it, so that runtime.Goexit ends only that code.
-func runApart(code func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		code()
-	}()
-	<-done
 }

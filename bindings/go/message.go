@@ -8,6 +8,7 @@ import (
 // Message is a message to send. It is copied by the call that takes it. MessageGroup, DeliverAt,
 // Priority and a transaction exclude each other, and must suit the topic's type.
 type Message struct {
+	_ growable
 	// Topic may be left out if the producer's configuration names exactly one.
 	Topic string
 	// Body is any bytes, at least one.
@@ -28,6 +29,7 @@ type Message struct {
 
 // SendReceipt is the server's confirmation of a message.
 type SendReceipt struct {
+	_         growable
 	MessageID string
 	Topic     string
 	// Offset is the message's position in its queue.

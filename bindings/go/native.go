@@ -8,21 +8,13 @@ import (
 	"encoding/json"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
-	"time"
 	"unsafe"
 )
 
 // status is what the library's functions return.
 type status = C.int32_t
-
-// finalizable belongs in a struct whose finalizer releases a handle. Go packs tiny objects without
-// pointers together, and finalizes none while one is alive. It also has "go vet" report a copy,
-// which would outlive the handle.
-type finalizable struct {
-	_ [0]sync.Mutex
-	_ *byte
-}
 
 // call is the reusable memory of one call into the library.
 type call struct {
@@ -95,10 +87,17 @@ func (c *call) addPair(key, value string) {
 	c.pairs = append(c.pairs, C.rmq_pair_t{key: c.pin(key), value: c.pin(value)})
 }
 
-func (c *call) addPairs(pairs map[string]string) {
-	for key, value := range pairs {
-		c.addPair(key, value)
+// sortedPairs lends a map in a fixed order, so that the same input always gives the same error.
+func (c *call) sortedPairs(values map[string]string) (*C.rmq_pair_t, C.size_t) {
+	keys := make([]string, 0, len(values))
+	for key := range values {
+		keys = append(keys, key)
 	}
+	slices.Sort(keys)
+	for _, key := range keys {
+		c.addPair(key, values[key])
+	}
+	return array(c, c.pairs)
 }
 
 // array lends a slice until the call ends. The pointer is never NULL, which can mean "not given".
@@ -144,32 +143,13 @@ func decode[T any](data []byte, err error) (value T, _ error) {
 	return value, err
 }
 
-// milliseconds rounds away from zero, since zero often has a meaning of its own.
-func milliseconds(d time.Duration) int64 {
-	whole := d.Milliseconds()
-	switch rest := d % time.Millisecond; {
-	case rest > 0:
-		return whole + 1
-	case rest < 0:
-		return whole - 1
-	}
-	return whole
-}
-
-func unsignedMilliseconds(name string, d time.Duration) (C.uint64_t, error) {
-	if d < 0 {
-		return 0, errorf(ErrInvalidArgument, "%s is negative: %v", name, d)
-	}
-	return C.uint64_t(milliseconds(d)), nil
-}
-
 // LibraryVersion is the release of the rmqcore library that the program has loaded.
 func LibraryVersion() string {
 	return C.GoString(C.rmq_library_version())
 }
 
-func checkABI(loaded uint32) error {
-	if loaded < C.RMQ_ABI_VERSION {
+func checkABI() error {
+	if loaded := C.rmq_abi_version(); loaded < C.RMQ_ABI_VERSION {
 		return errorf(ErrUnsupported, "librmqcore %s has ABI version %d, but this package needs %d; install rmqcore %s or later",
 			LibraryVersion(), loaded, C.RMQ_ABI_VERSION, Version)
 	}

@@ -11,6 +11,7 @@ import (
 
 // Change is a change of a key's value in force. Secrets are masked.
 type Change struct {
+	_        growable
 	Key      string
 	Old, New string
 	// HasOld and HasNew tell an empty value from none.
@@ -37,6 +38,7 @@ const (
 
 // SessionEvent is something that happened to a client.
 type SessionEvent struct {
+	_            growable
 	Kind         SessionEventKind  `json:"event"`
 	ClientID     string            `json:"client_id,omitempty"`
 	Address      string            `json:"address,omitempty"`

@@ -132,6 +132,20 @@ func (cl *client) wait(ctx context.Context, begun submission, done <-chan struct
 	}
 }
 
+// awaitSignal waits until done is closed, which wins over a ctx that has ended too.
+func awaitSignal(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	default:
+		return contextError(ctx)
+	}
+}
+
 // blame names the context as the cause of the cancel that it brought about.
 func blame(ctx context.Context, err error) error {
 	if errors.Is(err, ErrCancelled) && ctx.Err() != nil {

@@ -113,9 +113,9 @@ func WithProperty(key, value string) Option {
 func WithCredentials(credentials Credentials) Option {
 	return func(o *options) {
 		WithValue("access-key", credentials.AccessKey)(o)
-		WithValue("secret-key", credentials.SecretKey)(o)
-		if credentials.SecurityToken != "" {
-			WithValue("security-token", credentials.SecurityToken)(o)
+		WithValue("secret-key", credentials.secretKey.reveal())(o)
+		if token := credentials.securityToken.reveal(); token != "" {
+			WithValue("security-token", token)(o)
 		}
 	}
 }

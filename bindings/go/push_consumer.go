@@ -26,6 +26,7 @@ type ConsumeHook func(ctx context.Context, message *ReceivedMessage, next Messag
 // PushConsumer fetches messages by itself, and gives each to a [MessageListener]. Once started it runs
 // until it is closed, even if the program keeps no pointer to it.
 type PushConsumer struct {
+	_ growable
 	*Session
 }
 
@@ -58,7 +59,7 @@ func NewPushConsumer(listener MessageListener, options ...Option) (*PushConsumer
 		session.Abort()
 		return nil, err
 	}
-	return &PushConsumer{session}, nil
+	return &PushConsumer{Session: session}, nil
 }
 
 // StartPushConsumer makes a push consumer and starts it.

@@ -80,7 +80,8 @@ func (cl *client) respond(ctx context.Context, role string, request C.rmq_reques
 	err := errGoexit
 	defer func() {
 		if err != nil {
-			verdict = answer(C.RMQ_ANSWER_FAILED, err.Error())
+			// The Error method is the user's code too, and fmt survives its panic.
+			verdict = answer(C.RMQ_ANSWER_FAILED, fmt.Sprint(err))
 		}
 		cl.send(request, verdict)
 	}()

@@ -40,14 +40,8 @@ func (send *PendingSend) Done() <-chan struct{} { return send.done }
 
 // Wait gives the result. If ctx ends first, the send goes on, and Wait may be called again.
 func (send *PendingSend) Wait(ctx context.Context) (SendReceipt, error) {
-	select {
-	case <-send.done:
-	case <-ctx.Done():
-		select {
-		case <-send.done:
-		default:
-			return SendReceipt{}, contextError(ctx)
-		}
+	if err := awaitSignal(ctx, send.done); err != nil {
+		return SendReceipt{}, err
 	}
 	return send.receipt, send.err
 }
@@ -143,7 +137,9 @@ func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_message_t {
 		lent.keys, lent.key_count = array(c, c.texts[first:])
 	}
 	if first := len(c.pairs); len(message.Properties) > 0 {
-		c.addPairs(message.Properties)
+		for key, value := range message.Properties {
+			c.addPair(key, value)
+		}
 		lent.properties, lent.property_count = array(c, c.pairs[first:])
 	}
 	return lent

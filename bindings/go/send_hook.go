@@ -8,8 +8,9 @@ import (
 )
 
 // SendHook is called before each send, on the sender's goroutine. It may change message, which is a
-// copy but for the bytes of its Body. Unless finish is nil, it is then called once with the result,
-// before the sender gets that. A panic in the hook fails the send; one in finish is only logged.
+// copy but for the bytes of its Body, and whose Properties is never nil. Unless finish is nil, it is
+// then called once with the result, before the sender gets that. A panic in the hook fails the send;
+// one in finish is only logged.
 type SendHook func(ctx context.Context, message *Message) (finish func(SendReceipt, error))
 
 // finishes is what the hooks of one message have returned, outermost first.
@@ -17,7 +18,9 @@ type finishes []func(SendReceipt, error)
 
 func (p *Producer) runHooks(ctx context.Context, message Message) (Message, finishes, error) {
 	var returned finishes
-	message.Keys, message.Properties = slices.Clone(message.Keys), maps.Clone(message.Properties)
+	properties := make(map[string]string, len(message.Properties))
+	maps.Copy(properties, message.Properties)
+	message.Keys, message.Properties = slices.Clone(message.Keys), properties
 	err := p.client.guard("send hook", func() {
 		for _, hook := range p.hooks {
 			if finish := hook(ctx, &message); finish != nil {

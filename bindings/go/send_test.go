@@ -169,3 +169,12 @@ func TestStuckFinishHooksHoldBackOtherSendersButMayResend(t *testing.T) {
 		Is(t, Next(t, resent), rmqcore.ErrCancelled)
 	}
 }
+
+func TestAHookMayAddAPropertyToAMessageThatHasNone(t *testing.T) {
+	ctx, producer := startProducer(t, rmqcore.WithSendHook(func(_ context.Context, message *rmqcore.Message) func(rmqcore.SendReceipt, error) {
+		message.Properties["tenant"] = "shop"
+		return nil
+	}))
+	_, err := producer.Send(ctx, order)
+	Is(t, err, rmqcore.ErrUnsupported)
+}

@@ -52,9 +52,9 @@ func TestARouteHasItsQueues(t *testing.T) {
 }
 
 func TestHeadersAreSignedWithTheNewestCredentials(t *testing.T) {
-	ctx, producer := startProducer(t, rmqcore.WithCredentials(rmqcore.Credentials{AccessKey: "first", SecretKey: "s"}))
+	ctx, producer := startProducer(t, rmqcore.WithCredentials(rmqcore.NewCredentials("first", "s", "")))
 	Contains(t, Must(producer.SignedHeaders())["authorization"], "first")
-	OK(t, producer.SetCredentials(ctx, rmqcore.Credentials{AccessKey: "second", SecretKey: "s", SecurityToken: "token"}))
+	OK(t, producer.SetCredentials(ctx, rmqcore.NewCredentials("second", "s", "token")))
 	headers := Must(producer.SignedHeaders())
 	Contains(t, headers["authorization"], "second")
 	Equal(t, headers["x-mq-session-token"], "token")
@@ -66,11 +66,13 @@ func TestAProviderIsAskedAgainEvenAfterAPanic(t *testing.T) {
 	_, producer := startProducer(t, rmqcore.WithCredentialProvider(func(context.Context) (rmqcore.Credentials, error) {
 		switch calls.Add(1) {
 		case 1:
-			return rmqcore.Credentials{AccessKey: "first", SecretKey: "s", Lifetime: 100 * time.Millisecond}, nil
+			first := rmqcore.NewCredentials("first", "s", "")
+			first.Lifetime = 100 * time.Millisecond
+			return first, nil
 		case 2:
 			panic("the vault is down")
 		}
-		return rmqcore.Credentials{AccessKey: "renewed", SecretKey: "s"}, nil
+		return rmqcore.NewCredentials("renewed", "s", ""), nil
 	}))
 	Eventually(t, "the keys are renewed", func() bool { return strings.Contains(Must(producer.SignedHeaders())["authorization"], "renewed") })
 }

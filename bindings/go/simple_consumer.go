@@ -11,6 +11,7 @@ import (
 
 // SimpleConsumer receives and acknowledges messages when it is told to.
 type SimpleConsumer struct {
+	_ growable
 	*Session
 }
 
@@ -20,7 +21,7 @@ func NewSimpleConsumer(options ...Option) (*SimpleConsumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &SimpleConsumer{session}, nil
+	return &SimpleConsumer{Session: session}, nil
 }
 
 // StartSimpleConsumer makes a simple consumer and starts it.

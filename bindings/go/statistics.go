@@ -5,6 +5,7 @@ import "C"
 
 // Statistics is a client's totals and levels.
 type Statistics struct {
+	_ growable
 	// Connections is the proxies that hold the client's Settings now.
 	Connections uint64 `json:"connections"`
 	Disconnects uint64 `json:"disconnects"`

@@ -8,6 +8,7 @@ import "context"
 // Transaction is a message that the server has stored, and hides until it is committed. The proxy
 // forgets it after 30 seconds, which leaves it to the [TransactionChecker].
 type Transaction struct {
+	_       growable
 	Receipt SendReceipt
 
 	session *Session

@@ -43,13 +43,13 @@ func run(ctx context.Context, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer consumer.Close(ctx)
+	defer consumer.Close(context.Background())
 
 	producer, err := rmqcore.StartProducer(ctx, rmqcore.WithExternalConfig(), rmqcore.WithSendHook(traceSends(tracer)))
 	if err != nil {
 		return err
 	}
-	defer producer.Close(ctx)
+	defer producer.Close(context.Background())
 	if _, err := producer.Send(ctx, rmqcore.Message{Body: []byte(body)}); err != nil {
 		return err
 	}

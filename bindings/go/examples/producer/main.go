@@ -15,7 +15,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer producer.Close(ctx)
+	defer producer.Close(context.Background())
 
 	receipt, err := producer.Send(ctx, rmqcore.Message{Body: []byte("hello")})
 	if err != nil {

@@ -30,7 +30,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer producer.Close(ctx)
+	defer producer.Close(context.Background())
 
 	message := rmqcore.Message{Body: []byte("paid"), Properties: map[string]string{"order": "1001"}}
 	transaction, err := producer.SendInTransaction(ctx, message)

@@ -44,6 +44,8 @@ func StartGateway() *Gateway { return StartGatewayAt("127.0.0.1:0") }
 // StartGatewayAt starts one in the place of one that has been stopped.
 func StartGatewayAt(address string) *Gateway {
 	g := &Gateway{process: rmqctl("gateway", "--listen", address, "--admin", "127.0.0.1:0", "--json")}
+	// A test that panics or times out runs no cleanup.
+	g.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output := Must(g.process.StdoutPipe())
 	if err := g.process.Start(); err != nil {
 		panic(err)

@@ -16,11 +16,32 @@ import (
 	. "rmqcore.invalid/go/internal/testenv"
 )
 
-func TestThePublicAPIOnlyGrows(t *testing.T) {
+func load(t *testing.T) *types.Package {
 	compiled := func(path string) (io.ReadCloser, error) {
 		return os.Open(strings.TrimSpace(Output(t, exec.Command("go", "list", "-export", "-f", "{{.Export}}", path))))
 	}
-	present := describe(Must(importer.ForCompiler(token.NewFileSet(), "gc", compiled).Import("rmqcore.invalid/go")))
+	return Must(importer.ForCompiler(token.NewFileSet(), "gc", compiled).Import("rmqcore.invalid/go"))
+}
+
+func TestEveryStructCanGainAField(t *testing.T) {
+	scope := load(t).Scope()
+	for _, name := range scope.Names() {
+		fields, isStruct := scope.Lookup(name).Type().Underlying().(*types.Struct)
+		if !isStruct || !token.IsExported(name) {
+			continue
+		}
+		needsKeys := false
+		for i := range fields.NumFields() {
+			needsKeys = needsKeys || !fields.Field(i).Exported()
+		}
+		if !needsKeys || types.Comparable(fields) {
+			t.Errorf("programs can compare a %s or write one without keys; start it with `_ growable`", name)
+		}
+	}
+}
+
+func TestThePublicAPIOnlyGrows(t *testing.T) {
+	present := describe(load(t))
 	released := strings.Split(strings.TrimSpace(string(Must(os.ReadFile("api.txt")))), "\n")
 	for _, line := range released {
 		if !slices.Contains(present, line) {
@@ -48,7 +69,7 @@ func describe(pkg *types.Package) (lines []string) {
 			}
 		case *types.TypeName:
 			if fields, isStruct := object.Type().Underlying().(*types.Struct); isStruct {
-				add("type %s struct, comparable: %v", name, types.Comparable(fields))
+				add("type %s struct", name)
 				for i := range fields.NumFields() {
 					if field := fields.Field(i); field.Exported() {
 						add("%s", strings.TrimSpace(fmt.Sprintf("field %s.%s %s %s", name, field.Name(), show(field.Type()), fields.Tag(i))))

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"syscall"
 	"testing"
@@ -57,6 +59,24 @@ func TestAChildProcessInheritsNoDescriptor(t *testing.T) {
 	Must(producer.OnEvent(func(rmqcore.SessionEvent) {}))
 	Equal(t, inherited(), before)
 	Must(producer.Route(ctx, "orders"))
+}
+
+func TestAnEndedClientLeavesNoGoroutineOrDescriptor(t *testing.T) {
+	ctx, gateway, _ := start(t)
+	goroutines, descriptors := runtime.NumGoroutine(), Descriptors()
+	// A collection would close a forgotten file, and so hide it.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	for round := range 10 {
+		producer := Must(rmqcore.StartProducer(ctx, rmqcore.WithEndpoints("http://"+gateway.Listen), rmqcore.WithValue("log-level", "off"),
+			rmqcore.WithDuration("startup-timeout", time.Hour), rmqcore.WithDuration("request-timeout", time.Hour)))
+		Must(producer.OnEvent(func(rmqcore.SessionEvent) {}))
+		if round%2 == 0 {
+			producer.Abort()
+		} else {
+			OK(t, producer.Close(ctx))
+		}
+	}
+	Eventually(t, "all is back at its baseline", func() bool { return runtime.NumGoroutine() <= goroutines && Descriptors() <= descriptors })
 }
 
 func TestAnInterruptReachesTheProgramAndEndsItsCall(t *testing.T) {

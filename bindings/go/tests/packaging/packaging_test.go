@@ -60,6 +60,19 @@ func TestACleanModuleBuildsAndConnectsAlsoWhenVendored(t *testing.T) {
 	connects(installed)
 }
 
+func TestAnOlderLibraryIsRefusedWithTheFix(t *testing.T) {
+	dir := t.TempDir()
+	program, library := filepath.Join(dir, "application"), filepath.Join(dir, "old.so")
+	Output(t, exec.Command("go", "build", "-o", program, "./testdata"))
+	write(t, dir, "old.c", []byte("unsigned rmq_abi_version(void) { return 0; }"))
+	Output(t, exec.Command("cc", "-shared", "-fPIC", "-o", library, filepath.Join(dir, "old.c")))
+	command := exec.CommandContext(Context(t), program, dir)
+	command.Env = []string{"LD_PRELOAD=" + library}
+	output, _ := command.CombinedOutput()
+	Contains(t, string(output), "has ABI version 0, but this package needs")
+	Contains(t, string(output), "; install rmqcore")
+}
+
 func TestTheManualsCodeIsFromExamplesThatAreRun(t *testing.T) {
 	unindent := func(code []byte) string { return regexp.MustCompile(`(?m)^[ \t]+`).ReplaceAllString(string(code), "") }
 	var examples string
