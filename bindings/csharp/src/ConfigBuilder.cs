@@ -1,6 +1,4 @@
 using System.Collections;
-using System.Globalization;
-using System.Text.Json;
 using RmqCore.Interop;
 
 namespace RmqCore;
@@ -94,12 +92,8 @@ public sealed class ConfigBuilder : IDisposable
     }
 
     /// <summary>Reads the files, and lists every problem rather than throwing.</summary>
-    public ConfigReport Check()
-    {
-        JsonElement json = Results.Json((Span<byte> buffer, nuint size, out nuint length) =>
-            Native.rmq_builder_check(_handle, buffer, size, out length));
-        return new ConfigReport(json.List("errors", ConfigDiagnostic.Read), json.List("warnings", ConfigDiagnostic.Read));
-    }
+    public ConfigReport Check() =>
+        ConfigReport.Read(Results.Json((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_builder_check(_handle, buffer, size, out length)));
 
     /// <summary>Reads the files and checks every value. The builder stays usable.</summary>
     /// <exception cref="RmqException">Lists every error, one a line.</exception>
@@ -133,50 +127,4 @@ public sealed class ConfigBuilder : IDisposable
         Errors.Check(call(arena));
         return this;
     }
-}
-
-/// <summary>A key's value. Text, numbers, booleans and <see cref="TimeSpan"/> convert to it, whatever the culture.</summary>
-public readonly record struct ConfigValue
-{
-    private ConfigValue(string text) => Text = text;
-
-    internal string Text { get; }
-
-    /// <summary>Text, as in a file.</summary>
-    public static implicit operator ConfigValue(string value) => new(value);
-
-    /// <summary>A count or a size in bytes.</summary>
-    public static implicit operator ConfigValue(long value) => new(value.ToString(CultureInfo.InvariantCulture));
-
-    /// <summary>A fraction.</summary>
-    public static implicit operator ConfigValue(double value) => new(value.ToString(CultureInfo.InvariantCulture));
-
-    /// <summary>True or false.</summary>
-    public static implicit operator ConfigValue(bool value) => new(value ? "true" : "false");
-
-    /// <summary>A duration, rounded up to milliseconds.</summary>
-    public static implicit operator ConfigValue(TimeSpan value) =>
-        new(string.Create(CultureInfo.InvariantCulture, $"{(long)Math.Ceiling(value.TotalMilliseconds)}ms"));
-
-    /// <summary>The text that the core is given.</summary>
-    public override string ToString() => Text ?? "";
-}
-
-/// <summary>All that <see cref="ConfigBuilder.Check"/> found.</summary>
-/// <param name="Errors">What makes <see cref="ConfigBuilder.Build()"/> throw.</param>
-/// <param name="Warnings">What is probably a mistake.</param>
-public sealed record ConfigReport(IReadOnlyList<ConfigDiagnostic> Errors, IReadOnlyList<ConfigDiagnostic> Warnings);
-
-/// <summary>An error or a warning in a configuration.</summary>
-/// <param name="Message">The cause and the likely fix.</param>
-/// <param name="Key">The key, if it is about one.</param>
-/// <param name="File">The file, if it is in one.</param>
-/// <param name="Line">The line in that file, from 1.</param>
-public sealed record ConfigDiagnostic(string Message, string? Key, string? File, int? Line)
-{
-    internal static ConfigDiagnostic Read(JsonElement json) => new(
-        json.Text("message"),
-        json.Text("key"),
-        json.Text("file"),
-        json.GetProperty("line") is { ValueKind: JsonValueKind.Number } line ? line.GetInt32() : null);
 }

@@ -13,10 +13,16 @@ public enum FilterType
 }
 
 /// <summary>Which of a topic's messages a consumer gets.</summary>
-/// <param name="Type">The language of the expression.</param>
-/// <param name="Expression">What the server evaluates.</param>
-public sealed record Filter(FilterType Type, string Expression)
+public sealed record Filter
 {
+    private Filter(FilterType type, string expression) => (Type, Expression) = (type, expression);
+
+    /// <summary>The language of the expression.</summary>
+    public FilterType Type { get; }
+
+    /// <summary>What the server evaluates.</summary>
+    public string Expression { get; }
+
     /// <summary>Every message.</summary>
     public static Filter All { get; } = Tag("*");
 

@@ -20,12 +20,20 @@ public enum LogSeverity
 }
 
 /// <summary>One entry for the application's logger.</summary>
-/// <param name="Severity">How much it matters.</param>
-/// <param name="ClientId">The client that it is about.</param>
-/// <param name="Message">What happened.</param>
-/// <param name="Exception">What the application's own code threw, if that is what happened.</param>
-public sealed record LogRecord(LogSeverity Severity, string ClientId, string Message, Exception? Exception)
+public sealed record LogRecord
 {
+    /// <summary>How much it matters.</summary>
+    public LogSeverity Severity { get; init; }
+
+    /// <summary>The client that it is about.</summary>
+    public string ClientId { get; init; } = "";
+
+    /// <summary>What happened.</summary>
+    public string Message { get; init; } = "";
+
+    /// <summary>What the application's own code threw, if that is what happened.</summary>
+    public Exception? Exception { get; init; }
+
     /// <summary>The record as text for a console or a file.</summary>
     public override string ToString() => $"rmqcore {Severity} [{ClientId}] {Message}{(Exception is null ? "" : ": ")}{Exception}";
 

@@ -67,10 +67,14 @@ public sealed class Producer : RmqClient
     public SendReceipt Send(Message message, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(message);
-        Task<SendReceipt> sent = _hooks.IsEmpty && _line.IsClear && Sending(message, 0, cancellationToken) is var send && send.TryRunHere()
-            ? send.Task
-            : SendAsync(message, cancellationToken);
-        return sent.GetAwaiter().GetResult();
+        if (_hooks.IsEmpty && _line.IsClear && Sending(message, 0, cancellationToken) is var send && send.TryRunHere())
+        {
+            return send.Task.GetAwaiter().GetResult();
+        }
+
+        // A hook's await would come back to this thread's context or scheduler, which this call blocks.
+        bool wouldComeBack = SynchronizationContext.Current is not null || TaskScheduler.Current != TaskScheduler.Default;
+        return (wouldComeBack ? SendFromPoolAsync(message, cancellationToken) : SendAsync(message, cancellationToken)).GetAwaiter().GetResult();
     }
 
     /// <summary>
@@ -92,21 +96,7 @@ public sealed class Producer : RmqClient
         await ((Task)Task.WhenAll(sends)).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
         // This throws if the call has failed as a whole.
         await call.ConfigureAwait(false);
-        var receipts = new SendReceipt[sends.Length];
-        var failures = new SortedList<int, RmqException>();
-        for (int index = 0; index < sends.Length; index++)
-        {
-            if (sends[index].Exception?.InnerException is RmqException failure)
-            {
-                failures.Add(index, failure);
-            }
-            else
-            {
-                receipts[index] = await sends[index].ConfigureAwait(false);
-            }
-        }
-
-        return failures.Count == 0 ? receipts : throw new SendManyException(failures, receipts);
+        return SendBatch.Receipts(sends, cancellationToken);
     }
 
     /// <summary>Sends a message that stays hidden until its transaction is committed.</summary>
@@ -161,6 +151,9 @@ public sealed class Producer : RmqClient
             throw new RmqException(ErrorCode.Cancelled, "the producer was aborted while sends waited for room in its buffer");
         }
     }
+
+    private Task<SendReceipt> SendFromPoolAsync(Message message, CancellationToken cancellationToken) =>
+        Task.Run(() => SendAsync(message, cancellationToken), cancellationToken);
 
     private Task<SendReceipt> Submit(Message message, uint flags, CancellationToken cancellationToken)
     {

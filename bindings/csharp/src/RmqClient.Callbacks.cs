@@ -89,12 +89,15 @@ public abstract partial class RmqClient
     }
 
     private void ServeInTime<T>(uint kind, string name, Decoder<T> decode, Func<T, CancellationToken, Task<Answer>> respond) =>
-        Serve(kind, name, decode, async question =>
+        Serve(kind, name, decode, InTime(respond));
+
+    private Func<T, Task<Answer>> InTime<T>(Func<T, CancellationToken, Task<Answer>> respond) =>
+        async question =>
         {
             using var deadline = CancellationTokenSource.CreateLinkedTokenSource(Ended);
             deadline.CancelAfter(Notices.Patience);
             return await respond(question, deadline.Token).ConfigureAwait(false);
-        });
+        };
 
     /// <summary>The dispatcher holds the responder, and so this client, until the client has closed.</summary>
     private ulong AddResponder<T>(string name, Decoder<T> decode, Func<T, Task<Answer>> respond)

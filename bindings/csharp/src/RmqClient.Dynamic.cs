@@ -29,26 +29,28 @@ public abstract partial class RmqClient
     public Task RegisterAsync(string key, CancellationToken cancellationToken = default) =>
         RunAsync((arena, queue, tag) => Native.rmq_client_register_async(Handle, arena.Text(key), new QueueHandle(), 0, queue, tag), cancellationToken);
 
-    /// <inheritdoc cref="RegisterAsync(string, Func{string, Task{bool}}, CancellationToken)"/>
+    /// <inheritdoc cref="RegisterAsync(string, Func{string, CancellationToken, Task{bool}}, CancellationToken)"/>
     public Task RegisterAsync(string key, Func<string, bool> validator, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(validator);
-        return RegisterAsync(key, value => Task.FromResult(validator(value)), cancellationToken);
+        return RegisterAsync(key, (value, _) => Task.FromResult(validator(value)), cancellationToken);
     }
 
     /// <summary>Makes a <c>custom.</c> key dynamic, and has its values checked, the one already loaded too.</summary>
     /// <param name="key">It is registered once.</param>
     /// <param name="validator">
     /// Refuses a value by returning false, by throwing, which gives the reason, or by outlasting <c>callback-timeout</c>.
+    /// Its token fires then, or when the client has closed.
     /// </param>
     /// <param name="cancellationToken">Ends the wait.</param>
-    public async Task RegisterAsync(string key, Func<string, Task<bool>> validator, CancellationToken cancellationToken = default)
+    public async Task RegisterAsync(string key, Func<string, CancellationToken, Task<bool>> validator, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(validator);
         ulong validatorTag = AddResponder(
             $"the validator of {key}",
             static view => view.Text(view.As<rmq_key_event_t>().new_value),
-            async value => await validator(value).ConfigureAwait(false) ? Answer.Ok() : Answer.Failed("the validator returned false"));
+            InTime<string>(async (value, token) =>
+                await validator(value, token).ConfigureAwait(false) ? Answer.Ok() : Answer.Failed("the validator returned false")));
         try
         {
             await RunAsync(

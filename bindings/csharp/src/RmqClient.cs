@@ -21,7 +21,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         (Handle, _logger, _closing, _disposing) = (handle, config.Logger, new(CloseOnceAsync), new(DisposeOnceAsync));
         ClientId = Results.Text((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_id(handle, buffer, size, out length))!;
         Notices = new Notices(handle, ClientId, _logger, config.GetDuration("callback-timeout"));
-        handle.Released = Notices.Stop;
+        (handle.Forgotten, handle.Released) = (Notices.WarnOfCollection, Notices.Stop);
         ExitWatch.Add(this);
     }
 
@@ -143,6 +143,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
 
     private async Task CloseOnceAsync()
     {
+        Handle.Forgotten = null;
         try
         {
             await FinishWorkAsync().ConfigureAwait(false);

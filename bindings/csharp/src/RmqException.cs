@@ -5,7 +5,9 @@ namespace RmqCore;
 /// <param name="message">The cause and the likely fix.</param>
 /// <param name="rocketMqCode">The server's code, or 0.</param>
 /// <param name="isRetriable">Whether the same call may succeed later.</param>
-public class RmqException(ErrorCode code, string message, int rocketMqCode = 0, bool isRetriable = false) : Exception(message)
+/// <param name="innerException">What the application's own code threw, if that is the cause.</param>
+public class RmqException(ErrorCode code, string message, int rocketMqCode = 0, bool isRetriable = false, Exception? innerException = null)
+    : Exception(message, innerException)
 {
     /// <summary>Why the call failed.</summary>
     public ErrorCode Code { get; } = code;
@@ -25,7 +27,8 @@ public class BatchException : RmqException
             failures.Values[0].Code,
             $"{failures.Count} of {total} messages failed, first that at index {failures.Keys[0]}: {failures.Values[0].Message}",
             failures.Values[0].RocketMqCode,
-            failures.Values[0].IsRetriable) => Failures = failures;
+            failures.Values[0].IsRetriable,
+            failures.Values[0].InnerException) => Failures = failures;
 
     /// <summary>Each failure, by its message's position in the call.</summary>
     public IReadOnlyDictionary<int, RmqException> Failures { get; }

@@ -10,7 +10,20 @@ internal abstract class CoreHandle() : SafeHandle(0, ownsHandle: true)
     /// <summary>Runs after the release, whether by Dispose or by the finalizer.</summary>
     public Action? Released { get; set; }
 
+    /// <summary>Runs before a release by the finalizer.</summary>
+    public Action? Forgotten { get; set; }
+
     protected abstract int Release(ulong value);
+
+    protected override void Dispose(bool disposing)
+    {
+        if (!disposing)
+        {
+            Forgotten?.Invoke();
+        }
+
+        base.Dispose(disposing);
+    }
 
     protected override bool ReleaseHandle()
     {

@@ -61,6 +61,8 @@ internal sealed class Notices
     public void Log(LogSeverity severity, string message, Exception? exception = null) =>
         _logLane.Post(() => IsWanted(severity) ? Write(severity, message, exception) : Task.CompletedTask);
 
+    public void WarnOfCollection() => Log(LogSeverity.Warning, "the client was never disposed, and is aborted now that nothing refers to it");
+
     /// <summary>Waits until the listeners and the logger have caught up, or are taken to be stuck.</summary>
     public async Task FlushAsync() =>
         await Task.WhenAll(_logLane.FlushAsync(), _listenerLane.IsValueCreated ? _listenerLane.Value.FlushAsync() : Task.CompletedTask)
@@ -116,13 +118,14 @@ internal sealed class Notices
     private Task Write(LogSeverity severity, string message, Exception? exception)
     {
         using var scope = new CallbackScope(this);
+        var record = new LogRecord { Severity = severity, ClientId = _clientId, Message = message, Exception = exception };
         try
         {
-            _logger(new LogRecord(severity, _clientId, message, exception));
+            _logger(record);
         }
         catch (Exception error)
         {
-            LogRecord.WriteToStandardError(new LogRecord(LogSeverity.Error, _clientId, $"the logger threw on: {message}", error));
+            LogRecord.WriteToStandardError(record with { Severity = LogSeverity.Error, Message = $"the logger threw on: {message}", Exception = error });
         }
 
         return Task.CompletedTask;

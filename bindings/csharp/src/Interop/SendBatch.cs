@@ -37,7 +37,7 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone)
         }
 
         gatherer = 0;
-        if (passed is not null || hooked.IsFaulted)
+        if (passed is not null || hooked.IsFaulted || hooked.IsCanceled)
         {
             // The core refuses an empty body, and so holds back the rest of a failed message's group.
             _messages.Add(passed ?? message with { Body = default });
@@ -100,6 +100,32 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone)
         {
             _ = outcomes[index].Failure is { } failure ? _results[index]?.TrySetException(failure) : _results[index]?.TrySetResult(outcomes[index].Receipt!);
         }
+    }
+
+    /// <summary>Sums up sends that have all completed. No failure hides the result of another message.</summary>
+    public static SendReceipt[] Receipts(Task<SendReceipt>[] sends, CancellationToken token)
+    {
+        var receipts = new SendReceipt[sends.Length];
+        var failures = new SortedList<int, RmqException>();
+        for (int index = 0; index < sends.Length; index++)
+        {
+            if (sends[index].Exception?.InnerException is RmqException failure)
+            {
+                failures.Add(index, failure);
+                continue;
+            }
+
+            try
+            {
+                receipts[index] = sends[index].GetAwaiter().GetResult();
+            }
+            catch (Exception error) when (error is not OperationCanceledException || !token.IsCancellationRequested)
+            {
+                failures.Add(index, new(ErrorCode.InvalidMessage, $"a send hook threw: {error.Message}", innerException: error));
+            }
+        }
+
+        return failures.Count == 0 ? receipts : throw new SendManyException(failures, receipts);
     }
 
     public readonly record struct Outcome(SendReceipt? Receipt, RmqException? Failure);

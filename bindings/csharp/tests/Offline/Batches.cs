@@ -27,6 +27,20 @@ public static class Batches
         Sequence([], await producer.SendManyAsync([]));
     }
 
+    public static async Task WhateverAHookThrowsFailsOneMessageAndHidesNoOtherResult()
+    {
+        foreach (Exception thrown in new Exception[] { new IOException("no key"), new OperationCanceledException("no key in time") })
+        {
+            await using Producer producer = Gateway.NewProducer();
+            await producer.StartAsync();
+            producer.AddSendHook(async (message, next) => message.Keys[0] == "key-secret" ? throw thrown : await next(message));
+            SendManyException error = await Throws<SendManyException>(() => producer.SendManyAsync(
+                [InGroup("a", "secret"), InGroup("a", "next"), InGroup(null, "apart")]));
+            Sequence([ErrorCode.InvalidMessage, ErrorCode.InvalidMessage, ErrorCode.Unsupported], error.Failures.Values.Select(failure => failure.Code));
+            Equal(thrown, error.Failures[0].InnerException);
+        }
+    }
+
     public static async Task AHookMayPassAMessageOnLateOrTwice()
     {
         await using Producer producer = Gateway.NewProducer();

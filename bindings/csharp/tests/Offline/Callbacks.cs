@@ -67,7 +67,7 @@ public static class Callbacks
     {
         await using Producer producer = Gateway.NewProducer();
         await producer.StartAsync();
-        await producer.RegisterAsync("custom.topic", async topic => (await producer.GetRouteAsync(topic)).Topic == producer.Get("topics"));
+        await producer.RegisterAsync("custom.topic", async (topic, token) => (await producer.GetRouteAsync(topic, token)).Topic == producer.Get("topics"));
         producer.OnChange("custom.topic", _ => producer.SetAsync("max-attempts", 8));
         await producer.SetAsync("custom.topic", "orders").WaitAsync(Promptly);
         await Until(() => producer.Get("max-attempts") == "8");
@@ -125,7 +125,7 @@ public static class Callbacks
     {
         await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "20ms"));
         int calls = 0;
-        await producer.RegisterAsync("custom.stuck", _ =>
+        await producer.RegisterAsync("custom.stuck", (_, _) =>
         {
             Interlocked.Increment(ref calls);
             return new TaskCompletionSource<bool>().Task;
@@ -141,6 +141,27 @@ public static class Callbacks
         await using Producer producer = Gateway.NewProducer();
         await producer.StartAsync()
             .ContinueWith(_ => True(producer.SetAsync("max-attempts", 2).Wait(Promptly)), TaskContinuationOptions.ExecuteSynchronously);
+    }
+
+    public static async Task ABlockingSendDoesNotWaitForAHookThatWaitsForItsThread()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        await producer.StartAsync();
+        producer.AddSendHook(async (message, next) =>
+        {
+            await Task.Yield();
+            return await next(message);
+        });
+        void Send() => producer.Send(new Message("blocking"));
+        void SendAsAUserInterfaceWould()
+        {
+            SynchronizationContext.SetSynchronizationContext(new BusyContext());
+            Send();
+        }
+
+        TaskScheduler oneAtATime = new ConcurrentExclusiveSchedulerPair().ExclusiveScheduler;
+        await Fails(ErrorCode.Unsupported, () => Task.Factory.StartNew(SendAsAUserInterfaceWould, TaskCreationOptions.LongRunning));
+        await Fails(ErrorCode.Unsupported, () => Task.Factory.StartNew(Send, CancellationToken.None, TaskCreationOptions.None, oneAtATime));
     }
 
     public static async Task CredentialsComeFromAProviderOrAreSwapped()
@@ -177,6 +198,20 @@ public static class Callbacks
         await fired.Task;
     }
 
+    public static async Task AValidatorsTokenFiresAfterTheCallbackTimeout()
+    {
+        await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "50ms"));
+        var fired = new Signal();
+        await producer.RegisterAsync("custom.slow", async (_, token) =>
+        {
+            await Task.Delay(Timeout.Infinite, token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+            fired.Set();
+            return false;
+        });
+        await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.slow", 1));
+        await fired.Task;
+    }
+
     public static async Task AnOperatorGetsTheProvidersStacksOrElseTheCoresState()
     {
         await using Producer producer = Gateway.NewProducer();
@@ -191,5 +226,13 @@ public static class Callbacks
         await using Producer producer = Gateway.NewProducer();
         producer.SetCredentialProvider(_ => throw new IOException("the vault is sealed"));
         Contains("the vault is sealed", (await Throws<RmqException>(() => producer.StartAsync())).Message);
+    }
+
+    /// <summary>The context of a thread that is blocked, and so never gets to what is posted.</summary>
+    private sealed class BusyContext : SynchronizationContext
+    {
+        public override void Post(SendOrPostCallback callback, object? state)
+        {
+        }
     }
 }

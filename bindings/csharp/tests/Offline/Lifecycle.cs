@@ -20,7 +20,7 @@ public static class Lifecycle
         Equal("bare-session", (await Gateway.FindAsync(session.ClientId)).GetProperty("properties").GetProperty("owner").GetString());
         await session.CloseAsync();
         await Until(() => events.LastOrDefault() is SessionEvent.Closed);
-        True(events.Contains(new SessionEvent.Ready(session.ClientId)) && events.Contains(new SessionEvent.Connected(Gateway.Endpoint)));
+        True(events.Contains(new SessionEvent.Ready { ClientId = session.ClientId }) && events.Contains(new SessionEvent.Connected { Address = Gateway.Endpoint }));
         True(events.OfType<SessionEvent.ServerSettings>().First().Values.Count > 0);
     }
 
@@ -206,6 +206,39 @@ public static class Lifecycle
             await (round % 3 == 0 ? Task.Run(producer.Abort) : Task.WhenAll(producer.DisposeAsync().AsTask(), Task.Run(producer.Dispose))).WaitAsync(Promptly);
             closed.Set();
             await hammering.WaitAsync(Promptly);
+        }
+    }
+
+    public static async Task OnlyAClientThatWasNeverEndedWarnsWhenItIsCollected()
+    {
+        var logs = new ConcurrentQueue<LogRecord>();
+        async Task<(string Id, WeakReference Client)> DropAsync(Func<Producer, Task> end)
+        {
+            Producer producer = Gateway.NewProducer(config => config.LogTo(logs.Enqueue));
+            await end(producer);
+            return (producer.ClientId, new(producer));
+        }
+
+        // A validator makes the dispatcher hold its client, until that has ended.
+        Func<Producer, Task> Ending(Func<Producer, Task> end) => async producer =>
+        {
+            await producer.RegisterAsync("custom.key", _ => producer.ClientId != "");
+            await end(producer);
+        };
+
+        (string Id, WeakReference Client)[] ended = await Task.WhenAll(
+            DropAsync(Ending(producer => producer.CloseAsync())), DropAsync(Ending(producer => Task.Run(producer.Dispose))), DropAsync(Ending(producer => Task.Run(producer.Abort))));
+        await Until(() => IsCollected(() => ended.All(each => !each.Client.IsAlive)));
+        string forgotten = (await DropAsync(_ => Task.CompletedTask)).Id;
+        IEnumerable<string> warned = logs.Where(log => log.Message.Contains("never disposed")).Select(log => log.ClientId);
+        await Until(() => IsCollected(warned.Any));
+        Sequence([forgotten], warned);
+
+        static bool IsCollected(Func<bool> holds)
+        {
+            GC.Collect();
+            GC.WaitForPendingFinalizers();
+            return holds();
         }
     }
 

@@ -19,6 +19,10 @@ public static class PublicApi
         True(differences.Length == 0, $"the API is the released one{string.Concat(differences)}");
     }
 
+    // A positional record's constructor and Deconstruct would change with each new property.
+    public static void NoRecordIsPositional() =>
+        Sequence([], typeof(Library).Assembly.GetExportedTypes().Where(type => type.GetMethod("Deconstruct") is not null));
+
     private static IEnumerable<string> Describe(Type type)
     {
         var nullability = new NullabilityInfoContext();
