@@ -121,6 +121,21 @@ public static class Callbacks
         release.Set();
     }
 
+    public static async Task AThrowingCallbackDoesNotWaitForAStuckLogger()
+    {
+        var release = new TaskCompletionSource();
+        await using Producer producer = Gateway.NewProducer(config => config.LogTo(_ => release.Task.Wait()));
+        try
+        {
+            await producer.RegisterAsync("custom.size", value => int.Parse(value) > 0);
+            Contains("correct format", (await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.size", "big"))).Message);
+        }
+        finally
+        {
+            release.SetResult();
+        }
+    }
+
     public static async Task StuckValidatorCallsDoNotPileUp()
     {
         await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "20ms"));
