@@ -13,7 +13,7 @@ use super::lease::{Holding, Leases};
 use super::pace::Pace;
 use super::settle::{self, Redelivery};
 use crate::callback::Decider;
-use crate::error::{ErrorKind, Result, printable};
+use crate::error::{Result, printable};
 use crate::message::{ReceivedMessage, Ticket};
 use crate::metrics::{Counter, TopicMetrics};
 use crate::runtime::lock;
@@ -249,7 +249,7 @@ impl Dispatcher {
     ) {
         let (started, mut delay) = (Instant::now(), RetryDelay::default());
         while let Some(error) = call().await.err() {
-            if error.kind() == ErrorKind::Rejected || started.elapsed() >= MAX_SETTLE_TIME {
+            if settle::is_final(&error) || started.elapsed() >= MAX_SETTLE_TIME {
                 let id = printable(message.message_id());
                 return self
                     .client

@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::settle::{self, Redelivery};
 use crate::config::Config;
-use crate::error::ErrorKind;
 use crate::message::ReceivedMessage;
 use crate::metrics::Counter;
 use crate::runtime::lock;
@@ -163,7 +162,7 @@ impl Leases {
                     lease.renew_at = asked_at + term / RENEW_AFTER_ONE_IN;
                 }
                 // It has run out. Settling the message will fail too, and say so.
-                Err(error) if error.kind() == ErrorKind::Rejected => drop(held.remove(&number)),
+                Err(error) if settle::is_final(&error) => drop(held.remove(&number)),
                 Err(_) => {}
             }
         }

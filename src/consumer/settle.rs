@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::Ticket;
 use crate::session::Run;
 use crate::settings::{self, resource, wire_duration};
@@ -16,6 +16,11 @@ pub(super) enum Redelivery {
     NextAttempt,
     /// The application never saw this one. FIFO groups, and servers before 5.5, count it anyway.
     SameAttempt,
+}
+
+/// Whether the server has refused the message's handle, rather than the client on a redial.
+pub(super) fn is_final(error: &Error) -> bool {
+    error.kind() == ErrorKind::Rejected && !error.is_unsent()
 }
 
 /// Hides the message for `duration` from now, and returns its new receipt handle.

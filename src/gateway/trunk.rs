@@ -60,6 +60,21 @@ struct Answers {
     ping_at: Option<Instant>,
 }
 
+impl Answers {
+    fn last_at(last: Instant) -> Self {
+        Self { last, ping_at: None }
+    }
+
+    /// Notes that a call begins, and tells whether a ping goes with it.
+    fn take_turn_to_ping(&mut self, now: Instant) -> bool {
+        let is_due = now >= *self.ping_at.get_or_insert(now + MAX_SILENCE);
+        if is_due {
+            self.ping_at = Some(now + PING_SPACING);
+        }
+        is_due
+    }
+}
+
 impl Handshake for Windows {
     type Connection = Trunk;
 
@@ -103,7 +118,7 @@ impl Handshake for Windows {
             }
             outcome
         }));
-        let answers = Mutex::new(Answers { last: Instant::now(), ping_at: None });
+        let answers = Mutex::new(Answers::last_at(Instant::now()));
         let _closes = closed.clone().drop_guard();
         Ok(Trunk { sender, scheme, authority, answers, pings, closed, spent, _closes })
     }
@@ -122,11 +137,9 @@ impl Trunk {
 
     /// The gateway answers its clients' pings itself, so it must notice a dead upstream for them.
     fn ping_if_calls_go_unanswered(&self) {
-        let (now, ping_at) = (Instant::now(), &mut lock(&self.answers).ping_at);
-        if now < *ping_at.get_or_insert(now + MAX_SILENCE) {
+        if !lock(&self.answers).take_turn_to_ping(Instant::now()) {
             return;
         }
-        *ping_at = Some(now + PING_SPACING);
         let (Some(pings), closed) = (self.pings.clone(), self.closed.clone()) else { return };
         tokio::spawn(async move {
             if timeout(PING_TIMEOUT, pings.lock().await.ping(Ping::opaque())).await.is_err() {
@@ -156,9 +169,22 @@ impl Trunk {
             reply.poll_unpin(context)
         });
         let response = response.await.map_err(lost)?;
-        *lock(&self.answers) = Answers { last: Instant::now(), ping_at: None };
+        *lock(&self.answers) = Answers::last_at(Instant::now());
         // Only a streaming request gets a task: it must flow whether or not its reply is read.
         let upload = upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload)));
         Ok(response.map(|stream| pipe::reply_body(stream, (upload, held))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pings_without_a_reply_between_them_are_further_apart_than_the_proxy_demands() {
+        let start = Instant::now();
+        let mut answers = Answers::last_at(start);
+        let pings = (0..800).filter(|&s| answers.take_turn_to_ping(start + Duration::from_secs(s)));
+        assert_eq!(Vec::from_iter(pings), [15, 375, 735]);
     }
 }

@@ -120,6 +120,8 @@ impl Producer {
 
     /// Puts a message in the buffer, waiting up to `send-timeout` for room. It is then sent whether
     /// or not anyone awaits the result. Messages of one FIFO group leave in the order enqueued.
+    ///
+    /// If this is dropped while it waits for room, the message may still be sent.
     pub async fn enqueue(&self, message: Message) -> Result<PendingSend> {
         self.enqueue_as(message, false).await
     }

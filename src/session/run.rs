@@ -124,7 +124,7 @@ impl Run {
         let limit = config.options().request_timeout;
         let mut may_repeat = true;
         loop {
-            let connection = self.connection(link, limit).await?;
+            let connection = self.connection(link, limit).await.map_err(Error::unsent)?;
             match self.call_on(link, &connection, config, request).await {
                 Err(error) if error.is_unsent() && may_repeat => may_repeat = false,
                 outcome => return outcome,

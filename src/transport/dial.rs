@@ -229,14 +229,15 @@ impl Dialer {
 }
 
 async fn resolve(address: &Address, limit: Duration, setting: &str) -> Result<Vec<SocketAddr>> {
-    let found = timeout(limit, lookup::ip_addresses(address.host())).await;
+    let found = timeout(limit, lookup::socket_addresses(address.host(), address.port())).await;
     let mut ips = found.unwrap_or_else(|_| Err("timed out".to_owned())).map_err(|cause| {
         unavailable(format!("resolving {address}: {cause}; check the host name in {setting}"))
     })?;
     // A frozen first address must not be the first of every redial.
     let first = random() as usize % ips.len().max(1);
     ips.rotate_left(first);
-    Ok(ips.into_iter().take(MAX_RESOLVED).map(|ip| (ip, address.port()).into()).collect())
+    ips.truncate(MAX_RESOLVED);
+    Ok(ips)
 }
 
 fn tls_error(cause: &io::Error) -> Option<&rustls::Error> {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Mutex;
 
 use futures_util::future::{FutureExt, Shared};
@@ -14,15 +14,16 @@ use crate::sys::PerProcess;
 
 static LOOKUPS: PerProcess<Lookups> = PerProcess::new();
 
-type Found = Result<Vec<IpAddr>, String>;
+type Found = Result<Vec<SocketAddr>, String>;
 
-pub(super) async fn ip_addresses(host: &str) -> Found {
-    let ask_the_system =
-        |host: &str| Ok((host, 0).to_socket_addrs()?.map(|found| found.ip()).collect());
-    match host.parse() {
-        Ok(literal) => Ok(vec![literal]),
-        Err(_) => LOOKUPS.get().find(host, ask_the_system).await,
-    }
+pub(super) async fn socket_addresses(host: &str, port: u16) -> Found {
+    let ask_the_system = |host: &str| Ok((host, 0).to_socket_addrs()?.collect());
+    let mut found = match host.parse() {
+        Ok(literal) => vec![SocketAddr::new(literal, 0)],
+        Err(_) => LOOKUPS.get().find(host, ask_the_system).await?,
+    };
+    found.iter_mut().for_each(|address| address.set_port(port));
+    Ok(found)
 }
 
 struct Lookups {
@@ -38,7 +39,11 @@ impl Default for Lookups {
 
 impl Lookups {
     /// Joins the lookup of `host` that is under way, or else starts one.
-    async fn find(&'static self, host: &str, ask: fn(&str) -> io::Result<Vec<IpAddr>>) -> Found {
+    async fn find(
+        &'static self,
+        host: &str,
+        ask: fn(&str) -> io::Result<Vec<SocketAddr>>,
+    ) -> Found {
         // A runtime that shuts down drops the lookups that it has not begun.
         let joined = || {
             let lookup = lock(&self.under_way).get(host).cloned();
@@ -77,11 +82,11 @@ mod tests {
 
     static RESOLVER_HANGS: RwLock<()> = RwLock::new(());
 
-    fn ask(host: &str) -> io::Result<Vec<IpAddr>> {
+    fn ask(host: &str) -> io::Result<Vec<SocketAddr>> {
         if host.starts_with("hung") {
             drop(RESOLVER_HANGS.read());
         }
-        Ok(vec![Ipv4Addr::LOCALHOST.into()])
+        Ok(vec![(Ipv4Addr::LOCALHOST, 0).into()])
     }
 
     #[test]

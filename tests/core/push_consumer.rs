@@ -1,6 +1,7 @@
 //! The listener: bounds, retries, order and close.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmqcore::ConsumeResult::{Failure, Success};
@@ -284,6 +285,28 @@ fn what_it_holds_is_kept_hidden_and_settled_with_the_newest_handle() {
     push.gate.add_permits(1);
     wait_until_settled(&proxy);
     assert_eq!(push.calls.all(), ["a1/1", "a2/1", "a2/2"]);
+}
+
+#[test]
+fn a_refused_redial_costs_neither_a_lease_nor_an_acknowledgement() {
+    let proxy = Proxy::start();
+    put_many(&proxy, 2, "wait");
+    let push = start(&proxy, &[("invisible-duration", "10s")]);
+    push.calls.wait_for_count(2);
+    proxy.stop();
+    proxy.fail_all::<Poll>(Fault::Silence);
+    let accepts = Arc::new(AtomicBool::new(false));
+    let shared = accepts.clone();
+    proxy.fail_if(move |_: &v2::Settings| {
+        (!shared.load(Ordering::Relaxed)).then_some(Fault::Status(Code::BadRequest))
+    });
+    proxy.resume();
+    push.gate.add_permits(1);
+    // Past the first renewal.
+    std::thread::sleep(Duration::from_secs(5));
+    accepts.store(true, Ordering::Relaxed);
+    proxy.wait_for::<v2::AckMessageRequest>(|_| true);
+    proxy.wait_for::<Nack>(|_| true);
 }
 
 #[test]

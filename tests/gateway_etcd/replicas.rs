@@ -166,18 +166,22 @@ async fn fleets_with_different_prefixes_share_nothing() {
 }
 
 #[tokio::test]
-async fn two_replicas_that_claim_one_address_both_say_that_their_answers_lack_the_other() {
+async fn replicas_that_claim_one_address_say_that_their_answers_lack_the_others() {
     let etcd = Etcd::start().await;
     let start = || GatewayProcess::start(etcd.gateway(&["--admin-advertise", "127.0.0.1:1"]));
-    let mut replicas = [start().await, start().await];
+    let mut replicas = vec![start().await, start().await, start().await];
     let clients = async |at: &GatewayProcess| {
         finish(command(&["clients", "--admin", &at.admin.to_string()])).await
     };
-    for replica in &replicas {
-        eventually("the clash is noticed", async || clients(replica).await.status != Some(0)).await;
-        clients(replica).await.assert_failed("several replicas claim this address");
+    for leaving in [1, 0] {
+        for replica in &replicas {
+            let is_noticed = async || clients(replica).await.status != Some(0);
+            eventually("the clash is noticed", is_noticed).await;
+            clients(replica).await.assert_failed("several replicas claim this address");
+        }
+        let mut leaving = replicas.remove(leaving);
+        leaving.process.signal("TERM");
+        leaving.process.exit().await;
     }
-    replicas[0].process.signal("TERM");
-    replicas[0].process.exit().await;
-    eventually("the clash is over", async || clients(&replicas[1]).await.status == Some(0)).await;
+    eventually("the clash is over", async || clients(&replicas[0]).await.status == Some(0)).await;
 }

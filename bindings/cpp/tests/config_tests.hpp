@@ -67,7 +67,7 @@ TEST(local, misuse_is_an_error) {
 
     SimpleConsumer consumer(server.consumer(ClientType::SimpleConsumer).build());
     CHECK_THROWS(InvalidArgument, consumer.ack({}));
-    CHECK_THROWS(InvalidArgument, consumer.receive_hidden_for(1, -1s));
+    CHECK_THROWS(InvalidArgument, consumer.receive_invisible_for(1, -1s));
 }
 
 TEST(local, a_bare_session_serves_an_sdk_author) {

@@ -95,11 +95,10 @@ impl Replica {
         *lock(&self.lease) = Some(lease);
         let mut watch = member.watch(&self.prefix).await?;
         let read = async {
-            let mut has_objected = false;
             loop {
-                let is_displaced = self.publish(member.list(&self.prefix).await?, view)?;
+                let must_object = self.publish(member.list(&self.prefix).await?, view)?;
                 // The newcomer cannot tell a living replica's entry from one that a crash has left.
-                if is_displaced && !std::mem::replace(&mut has_objected, true) {
+                if must_object {
                     let address = &self.address;
                     tracing::error!(
                         "another replica also claims {address}; check --admin-advertise"
@@ -123,7 +122,7 @@ impl Replica {
         }
     }
 
-    /// Tells whether another replica has registered under this one's address.
+    /// Tells whether another replica has registered under this one's address, and none has said so.
     fn publish(&self, entries: Vec<Entry>, view: &View) -> Result<bool> {
         let find = |key: String| entries.iter().find(|entry| entry.key == key.as_bytes());
         let removed = || Status::unavailable("this replica's registration was removed");
@@ -146,7 +145,7 @@ impl Replica {
         if let Ok(document) = document {
             view.documents.send_replace(Some(Arc::new(document)));
         }
-        Ok(own.value != self.instance.as_bytes())
+        Ok(own.value != self.instance.as_bytes() && find(self.own_key(DISPUTED)).is_none())
     }
 
     /// On a connection of its own, so that neither a dead one nor an expired login can fail it.

@@ -51,22 +51,22 @@ public:
     /// for `invisible-duration`.
     [[nodiscard]] std::vector<ReceivedMessage> receive(std::uint32_t max_messages,
                                                        const Wait& wait = {}) {
-        return receive_hidden_for(max_messages, {}, wait);
+        return receive_invisible_for(max_messages, {}, wait);
     }
     [[nodiscard]] std::future<std::vector<ReceivedMessage>>
     receive_async(std::uint32_t max_messages, const CancelToken& token = {}) {
-        return receive_hidden_for_async(max_messages, {}, token);
+        return receive_invisible_for_async(max_messages, {}, token);
     }
 
     /// The same, with `invisible` in place of `invisible-duration`.
     [[nodiscard]] std::vector<ReceivedMessage>
-    receive_hidden_for(std::uint32_t max_messages, std::chrono::milliseconds invisible,
+    receive_invisible_for(std::uint32_t max_messages, std::chrono::milliseconds invisible,
                        const Wait& wait = {}) {
         return client().run(wait, detail::Deliveries::all, rmq_client_receive_async, max_messages,
                             to_millis(invisible));
     }
     [[nodiscard]] std::future<std::vector<ReceivedMessage>>
-    receive_hidden_for_async(std::uint32_t max_messages, std::chrono::milliseconds invisible,
+    receive_invisible_for_async(std::uint32_t max_messages, std::chrono::milliseconds invisible,
                              const CancelToken& token = {}) {
         return client().launch(token, detail::Deliveries::all, rmq_client_receive_async,
                                max_messages, to_millis(invisible));
