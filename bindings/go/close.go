@@ -83,15 +83,18 @@ func (cl *client) release(aborted bool) {
 		close(cl.deliveries)
 		close(cl.closed)
 		<-cl.logs.ended
+		if cl.notices != nil {
+			<-cl.notices.ended
+		}
 		cl.sendHooks.Wait()
 		cl.awaitReports()
 		close(cl.flushed)
 	}()
 }
 
-// awaitFlush waits for the logger and the send hooks, unless they are stuck or are the caller.
+// awaitFlush waits for the logger, the listeners and the send hooks, unless they are stuck or are the caller.
 func (cl *client) awaitFlush(ctx context.Context) {
-	if isCalledFrom((*client).log) || isCalledFrom((*PendingSend).finishApart) {
+	if isCalledFrom((*client).log) || isCalledFrom((*client).tell) || isCalledFrom((*PendingSend).finishApart) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, cl.callbackTimeout)

@@ -1,7 +1,6 @@
 package rmqcore_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"runtime"
@@ -179,9 +178,17 @@ func TestAClientWithACallUnderWayIsNotGarbage(t *testing.T) {
 	ctx, cancel := context.WithCancel(Context(t))
 	defer cancel()
 	options, result := at(SilentServer(t), rmqcore.WithLogger(logs.Logger())), make(chan error)
-	go func() { result <- Must(rmqcore.NewProducer(options...)).Start(ctx) }()
-	stacks := make([]byte, 4<<20)
-	Eventually(t, "the start waits", func() bool { return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("(*client).wait")) })
+	entered := make(chan struct{})
+	go func() {
+		producer := Must(rmqcore.NewProducer(options...))
+		_ = producer.Register(ctx, "custom.rate", func(ctx context.Context, _ string) error {
+			close(entered)
+			<-ctx.Done()
+			return nil
+		})
+		result <- producer.Set(ctx, "custom.rate", "0.2")
+	}()
+	Next(t, entered)
 	// Finalizers run one at a time, so the second of these follows all that the first collection found.
 	for range 2 {
 		finalized := make(chan bool, 1)
@@ -194,4 +201,18 @@ func TestAClientWithACallUnderWayIsNotGarbage(t *testing.T) {
 	Equal(t, strings.Contains(logs.String(), "dropped without Close"), false)
 	cancel()
 	Is(t, Next(t, result), context.Canceled)
+}
+
+func TestCloseWaitsForAListenerToHearOfItUnlessThatIsTheCaller(t *testing.T) {
+	ctx, producer := startProducer(t)
+	heard := make(chan error, 1)
+	Must(producer.OnEvent(func(event rmqcore.SessionEvent) {
+		if event.Kind == rmqcore.EventClosed {
+			time.Sleep(50 * time.Millisecond)
+			heard <- producer.Close(context.Background())
+		}
+	}))
+	OK(t, producer.Close(ctx))
+	Equal(t, len(heard), 1)
+	OK(t, <-heard)
 }

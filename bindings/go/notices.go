@@ -16,7 +16,7 @@ type Change struct {
 	Old, New string
 	// HasOld and HasNew tell an empty value from none.
 	HasOld, HasNew bool
-	// Source is where the new value came from.
+	// Source is where the new value came from or, if there is none, the old one.
 	Source string
 }
 
@@ -118,9 +118,14 @@ func (cl *client) notify(event record) {
 		listener, found := cl.listeners[event.head().tag]
 		cl.mu.Unlock()
 		if found {
-			runApart(func() { _ = cl.guard("listener", func() { listener.notify(event) }) })
+			runApart(func() { cl.tell(listener, event) })
 		}
 	}
+}
+
+// tell is at the bottom of the stack of an OnChange or OnEvent listener.
+func (cl *client) tell(listener watch, event record) {
+	_ = cl.guard("listener", func() { listener.notify(event) })
 }
 
 // finishNotices lets the listeners hear what is queued already, and nothing more.

@@ -24,7 +24,7 @@ type decision func(context.Context) (reply, error)
 
 func answer(verdict C.uint32_t, detail string) reply {
 	return func(c *call, request C.rmq_request_t) status {
-		return C.rmq_request_answer(request, verdict, str(strings.ToValidUTF8(detail, "\uFFFD")), &c.err)
+		return C.rmq_request_answer(request, verdict, str(detail), &c.err)
 	}
 }
 

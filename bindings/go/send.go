@@ -16,6 +16,7 @@ static int32_t send_with_body(rmq_client_t client, const rmq_message_t *message,
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -127,8 +128,8 @@ func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_message_t {
 		priority:      C.uint32_t(message.Priority),
 	}
 	if !message.DeliverAt.IsZero() {
-		// Rounded up, so that it is never early.
-		lent.deliver_at_ms = C.int64_t(message.DeliverAt.Add(time.Millisecond - 1).UnixMilli())
+		// Rounded up, so that it is never early. Zero would mean that it is not delayed.
+		lent.deliver_at_ms = C.int64_t(cmp.Or(message.DeliverAt.Add(time.Millisecond-1).UnixMilli(), 1))
 	}
 	if first := len(c.texts); len(message.Keys) > 0 {
 		for _, key := range message.Keys {

@@ -124,6 +124,14 @@ func TestHooksNestAndSeeFailuresToo(t *testing.T) {
 	}
 }
 
+func TestAMessageThatIsDueAtTheEpochIsStillADelayedOne(t *testing.T) {
+	ctx, producer := startProducer(t)
+	message := order
+	message.DeliverAt, message.MessageGroup = time.Unix(0, 0), "excludes a delay"
+	_, err := producer.Send(ctx, message)
+	Is(t, err, rmqcore.ErrInvalidMessage)
+}
+
 func TestAPanickingHookFailsTheSend(t *testing.T) {
 	ctx, producer := startProducer(t, rmqcore.WithSendHook(func(context.Context, *rmqcore.Message) func(rmqcore.SendReceipt, error) {
 		panic("no key to encrypt with")
