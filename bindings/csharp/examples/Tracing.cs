@@ -37,10 +37,10 @@ internal static class Tracing
             span?.SetTag("messaging.message.id", receipt.MessageId);
             return receipt;
         });
-        consumer.AddConsumeHook(async (message, next) =>
+        consumer.AddConsumeHook(async (message, next, token) =>
         {
             using Activity? span = source.StartActivity("process", ActivityKind.Consumer, message.TraceContext);
-            return await next();
+            return await next(message, token);
         });
 
         await Task.WhenAll(producer.StartAsync(), consumer.StartAsync());

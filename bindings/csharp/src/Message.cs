@@ -72,7 +72,7 @@ public sealed record Message
             trace_context = arena.OptionalText(TraceContext),
             keys = arena.Allocate<rmq_str_t>(keyCount),
             properties = arena.Allocate<rmq_pair_t>(propertyCount),
-            deliver_at_ms = DeliverAt?.ToUnixTimeMilliseconds() ?? 0,
+            deliver_at_ms = DeliverAt is { } due ? RoundUp(due) : 0,
             priority = (uint)(Priority ?? 0),
         };
 
@@ -90,5 +90,12 @@ public sealed record Message
         }
 
         return message;
+    }
+
+    // Never early, and never zero, which would mean that it is not delayed.
+    private static long RoundUp(DateTimeOffset due)
+    {
+        long milliseconds = due.ToUnixTimeMilliseconds() + Math.Sign(due.UtcTicks % TimeSpan.TicksPerMillisecond);
+        return milliseconds == 0 ? 1 : milliseconds;
     }
 }

@@ -86,7 +86,7 @@ public sealed class Producer : RmqClient
     public async Task<IReadOnlyList<SendReceipt>> SendManyAsync(IEnumerable<Message> messages, CancellationToken cancellationToken = default)
     {
         ImmutableArray<SendHook> hooks = _hooks;
-        var batch = new SendBatch(Sender(0, cancellationToken));
+        var batch = new SendBatch(Sender(0, cancellationToken), Notices);
         Task<SendReceipt>[] sends = Array.ConvertAll(Arguments.Each(messages), message => batch.Add(message, send => RunHooks(message, hooks, 0, send)));
         Task<SendBatch.Outcome[]> call = _line.Submit(
             new Operation<SendBatch.Outcome[]>(Handle, (arena, queue, tag) => batch.Submit(Handle, arena, queue, tag), SendBatch.Read, cancellationToken), isSend: true);

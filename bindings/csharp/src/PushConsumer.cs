@@ -20,8 +20,9 @@ public delegate Task<ConsumeResult> MessageListener(ReceivedMessage message, Can
 
 /// <summary>Wraps each call of the listener.</summary>
 /// <param name="message">What has arrived.</param>
-/// <param name="next">Calls the listener.</param>
-public delegate Task<ConsumeResult> ConsumeHook(ReceivedMessage message, Func<Task<ConsumeResult>> next);
+/// <param name="next">Calls the later hooks and the listener.</param>
+/// <param name="cancellationToken">The listener's token. A hook may pass on another, such as one with a deadline.</param>
+public delegate Task<ConsumeResult> ConsumeHook(ReceivedMessage message, MessageListener next, CancellationToken cancellationToken);
 
 /// <summary>
 /// Fetches by itself, and calls a listener on the thread pool, for up to <c>consumption-thread-count</c> messages at
@@ -39,7 +40,7 @@ public sealed class PushConsumer : Consumer
         ArgumentNullException.ThrowIfNull(listener);
         _listener = listener;
         Serve(Native.RMQ_EVENT_CONSUME, "the listener", ReceivedMessage.ReadOne, async message =>
-            Answer.From(await RunHooks(message, _hooks, 0).ConfigureAwait(false)));
+            Answer.From(await RunHooks(message, _hooks, 0, Ended).ConfigureAwait(false)));
     }
 
     /// <inheritdoc cref="PushConsumer(Config, MessageListener)"/>
@@ -63,6 +64,10 @@ public sealed class PushConsumer : Consumer
         ImmutableInterlocked.Update(ref _hooks, all => all.Add(hook));
     }
 
-    private Task<ConsumeResult> RunHooks(ReceivedMessage message, ImmutableArray<ConsumeHook> all, int index) =>
-        index < all.Length ? all[index](message, () => RunHooks(message, all, index + 1)) : _listener(message, Ended);
+    private Task<ConsumeResult> RunHooks(ReceivedMessage message, ImmutableArray<ConsumeHook> all, int index, CancellationToken token) =>
+        index < all.Length ? RunHook(message, all, index, token) : _listener(message, token);
+
+    // Apart, so that a call without hooks allocates no closure.
+    private Task<ConsumeResult> RunHook(ReceivedMessage message, ImmutableArray<ConsumeHook> all, int index, CancellationToken token) =>
+        all[index](message, (passed, inner) => RunHooks(passed, all, index + 1, inner), token);
 }

@@ -4,7 +4,8 @@ namespace RmqCore.Interop;
 
 /// <summary>Gathers the messages of one SendManyAsync as the hooks pass them on, and gives each its own result.</summary>
 /// <param name="sendAlone">Takes what a hook passes on too late, or a second time.</param>
-internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone)
+/// <param name="notices">The client's logger.</param>
+internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Notices notices)
 {
     private readonly List<Message> _messages = [];
     private readonly List<TaskCompletionSource<SendReceipt>?> _results = [];
@@ -15,11 +16,12 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone)
     {
         var result = new TaskCompletionSource<SendReceipt>(TaskCreationOptions.RunContinuationsAsynchronously);
         (Message? passed, int gatherer) = (null, Environment.CurrentManagedThreadId);
+        Task<SendReceipt> latest = result.Task;
         Task<SendReceipt> Gather(Message changed)
         {
             if (gatherer != Environment.CurrentManagedThreadId)
             {
-                return sendAlone(changed);
+                return latest = sendAlone(changed);
             }
 
             (passed, gatherer) = (changed, 0);
@@ -44,7 +46,22 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone)
             _results.Add(passed is null ? null : result);
         }
 
-        return hooked;
+        async Task<SendReceipt> KeepReceiptAsync()
+        {
+            try
+            {
+                return await hooked.ConfigureAwait(false);
+            }
+            catch (Exception error) when (latest.IsCompletedSuccessfully)
+            {
+                // As a failure, it would be sent again.
+                SendReceipt receipt = await latest.ConfigureAwait(false);
+                notices.Log(LogSeverity.Error, $"a send hook threw after {receipt} was stored", error);
+                return receipt;
+            }
+        }
+
+        return hooked == result.Task ? hooked : KeepReceiptAsync();
     }
 
     public unsafe int Submit(ClientHandle client, Arena arena, QueueHandle queue, ulong tag)

@@ -114,6 +114,11 @@ internal sealed class SendLine(ClientHandle client, Func<Task> waitForRoom)
     {
         lock (_waiters)
         {
+            while (client.IsClosed && _waiters.First is { } left)
+            {
+                Dismiss(left, new RmqException(ErrorCode.Cancelled, "the producer was aborted before its buffer had room"));
+            }
+
             while (_waiters.First is { } first && first.Value.Operation.TrySubmit())
             {
                 Remove(first);

@@ -41,6 +41,13 @@ public static class Batches
         }
     }
 
+    public static async Task AMessageThatIsDueAtTheEpochIsStillADelayedOne()
+    {
+        await using Producer producer = Gateway.NewProducer();
+        await producer.StartAsync();
+        await Fails(ErrorCode.InvalidMessage, () => producer.SendAsync(InGroup("excludes a delay", "x") with { DeliverAt = DateTimeOffset.UnixEpoch }));
+    }
+
     public static async Task AHookMayPassAMessageOnLateOrTwice()
     {
         await using Producer producer = Gateway.NewProducer();

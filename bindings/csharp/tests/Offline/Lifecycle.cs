@@ -76,6 +76,20 @@ public static class Lifecycle
         await producer.DisposeAsync().AsTask().WaitAsync(Promptly);
     }
 
+    public static async Task AnAbortCancelsEverySendThatWaitsForRoom()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1).LogTo(_ => { }));
+        relay.Stall();
+        Task[] sends = [.. Enumerable.Range(0, 4).Select(_ => producer.SendAsync(new Message("unsent")))];
+        await Task.Delay(100);
+        producer.Abort();
+        foreach (Task send in sends)
+        {
+            await Fails(ErrorCode.Cancelled, () => send);
+        }
+    }
+
     public static async Task ATokenEndsASendWhetherBufferedOrWaitingForRoom()
     {
         using var relay = new Relay(Gateway.Endpoint);

@@ -73,9 +73,9 @@ public static class Consuming
                 _ => ConsumeResult.Success,
             };
         });
-        consumer.AddConsumeHook(async (message, next) =>
+        consumer.AddConsumeHook(async (message, next, token) =>
         {
-            ConsumeResult result = await next();
+            ConsumeResult result = await next(message, token);
             outcomes.Enqueue($"{message.Text} {message.DeliveryAttempt} {result}");
             return result;
         });

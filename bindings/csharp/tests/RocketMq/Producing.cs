@@ -47,6 +47,22 @@ public static class Producing
             (await Stage.ReceiveAsync(consumer, 3)).OrderBy(message => message.Text).Select(message => message.MessageId));
     }
 
+    public static async Task SendManyKeepsTheReceiptWhenAHookThrowsAfterTheSend()
+    {
+        var stage = new Stage("normal-2", "group-2");
+        var logged = new Signal();
+        await using Producer producer = await Producer.ConnectAsync(config => stage.Configure(config).LogTo(log =>
+        {
+            if (log.Exception is IOException)
+            {
+                logged.Set();
+            }
+        }));
+        producer.AddSendHook(async (message, next) => throw new IOException($"could not trace {await next(message)}"));
+        Equal(stage.Topic, (await producer.SendManyAsync([stage.Message("stored")]))[0].Topic);
+        await logged.Task;
+    }
+
     public static async Task SendManyHoldsBackTheRestOfAFailedGroup()
     {
         var stage = new Stage("fifo-1", "fifo-group-1");
