@@ -17,7 +17,8 @@ TEST(rocketmq, a_message_holds_its_newest_receipt) {
     CHECK(old != newer && newer != receipt());
 
     std::vector<ReceivedMessage> again;
-    eventually([&] { return !(again = consumer.receive_invisible_for_async(1, 1min).get()).empty(); });
+    eventually(
+        [&] { return !(again = consumer.receive_invisible_for_async(1, 1min).get()).empty(); });
     CHECK(again[0].message_id == first.message_id && again[0].delivery_attempt > 1);
     consumer.ack(again[0]);
     CHECK(consumer.statistics().at("acked") == 1);

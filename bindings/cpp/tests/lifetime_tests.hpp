@@ -19,6 +19,7 @@ TEST(local, close_is_legal_in_any_state) {
     aborted.abort();
     aborted.abort();
     aborted.close();
+    aborted.close_async().get();
     CHECK_THROWS(Closed, aborted.client_id());
 }
 

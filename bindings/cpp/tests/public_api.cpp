@@ -186,6 +186,8 @@ ALIAS(Validator, std::function<bool(const string&)>);
 ALIAS(EventListener, std::function<void(const SessionEvent&)>);
 ALIAS(CredentialProvider, std::function<Credentials()>);
 ALIAS(StackTraceProvider, std::function<string()>);
+static_assert(ConsumeResult{} == ConsumeResult::Failure, "a default must lose no message");
+static_assert(TransactionResolution{} == TransactionResolution::Unknown);
 ALIAS(MessageListener, std::function<ConsumeResult(const ReceivedMessage&)>);
 ALIAS(ConsumeHook,
       std::function<ConsumeResult(const ReceivedMessage&, const std::function<ConsumeResult()>&)>);
@@ -321,7 +323,8 @@ HAS(PushConsumer::add_consume_hook, void(ConsumeHook));
     consumer.subscribe(""), consumer.subscribe_async("").get();
     consumer.unsubscribe(""), consumer.unsubscribe_async("").get();
     consumer.receive(1).clear(), consumer.receive_async(1).get();
-    consumer.receive_invisible_for(1, {}).clear(), consumer.receive_invisible_for_async(1, {}).get();
+    consumer.receive_invisible_for(1, {}).clear(),
+        consumer.receive_invisible_for_async(1, {}).get();
     consumer.ack({}), consumer.ack_async({}).get();
     consumer.ack_many({}), consumer.ack_many_async({}).get();
     consumer.change_invisible_duration({}, {});

@@ -84,7 +84,7 @@ private:
 using CredentialProvider = std::function<Credentials()>;
 using StackTraceProvider = std::function<std::string()>;
 
-enum class ConsumeResult { Success, Failure };
+enum class ConsumeResult { Failure, Success };
 
 using MessageListener = std::function<ConsumeResult(const ReceivedMessage&)>;
 
@@ -93,7 +93,7 @@ using ConsumeHook = std::function<ConsumeResult(const ReceivedMessage&,
                                                 const std::function<ConsumeResult()>& next)>;
 
 /// After `Unknown` the server asks again.
-enum class TransactionResolution { Commit, Rollback, Unknown };
+enum class TransactionResolution { Unknown, Commit, Rollback };
 
 using TransactionChecker = std::function<TransactionResolution(const ReceivedMessage&)>;
 

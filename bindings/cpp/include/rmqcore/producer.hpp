@@ -92,8 +92,8 @@ public:
                                                     const Wait& wait = {}) {
         return detail::Batch(client(), messages).send(wait);
     }
-    /// Does not wait for room. Until it has completed, another send may overtake its messages, and
-    /// a flush or a close covers only those that have entered the buffer.
+    /// Waits only for senders who already wait for room. Until it has completed, another send may
+    /// overtake its messages, and a flush or a close covers only those in the buffer.
     [[nodiscard]] std::future<std::vector<SendResult>>
     send_many_async(const std::vector<Message>& messages, const Wait& wait = {}) {
         return detail::Batch(client(), messages).send_async(wait);

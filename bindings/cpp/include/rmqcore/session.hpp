@@ -59,7 +59,16 @@ public:
         if (client_) client_->close(wait);
     }
     [[nodiscard]] std::future<void> close_async() {
-        return client().launch({}, detail::no_result, rmq_client_close_async);
+        try {
+            return client().launch({}, detail::no_result, rmq_client_close_async);
+        } catch (const Error& error) {
+            const auto code = error.code();
+            if (code != ErrorCode::Closed && code != ErrorCode::InvalidHandle) throw;
+        }
+        // It has been aborted or moved from.
+        std::promise<void> ended;
+        ended.set_value();
+        return ended.get_future();
     }
 
     /// Stops at once: the server is not told, unsent messages are lost, and calls are cancelled.

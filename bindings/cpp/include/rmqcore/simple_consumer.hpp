@@ -61,13 +61,13 @@ public:
     /// The same, with `invisible` in place of `invisible-duration`.
     [[nodiscard]] std::vector<ReceivedMessage>
     receive_invisible_for(std::uint32_t max_messages, std::chrono::milliseconds invisible,
-                       const Wait& wait = {}) {
+                          const Wait& wait = {}) {
         return client().run(wait, detail::Deliveries::all, rmq_client_receive_async, max_messages,
                             to_millis(invisible));
     }
     [[nodiscard]] std::future<std::vector<ReceivedMessage>>
     receive_invisible_for_async(std::uint32_t max_messages, std::chrono::milliseconds invisible,
-                             const CancelToken& token = {}) {
+                                const CancelToken& token = {}) {
         return client().launch(token, detail::Deliveries::all, rmq_client_receive_async,
                                max_messages, to_millis(invisible));
     }

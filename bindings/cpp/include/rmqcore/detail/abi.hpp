@@ -124,7 +124,9 @@ public:
     std::uint64_t* out() noexcept { return &value_; }
 
     /// Keeps the number, which the core never reuses, so other threads may go on reading it.
-    std::int32_t release() const noexcept { return value_ ? Release(value_, nullptr) : RMQ_OK; }
+    void release() const noexcept {
+        if (value_) Release(value_, nullptr);
+    }
 
 private:
     std::uint64_t value_ = 0;

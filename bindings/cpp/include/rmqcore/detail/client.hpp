@@ -71,8 +71,9 @@ public:
         return callbacks_.emplace_back(start_pump(shape, std::move(handler)));
     }
 
-    void drop(const std::shared_ptr<Pump>& pump) {
-        pump->finish(Clock::now() + grace);
+    void drop(const std::shared_ptr<Pump>& pump) { drop(pump, Clock::now() + grace); }
+    void drop(const std::shared_ptr<Pump>& pump, Clock::time_point give_up_at) {
+        pump->finish(give_up_at);
         pump->join();
         pump->abandon();
         const std::lock_guard lock(mutex_);
@@ -145,10 +146,11 @@ public:
             released_ = true;
         }
         handle_.release();
+        const auto give_up_at = Clock::now() + grace;
         wind_down({});
         const std::shared_ptr<Pump> futures[] = {plain_, observed_};
         for (const auto& pump : futures) {
-            if (pump) drop(pump);
+            if (pump) drop(pump, give_up_at);
         }
         completions_->fail_the_rest();
         for (const auto& pump : callbacks()) pump->abandon();
