@@ -131,3 +131,26 @@ async def test_a_wait_that_is_given_up_leaves_nothing_behind(offline):
             await asyncio.wait_for(consumer.wait_closed(), 0.001)
     assert futures() < before + 10
     await consumer.close()
+
+
+def test_close_returns_after_a_signal_that_lands_among_results(gateway):
+    source = """
+        import asyncio, sys, time, rmqcore, rmqcore.aio
+        from rmqcore import _producer
+
+        def interrupted(*_, resolve=_producer.resolve):
+            _producer.resolve = resolve
+            sys.exit(0)
+
+        async def main():
+            async with rmqcore.aio.Producer(**options) as producer:
+                for _ in range(100):
+                    await producer.submit(rmqcore.Message("orders", "x"))
+                while producer.statistics().send_failures < 100:
+                    time.sleep(0.01)
+                _producer.resolve = interrupted
+                await asyncio.Event().wait()
+
+        asyncio.run(main())
+    """
+    run(*script(source, options=gateway.options | {"callback_timeout": NEVER}))

@@ -315,6 +315,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
 
         parent, stopping = rmqcore.Producer(**options, buffer={"max_messages": 1}), False
         inherited_aio = rmqcore.aio.Producer(**options)
+        pusher = rmqcore.PushConsumer(**options, group="g", topic="t", listener=print)
         parent.start()
         threads = [threading.Thread(target=load, daemon=True) for _ in range(3)]
         for thread in threads:
@@ -329,6 +330,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
                     lambda: parent.register("custom.new", str.isdigit),
                     lambda: parent.flush(),
                     lambda: parent.close(),
+                    pusher.wait_closed,
                     lambda: asyncio.run(inherited_aio.start()),
                 ]:
                     try:

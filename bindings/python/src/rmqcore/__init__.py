@@ -54,6 +54,7 @@ from ._records import (
     SessionEvent,
     Statistics,
 )
+from ._session import CredentialProvider, MessageListener, TransactionChecker, Validator
 
 __version__: str = _native.lib.rmq_library_version().decode()
 
@@ -73,6 +74,7 @@ __all__ = [
     "ConfigReport",
     "ConsumeHook",
     "ConsumeResult",
+    "CredentialProvider",
     "Credentials",
     "DynamicKey",
     "Error",
@@ -86,6 +88,7 @@ __all__ = [
     "InvalidPropertiesError",
     "InvalidStateError",
     "Message",
+    "MessageListener",
     "MessageQueue",
     "NotDynamicError",
     "PreconditionFailedError",
@@ -108,10 +111,12 @@ __all__ = [
     "TlsError",
     "TopicNotFoundError",
     "Transaction",
+    "TransactionChecker",
     "TransactionResolution",
     "UnauthorizedError",
     "UnavailableError",
     "UnsupportedError",
+    "Validator",
     "Value",
     "Watch",
 ]

@@ -9,6 +9,7 @@ import os
 import socket
 import traceback
 import weakref
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from types import FrameType
 from typing import Any
@@ -26,6 +27,7 @@ class Channel:
         self.loop, self.queue = loop, Queue()
         self.at_end: dict[int, Action] = {}
         self._tasks: dict[asyncio.Task[None], Event | None] = {}
+        self._taken: deque[Event] = deque()
         self._bell = Bell(self.queue)
         self._bell.reader.setblocking(False)
         # A loop does not say that it closes, but it drops its readers.
@@ -34,11 +36,17 @@ class Channel:
         contextvars.Context().run(loop.add_reader, self._bell.reader.fileno(), reader)
 
     def _drain(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._bell.reader.recv(4096)
-        # One poll, so that the loop gets its turn. The core rings again if more are left.
-        for event in self.queue.poll():
-            self.queue.dispatch(event)
+        try:
+            with contextlib.suppress(BlockingIOError):
+                self._bell.reader.recv(4096)
+            # One poll, so that the loop gets its turn. The core rings again if more are left.
+            self._taken.extend(self.queue.poll())
+            while self._taken:
+                self.queue.dispatch(self._taken.popleft())
+        except BaseException:
+            # A signal handler may raise here, and the loop then runs again to clean up.
+            self._bell.ring()
+            raise
 
     def start_task(
         self, work: Coroutine[Any, Any, None], request: Event | None = None

@@ -12,7 +12,7 @@ from ._messages import ReceivedMessage, decode_ack_results, decode_messages
 from ._native import lib, pack_texts, text, uint32, unchecked
 from ._queue import Event
 from ._scheduler import perform
-from ._session import Client, CredentialProvider, Listener, consumer_of, update
+from ._session import Client, CredentialProvider, MessageListener, consumer_of, update
 
 _ack_async = unchecked("rmq_client_ack_async")
 
@@ -80,7 +80,7 @@ class Pusher(Client):
         self,
         config: Config | None = None,
         *,
-        listener: Listener,
+        listener: MessageListener,
         hooks: Iterable[ConsumeHook] = (),
         config_dir: Path | None = None,
         load_external: bool = False,

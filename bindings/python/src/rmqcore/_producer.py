@@ -23,7 +23,7 @@ from ._messages import (
 from ._native import Function, lib, text, unchecked
 from ._queue import Event
 from ._scheduler import Signal, perform
-from ._session import Checker, Client, CredentialProvider
+from ._session import Client, CredentialProvider, TransactionChecker
 
 _send_async = unchecked("rmq_client_send_async")
 _send_many_async = unchecked("rmq_client_send_many_async")
@@ -41,7 +41,7 @@ class Sender(Client):
         self,
         config: Config | None = None,
         *,
-        checker: Checker | None = None,
+        checker: TransactionChecker | None = None,
         hooks: Iterable[_hooks.SendHook] = (),
         config_dir: Path | None = None,
         load_external: bool = False,

@@ -47,10 +47,10 @@ _SUBSCRIBE = {
 # Only the clients of `rmqcore.aio` take callbacks that return an awaitable.
 CredentialProvider: TypeAlias = Callable[[], Credentials | Awaitable[Credentials]]
 Validator: TypeAlias = Callable[[str], bool | Awaitable[bool]]
-Checker: TypeAlias = Callable[
+TransactionChecker: TypeAlias = Callable[
     [ReceivedMessage], TransactionResolution | Awaitable[TransactionResolution]
 ]
-Listener: TypeAlias = Callable[
+MessageListener: TypeAlias = Callable[
     [ReceivedMessage], ConsumeResult | Awaitable[ConsumeResult | None] | None
 ]
 
@@ -62,7 +62,7 @@ def _expect(kind: type[T], result: object) -> T:
 
 
 def consumer_of(
-    host: Host, listener: Listener, hooks: Sequence[_hooks.ConsumeHook], held: object = None
+    host: Host, listener: MessageListener, hooks: Sequence[_hooks.ConsumeHook], held: object = None
 ) -> Responder:
     async def consume(event: Event, _held: object = held) -> None:
         message = decode_messages(event)[0]
@@ -183,7 +183,7 @@ class Client:
 
         self._serve(abi.RMQ_EVENT_CREDENTIALS, "credential provider", provide)
 
-    def set_transaction_checker(self, checker: Checker) -> None:
+    def set_transaction_checker(self, checker: TransactionChecker) -> None:
         """Asks `checker` about each transaction that was neither committed nor rolled back."""
         outcome = self._scheduler.outcome
 
@@ -193,7 +193,7 @@ class Client:
 
         self._serve(abi.RMQ_EVENT_CHECK_TRANSACTION, "transaction checker", check)
 
-    def set_message_verifier(self, verifier: Listener) -> None:
+    def set_message_verifier(self, verifier: MessageListener) -> None:
         """Has `verifier` consume the messages that an operator sends as a test."""
         respond = consumer_of(self._host, verifier, ())
         self._serve(abi.RMQ_EVENT_VERIFY_MESSAGE, "message verifier", respond)

@@ -116,7 +116,8 @@ class Producer(_producer.Sender, Session):
         handlers = current_channel().queue.operations.values()
         futures = [getattr(handler, "__self__", None) for handler in handlers]
         if own := [f for f in futures if isinstance(f, _SendFuture) and f.owner is self]:
-            await asyncio.wait(own)
+            # Bounded, as an interrupt inside a poll loses its results.
+            await asyncio.wait(own, timeout=self._host.grace_seconds)
         # For the callbacks of those that were resolved in this turn of the loop.
         await asyncio.sleep(0)
 
