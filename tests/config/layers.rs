@@ -74,6 +74,16 @@ fn a_directory_gives_the_client_role_and_profile_files() {
 }
 
 #[test]
+fn a_file_is_the_profiles_by_the_end_of_its_name() {
+    let files = Files::new();
+    let mut builder = files.load(Producer, "my-app-eu-prod.yaml", "namespace: profile");
+    builder.load_file(files.write("my-app.yaml", "namespace: later"));
+    for (profile, winner) in [("eu-prod", "profile"), ("prod", "profile"), ("rod", "later")] {
+        assert_values(builder.profile(profile), &[("namespace", winner)]);
+    }
+}
+
+#[test]
 fn the_other_roles_option_is_an_error_only_in_a_roles_scope() {
     let files = Files::new();
     assert_values(

@@ -70,7 +70,7 @@ impl Loader<'_> {
 
     fn add_file(&mut self, path: &Path, text: &Text, is_application: bool) {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let (base, suffix) = stem.split_once('-').unwrap_or((&stem, ""));
+        let base = stem.split('-').next().unwrap_or_default();
         let scope = match base.to_ascii_lowercase().as_str() {
             _ if is_application => None,
             "application" | "bootstrap" => None,
@@ -78,7 +78,11 @@ impl Loader<'_> {
             "consumer" => Some(Scope::Role(Role::Consumer)),
             _ => Some(Scope::Client),
         };
-        let is_profile_file = self.sources.profile.as_deref() == Some(suffix);
+        let is_profile_file = self
+            .sources
+            .profile
+            .as_ref()
+            .is_some_and(|profile| stem.ends_with(&format!("-{profile}")));
         let documents = match text.parse(path) {
             Ok(documents) => documents,
             Err(Malformed { line, problem }) => return self.give_up(path, Some(line), problem),
