@@ -25,15 +25,17 @@ type SessionEventKind string
 
 // The kinds of session event, each with the fields that it fills.
 const (
-	EventReady          SessionEventKind = "ready"           // ClientID
-	EventConnected      SessionEventKind = "connected"       // Address
-	EventDisconnected   SessionEventKind = "disconnected"    // Address, Reason
-	EventServerSettings SessionEventKind = "server-settings" // Values
-	EventRouteChanged   SessionEventKind = "route-changed"   // Topic
-	EventCommand        SessionEventKind = "command"         // Command
-	EventReloaded       SessionEventKind = "reloaded"        // Changed, NeedsRestart
-	EventReloadFailed   SessionEventKind = "reload-failed"   // Reason
-	EventClosed         SessionEventKind = "closed"
+	EventReady               SessionEventKind = "ready"                // ClientID
+	EventConnected           SessionEventKind = "connected"            // Address
+	EventDisconnected        SessionEventKind = "disconnected"         // Address, Reason
+	EventGatewayConnected    SessionEventKind = "gateway-connected"    // Address
+	EventGatewayDisconnected SessionEventKind = "gateway-disconnected" // Address, Reason
+	EventServerSettings      SessionEventKind = "server-settings"      // Values
+	EventRouteChanged        SessionEventKind = "route-changed"        // Topic
+	EventCommand             SessionEventKind = "command"              // Command
+	EventReloaded            SessionEventKind = "reloaded"             // Changed, NeedsRestart
+	EventReloadFailed        SessionEventKind = "reload-failed"        // Reason
+	EventClosed              SessionEventKind = "closed"
 )
 
 // SessionEvent is something that happened to a client.

@@ -11,8 +11,9 @@ internal static class Transactions
         var savedOrders = new ConcurrentBag<string>();
 
         await using var producer = new Producer(config => config.LoadExternal());
+        // An order that is not saved yet may still be; the broker asks again.
         producer.SetTransactionChecker((message, _) => Task.FromResult(
-            savedOrders.Contains(message.Text) ? TransactionResolution.Commit : TransactionResolution.Rollback));
+            savedOrders.Contains(message.Text) ? TransactionResolution.Commit : TransactionResolution.Unknown));
         await producer.StartAsync();
 
         Transaction transaction = await producer.SendInTransactionAsync(new Message("order-17"));

@@ -19,6 +19,8 @@ public abstract record SessionEvent
             "ready" => new Ready { ClientId = json.Text("client_id") },
             "connected" => new Connected { Address = json.Text("address") },
             "disconnected" => new Disconnected { Address = json.Text("address"), Reason = json.Text("reason") },
+            "gateway-connected" => new GatewayConnected { Address = json.Text("address") },
+            "gateway-disconnected" => new GatewayDisconnected { Address = json.Text("address"), Reason = json.Text("reason") },
             "server-settings" => new ServerSettings { Values = json.GetProperty("values").TextsByName() },
             "route-changed" => new RouteChanged { Topic = json.Text("topic") },
             "command" => new Command { Name = json.Text("command") },
@@ -47,6 +49,23 @@ public abstract record SessionEvent
     public sealed record Disconnected : SessionEvent
     {
         /// <summary>The proxy's host and port.</summary>
+        public string Address { get; init; } = "";
+
+        /// <summary>Why it ended.</summary>
+        public string Reason { get; init; } = "";
+    }
+
+    /// <summary>A gateway in <c>control.endpoints</c> has accepted the Settings on a new connection.</summary>
+    public sealed record GatewayConnected : SessionEvent
+    {
+        /// <summary>The gateway's host and port.</summary>
+        public string Address { get; init; } = "";
+    }
+
+    /// <summary>That connection has ended, and the client is redialling. Messaging goes on.</summary>
+    public sealed record GatewayDisconnected : SessionEvent
+    {
+        /// <summary>The gateway's host and port.</summary>
         public string Address { get; init; } = "";
 
         /// <summary>Why it ended.</summary>

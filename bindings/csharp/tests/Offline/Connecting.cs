@@ -17,6 +17,18 @@ public static class Connecting
         await Fails(ErrorCode.Unsupported, () => producer.SendAsync(new Message("reaches the gateway")));
     }
 
+    public static async Task AGatewayBesideTheClusterHasEventsOfItsOwn()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        await using Producer producer = Gateway.NewProducer(config => config.Set("control.endpoints", $"http://{relay.Endpoint}"));
+        var events = new ConcurrentQueue<SessionEvent>();
+        producer.OnEvent(events.Enqueue);
+        await producer.StartAsync();
+        await Until(() => events.Contains(new SessionEvent.GatewayConnected { Address = relay.Endpoint }));
+        relay.Cut();
+        await Until(() => events.Any(happened => happened is SessionEvent.GatewayDisconnected { Reason.Length: > 0 }));
+    }
+
     public static async Task OneLiveEndpointIsEnough()
     {
         using var relay = new Relay(Gateway.Endpoint);

@@ -24,7 +24,8 @@ func run(ctx context.Context) error {
 		if _, saved := savedOrders.Load(message.Properties["order"]); saved {
 			return rmqcore.TransactionCommit
 		}
-		return rmqcore.TransactionRollback
+		// An order that is not saved yet may still be; the broker asks again.
+		return rmqcore.TransactionUnknown
 	}
 	producer, err := rmqcore.StartProducer(ctx, rmqcore.WithExternalConfig(), rmqcore.WithTransactionChecker(checker))
 	if err != nil {
