@@ -110,7 +110,7 @@ def main():
                 reader.gateway.wait()
             run(STOP, folder)
         assert hello.startswith("sent "), hello
-        for line in ("hello", "payments", "my test: app"):
+        for line in ("hello", "invoices", "my test: app"):
             assert line in reader.output.splitlines(), f"no {line!r} in:\n{reader.output}"
 
 
