@@ -63,8 +63,11 @@ public static class Consuming
         var stage = new Stage("normal-4", "retry-group-1");
         ConcurrentQueue<string> outcomes = new();
         ConcurrentQueue<LogRecord> logs = new();
-        await using var consumer = new PushConsumer(config => stage.Configure(config).LogTo(logs.Enqueue), async (message, _) =>
+        ConcurrentQueue<CancellationToken> tokens = new();
+        using var hooksOwn = new CancellationTokenSource();
+        await using var consumer = new PushConsumer(config => stage.Configure(config).LogTo(logs.Enqueue), async (message, token) =>
         {
+            tokens.Enqueue(token);
             await Task.Yield();
             return (message.Text, message.DeliveryAttempt) switch
             {
@@ -73,9 +76,9 @@ public static class Consuming
                 _ => ConsumeResult.Success,
             };
         });
-        consumer.AddConsumeHook(async (message, next, token) =>
+        consumer.AddConsumeHook(async (message, next, _) =>
         {
-            ConsumeResult result = await next(message, token);
+            ConsumeResult result = await next(message, hooksOwn.Token);
             outcomes.Enqueue($"{message.Text} {message.DeliveryAttempt} {result}");
             return result;
         });
@@ -83,6 +86,7 @@ public static class Consuming
         IReadOnlyList<SendReceipt> receipts = await stage.SendAsync("throws", "fails", "works");
         await Until(() => consumer.GetStatistics().Consumed == 3);
         Sequence(["fails 1 Failure", "fails 2 Success", "throws 2 Success", "works 1 Success"], outcomes.Order());
+        Sequence([hooksOwn.Token], tokens.Distinct());
         await Until(() => logs.Any(log => log.Exception is IOException && log.Message.Contains(receipts[0].MessageId)));
     }
 

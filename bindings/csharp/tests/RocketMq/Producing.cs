@@ -109,7 +109,8 @@ public static class Producing
         var due = DateTimeOffset.FromUnixTimeSeconds(DateTimeOffset.UtcNow.ToUnixTimeSeconds() + 12).ToOffset(TimeSpan.FromHours(8));
         SendReceipt recalled = await producer.SendAsync(stage.Message("recalled") with { DeliverAt = due });
         await producer.RecallAsync(recalled.Topic, recalled.RecallHandle!);
-        await producer.SendAsync(stage.Message("kept") with { DeliverAt = due.AddSeconds(2) });
+        // Part of a millisecond rounds up, so that it is never early.
+        await producer.SendAsync(stage.Message("kept") with { DeliverAt = due.AddSeconds(2).AddTicks(-1) });
         ReceivedMessage received = (await Stage.ReceiveAsync(consumer, 1)).Single();
         Equal(("kept", due.AddSeconds(2)), (received.Text, received.DeliverAt));
     }
