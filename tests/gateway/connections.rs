@@ -85,8 +85,8 @@ async fn a_drain_waits_for_a_client_to_read_the_end_of_a_reply() {
     let mut sender = bare(gateway.listen_address()).await;
     let (reply, _) = sender.send_request(post("/future.Service/Poll"), true).unwrap();
     let (mut reply, call) = (in_time(reply).await.unwrap().into_body(), upstream.next().await);
-    // A little more than the client's window, so the rest waits in the gateway after the call ends.
-    let payload = vec![0; 70_000];
+    // One byte over the client's window. A whole frame more would keep the call itself open.
+    let payload = vec![0; 65_536 - packet(b"").len()];
     call.send(&payload).await;
     call.finish(tonic::Status::ok("")).await;
     let read_late = async {
