@@ -89,6 +89,8 @@ lint: stage
 	cargo clippy --locked $(SERVER_TESTS) -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	$(call each-sdk,lint)
+	$(if $(filter python,$(SDKS)),$(MAKE) -C bindings/python -f Makefile \
+		-f ../../scripts/rocketmq.d/lint.mk lint-test-bed)
 	$(MAKE) -C benches/clients lint SDKS="$(SDKS)"
 
 test-core: stage
@@ -109,8 +111,8 @@ test-sdks: stage
 test-rocketmq: stage
 	cargo test --locked --no-run $(SERVER_TESTS)
 	tests/gateway_rocketmq/peers/fetch-python
-	scripts/rocketmq run --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
-	scripts/rocketmq run --mode cluster --acl -- $(MAKE) on-cluster-server
+	scripts/rocketmq run --mode local --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
+	scripts/rocketmq run --acl -- $(MAKE) on-cluster-server
 
 on-local-server:
 	$(CARGO_TEST) --test rocketmq -- --test-threads=40 any:: local::
@@ -137,7 +139,7 @@ test-faults: export FAULTS_COUNT ?= 55
 test-faults:
 	cargo test --locked --no-run --test faults --test faults_rocketmq
 	$(CARGO_TEST) --test faults -- --nocapture
-	scripts/rocketmq run --mode cluster -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
+	scripts/rocketmq run -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
 
 test-install:
 	tests/install/run

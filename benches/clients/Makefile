@@ -58,7 +58,7 @@ official-python:
 build/Official.class: java/Official.java
 	@mkdir -p build
 	$(ROOT)/scripts/rocketmq fetch
-	cp "$(RMQCORE_CACHE)"/rocketmq/jars-*/client/rocketmq-client-java-5.2.2.jar build/official.jar
+	cp "$(RMQCORE_CACHE)"/rocketmq/jars-5.5.1-*/client/rocketmq-client-java-5.2.2.jar build/official.jar
 	javac --release 17 -proc:none -Xlint:all,-path,-classfile -Werror -cp build/official.jar -d build $<
 
 # The compilers lint C and Java, and cargo lints the Rust.

@@ -22,6 +22,8 @@ def beside_new_rocketmq(programs: Programs, results: Results) -> None:
         "RMQ_SERVER_JAVA_OPTS=-Xmx2g",
         str(options.ROOT / "scripts/rocketmq"),
         "run",
+        "--mode",
+        "local",
         "--",
     ]
     finished = subprocess.run([*command, *again, "--save", str(saved)], stdout=subprocess.DEVNULL)

@@ -1,5 +1,6 @@
-# shellcheck shell=bash
-# Writes a server's configuration files and certificates into the current folder.
+# shellcheck shell=bash disable=SC2154
+# Writes the configuration files and certificates that the options of scripts/rocketmq ask for,
+# into the current folder.
 
 make_certificates() {
   local key=(-newkey rsa:2048 -nodes) days=(-days 365)
@@ -11,10 +12,10 @@ make_certificates() {
     rm ca.key server.csr
 }
 
-# proxy_json ACL TLS METRICS, each empty when off. The proxy runs in the state folder.
+# proxy_json NODE. The proxy runs in the state folder.
 proxy_json() {
   echo '{'
-  [[ -z $1 ]] || cat <<'JSON'
+  [[ -z $acl ]] || cat <<'JSON'
   "authenticationEnabled": true,
   "authorizationEnabled": true,
   "authenticationMetadataProvider": "org.apache.rocketmq.proxy.auth.ProxyAuthenticationMetadataProvider",
@@ -22,20 +23,23 @@ proxy_json() {
   "enableAclRpcHookForClusterMode": true,
   "innerClientAuthenticationCredentials": "{\"accessKey\":\"admin\",\"secretKey\":\"admin-secret\"}",
 JSON
-  [[ -z $2 ]] || cat <<'JSON'
+  [[ -z $tls ]] || cat <<'JSON'
   "tlsTestModeEnable": false,
   "tlsCertPath": "conf/server.pem",
   "tlsKeyPath": "conf/server.key",
 JSON
-  [[ -z $3 ]] || cat <<JSON
+  [[ -z $metrics ]] || cat <<JSON
   "metricCollectorMode": "on",
-  "metricCollectorAddress": "$3",
+  "metricCollectorAddress": "$metrics",
 JSON
-  cat <<'JSON'
+  # Without this, routes name only the answering proxy's port, and a client cannot fail over. Local
+  # mode leaves it off, so that the gateway's tests prove that it rewrites routes.
+  [[ $mode == local ]] || echo '  "useEndpointPortFromRequest": true,'
+  cat <<JSON
   "rocketMQClusterName": "DefaultCluster",
-  "proxyName": "proxy-a",
-  "grpcServerPort": 8081,
-  "remotingListenPort": 8080,
+  "proxyName": "$1",
+  "grpcServerPort": $(port_of "$1"),
+  "remotingListenPort": $(($(port_of "$1") - 1)),
   "localServeAddr": "127.0.0.1",
   "enablePrintJstack": false,
   "rocketmqMQClientNum": 1,
@@ -46,15 +50,22 @@ JSON
 JSON
 }
 
-# configure TEMPLATES MODE ACL TLS METRICS
+# broker_conf NODE
+broker_conf() {
+  printf '%s\n' "brokerName=$1" "listenPort=$(port_of "$1")" "haListenPort=$(($(port_of "$1") + 1))" \
+    "storePathRootDir=$state/store/$1"
+  cat "$support/broker.conf" ${acl:+"$support/broker-acl.conf"}
+}
+
 configure() {
-  local templates=$1 mode=$2 acl=$3 tls=$4 metrics=$5 output
-  echo "$mode" >mode
+  local node output
+  # Later commands read this, to act on the same cluster.
+  printf '%s=%q\n' mode "$mode" version "$version" old_broker "$old_broker" acl "$acl" >options
   echo bindAddress=127.0.0.1 >namesrv.conf
-  cat "$templates/broker.conf" ${acl:+"$templates/broker-acl.conf"} >broker.conf
-  proxy_json "$acl" "$tls" "$metrics" >proxy.json
+  for node in $(brokers); do broker_conf "$node" >"$node.conf"; done
+  for node in $(proxies); do proxy_json "$node" >"$node.json"; done
   # mqadmin signs its requests when this file exists.
   [[ -z $acl ]] || printf 'accessKey: admin\nsecretKey: admin-secret\n' >tools.yml
-  [[ -z $tls ]] || output=$(make_certificates "$templates/openssl.cnf" 2>&1) ||
+  [[ -z $tls ]] || output=$(make_certificates "$support/openssl.cnf" 2>&1) ||
     die "openssl could not make the certificates: $output"
 }

@@ -1,5 +1,5 @@
 //! C programs on real RocketMQ. Run it inside `scripts/rocketmq run`: the `local` tests with
-//! `--tls`, and the `acl` tests with `--mode cluster --acl`.
+//! `--mode local --tls`, and the `acl` tests with `--acl`.
 
 mod compile;
 mod process;

@@ -26,10 +26,10 @@ impl run::Server for RocketMq {
     fn suffer(&self, fault: &Fault) {
         assert_eq!(*fault, Fault::Restart);
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/rocketmq");
-        let works = |action| Command::new(script).arg(action).status().unwrap().success();
-        assert!(works("kill-proxy"));
+        let works = |action| Command::new(script).args([action, "proxy-a"]).status().unwrap().success();
+        assert!(works("kill"));
         // On a very busy machine the proxy's own start-up can time out.
-        assert!((0..3).any(|_| works("start-proxy")));
+        assert!((0..3).any(|_| works("restart")));
     }
 }
 

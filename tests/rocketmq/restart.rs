@@ -30,14 +30,14 @@ async fn settings_are_resent_within_five_seconds_of_the_port_opening() {
         session.on_event(listener).unwrap().detach();
     }
 
-    server(&["kill-proxy"]).await;
+    server(&["kill", "proxy-a"]).await;
     let port_opens = async {
         while TcpStream::connect(variable("RMQ_TEST_ENDPOINT")).await.is_err() {
             sleep(Duration::from_millis(10)).await;
         }
         Instant::now()
     };
-    let (_, opened_at) = tokio::join!(server(&["start-proxy"]), port_opens);
+    let (_, opened_at) = tokio::join!(server(&["restart", "proxy-a"]), port_opens);
     for _ in 0..2 {
         let wait = in_time("accepted Settings", accepted.recv()).await.unwrap() - opened_at;
         println!("the proxy accepted the Settings {wait:?} after its port opened");
@@ -96,9 +96,9 @@ async fn through_a_crash_every_send_completes_once_and_every_confirmed_one_arriv
         while producer.statistics().sent < AT_LEAST as u64 / 4 {
             sleep(Duration::from_millis(10)).await;
         }
-        server(&["kill-proxy"]).await;
+        server(&["kill", "proxy-a"]).await;
         has_crashed.store(true, Relaxed);
-        server(&["start-proxy"]).await;
+        server(&["restart", "proxy-a"]).await;
     };
     let (results, ()) = timeout(2 * PATIENCE, async { tokio::join!(send, crash) }).await.unwrap();
 
