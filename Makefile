@@ -31,7 +31,7 @@ each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
 RELEASE := $(CARGO_TARGET_DIR)/release
 # These need a server, so plain `cargo test` leaves them out.
 SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --test gateway_etcd \
-	--test faults_rocketmq
+	--test faults_rocketmq --test cluster
 CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
@@ -113,6 +113,7 @@ test-rocketmq: stage
 	tests/gateway_rocketmq/peers/fetch-python
 	scripts/rocketmq run --mode local --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
 	scripts/rocketmq run --acl -- $(MAKE) on-cluster-server
+	scripts/rocketmq run --old-broker -- $(CARGO_TEST) --test cluster -- --test-threads=40 steady::
 
 on-local-server:
 	$(CARGO_TEST) --test rocketmq -- --test-threads=40 any:: local::
@@ -137,9 +138,10 @@ test-faults: export FAULTS_SEED ?= 1
 test-faults: export FAULTS_MESSAGES ?= 100000
 test-faults: export FAULTS_COUNT ?= 55
 test-faults:
-	cargo test --locked --no-run --test faults --test faults_rocketmq
+	cargo test --locked --no-run --test faults --test faults_rocketmq --test cluster
 	$(CARGO_TEST) --test faults -- --nocapture
 	scripts/rocketmq run -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
+	scripts/rocketmq run -- $(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture java:: outages::
 
 test-install:
 	tests/install/run

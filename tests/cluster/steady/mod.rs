@@ -1,0 +1,4 @@
+mod attempts;
+mod prefetch;
+mod properties;
+mod sending;
