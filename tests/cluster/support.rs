@@ -47,10 +47,10 @@ pub async fn dead_letters(group: &str) -> BTreeSet<String> {
     bodies.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-pub async fn assert_broker_b_is_old() {
-    let nodes = server(&["admin", "clusterList"]).await;
-    let is_old = nodes.lines().any(|line| line.contains("broker-b") && line.contains("V5_3_3"));
-    assert!(is_old, "run this test under `scripts/rocketmq run --old-broker`:\n{nodes}");
+pub fn assert_broker_b_is_old() {
+    let options = std::fs::read_to_string(variable("RMQ_SERVER_DIR") + "/conf/options").unwrap();
+    let is_old = options.lines().any(|line| line == "old_broker=broker-b");
+    assert!(is_old, "run this test under `scripts/rocketmq run --old-broker`");
 }
 
 /// Default options, but for two deadlines that a busy machine would miss.

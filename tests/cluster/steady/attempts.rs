@@ -43,7 +43,7 @@ async fn orderly_restarts_of_a_fifo_push_consumer_cost_no_attempt() {
 /// A 5.3.3 broker counts an attempt for each message that a client releases.
 #[tokio::test]
 async fn a_slow_push_consumer_sees_attempt_1_even_on_an_old_broker() {
-    assert_broker_b_is_old().await;
+    assert_broker_b_is_old();
     assert_no_attempt_is_wasted(SLOW_PUSH).await;
 }
 

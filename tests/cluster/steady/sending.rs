@@ -50,7 +50,7 @@ async fn assert_default_sends_arrive_intact(topic: &str) {
 /// Before 5.4.0, a broker gives every message of a batch the first one's id and tag.
 #[tokio::test]
 async fn sends_arrive_intact_on_an_old_broker() {
-    assert_broker_b_is_old().await;
+    assert_broker_b_is_old();
     assert_default_sends_arrive_intact(&topic("NORMAL", ONLY_B).await).await;
 }
 
