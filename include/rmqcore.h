@@ -35,7 +35,7 @@
 
 // The version of this header. It rises when something is added, and a library serves every
 // header up to its own `rmq_abi_version()`.
-#define RMQ_ABI_VERSION 1
+#define RMQ_ABI_VERSION 2
 
 // Success.
 #define RMQ_OK 0
@@ -115,7 +115,7 @@
 // The message breaks a rule, or does not suit its topic, and was not sent.
 #define RMQ_ERR_INVALID_MESSAGE 25
 
-// The producer's buffer has no room; see `rmq_client_wait_for_room_async`.
+// The producer's buffer has no room; `rmq_client_enqueue_async` waits for it.
 #define RMQ_ERR_BUFFER_FULL 26
 
 // The key is known, but has no value.
@@ -710,9 +710,9 @@ int32_t rmq_client_start_async(rmq_client_t client,
                                rmq_error_t *error);
 
 // Blocks. Flushes or drains, tells the server and disconnects, within `close-timeout`. It is legal
-// in any state and more than once. An error reports unfinished work; the client is closed all the
-// same, and must still be released. It needs the answers to open RMQ_EVENT_CONSUME requests, so
-// another thread must poll that queue.
+// in any state and more than once. An error reports unfinished work, and every later close gives
+// it again; the client is closed all the same, and must still be released. It needs the answers to
+// open RMQ_EVENT_CONSUME requests, so another thread must poll that queue.
 int32_t rmq_client_close(rmq_client_t client, rmq_error_t *error);
 
 // `rmq_client_close`, completing as RMQ_EVENT_DONE.
@@ -911,8 +911,8 @@ int32_t rmq_request_answer_credentials(rmq_request_t request,
                                        const rmq_credentials_t *credentials,
                                        rmq_error_t *error);
 
-// Blocks. Sends one message, waiting up to `send-timeout` for room in the buffer and as long again
-// for the server. `result` may be NULL. Recall handles and transactions need the _async form.
+// Blocks. Sends one message, waiting for room in the buffer and then up to `send-timeout` for the
+// server. `result` may be NULL. Recall handles and transactions need the _async form.
 int32_t rmq_client_send(rmq_client_t client,
                         const rmq_message_t *message,
                         rmq_send_result_t *result,
@@ -927,9 +927,8 @@ int32_t rmq_client_send_many(rmq_client_t client,
                              rmq_send_result_t *results,
                              rmq_error_t *error);
 
-// `rmq_client_send_many`, completing once, as RMQ_EVENT_SENT_MANY. It waits for room in the buffer
-// by itself, so a send made before it completes may overtake its messages, and a flush or a close
-// covers only those that have entered. A cancel withdraws the messages that have not left yet.
+// `rmq_client_send_many`, completing once, as RMQ_EVENT_SENT_MANY. Its messages wait for room as
+// those of `rmq_client_enqueue_async` do. A cancel withdraws the ones that have not left yet.
 int32_t rmq_client_send_many_async(rmq_client_t client,
                                    const rmq_message_t *messages,
                                    size_t count,
@@ -938,22 +937,44 @@ int32_t rmq_client_send_many_async(rmq_client_t client,
                                    rmq_error_t *error);
 
 // Puts a message in the producer's buffer, completing as RMQ_EVENT_SENT within `send-timeout`.
-// Messages of one FIFO group leave in the order of these calls. A full buffer gives
-// RMQ_ERR_BUFFER_FULL at once. A cancel withdraws a message that has not left yet.
+// Messages of one FIFO group leave in the order of these calls. If the buffer has no room for its
+// topic, it gives RMQ_ERR_BUFFER_FULL at once. A cancel withdraws a message that has not left yet.
 int32_t rmq_client_send_async(rmq_client_t client,
                               const rmq_message_t *message,
                               rmq_queue_t queue,
                               uint64_t tag,
                               rmq_error_t *error);
 
-// Completes as RMQ_EVENT_DONE when the producer's buffer is not full, or with RMQ_ERR_BUFFER_FULL
-// after `send-timeout`. It reserves nothing, so another sender may take the room first.
+// `rmq_client_send_async`, but a message that finds no room waits for it, behind the earlier ones
+// of its topic. A flush or a close covers it. It completes with RMQ_ERR_BUFFER_FULL if it has
+// waited for `send-timeout` with no send confirmed meanwhile. `*place` gets 0 if it is in the
+// buffer, or else a number for `rmq_client_wait_admitted_async`; `place` may be NULL. It fails at
+// once with RMQ_ERR_BUFFER_FULL if 1,048,576 messages or 1 GiB already wait. Since version 2.
+int32_t rmq_client_enqueue_async(rmq_client_t client,
+                                 const rmq_message_t *message,
+                                 uint64_t *place,
+                                 rmq_queue_t queue,
+                                 uint64_t tag,
+                                 rmq_error_t *error);
+
+// Completes as RMQ_EVENT_DONE when the message at `place` no longer waits for room: the way to
+// hold a sender back. If the message fails during this wait, so does the wait. Cancelling it does
+// not withdraw the message, and a second wait for one place cancels the first. Since version 2.
+int32_t rmq_client_wait_admitted_async(rmq_client_t client,
+                                       uint64_t place,
+                                       rmq_queue_t queue,
+                                       uint64_t tag,
+                                       rmq_error_t *error);
+
+// Completes as RMQ_EVENT_DONE when the producer's buffer has room for every topic, or with
+// RMQ_ERR_BUFFER_FULL after `send-timeout`. It reserves nothing, so another sender may take the
+// room first.
 int32_t rmq_client_wait_for_room_async(rmq_client_t client,
                                        rmq_queue_t queue,
                                        uint64_t tag,
                                        rmq_error_t *error);
 
-// Blocks. Waits until every message that is in the producer's buffer now has its completion.
+// Blocks. Waits until every earlier send has its result, also those that still wait for room.
 int32_t rmq_client_flush(rmq_client_t client, rmq_error_t *error);
 
 // `rmq_client_flush`, completing as RMQ_EVENT_DONE.

@@ -147,6 +147,11 @@ impl Endpoints {
         sorted
     }
 
+    /// `None` if there is no other address.
+    pub(crate) fn without(&self, address: &Address) -> Option<Self> {
+        Self::new(self.0.iter().filter(|own| *own != address).cloned().collect()).ok()
+    }
+
     pub(crate) fn from_wire(endpoints: &v2::Endpoints) -> Result<Self> {
         let read = |v2::Address { host, port }: &v2::Address| {
             let port = u16::try_from(*port).ok().filter(|port| *port != 0);

@@ -33,7 +33,7 @@ mod metrics;
 
 mod session;
 
-mod coalesce;
+mod batching;
 
 mod producer;
 

@@ -57,7 +57,7 @@ const (
 	ErrUnsupported Code = 24
 	// The message breaks a rule, or does not suit its topic, and was not sent.
 	ErrInvalidMessage Code = 25
-	// The producer's buffer has no room.
+	// The producer's buffer has no room; `rmq_client_enqueue_async` waits for it.
 	ErrBufferFull Code = 26
 	// The key is known, but has no value.
 	ErrNoValue Code = 27

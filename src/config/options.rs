@@ -30,7 +30,7 @@ pub(crate) struct Options {
     pub(crate) metrics_export_interval: Duration,
     pub(crate) log_level: LogLevel,
     pub(crate) topics: BTreeSet<String>,
-    pub(crate) max_attempts: u32,
+    pub(crate) max_attempts: Option<u32>,
     pub(crate) send_timeout: Duration,
     pub(crate) buffer_max_messages: usize,
     pub(crate) buffer_max_bytes: usize,
@@ -47,6 +47,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct BatchOptions {
+    pub(crate) sends: bool,
     pub(crate) max_messages: usize,
     pub(crate) max_bytes: usize,
     pub(crate) linger: Duration,
@@ -162,11 +163,12 @@ impl Options {
             metrics_export_interval: values.duration("metrics.export-interval"),
             log_level: LogLevel::ALL[values.number("log-level")],
             topics: values.names("topics"),
-            max_attempts: values.number("max-attempts").try_into().ok()?,
+            max_attempts: u32::try_from(values.number("max-attempts")).ok().filter(|n| *n > 0),
             send_timeout: values.duration("send-timeout"),
             buffer_max_messages: values.number("buffer.max-messages"),
             buffer_max_bytes: values.number("buffer.max-bytes"),
             batch: BatchOptions {
+                sends: values.flag("batch.sends"),
                 max_messages: values.number("batch.max-messages"),
                 max_bytes: values.number("batch.max-bytes"),
                 linger: values.duration("batch.linger"),

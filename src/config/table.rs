@@ -117,7 +117,7 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("max-inflated-size", Kind::Size { min: 1, max: 2 << 30 },
         "The most that a compressed body may inflate to").default("64MB"),
     option("batch.max-messages", Kind::Count { min: 1, max: 1024 },
-        "The most waiting messages or acknowledgements that are put into one call; 1 is off")
+        "The most acks in one RPC, and with `batch.sends` the most messages; 1 is off")
         .default("128").operator(),
     option("log-level", Kind::Choice(&LogLevel::NAMES),
         "How much the client logs").default("info").operator(),
@@ -145,7 +145,8 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("topics", Kind::Topics,
         "The topics whose routes are fetched at start-up").of(Producer).alias("topic").dynamic(),
     option("max-attempts", Kind::Count { min: 1, max: 100 },
-        "How many times a send is tried").of(Producer).default("3").operator(),
+        "The most attempts for one send; without it, a send is retried until `send-timeout`")
+        .of(Producer).operator(),
     option("send-timeout", TIMEOUT,
         "The deadline of one message, over all attempts and any wait for a connection")
         .of(Producer).default("30s").operator(),
@@ -153,11 +154,14 @@ pub(super) static OPTIONS: &[Spec] = &[
         "The most messages that wait for their result").of(Producer).default("10000"),
     option("buffer.max-bytes", Kind::Size { min: 1, max: 2 << 30 },
         "The size at which the buffer is full").of(Producer).default("64MB"),
+    option("batch.sends", Kind::Bool,
+        "Send waiting messages in one RPC; needs brokers from 5.4.0, and no BatchCQ or compaction topic")
+        .of(Producer).default("false").operator(),
     option("batch.max-bytes", Kind::Size { min: 1, max: 2 << 20 },
-        "The most that is put into one call, counting 512 bytes more for each message")
+        "The most in one batch of sends, counting 512 bytes more for each message")
         .of(Producer).default("256KB").operator(),
     option("batch.linger", Kind::Duration { min_ms: 0, max_ms: 1000 },
-        "How long a call that is not full waits for more messages")
+        "How long a batch of sends that is not full waits for more messages")
         .of(Producer).default("0s").operator(),
 
     option("group", Kind::Group,

@@ -1,4 +1,5 @@
-//! Acknowledging: what waits for one proxy and topic shares a call.
+//! Acks. Those for one proxy, topic and broker share an RPC. The proxy answers an RPC only when
+//! every broker in it has, so one that hangs would fail the acks of the others.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::coalesce::{Carrier, Coalescer, Load};
+use crate::batching::{BatchSink, Batcher, Load};
 use crate::error::{Error, Result};
 use crate::message::Ticket;
 use crate::session::Run;
@@ -17,16 +18,16 @@ use crate::settings::{self, resource};
 use crate::transport::AckReply;
 use crate::wire::v2;
 
-const MAX_ACKS_PER_CALL: usize = 256;
+const MAX_ACKS_PER_RPC: usize = 256;
 /// How long an acknowledgement waits for others that are known to be on their way.
 const LINGER: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
-pub(super) struct Acker(Arc<Coalescer<AckCalls>>);
+pub(super) struct Acker(Arc<Batcher<AckSink>>);
 
-struct AckCalls;
+struct AckSink;
 
-/// Tickets of one proxy and topic that one caller acknowledges together; never none.
+/// Tickets of one proxy, topic and broker that one caller acknowledges together; never none.
 struct Bundle {
     tickets: Vec<Ticket>,
     results: oneshot::Sender<Vec<Result<()>>>,
@@ -35,7 +36,7 @@ struct Bundle {
 
 impl Acker {
     pub(super) fn new() -> Self {
-        Self(Coalescer::new(AckCalls))
+        Self(Batcher::new(AckSink))
     }
 
     pub(super) fn ack_one(
@@ -50,7 +51,7 @@ impl Acker {
         })
     }
 
-    /// One result for each ticket, in order. `under_way` counts the calls, even if this is dropped.
+    /// One result for each ticket, in order. `under_way` counts the RPCs, even if this is dropped.
     pub(super) async fn ack(
         &self,
         run: &Arc<Run>,
@@ -59,11 +60,11 @@ impl Acker {
     ) -> Vec<Result<()>> {
         let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, ticket) in tickets.iter().enumerate() {
-            groups.entry((&ticket.link, &ticket.topic)).or_default().push(index);
+            groups.entry((&ticket.link, &ticket.topic, &ticket.broker)).or_default().push(index);
         }
         let groups: Vec<_> = groups.into_values().collect();
         let (mut tickets, mut submitted) = (tickets, Vec::new());
-        for indexes in groups.iter().flat_map(|group| group.chunks(MAX_ACKS_PER_CALL)) {
+        for indexes in groups.iter().flat_map(|group| group.chunks(MAX_ACKS_PER_RPC)) {
             let bundle = indexes.iter().map(|index| std::mem::take(&mut tickets[*index])).collect();
             submitted
                 .push((indexes, self.submit(run, bundle, Duration::ZERO, Some(under_way.token()))));
@@ -85,8 +86,9 @@ impl Acker {
         close_waits: Option<TaskTrackerToken>,
     ) -> oneshot::Receiver<Vec<Result<()>>> {
         let (results, receiver) = oneshot::channel();
-        // No topic has a space in its name.
-        let destination = [tickets[0].topic.as_str(), &tickets[0].link].join(" ");
+        // No topic or link has a space in its name.
+        let Ticket { topic, link, broker, .. } = &tickets[0];
+        let destination = [topic.as_str(), link, broker].join(" ");
         self.0.push(
             run,
             destination.into(),
@@ -97,7 +99,7 @@ impl Acker {
     }
 }
 
-impl Carrier for AckCalls {
+impl BatchSink for AckSink {
     type Item = Bundle;
 
     fn load(bundle: &Bundle) -> Load {
@@ -105,11 +107,11 @@ impl Carrier for AckCalls {
     }
 
     fn limit(run: &Run) -> Load {
-        let count = run.client.config().options().batch.max_messages.min(MAX_ACKS_PER_CALL);
+        let count = run.client.config().options().batch.max_messages.min(MAX_ACKS_PER_RPC);
         Load { count, bytes: usize::MAX }
     }
 
-    async fn carry(&self, run: &Arc<Run>, mut bundles: Vec<Bundle>) {
+    async fn send(&self, run: &Arc<Run>, mut bundles: Vec<Bundle>) {
         let Some(first) = bundles.first().map(|bundle| &bundle.tickets[0]) else { return };
         let (config, link) = (run.client.config(), run.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
@@ -124,11 +126,11 @@ impl Carrier for AckCalls {
             v2::AckMessageRequest { group: settings::group(config.options()), topic, entries };
         let reply = run.call(&link, &config, &request).await;
         let reply = reply.and_then(AckReply::mixed_results);
-        let mut verdicts = (request.entries.iter()).map(|entry| {
-            reply.as_ref().map_err(Clone::clone).and_then(|it| verdict(it.as_deref(), entry))
+        let mut outcomes = (request.entries.iter()).map(|entry| {
+            reply.as_ref().map_err(Clone::clone).and_then(|it| entry_result(it.as_deref(), entry))
         });
         for bundle in bundles {
-            let results: Vec<_> = verdicts.by_ref().take(bundle.tickets.len()).collect();
+            let results: Vec<_> = outcomes.by_ref().take(bundle.tickets.len()).collect();
             run.client.metrics.totals.acked.add(results.iter().flatten().count());
             let _ = bundle.results.send(results);
         }
@@ -136,7 +138,7 @@ impl Carrier for AckCalls {
 }
 
 /// Entries need not be in order, and a proxy that acknowledges in batches rewrites their handles.
-fn verdict(
+fn entry_result(
     entries: Option<&[v2::AckMessageResultEntry]>,
     asked: &v2::AckMessageEntry,
 ) -> Result<()> {

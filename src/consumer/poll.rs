@@ -137,6 +137,8 @@ impl Poller {
     /// Inflates no more than a push consumer's cache may hold, and gives the rest back.
     async fn open(&self, arrived: Vec<Weighed<v2::Message>>) -> Vec<ReceivedMessage> {
         let (client, link) = (&self.run.client, self.source.target.link.key());
+        let broker = self.source.target.queue.broker.clone();
+        let origin = Arc::new(crate::message::Origin { link: link.to_owned(), broker });
         let config = client.config();
         let limit = config.options().max_inflated_size;
         let (mut messages, mut inflated) = (Vec::with_capacity(arrived.len()), 0);
@@ -148,7 +150,7 @@ impl Poller {
             message.topic.get_or_insert_default().name.clone_from(&self.source.topic);
             let is_compressed = (message.system_properties.as_ref())
                 .is_some_and(|system| system.body_encoding() == v2::Encoding::Gzip);
-            let message = ReceivedMessage::decode(message, bytes, link, limit).await;
+            let message = ReceivedMessage::decode(message, bytes, origin.clone(), limit).await;
             if let Some(corruption) = message.corruption() {
                 client.metrics.totals.corrupt.add(1);
                 client.reporter.log(LogLevel::Error, corruption);
@@ -164,7 +166,7 @@ impl Poller {
             let system = message.system_properties.unwrap_or_default();
             let (link, topic) = (link.to_owned(), self.source.topic.clone());
             let handle = system.receipt_handle.unwrap_or_default();
-            Ticket { link, topic, message_id: system.message_id, handle }
+            Ticket { link, topic, message_id: system.message_id, handle, ..Default::default() }
         };
         settle::hand_back_all(&self.run, arrived.map(ticket).collect()).await;
         messages

@@ -79,9 +79,9 @@ pub unsafe extern "C" fn rmq_client_start_async(
 }
 
 /// Blocks. Flushes or drains, tells the server and disconnects, within `close-timeout`. It is legal
-/// in any state and more than once. An error reports unfinished work; the client is closed all the
-/// same, and must still be released. It needs the answers to open RMQ_EVENT_CONSUME requests, so
-/// another thread must poll that queue.
+/// in any state and more than once. An error reports unfinished work, and every later close gives
+/// it again; the client is closed all the same, and must still be released. It needs the answers to
+/// open RMQ_EVENT_CONSUME requests, so another thread must poll that queue.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_close(client: rmq_client_t, error: *mut rmq_error_t) -> i32 {
     guard(error, || block(client, close))

@@ -2,7 +2,7 @@
 
 /// The version of this header. It rises when something is added, and a library serves every
 /// header up to its own `rmq_abi_version()`.
-pub const RMQ_ABI_VERSION: u32 = 1;
+pub const RMQ_ABI_VERSION: u32 = 2;
 
 /// Success.
 pub const RMQ_OK: i32 = 0;
@@ -56,7 +56,7 @@ pub const RMQ_ERR_SERVER: i32 = 23;
 pub const RMQ_ERR_UNSUPPORTED: i32 = 24;
 /// The message breaks a rule, or does not suit its topic, and was not sent.
 pub const RMQ_ERR_INVALID_MESSAGE: i32 = 25;
-/// The producer's buffer has no room; see `rmq_client_wait_for_room_async`.
+/// The producer's buffer has no room; `rmq_client_enqueue_async` waits for it.
 pub const RMQ_ERR_BUFFER_FULL: i32 = 26;
 /// The key is known, but has no value.
 pub const RMQ_ERR_NO_VALUE: i32 = 27;

@@ -2,7 +2,7 @@
 //! the length that comes with it.
 
 use std::ffi::c_char;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 use std::ptr::{self, NonNull};
 use std::slice;
 
@@ -38,6 +38,25 @@ plain!(
     rmq_user_agent_t,
     rmq_credentials_t,
     rmq_message_t
+);
+
+/// A struct of the host's that starts with its size, and may gain fields.
+pub(super) trait Growable: Plain {
+    /// Its size in ABI version 1: the least that a caller may give, and what a size of 0 means.
+    const FIRST_SIZE: usize;
+}
+
+/// Each names its last field of version 1, so a field added behind that changes nothing here.
+macro_rules! growable {
+    ($($name:ty: $last:ident: $kind:ty),*) => { $(impl Growable for $name {
+        const FIRST_SIZE: usize = offset_of!($name, $last) + size_of::<$kind>();
+    })* };
+}
+
+growable!(
+    rmq_user_agent_t: version: rmq_str_t,
+    rmq_credentials_t: lifetime_ms: u64,
+    rmq_message_t: reserved: u32
 );
 
 pub(super) fn bytes_of<T: Plain>(items: &[T]) -> &[u8] {
@@ -102,32 +121,53 @@ pub(super) unsafe fn pairs<'a>(
         .collect()
 }
 
-/// The size that a struct which starts with its size claims to have.
-pub(super) unsafe fn declared_size<T>(name: &str, from: *const T) -> Result<usize> {
+/// The size that the struct claims to have.
+unsafe fn declared_size<T: Growable>(name: &str, from: *const T) -> Result<usize> {
     if from.is_null() {
         return Err(invalid(format!("`{name}` is NULL")));
     }
-    // Every struct still has its first layout, so that is both the default and the least.
     match from.cast::<u32>().read_unaligned() as usize {
-        0 => Ok(size_of::<T>()),
-        size if (size_of::<T>()..=MAX_STRUCT_BYTES).contains(&size) => Ok(size),
+        0 => Ok(T::FIRST_SIZE),
+        size if (T::FIRST_SIZE..=MAX_STRUCT_BYTES).contains(&size) => Ok(size),
         size => Err(invalid(format!(
             "`{name}->size` is {size}; zero the struct, then set it to its sizeof"
         ))),
     }
 }
 
-/// Reads a struct that starts with its size. Fields from a newer header must be left at zero.
-pub(super) unsafe fn sized<T: Plain>(name: &str, from: *const T) -> Result<T> {
+/// Reads a struct of any version. Fields that the caller's header lacks are zero, and fields from
+/// a newer header must have been left at zero.
+pub(super) unsafe fn sized<T: Growable>(name: &str, from: *const T) -> Result<T> {
     let size = declared_size(name, from)?;
-    let newer = slice::from_raw_parts(from.add(1).cast::<u8>(), size - size_of::<T>());
-    match newer.iter().all(|byte| *byte == 0) {
-        true => Ok(from.read_unaligned()),
-        false => Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("`{name}` uses a field that this version of the library lacks"),
-        )),
+    let given = slice::from_raw_parts(from.cast::<u8>(), size);
+    let (known, newer) = given.split_at(given.len().min(size_of::<T>()));
+    if newer.iter().any(|byte| *byte != 0) {
+        let problem = format!("`{name}` uses a field that this version of the library lacks");
+        return Err(Error::new(ErrorKind::Unsupported, problem));
     }
+    let mut whole = MaybeUninit::<T>::zeroed();
+    ptr::copy_nonoverlapping(known.as_ptr(), whole.as_mut_ptr().cast(), known.len());
+    Ok(whole.assume_init())
+}
+
+/// Reads an array of such structs, whose stride is the size that the first one claims.
+pub(super) unsafe fn sized_array<T: Growable>(
+    name: &str,
+    first: *const T,
+    count: usize,
+) -> Result<Vec<T>> {
+    // As zero-sized elements, since the caller's may be smaller than ours.
+    let count = array(name, first.cast::<[T; 0]>(), count)?.len();
+    let read = |index| {
+        let stride = declared_size(name, first)?;
+        let element = first.byte_add(index * stride);
+        // A larger one would be read past the end of the array.
+        if declared_size(name, element)? != stride {
+            return Err(invalid(format!("the elements of `{name}` differ in `size`")));
+        }
+        sized(name, element)
+    };
+    (0..count).map(read).collect()
 }
 
 /// A reserved field can be given a meaning later only if nobody leaves garbage in it now.
@@ -205,4 +245,43 @@ pub(super) unsafe fn write_fixed<const N: usize>(field: *mut [c_char; N], text: 
     };
     fill(field, &text.as_bytes()[..kept]);
     fill(&mut field[kept..], ending);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A struct that has gained `added` since version 1.
+    #[repr(C)]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    struct Grown {
+        size: u32,
+        first: u32,
+        added: u32,
+    }
+
+    plain!(Grown);
+    growable!(Grown: first: u32);
+
+    #[test]
+    fn callers_with_the_first_layout_are_served_after_a_struct_has_grown() {
+        for size in [0, 8] {
+            let old: [u32; 5] = [size, 1, size, 2, u32::MAX];
+            let read = unsafe { sized_array("old", old.as_ptr().cast::<Grown>(), 2) };
+            assert_eq!(read.unwrap(), [1, 2].map(|first| Grown { size, first, added: 0 }));
+        }
+        let new = Grown { size: 12, first: 1, added: 2 };
+        assert_eq!(unsafe { sized("new", &new) }.unwrap(), new);
+    }
+
+    #[cfg(target_pointer_width = "64")]
+    #[test]
+    fn the_first_sizes_are_the_released_ones() {
+        let sizes = [
+            rmq_user_agent_t::FIRST_SIZE,
+            rmq_credentials_t::FIRST_SIZE,
+            rmq_message_t::FIRST_SIZE,
+        ];
+        assert_eq!(sizes, [40, 64, 136]);
+    }
 }

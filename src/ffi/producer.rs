@@ -1,27 +1,43 @@
 //! `rmq_client_*`: sending.
 
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::constants::*;
-use super::encode::{self, done};
+use super::encode::{self, Encoded, done};
 use super::guard::{error_flags, guard};
 use super::handle;
 use super::instance::{Instance, block, submit};
 use super::mailbox::{Mailbox, Operation};
 use super::memory::{
-    self, Out, array, declared_size, invalid, optional_text, pairs, sized, text, write_fixed,
+    self, Out, array, invalid, optional_text, pairs, sized, sized_array, text, write_fixed,
 };
 use super::types::*;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Message, Ticket};
-use crate::producer::{Completion, SendReceipt, Sent};
+use crate::producer::{Completion, SendReceipt, SendResults, Sent, WhenFull};
 
 /// A send completes straight onto the host's queue, with no task between.
 struct QueuedSend {
     operation: Operation,
     released: CancellationToken,
+}
+
+impl QueuedSend {
+    fn begin(instance: &Instance, mailbox: &Arc<Mailbox>, tag: u64) -> Result<Box<Self>> {
+        let operation = mailbox.begin(tag, None)?;
+        Ok(Box::new(Self { operation, released: instance.released.clone() }))
+    }
+
+    fn finish(&mut self, outcome: Result<Encoded>) {
+        let is_released = || self.released.is_cancelled();
+        let outcome =
+            outcome.map_err(|error| if is_released() { Error::cancelled() } else { error });
+        self.operation.complete(outcome);
+    }
 }
 
 impl Completion for QueuedSend {
@@ -30,17 +46,27 @@ impl Completion for QueuedSend {
     }
 
     fn complete(mut self: Box<Self>, result: Result<Sent>) {
-        self.operation.complete(match result {
-            Ok(sent) => Ok(encode::sent(&sent)),
-            Err(_) if self.released.is_cancelled() => Err(Error::cancelled()),
-            Err(error) => Err(error),
+        self.finish(result.map(|sent| encode::sent(&sent)));
+    }
+}
+
+impl Completion<SendResults> for QueuedSend {
+    fn is_withdrawn(&self) -> bool {
+        self.operation.is_cancelled()
+    }
+
+    fn complete(mut self: Box<Self>, results: SendResults) {
+        let is_aborted = self.released.is_cancelled() && results.iter().any(Result::is_err);
+        self.finish(if is_aborted {
+            Err(Error::cancelled())
+        } else {
+            Ok(encode::sent_many(results))
         });
     }
 }
 
 /// Also tells whether the message is transactional.
-unsafe fn read_message(from: *const rmq_message_t) -> Result<(Message, bool)> {
-    let given = sized("message", from)?;
+unsafe fn read_message(given: rmq_message_t) -> Result<(Message, bool)> {
     memory::unused("message", given.reserved)?;
     if given.flags & !(RMQ_MESSAGE_HAS_PRIORITY | RMQ_MESSAGE_TRANSACTIONAL) != 0 {
         return Err(invalid("`flags` has a bit that is not an RMQ_MESSAGE_* constant"));
@@ -74,27 +100,25 @@ unsafe fn read_message(from: *const rmq_message_t) -> Result<(Message, bool)> {
 }
 
 unsafe fn read_messages(messages: *const rmq_message_t, count: usize) -> Result<Vec<Message>> {
-    let read = |index| {
-        let stride = declared_size("messages", messages)?;
-        let element = messages.byte_add(index * stride);
-        // A larger one would be read past the end of the array.
-        if declared_size("messages", element)? != stride {
-            return Err(invalid("the elements of `messages` differ in `size`"));
-        }
-        match read_message(element)? {
-            (message, false) => Ok(message),
-            (_, true) => Err(invalid("a transactional message needs rmq_client_send_async")),
-        }
+    let read = |given| match read_message(given)? {
+        (message, false) => Ok(message),
+        (_, true) => Err(invalid("a transactional message needs rmq_client_send_async")),
     };
-    (0..array("messages", messages, count)?.len()).map(read).collect()
+    sized_array("messages", messages, count)?.into_iter().map(read).collect()
 }
 
-fn send_many(
-    instance: &Instance,
-    messages: Vec<Message>,
-) -> Result<impl Future<Output = Result<Vec<Result<SendReceipt>>>> + use<>> {
-    let producer = instance.producer()?.clone();
-    Ok(async move { Ok(producer.send_many(messages).await) })
+/// Gives the message's place if it waits for room.
+unsafe fn send_async(
+    client: rmq_client_t,
+    message: *const rmq_message_t,
+    when_full: WhenFull,
+    queue: rmq_queue_t,
+    tag: u64,
+) -> Result<Option<u64>> {
+    let (instance, mailbox) = (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+    let (message, transactional) = read_message(sized("message", message)?)?;
+    let completion = || Ok(QueuedSend::begin(&instance, &mailbox, tag)? as _);
+    instance.producer()?.submit(message, transactional, when_full, completion)
 }
 
 unsafe fn send_blocking(
@@ -104,7 +128,10 @@ unsafe fn send_blocking(
     results: *mut rmq_send_result_t,
 ) -> Result<()> {
     let messages = read_messages(messages, count)?;
-    let outcomes = block(client, |instance| send_many(instance, messages));
+    let outcomes = block(client, |instance| {
+        let producer = instance.producer()?.clone();
+        Ok(async move { Ok(producer.send_many(messages).await) })
+    });
     // A result left unwritten could read as a success.
     let outcomes = outcomes
         .or_else(|error| if count == 0 { Err(error) } else { Ok(vec![Err(error); count]) })?;
@@ -141,8 +168,7 @@ fn send_result(outcome: &Result<SendReceipt>) -> rmq_send_result_t {
 }
 
 fn flush(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
-    let producer = instance.producer()?.clone();
-    Ok(async move { producer.flush().await })
+    Ok(instance.producer()?.flushed()?.map(Ok))
 }
 
 fn end_transaction(
@@ -167,8 +193,8 @@ fn recall(
     Ok(async move { producer.recall(&topic, &recall_handle).await })
 }
 
-/// Blocks. Sends one message, waiting up to `send-timeout` for room in the buffer and as long again
-/// for the server. `result` may be NULL. Recall handles and transactions need the _async form.
+/// Blocks. Sends one message, waiting for room in the buffer and then up to `send-timeout` for the
+/// server. `result` may be NULL. Recall handles and transactions need the _async form.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_send(
     client: rmq_client_t,
@@ -193,9 +219,8 @@ pub unsafe extern "C" fn rmq_client_send_many(
     guard(error, || send_blocking(client, messages, count, results))
 }
 
-/// `rmq_client_send_many`, completing once, as RMQ_EVENT_SENT_MANY. It waits for room in the buffer
-/// by itself, so a send made before it completes may overtake its messages, and a flush or a close
-/// covers only those that have entered. A cancel withdraws the messages that have not left yet.
+/// `rmq_client_send_many`, completing once, as RMQ_EVENT_SENT_MANY. Its messages wait for room as
+/// those of `rmq_client_enqueue_async` do. A cancel withdraws the ones that have not left yet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_send_many_async(
     client: rmq_client_t,
@@ -206,15 +231,21 @@ pub unsafe extern "C" fn rmq_client_send_many_async(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        submit(client, queue, tag, encode::sent_many, |instance| {
-            send_many(instance, read_messages(messages, count)?)
+        let (instance, mailbox) =
+            (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+        let (producer, messages) = (instance.producer()?, read_messages(messages, count)?);
+        let (count, begin) = (messages.len(), || QueuedSend::begin(&instance, &mailbox, tag));
+        // If they are refused together, as by a closed producer, each has that as its result.
+        producer.submit_many(messages, || Ok(begin()?)).or_else(|error| match error.kind() {
+            ErrorKind::QueueFull => Err(error),
+            _ => begin().map(|send| send.complete(vec![Err::<SendReceipt, _>(error); count])),
         })
     })
 }
 
 /// Puts a message in the producer's buffer, completing as RMQ_EVENT_SENT within `send-timeout`.
-/// Messages of one FIFO group leave in the order of these calls. A full buffer gives
-/// RMQ_ERR_BUFFER_FULL at once. A cancel withdraws a message that has not left yet.
+/// Messages of one FIFO group leave in the order of these calls. If the buffer has no room for its
+/// topic, it gives RMQ_ERR_BUFFER_FULL at once. A cancel withdraws a message that has not left yet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_send_async(
     client: rmq_client_t,
@@ -223,21 +254,50 @@ pub unsafe extern "C" fn rmq_client_send_async(
     tag: u64,
     error: *mut rmq_error_t,
 ) -> i32 {
+    guard(error, || send_async(client, message, WhenFull::Fail, queue, tag).map(drop))
+}
+
+/// `rmq_client_send_async`, but a message that finds no room waits for it, behind the earlier ones
+/// of its topic. A flush or a close covers it. It completes with RMQ_ERR_BUFFER_FULL if it has
+/// waited for `send-timeout` with no send confirmed meanwhile. `*place` gets 0 if it is in the
+/// buffer, or else a number for `rmq_client_wait_admitted_async`; `place` may be NULL. It fails at
+/// once with RMQ_ERR_BUFFER_FULL if 1,048,576 messages or 1 GiB already wait. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_enqueue_async(
+    client: rmq_client_t,
+    message: *const rmq_message_t,
+    place: *mut u64,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
     guard(error, || {
-        let (instance, mailbox) =
-            (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
-        let (message, transactional) = read_message(message)?;
-        instance.producer()?.submit(message, transactional, || {
-            Ok(Box::new(QueuedSend {
-                operation: mailbox.begin(tag, None)?,
-                released: instance.released.clone(),
-            }))
-        })
+        let place = (!place.is_null()).then(|| Out::cleared("place", place, 0)).transpose()?;
+        let waiting = send_async(client, message, WhenFull::Wait, queue, tag)?;
+        place.zip(waiting).inspect(|(place, number)| place.set(*number));
+        Ok(())
     })
 }
 
-/// Completes as RMQ_EVENT_DONE when the producer's buffer is not full, or with RMQ_ERR_BUFFER_FULL
-/// after `send-timeout`. It reserves nothing, so another sender may take the room first.
+/// Completes as RMQ_EVENT_DONE when the message at `place` no longer waits for room: the way to
+/// hold a sender back. If the message fails during this wait, so does the wait. Cancelling it does
+/// not withdraw the message, and a second wait for one place cancels the first. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_wait_admitted_async(
+    client: rmq_client_t,
+    place: u64,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        submit(client, queue, tag, done, |instance| instance.producer()?.admitted(place))
+    })
+}
+
+/// Completes as RMQ_EVENT_DONE when the producer's buffer has room for every topic, or with
+/// RMQ_ERR_BUFFER_FULL after `send-timeout`. It reserves nothing, so another sender may take the
+/// room first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_wait_for_room_async(
     client: rmq_client_t,
@@ -253,7 +313,7 @@ pub unsafe extern "C" fn rmq_client_wait_for_room_async(
     })
 }
 
-/// Blocks. Waits until every message that is in the producer's buffer now has its completion.
+/// Blocks. Waits until every earlier send has its result, also those that still wait for room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_flush(client: rmq_client_t, error: *mut rmq_error_t) -> i32 {
     guard(error, || block(client, flush))

@@ -8,10 +8,35 @@ mod ticket;
 
 pub(crate) use id::MessageIds;
 pub use outgoing::Message;
+pub(crate) use received::Origin;
 pub use received::ReceivedMessage;
 pub(crate) use ticket::Ticket;
 
 use crate::wire::v2;
+
+/// Properties that the server writes or acts on, but that the proxy treats as the user's own. It
+/// refuses and hides the rest of the server's names by itself.
+const SERVER_PROPERTIES: [&str; 14] = [
+    "CHECK_IMMUNITY_TIME_IN_SECONDS",
+    "INNER_BASE",
+    "INNER_MULTI_DISPATCH",
+    "INNER_NUM",
+    "TIMER_ROLL_LABEL",
+    "TRACE_CONTEXT",
+    "TRANSACTION_CHECK_TIMES",
+    "TRANS_OFFSET",
+    "__SHARDINGKEY",
+    "__transactionId__",
+    // A proxy that is older than its broker does not know these.
+    "ORIGIN_GROUP",
+    "_SYS_MSG_PRIORITY_",
+    "__CRC32#",
+    "__LITE_TOPIC",
+];
+
+fn is_server_property(name: &str) -> bool {
+    SERVER_PROPERTIES.contains(&name) || name.starts_with("__RMQ.TRANSIENT.")
+}
 
 /// The kinds of message. A topic accepts only the kind that it was created for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]

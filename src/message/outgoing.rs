@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
+use super::is_server_property;
 use crate::config::{Options, names::check_topic};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::settings::resource;
@@ -55,7 +56,7 @@ impl Message {
         self
     }
 
-    /// Sets a property, which SQL filters can test. The broker drops one whose value is empty.
+    /// Sets a property, which SQL filters can test. Its value must not be empty.
     pub fn with_property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.properties.insert(key.into(), value.into());
         self
@@ -128,12 +129,6 @@ impl Message {
     /// Its trace context.
     pub fn trace_context(&self) -> Option<&str> {
         self.trace_context.as_deref()
-    }
-
-    /// The topic and group within which a FIFO message keeps its order.
-    pub(crate) fn lane(&self, options: &Options) -> Option<(String, String)> {
-        let group = self.message_group.clone()?;
-        Some((self.destination(options).ok()?.to_owned(), group))
     }
 
     pub(crate) fn destination<'a>(&'a self, options: &'a Options) -> Result<&'a str> {
@@ -232,16 +227,19 @@ impl Message {
             .try_for_each(|context| check(Code::BadRequest, "trace context", context, &[]))?;
         self.properties.iter().try_for_each(|(key, value)| {
             check(Code::IllegalMessagePropertyKey, "property name", key, &[])?;
-            match value.contains(|c: char| c.is_ascii_control()) {
-                true => Err(invalid(
-                    Code::IllegalMessagePropertyKey,
-                    format!(
-                        "the value of property \"{}\" may not hold control characters",
-                        printable(key)
-                    ),
-                )),
-                false => Ok(()),
-            }
+            let fault = if key == "TRACE_CONTEXT" {
+                "has a name that the server uses; set the message's trace context instead"
+            } else if is_server_property(key) {
+                "has a name that the server uses; choose another"
+            } else if value.is_empty() {
+                "has an empty value, which the broker would drop; leave the property out"
+            } else if value.contains(|c: char| c.is_ascii_control()) {
+                "may not hold control characters in its value"
+            } else {
+                return Ok(());
+            };
+            let problem = format!("the property \"{}\" {fault}", printable(key));
+            Err(invalid(Code::IllegalMessagePropertyKey, problem))
         })
     }
 

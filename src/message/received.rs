@@ -7,13 +7,10 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::{Ticket, body};
+use super::{Ticket, body, is_server_property};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::{blocking, lock};
 use crate::wire::v2;
-
-/// The proxy repeats the trace context among the user's properties, under this name.
-const TRACE_CONTEXT_PROPERTY: &str = "TRACE_CONTEXT";
 
 /// What a message may hold beside its body before that counts against a consumer's cache.
 const FREE_OVERHEAD: usize = 64 << 10;
@@ -22,6 +19,14 @@ const FREE_OVERHEAD: usize = 64 << 10;
 #[derive(Clone)]
 pub struct ReceivedMessage(Arc<Delivery>);
 
+/// Where deliveries came from, and so where they are settled.
+#[derive(Default)]
+pub(crate) struct Origin {
+    /// The key of the link to the proxy.
+    pub(crate) link: String,
+    pub(crate) broker: String,
+}
+
 struct Delivery {
     topic: String,
     properties: BTreeMap<String, String>,
@@ -29,7 +34,7 @@ struct Delivery {
     body: Bytes,
     overhead: usize,
     corruption: Option<Error>,
-    link: String,
+    origin: Arc<Origin>,
     receipt_handle: Mutex<String>,
 }
 
@@ -39,16 +44,14 @@ impl ReceivedMessage {
     pub(crate) async fn decode(
         message: v2::Message,
         bytes: usize,
-        link: &str,
+        origin: Arc<Origin>,
         max_inflated_size: usize,
     ) -> Self {
         let v2::Message { topic, user_properties: mut properties, system_properties, body } =
             message;
         let overhead = bytes.saturating_sub(body.len() + FREE_OVERHEAD);
         let mut system = system_properties.unwrap_or_default();
-        if properties.get(TRACE_CONTEXT_PROPERTY) == system.trace_context.as_ref() {
-            properties.remove(TRACE_CONTEXT_PROPERTY);
-        }
+        properties.retain(|name, _| !is_server_property(name));
         let topic = topic.unwrap_or_default().name;
         let (body, corruption) = match open(body, &system, max_inflated_size).await {
             Ok(body) => (body, None),
@@ -66,7 +69,7 @@ impl ReceivedMessage {
             body,
             overhead,
             corruption,
-            link: link.to_owned(),
+            origin,
             receipt_handle,
         }))
     }
@@ -157,7 +160,8 @@ impl ReceivedMessage {
 
     pub(crate) fn ticket(&self) -> Ticket {
         Ticket {
-            link: self.0.link.clone(),
+            link: self.0.origin.link.clone(),
+            broker: self.0.origin.broker.clone(),
             topic: self.0.topic.clone(),
             message_id: self.message_id().to_owned(),
             handle: lock(&self.0.receipt_handle).clone(),
@@ -166,8 +170,9 @@ impl ReceivedMessage {
 
     /// Appends what `self.ticket().to_bytes()` gives, without the copies.
     pub(crate) fn append_ticket(&self, bytes: &mut Vec<u8>) {
-        let Delivery { link, topic, system, receipt_handle, .. } = &*self.0;
-        Ticket::append([link, topic, &system.message_id, &lock(receipt_handle)], bytes);
+        let Delivery { origin, topic, system, receipt_handle, .. } = &*self.0;
+        let handle = lock(receipt_handle);
+        Ticket::append([&origin.link, topic, &origin.broker, &system.message_id, &handle], bytes);
     }
 
     pub(crate) fn set_receipt_handle(&self, handle: String) {
@@ -178,7 +183,7 @@ impl ReceivedMessage {
     pub(crate) fn next_attempt(&self) -> Self {
         let mut system = self.0.system.clone();
         system.delivery_attempt = Some(system.delivery_attempt().max(1).saturating_add(1));
-        let Ticket { link, topic, handle, .. } = self.ticket();
+        let Ticket { topic, handle, .. } = self.ticket();
         Self(Arc::new(Delivery {
             topic,
             properties: self.0.properties.clone(),
@@ -186,7 +191,7 @@ impl ReceivedMessage {
             body: self.0.body.clone(),
             overhead: self.0.overhead,
             corruption: self.0.corruption.clone(),
-            link,
+            origin: self.0.origin.clone(),
             receipt_handle: Mutex::new(handle),
         }))
     }

@@ -9,6 +9,8 @@ pub(crate) struct Ticket {
     /// The link to the proxy that holds its state.
     pub(crate) link: String,
     pub(crate) topic: String,
+    /// The broker that a delivery came from.
+    pub(crate) broker: String,
     pub(crate) message_id: String,
     /// The receipt handle, or the transaction id.
     pub(crate) handle: String,
@@ -17,11 +19,12 @@ pub(crate) struct Ticket {
 impl Ticket {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        Self::append([&self.link, &self.topic, &self.message_id, &self.handle], &mut bytes);
+        let Self { link, topic, broker, message_id, handle } = self;
+        Self::append([link, topic, broker, message_id, handle], &mut bytes);
         bytes
     }
 
-    pub(super) fn append(fields: [&str; 4], bytes: &mut Vec<u8>) {
+    pub(super) fn append(fields: [&str; 5], bytes: &mut Vec<u8>) {
         for field in fields {
             bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
             bytes.extend_from_slice(field.as_bytes());
@@ -42,8 +45,13 @@ impl Ticket {
             let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
             Some(str::from_utf8(rest.split_off(..length as usize)?).ok()?.to_owned())
         };
-        let ticket =
-            Self { link: field()?, topic: field()?, message_id: field()?, handle: field()? };
+        let ticket = Self {
+            link: field()?,
+            topic: field()?,
+            broker: field()?,
+            message_id: field()?,
+            handle: field()?,
+        };
         (rest.is_empty() && !ticket.topic.is_empty()).then_some(ticket)
     }
 }

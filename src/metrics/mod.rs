@@ -26,6 +26,10 @@ impl Counter {
         self.0.fetch_sub(amount as u64, Ordering::Relaxed);
     }
 
+    pub(crate) fn set(&self, level: usize) {
+        self.0.store(level as u64, Ordering::Relaxed);
+    }
+
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
@@ -65,12 +69,14 @@ totals! {
     send_failures,
     /// Send attempts after the first.
     send_retries,
-    /// Calls made to send messages. With coalescing there are fewer than messages.
+    /// RPCs made to send messages. With `batch.sends` there are fewer than messages.
     send_calls,
     /// Messages accepted and not yet completed.
     buffered_messages,
     /// Their size.
     buffered_bytes,
+    /// Messages that wait for room in the buffer.
+    waiting_messages,
     /// Messages that arrived, corrupt ones included.
     received,
     /// Messages whose body failed its digest or could not be inflated.

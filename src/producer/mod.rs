@@ -1,28 +1,36 @@
 //! The producer.
 
-mod buffer;
-mod deliver;
-mod parcel;
-mod pending;
+mod admission;
+mod batch_guard;
+mod completion;
+mod fair_queue;
+mod in_flight;
+mod retry;
+mod send_batch;
+mod sender;
+mod transaction;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use futures_util::future::{TryFutureExt, join, join_all};
-use tokio::time::Instant;
+use tokio::sync::oneshot;
 
-use buffer::Buffer;
-pub(crate) use buffer::{Completion, Sent};
-pub use pending::PendingSend;
+pub(crate) use admission::WhenFull;
+use admission::{Admission, Draft, GroupKey, skipped_after};
+pub use completion::PendingSend;
+use completion::SendMany;
+pub(crate) use completion::{Completion, SendResults, Sent};
+pub use transaction::Transaction;
 
 use crate::config::{ClientType, Config, names::check_topic};
-use crate::error::Result;
-use crate::message::{Message, Ticket};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{Message, MessageIds, Ticket};
 use crate::runtime;
-use crate::session::Session;
+use crate::session::{Client, Session};
 use crate::settings::resource;
+use crate::sys;
 use crate::wire::v2;
 
 /// The server's confirmation that it has stored a message.
@@ -43,7 +51,14 @@ pub struct SendReceipt {
 #[derive(Clone)]
 pub struct Producer {
     session: Session,
-    buffer: Arc<Buffer>,
+    admission: Arc<Admission>,
+    origin: Arc<Origin>,
+}
+
+/// What every message of one producer is stamped with.
+struct Origin {
+    ids: MessageIds,
+    host_name: String,
 }
 
 impl Producer {
@@ -55,96 +70,66 @@ impl Producer {
     /// Adds sending to a producer's bare session.
     pub fn from_session(session: Session) -> Result<Self> {
         let client = session.client()?;
-        let buffer = Arc::new(Buffer::new(client.clone()));
-        client.attach(ClientType::Producer, Arc::<Buffer>::downgrade(&buffer))?;
-        Ok(Self { session, buffer })
+        let admission = Arc::new(Admission::new(client.clone()));
+        client.attach(ClientType::Producer, Arc::<Admission>::downgrade(&admission))?;
+        let host_name = sys::host_name().replace(char::is_control, "_");
+        let origin = Arc::new(Origin { ids: MessageIds::new(), host_name });
+        Ok(Self { session, admission, origin })
     }
 
     /// Sends one message and waits for the result, at most `send-timeout` once it is in the buffer.
     /// Dropping the future withdraws a message that has not left yet.
     pub async fn send(&self, message: Message) -> Result<SendReceipt> {
-        self.enqueue_as(message, false).await?.withdrawn_on_drop().await
+        self.submit_pending(message, false, WhenFull::Wait)?.0.await
     }
 
     /// Sends many messages at a time, and gives each one's result, in order. Those of one FIFO group
-    /// go one by one, and after one has failed the rest of its group are not sent.
+    /// go one by one, and after one has failed the rest of its group are not sent. Dropping the
+    /// future withdraws those that have not left yet.
     #[must_use = "each message has its own result"]
     pub async fn send_many(
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Vec<Result<SendReceipt>> {
-        let (config, mut lanes) = (self.config(), BTreeMap::<_, Vec<_>>::new());
-        for (index, message) in messages.into_iter().enumerate() {
-            lanes.entry(message.lane(config.options())).or_default().push((index, message));
-        }
-        let unordered = self.send_unordered(lanes.remove(&None).unwrap_or_default());
-        let mut ordered = Vec::new();
-        for lane in lanes.into_values() {
-            ordered.push(self.send_in_order(lane));
-        }
-        let (mut results, ordered) = join(unordered, join_all(ordered)).await;
-        results.extend(ordered.into_iter().flatten());
-        results.sort_by_key(|(index, _)| *index);
-        results.into_iter().map(|(_, result)| result).collect()
+        let (messages, (completion, results)) = (Vec::from_iter(messages), oneshot::channel());
+        let count = messages.len();
+        let results = async {
+            self.submit_many(messages, || Ok(Box::new(completion)))?;
+            results.await.map_err(|_| Error::closed())
+        };
+        results.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 
-    async fn send_unordered(
-        &self,
-        messages: Vec<(usize, Message)>,
-    ) -> Vec<(usize, Result<SendReceipt>)> {
-        let mut accepted = Vec::with_capacity(messages.len());
-        for (index, message) in messages {
-            accepted.push((index, self.enqueue(message).await.map(PendingSend::withdrawn_on_drop)));
-        }
-        let mut results = Vec::with_capacity(accepted.len());
-        for (index, pending) in accepted {
-            results.push((index, async { pending?.await }.await));
-        }
-        results
-    }
-
-    async fn send_in_order(
-        &self,
-        messages: Vec<(usize, Message)>,
-    ) -> Vec<(usize, Result<SendReceipt>)> {
-        let (mut results, mut failure) = (Vec::with_capacity(messages.len()), None);
-        for (index, message) in messages {
-            let result = match failure.clone() {
-                Some(cause) => Err(buffer::skipped_after(cause)),
-                None => self.send(message).await.inspect_err(|cause| failure = Some(cause.clone())),
-            };
-            results.push((index, result));
-        }
-        results
-    }
-
-    /// Puts a message in the buffer, waiting up to `send-timeout` for room. It is then sent whether
-    /// or not anyone awaits the result. Messages of one FIFO group leave in the order enqueued.
+    /// Puts a message in the buffer, waiting for room behind the earlier messages of its topic. It
+    /// is then sent whether or not anyone awaits the result. Messages of one FIFO group leave in
+    /// the order enqueued.
     ///
     /// If this is dropped while it waits for room, the message may still be sent.
     pub async fn enqueue(&self, message: Message) -> Result<PendingSend> {
-        self.enqueue_as(message, false).await
+        let (pending, waiting) = self.submit_pending(message, false, WhenFull::Wait)?;
+        if let Some(number) = waiting {
+            self.admitted(number)?.await?;
+        }
+        Ok(pending.kept_on_drop())
     }
 
     /// Like [`enqueue`](Self::enqueue), but fails with [`BufferFull`](crate::ErrorKind::BufferFull)
     /// rather than wait.
     pub fn try_enqueue(&self, message: Message) -> Result<PendingSend> {
-        let (completion, pending) = PendingSend::new();
-        self.submit(message, false, || Ok(completion))?;
-        Ok(pending)
+        Ok(self.submit_pending(message, false, WhenFull::Fail)?.0.kept_on_drop())
     }
 
-    /// Waits until every message that is in the buffer now has its result.
+    /// Waits until every earlier send has its result, also those that still wait for room.
     pub async fn flush(&self) -> Result<()> {
-        self.session.client()?;
-        self.buffer.flushed().await;
+        self.flushed()?.await;
         Ok(())
     }
 
-    /// Stores a message that stays hidden until the transaction is committed. It is tried once.
+    /// Stores a message that stays hidden until the transaction is committed. The producer needs
+    /// a [transaction checker](Session::set_transaction_checker).
     pub async fn send_in_transaction(&self, message: Message) -> Result<Transaction> {
         let Sent { receipt, ticket } =
-            self.enqueue_as(message, true).await?.withdrawn_on_drop().sent().await?;
+            self.submit_pending(message, true, WhenFull::Wait)?.0.sent().await?;
         Ok(Transaction { producer: self.clone(), receipt, ticket: *ticket.unwrap_or_default() })
     }
 
@@ -164,25 +149,99 @@ impl Producer {
         .await
     }
 
-    /// `completion` is made only for a message that is accepted, and is then called exactly once.
+    /// Gives a number for [`Self::admitted`] if the message has to wait for room. `completion` is
+    /// made only for a message that is taken, and is then called exactly once.
     pub(crate) fn submit(
         &self,
         message: Message,
         transactional: bool,
+        when_full: WhenFull,
         completion: impl FnOnce() -> Result<Box<dyn Completion>>,
+    ) -> Result<Option<u64>> {
+        let run = self.session.client()?.running()?;
+        let draft = self.draft(&run.client, message, transactional)?;
+        self.admission.submit(&run, draft, when_full, completion)
+    }
+
+    fn submit_pending(
+        &self,
+        message: Message,
+        transactional: bool,
+        when_full: WhenFull,
+    ) -> Result<(PendingSend, Option<u64>)> {
+        let (completion, pending) = PendingSend::new();
+        Ok((pending, self.submit(message, transactional, when_full, || Ok(completion))?))
+    }
+
+    /// As for [`Self::submit`], `completion` is made only if the messages are taken.
+    pub(crate) fn submit_many(
+        &self,
+        messages: Vec<Message>,
+        completion: impl FnOnce() -> Result<Box<dyn Completion<SendResults>>>,
     ) -> Result<()> {
         let run = self.session.client()?.running()?;
-        self.buffer.accept(&run, &mut self.buffer.draft(message, transactional)?, completion)
+        let config = run.client.config();
+        let (mut results, mut drafts) = (Vec::new(), Vec::new());
+        // For each group, how many of its messages came before, or why one of them is invalid.
+        let mut groups = HashMap::<GroupKey, Result<usize>>::new();
+        for (index, message) in messages.into_iter().enumerate() {
+            let group = message.message_group().zip(message.destination(config.options()).ok());
+            let group = group.map(|(group, topic)| (topic.into(), group.to_owned()));
+            let mut ungrouped = Ok(0);
+            let earlier = group.map_or(&mut ungrouped, |key| groups.entry(key).or_insert(Ok(0)));
+            let drafted = earlier.clone().map_err(skipped_after).and_then(|rank| {
+                let draft = self.draft(&run.client, message, false);
+                *earlier = draft.as_ref().map(|_| rank + 1).map_err(Error::clone);
+                draft.map(|draft| drafts.push((rank, index, draft)))
+            });
+            // An error without text costs no allocation, and the message's own result replaces it.
+            results.push(Err(drafted.err().unwrap_or_else(|| Error::new(ErrorKind::Closed, ""))));
+        }
+        // Groups take turns, or the first few would fill the buffer and leave one by one.
+        drafts.sort_by_key(|(rank, ..)| *rank);
+        // Held until the admission is unlocked, since the last holder runs the completion.
+        let mut gathered = None;
+        self.admission.submit_many(&run, || {
+            let all = gathered.insert(SendMany::new(results, completion()?)).clone();
+            Ok(drafts.into_iter().map(move |(_, index, draft)| (draft, all.completion_of(index))))
+        })
+    }
+
+    fn draft(&self, client: &Client, message: Message, transactional: bool) -> Result<Draft> {
+        let (config, size) = (client.config(), message.size());
+        let topic: Arc<str> = message.destination(config.options())?.into();
+        let group = message.message_group().map(|group| (topic.clone(), group.to_owned()));
+        let max_body_size = client.server().max_body_size;
+        let mut message =
+            Box::new(message.into_wire(config.options(), max_body_size, transactional)?);
+        if transactional && !client.has_transaction_checker() {
+            return Err(Error::new(
+                ErrorKind::InvalidState,
+                "a transaction needs a transaction checker, as the broker asks it when a commit \
+                 is lost; set one on this producer first",
+            ));
+        }
+        let system = message.system_properties.get_or_insert_default();
+        system.message_id = self.origin.ids.next();
+        system.born_host.clone_from(&self.origin.host_name);
+        Ok(Draft { topic, size, group, message })
+    }
+
+    pub(crate) fn admitted(&self, number: u64) -> Result<impl Future<Output = Result<()>> + use<>> {
+        self.session.client()?;
+        Ok(self.admission.admitted(number))
+    }
+
+    /// Covers the sends made before this call, whenever the future is polled.
+    pub(crate) fn flushed(&self) -> Result<impl Future<Output = ()> + use<>> {
+        self.session.client()?;
+        Ok(self.admission.clone().flushed())
     }
 
     /// Waits until the buffer is not full, for at most `send-timeout`.
     pub(crate) async fn wait_for_room(&self) -> Result<()> {
         self.session.client()?.running()?;
-        runtime::run(self.buffer.clone().room(self.room_deadline())).await
-    }
-
-    fn room_deadline(&self) -> Instant {
-        Instant::now() + self.config().options().send_timeout
+        runtime::run(self.admission.clone().room()).await
     }
 
     pub(crate) async fn end_transaction(&self, ticket: Ticket, commit: bool) -> Result<()> {
@@ -192,24 +251,6 @@ impl Producer {
             async move { run.until_stopped(run.end_transaction(ticket, commit, source)).await },
         )
         .await
-    }
-
-    pub(crate) async fn enqueue_as(
-        &self,
-        message: Message,
-        transactional: bool,
-    ) -> Result<PendingSend> {
-        self.session.client()?.running()?;
-        let mut draft = self.buffer.draft(message, transactional)?;
-        if self.buffer.line.is_empty()
-            && let Some(outcome) = self.buffer.offer(&mut draft).transpose()
-        {
-            return outcome;
-        }
-        // On the core's thread: a future that its owner stops polling must not hold up the line.
-        let waiting = self.buffer.clone().offer_in_turn(draft, self.room_deadline());
-        let waiting = waiting.map_ok(PendingSend::withdrawn_on_drop);
-        Ok(runtime::run(self.buffer.line.track_future(waiting)).await?.kept_on_drop())
     }
 }
 
@@ -224,32 +265,5 @@ impl Deref for Producer {
 
     fn deref(&self) -> &Session {
         &self.session
-    }
-}
-
-/// A stored message that waits for its verdict. End it within 30 seconds, after which the proxy
-/// forgets it. One that is dropped, or not ended in time, is left to the transaction checker.
-#[derive(Debug)]
-#[must_use = "commit it or roll it back"]
-pub struct Transaction {
-    producer: Producer,
-    receipt: SendReceipt,
-    ticket: Ticket,
-}
-
-impl Transaction {
-    /// The receipt of the hidden message.
-    pub fn receipt(&self) -> &SendReceipt {
-        &self.receipt
-    }
-
-    /// Makes the message visible. Success means that the proxy has passed the verdict on.
-    pub async fn commit(self) -> Result<()> {
-        self.producer.end_transaction(self.ticket, true).await
-    }
-
-    /// Discards the message.
-    pub async fn rollback(self) -> Result<()> {
-        self.producer.end_transaction(self.ticket, false).await
     }
 }

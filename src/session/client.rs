@@ -78,6 +78,8 @@ pub(crate) struct Client {
     /// Whether the server has replied yet. Held while a reply is merged, to keep replies in order.
     server_heard: Mutex<bool>,
     pub(super) phase: watch::Sender<Phase>,
+    /// What a close left unfinished. Every later close reports it again.
+    pub(super) close_error: OnceCell<Error>,
     /// Rings when the configuration, credentials, server's values, routes or links have changed.
     changed: watch::Sender<()>,
     pub(super) role: OnceCell<Weak<dyn Role>>,
@@ -99,6 +101,7 @@ impl Client {
             server: ArcSwap::from_pointee(ServerSettings::new(config.client_type())),
             server_heard: Mutex::new(false),
             phase: watch::Sender::new(Phase::Idle),
+            close_error: OnceCell::new(),
             changed: watch::Sender::new(()),
             role: OnceCell::new(),
             dynamic: DynamicConfig::new(config, Arc::new(SessionApplier(client.clone()))),
@@ -130,6 +133,10 @@ impl Client {
         self.role
             .set(role)
             .map_err(|_| invalid_state(format!("this session already serves a {client_type}")))
+    }
+
+    pub(crate) fn has_transaction_checker(&self) -> bool {
+        lock(&self.deciders).check_transaction.is_some()
     }
 
     pub(super) fn check_process(&self) -> Result<()> {
@@ -166,7 +173,8 @@ impl Client {
     /// Stops everything at once, without telling the server.
     pub(crate) fn abort(&self) {
         // Read first: stopping the run empties the buffer.
-        let unsent = self.metrics.totals.buffered_messages.get();
+        let totals = &self.metrics.totals;
+        let unsent = totals.buffered_messages.get() + totals.waiting_messages.get();
         match self.phase.send_replace(Phase::Closed) {
             Phase::Closed => return,
             Phase::Idle => {}
@@ -224,7 +232,13 @@ impl Client {
     pub(super) fn merge_server_settings(&self, reply: &v2::Settings) {
         let mut heard = lock(&self.server_heard);
         let mut merged = ServerSettings::clone(&self.server());
-        merged.merge(reply);
+        if !merged.merge(reply) {
+            self.reporter.warn_once(
+                "the proxy now says that the consumer group is not FIFO, as it does when it cannot \
+                 look the group up; this consumer keeps FIFO order until it is restarted"
+                    .to_owned(),
+            );
+        }
         if std::mem::replace(&mut *heard, true) && merged == *self.server() {
             return;
         }

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::{Event, Link, Run};
 use crate::error::{Result, cut};
-use crate::message::{ReceivedMessage, Ticket};
+use crate::message::{Origin, ReceivedMessage, Ticket};
 use crate::runtime::lock;
 use crate::settings::resource;
 use crate::wire::v2::{self, Code, Status, TelemetryCommand, telemetry_command::Command};
@@ -176,7 +176,8 @@ async fn decode<'a>(
     let permit = run.commands.inflated.acquire().await.ok();
     let message = message.cloned().unwrap_or_default();
     let wire_size = message.body.len();
-    let message = ReceivedMessage::decode(message, 0, link.key(), limit).await;
+    let origin = Origin { link: link.key().to_owned(), ..Default::default() };
+    let message = ReceivedMessage::decode(message, 0, origin.into(), limit).await;
     let permit = permit.filter(|_| message.body().len() > wire_size.max(SLOT_BYTES));
     message.corruption().cloned().map_or(Ok((message, permit)), Err)
 }

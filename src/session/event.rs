@@ -1,13 +1,18 @@
 //! What the session tells its host: events and log records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::panic::catch_unwind;
+use std::sync::Mutex;
 
 use arc_swap::ArcSwap;
 
 use crate::callback::Listeners;
 use crate::config::LogLevel;
+use crate::runtime::lock;
+
+/// Past this many different warnings of the kind that is given once, no more are given.
+const MAX_WARNINGS: usize = 4096;
 
 /// Something that happened to a session. As JSON, the `event` field names the variant.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
@@ -109,6 +114,7 @@ pub struct LogRecord {
 pub(crate) struct Reporter {
     client_id: String,
     level: ArcSwap<LogLevel>,
+    warned: Mutex<BTreeSet<String>>,
     pub(super) events: Listeners<Event>,
     pub(super) logs: Listeners<LogRecord>,
 }
@@ -118,6 +124,7 @@ impl Reporter {
         Self {
             client_id: client_id.to_owned(),
             level: ArcSwap::from_pointee(level),
+            warned: Mutex::default(),
             events: Listeners::default(),
             logs: Listeners::default(),
         }
@@ -134,6 +141,15 @@ impl Reporter {
 
     pub(crate) fn warn(&self, message: impl fmt::Display) {
         self.log(LogLevel::Warn, message);
+    }
+
+    /// For a lasting condition, which would otherwise be reported with every message or route.
+    pub(crate) fn warn_once(&self, message: String) {
+        let mut warned = lock(&self.warned);
+        if warned.len() < MAX_WARNINGS && warned.insert(message.clone()) {
+            drop(warned);
+            self.warn(message);
+        }
     }
 
     pub(crate) fn log(&self, level: LogLevel, message: impl fmt::Display) {

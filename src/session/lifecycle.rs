@@ -161,7 +161,6 @@ pub(super) async fn close(client: Arc<Client>) -> Result<()> {
     };
     let limit = client.config().options().close_timeout;
     let deadline = Instant::now() + limit;
-    let mut drained = Ok(());
     match advance(&client, next) {
         Phase::Idle | Phase::Closed => {}
         Phase::Closing(_) => {
@@ -173,9 +172,10 @@ pub(super) async fn close(client: Arc<Client>) -> Result<()> {
         }
         Phase::Starting(run) | Phase::Running(run) => {
             if let Some(role) = client.role.get().and_then(|role| role.upgrade()) {
-                drained = run
-                    .until_stopped(role.drain(run.clone(), deadline - FAREWELL_TIME.min(limit / 4)))
-                    .await;
+                let drain = role.drain(run.clone(), deadline - FAREWELL_TIME.min(limit / 4));
+                if let Err(error) = run.until_stopped(drain).await {
+                    client.close_error.get_or_init(|| error);
+                }
             }
             let _ = timeout_at(deadline, run.until_stopped(say_farewell(&run).map(Ok))).await;
             client.abort();
@@ -184,7 +184,7 @@ pub(super) async fn close(client: Arc<Client>) -> Result<()> {
         }
     }
     client.abort();
-    drained
+    client.close_error.get().cloned().map_or(Ok(()), Err)
 }
 
 /// The links retire first, since Settings sent after the notice would register the client again.

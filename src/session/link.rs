@@ -122,6 +122,20 @@ impl Link {
         }
     }
 
+    /// Waits until it is ready, or has failed to connect for a reason other than silence.
+    pub(crate) async fn dialled(&self) {
+        let has_outcome = |state: &State| match state {
+            State::Ready(_) => true,
+            State::Down(error) => error.as_ref().is_some_and(|it| it.kind() != ErrorKind::Timeout),
+        };
+        let _ = self.state.subscribe().wait_for(has_outcome).await;
+    }
+
+    /// Only a gateway offers a control stream.
+    pub(crate) fn leads_to_gateway(&self) -> bool {
+        self.offer.borrow().is_some()
+    }
+
     pub(crate) fn last_error(&self) -> Error {
         match &*self.state.borrow() {
             State::Down(Some(error)) => error.clone(),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::peer::{GatewayBeside, Proxy};
 use super::{Link, Run, supervisor};
 use crate::config::Options;
-use crate::endpoint::Endpoints;
+use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
 
@@ -22,7 +22,7 @@ pub(crate) struct Links {
     /// To `control.endpoints`. It carries no messages, so [`Self::all`] leaves it out.
     pub(super) beside: Option<Arc<Link>>,
     use_route_endpoints: bool,
-    /// By key, each with the last time that a route named it.
+    /// By key, each with the last time that a route named it or a retry wanted it.
     advertised: Mutex<BTreeMap<String, (Arc<Link>, Instant)>>,
 }
 
@@ -67,8 +67,26 @@ impl Links {
 
     /// The link that serves a route's `endpoints`, started if it is new.
     pub(super) fn serving(&self, run: &Arc<Run>, endpoints: &Endpoints) -> Result<Arc<Link>> {
+        match self.use_route_endpoints {
+            true => self.to(run, endpoints),
+            false => Ok(self.access.clone()),
+        }
+    }
+
+    /// A link to the other proxies of `link`, for a retry after `address` was silent. The silence
+    /// may be a broker's, so `link` itself stays where it is until its heartbeats time out.
+    pub(crate) fn without(
+        &self,
+        run: &Arc<Run>,
+        link: &Link,
+        address: &Address,
+    ) -> Option<Arc<Link>> {
+        self.to(run, &link.endpoints.without(address)?).ok()
+    }
+
+    fn to(&self, run: &Arc<Run>, endpoints: &Endpoints) -> Result<Arc<Link>> {
         let key = Link::key_of(endpoints);
-        if !self.use_route_endpoints || key == self.access.key() {
+        if key == self.access.key() {
             return Ok(self.access.clone());
         }
         let mut advertised = lock(&self.advertised);

@@ -27,8 +27,8 @@ pub use credentials::ProvidedCredentials;
 pub use event::{Event, LogRecord};
 pub(crate) use link::Link;
 pub(crate) use retry::RetryDelay;
-pub(crate) use routes::Target;
 pub use routes::{MessageQueue, Route};
+pub(crate) use routes::{Target, unreadable};
 pub(crate) use run::Run;
 
 use crate::callback::{Decider, Watch};
@@ -80,7 +80,7 @@ impl Session {
 
     /// Finishes outstanding work, tells the server and disconnects, within `close-timeout`. It is
     /// legal in any state, and goes on if its future is dropped. An error reports unfinished work;
-    /// the client is closed all the same.
+    /// the client is closed all the same, and every later close gives that error again.
     pub async fn close(&self) -> Result<()> {
         let closing = runtime::handle()?.spawn(lifecycle::close(self.client()?.clone()));
         closing.await.map_err(runtime::task_failed)?

@@ -77,6 +77,20 @@ impl Route {
         &self.queues
     }
 
+    pub(crate) fn has_several_writable_brokers(&self) -> bool {
+        self.writable.windows(2).any(|pair| pair[0].queue.broker != pair[1].queue.broker)
+    }
+
+    /// Whether a FIFO topic's message groups now hash to other queues than under `old`.
+    fn rehashes_groups_of(&self, old: &Self) -> bool {
+        let queues = |route: &Self| {
+            BTreeSet::from_iter(
+                route.writable.iter().map(|it| (it.queue.broker.clone(), it.queue.id)),
+            )
+        };
+        self.queues[0].message_types == [MessageType::Fifo] && queues(self) != queues(old)
+    }
+
     pub(super) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.readable.iter().chain(&self.writable).map(|target| &target.link)
     }
@@ -147,6 +161,11 @@ impl Routes {
     }
 }
 
+pub(crate) fn unreadable(topic: &str) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("topic {topic} has no readable queue"))
+        .hint("check its permission and that its master broker is up")
+}
+
 /// The topics that `config` sends to or reads.
 pub(super) fn configured_topics(config: &Config) -> BTreeSet<String> {
     config.options().topics.iter().chain(config.options().subscriptions.keys()).cloned().collect()
@@ -171,6 +190,15 @@ pub(super) async fn fetch(run: &Arc<Run>, config: &Config, topic: &str) -> Resul
         })?;
     let route = Arc::new(route);
     let old = lock(&run.routes.0).insert(topic.to_owned(), route.clone());
+    if old.as_ref().is_some_and(|old| route.rehashes_groups_of(old)) {
+        run.client.reporter.warn_once(format!(
+            "the writable queues of FIFO topic {topic} have changed, so the proxy has moved message \
+             groups to other queues, where their new messages can overtake their backlog"
+        ));
+    }
+    if route.readable.is_empty() && config.options().subscriptions.contains_key(topic) {
+        run.client.reporter.warn_once(unreadable(topic).to_string());
+    }
     if old.is_none_or(|old| old.queues != route.queues) {
         run.client.ring_changed();
         run.client.reporter.emit(Event::RouteChanged { topic: topic.to_owned() });

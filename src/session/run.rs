@@ -125,22 +125,22 @@ impl Run {
         let mut may_repeat = true;
         loop {
             let connection = self.connection(link, limit).await.map_err(Error::unsent)?;
-            match self.call_on(link, &connection, config, request).await {
+            match self.call_on(link, &connection, config, request, limit).await {
                 Err(error) if error.is_unsent() && may_repeat => may_repeat = false,
                 outcome => return outcome,
             }
         }
     }
 
-    /// One signed call within `request-timeout`, on this connection of `link` and no other.
+    /// One signed call within `limit`, on this connection of `link` and no other.
     pub(crate) async fn call_on<Q: Rpc>(
         &self,
         link: &Link,
         connection: &Connection,
         config: &Config,
         request: &Q,
+        limit: Duration,
     ) -> Result<Q::Reply> {
-        let limit = config.options().request_timeout;
         let reply = connection.call(self.client.headers(config)?, request, limit).await;
         reply.map_err(|error| self.noticed(link, connection, error))
     }

@@ -29,7 +29,8 @@ pub(crate) fn build(
         ClientType::Producer => {
             let topics = options.topics.union(used_topics).map(|topic| resource(options, topic));
             let publishing = v2::Publishing { topics: topics.collect(), ..Default::default() };
-            let max_attempts = i32::try_from(options.max_attempts).unwrap_or(i32::MAX);
+            // The protocol has no word for "until the deadline", and the proxy ignores the value.
+            let max_attempts = options.max_attempts.unwrap_or(3).cast_signed();
             (
                 Some(v2::RetryPolicy { max_attempts, strategy: None }),
                 v2::settings::PubSub::Publishing(publishing),

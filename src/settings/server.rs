@@ -111,7 +111,16 @@ impl ServerSettings {
     }
 
     /// A field that is absent, zero or negative keeps its value, and an absurd one is capped.
-    pub(crate) fn merge(&mut self, reply: &v2::Settings) {
+    ///
+    /// A proxy that cannot look the consumer group up replies with a default group's values, which
+    /// nothing tells from real ones. So a reply that would turn FIFO off is ignored, and gives false.
+    pub(crate) fn merge(&mut self, reply: &v2::Settings) -> bool {
+        if let Some(v2::settings::PubSub::Subscription(subscription)) = &reply.pub_sub
+            && self.fifo
+            && subscription.fifo == Some(false)
+        {
+            return false;
+        }
         let count = |number: i32| u32::try_from(number).ok().filter(|number| *number > 0);
         if let Some(policy) = &reply.backoff_policy {
             assign(&mut self.max_attempts, count(policy.max_attempts));
@@ -141,6 +150,7 @@ impl ServerSettings {
             let endpoints = metric.endpoints.as_ref().filter(|_| metric.on);
             self.metrics = endpoints.and_then(|endpoints| Endpoints::from_wire(endpoints).ok());
         }
+        true
     }
 
     /// The `server.*` keys that concern this type of client.

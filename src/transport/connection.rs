@@ -1,8 +1,10 @@
 //! One HTTP/2 connection. Unlike a gRPC channel it never redials by itself, because a proxy must
 //! hear Settings before anything else on a new connection.
 
+use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -38,6 +40,8 @@ struct Peer {
     /// Comes with `closed`, or before it if the peer has sent GOAWAY.
     spent: CancellationToken,
     batch_verdict: OnceCell<bool>,
+    echoes_hosts: OnceCell<bool>,
+    max_streams: Arc<AtomicUsize>,
 }
 
 impl Connection {
@@ -56,9 +60,16 @@ impl Connection {
         let (socket, greeting) = Socket::new(stream, &closed);
         let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await;
         let spent = closed.child_token();
-        let sender = handshake.map(|(sender, driver)| {
+        let max_streams = Arc::new(AtomicUsize::new(usize::MAX));
+        let sender = handshake.map(|(sender, mut driver)| {
             // The driver ends when no call can start; those under way go on without it.
             let ended = spent.clone().drop_guard();
+            let max_streams = max_streams.clone();
+            let driver = poll_fn(move |cx| {
+                let polled = driver.poll_unpin(cx);
+                max_streams.store(driver.current_max_send_streams(), Ordering::Relaxed);
+                polled
+            });
             tokio::spawn(driver.map(move |_| drop(ended)));
             sender
         });
@@ -74,6 +85,8 @@ impl Connection {
                         closed,
                         spent,
                         batch_verdict: OnceCell::new(),
+                        echoes_hosts: OnceCell::new(),
+                        max_streams,
                     }),
                 })
             }
@@ -89,6 +102,16 @@ impl Connection {
 
     pub(super) fn batch_verdict(&self) -> &OnceCell<bool> {
         &self.peer.batch_verdict
+    }
+
+    /// Whether the proxy's routes name whatever hosts it is asked with, once that has been probed.
+    pub(crate) fn echoes_hosts(&self) -> &OnceCell<bool> {
+        &self.peer.echoes_hosts
+    }
+
+    /// How many RPCs the peer allows at once. Any more wait for one to end.
+    pub(crate) fn max_streams(&self) -> usize {
+        self.peer.max_streams.load(Ordering::Relaxed)
     }
 
     /// Resolves when the connection takes no new calls, for whatever reason.

@@ -3,8 +3,8 @@
 #[path = "../scripted/mod.rs"]
 mod scripted;
 
+mod batching;
 mod close;
-mod coalescing;
 mod commands;
 mod control;
 mod credentials;

@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code, SendMessageRequest};
-use rmqcore::{Event, Message, PendingSend, Producer};
+use rmqcore::{ClientType, Event, Message, PendingSend, Producer, TransactionResolution};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually};
+use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, spawn};
 use crate::support::*;
 
 fn order(body: impl ToString) -> Message {
@@ -63,6 +63,7 @@ fn a_refusal_is_not_retried_and_the_last_fault_is_reported() {
     proxy.fail_next::<SendMessageRequest>(Fault::Status(Code::IllegalDeliveryTime));
     assert_fails(producer.send(order("x")).wait(), Rejected, &["attempt 1", "40012"]);
     proxy.fail_all::<SendMessageRequest>(Fault::Status(Code::TooManyRequests));
+    set(&producer, "max-attempts", "3");
     assert_fails(producer.send(order("x")).wait(), Throttled, &["attempt 3", &proxy.address()]);
     set(&producer, "max-attempts", "2");
     assert_fails(producer.send(order("x")).wait(), Throttled, &["attempt 2"]);
@@ -202,6 +203,7 @@ fn close_reports_what_it_could_not_send() {
     let pending = ["a", "a", "b"].map(|g| enqueue(&producer, order("x").with_message_group(g)));
     assert_fails(producer.close().wait(), Timeout, &["3 messages not sent", "`close-timeout`"]);
     pending.into_iter().for_each(|pending| drop(assert_fails(pending.wait(), Closed, &[])));
+    assert_fails(producer.close().wait(), Timeout, &["3 messages not sent"]);
     assert!(!logs.all().iter().any(|log| log.message.contains("close it")));
 }
 
@@ -272,4 +274,174 @@ fn sends_that_wait_together_for_an_unknown_topic_share_one_refusal() {
         assert_fails(result, TopicNotFound, &["typo"]);
     }
     assert!(proxy.seen::<v2::QueryRouteRequest>().len() < 20);
+}
+
+#[test]
+fn a_send_is_retried_until_its_deadline_and_then_names_the_last_error() {
+    let proxy = Proxy::start();
+    let producer = producer(&proxy, &[]);
+    for fault in [Fault::Status(Code::TooManyRequests), Fault::Status(Code::InternalServerError)] {
+        (0..10).for_each(|_| proxy.fail_next::<SendMessageRequest>(fault.clone()));
+    }
+    producer.send(order("x")).wait().unwrap();
+    assert_eq!((proxy.stored().len(), producer.statistics().send_retries), (1, 20));
+
+    proxy.fail_all::<SendMessageRequest>(Fault::Status(Code::TooManyRequests));
+    set(&producer, "send-timeout", "1s");
+    let sent = producer.send(order("x")).wait();
+    assert_fails(sent, Timeout, &["`send-timeout`", "TOO_MANY_REQUESTS"]);
+}
+
+#[test]
+fn unknown_outcomes_store_three_copies_of_a_fifo_message_at_most_and_one_of_a_half_message() {
+    let proxy = fifo_proxy();
+    proxy.script(|script| script.add_topic("paid", Topic::of(v2::MessageType::Transaction)));
+    let producer = producer(&proxy, &[]);
+    producer.set_transaction_checker(|_| async { TransactionResolution::Unknown }).unwrap();
+    proxy.fail_all::<SendMessageRequest>(Fault::LoseReply);
+    // These store nothing, so they do not count.
+    let throttle = || {
+        let busy = Fault::Status(Code::TooManyRequests);
+        (0..4).for_each(|_| proxy.fail_next::<SendMessageRequest>(busy.clone()));
+    };
+    throttle();
+    let sent = producer.send(order("fifo").with_message_group("g")).wait();
+    assert_fails(sent, Unavailable, &["attempt 7", "may have been stored"]);
+    throttle();
+    let sent = producer.send_in_transaction(Message::new("paid", "half")).wait();
+    assert_fails(sent, Unavailable, &["attempt 5"]);
+    assert_eq!(bodies(&proxy), ["fifo", "fifo", "fifo", "half"]);
+}
+
+#[test]
+fn a_message_that_the_master_has_but_cannot_replicate_is_not_stored_over_and_over() {
+    let proxy = Proxy::start();
+    proxy.fail_all::<SendMessageRequest>(Fault::Status(Code::HaNotAvailable));
+    assert_fails(producer(&proxy, &[]).send(order("x")).wait(), Server, &["attempt 3"]);
+}
+
+#[test]
+fn a_transaction_without_a_checker_is_refused() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.add_topic("orders", Topic::of(v2::MessageType::Transaction)));
+    let sent = producer(&proxy, &[]).send_in_transaction(order("x")).wait();
+    assert_fails(sent, InvalidState, &["transaction checker"]);
+    assert!(proxy.stored().is_empty());
+}
+
+#[test]
+fn after_a_timeout_the_retry_uses_another_proxy_and_the_link_stays() {
+    let proxies = [Proxy::start(), Proxy::start()];
+    let endpoints = format!("{};{}", proxies[0].address(), proxies[1].address());
+    let options = [("request-timeout", "2s"), ("max-attempts", "2")];
+    let config = builder(ClientType::Producer, &endpoints, &options).build().unwrap();
+    let producer = Producer::new(config).unwrap();
+    producer.start().wait().unwrap();
+    let in_use = usize::from(proxies[0].connections() == 0);
+    proxies[in_use].fail_next::<SendMessageRequest>(Fault::Silence);
+    ["retried", "next"].into_iter().for_each(|it| drop(producer.send(order(it)).wait().unwrap()));
+    assert_eq!([bodies(&proxies[1 - in_use]), bodies(&proxies[in_use])], [["retried"], ["next"]]);
+    assert_eq!(producer.statistics().disconnects, 0);
+}
+
+#[test]
+fn a_topic_that_hangs_takes_neither_all_rpcs_nor_the_whole_buffer() {
+    let proxy = Proxy::start();
+    let options =
+        [("request-timeout", "1h"), ("send-timeout", "1h"), ("buffer.max-messages", "500")];
+    let producer = producer(&proxy, &[&options[..], &[("topics", "orders,refunds")]].concat());
+    proxy.fail_if(|request: &SendMessageRequest| {
+        (request.messages[0].body == "hangs").then_some(Fault::Silence)
+    });
+    let accepted = (0..500).map_while(|_| producer.try_enqueue(order("hangs")).ok()).count();
+    assert_eq!(accepted, 400);
+    let healthy = (0..300).map(|_| Message::new("refunds", "x"));
+    assert!(producer.send_many(healthy).wait().iter().all(Result::is_ok));
+}
+
+#[test]
+fn large_bodies_go_one_at_a_time() {
+    let proxy = Proxy::start();
+    let producer = producer(&proxy, &[QUICK_HEARTBEAT, ("request-timeout", "1h")]);
+    proxy.fail_all::<SendMessageRequest>(Fault::Silence);
+    (0..3).for_each(|_| drop(enqueue(&producer, Message::new("orders", vec![b'x'; 4 << 20]))));
+    proxy.wait_for_count::<SendMessageRequest>(1);
+    pass_heartbeats(&proxy, 3);
+    assert_eq!(producer.statistics().send_calls, 1);
+}
+
+#[test]
+fn flush_and_close_cover_a_fifo_send_many_that_waits_for_room() {
+    for is_close in [false, true] {
+        let proxy = fifo_proxy();
+        let producer = producer_in_outage(&proxy, &[("buffer.max-messages", "2")]);
+        let grouped = |n: usize| order(n).with_message_group("g");
+        let sender = producer.clone();
+        let many = spawn(async move { sender.send_many((0..20).map(grouped)).await });
+        eventually("the send-many to wait", || producer.statistics().waiting_messages == 18);
+        let mut behind = producer.send(grouped(20)).boxed();
+        assert!((&mut behind).now_or_never().is_none());
+        proxy.resume();
+        if is_close { producer.close().wait() } else { producer.flush().wait() }.unwrap();
+        assert_eq!(bodies(&proxy), Vec::from_iter((0..=20).map(|n| n.to_string())));
+        assert!(many.wait().unwrap().iter().all(Result::is_ok));
+    }
+}
+
+#[test]
+fn a_close_counts_the_messages_that_still_wait_for_room() {
+    let proxy = Proxy::start();
+    let options = [("buffer.max-messages", "2"), ("close-timeout", "100ms")];
+    let producer = producer_in_outage(&proxy, &options);
+    let mut many = producer.send_many((0..20).map(order)).boxed();
+    assert!((&mut many).now_or_never().is_none());
+    assert_fails(producer.close().wait(), Timeout, &["20 messages not sent"]);
+    many.wait().into_iter().for_each(|result| drop(assert_fails(result, Closed, &[])));
+}
+
+#[test]
+fn a_long_fifo_send_many_may_outlast_send_timeout_while_it_makes_progress() {
+    let proxy = fifo_proxy();
+    proxy.script(|script| script.backoff = vec![Duration::from_millis(100)]);
+    let mut throttled = BTreeSet::new();
+    proxy.fail_if(move |request: &SendMessageRequest| {
+        let is_first = throttled.insert(request.messages[0].body.clone());
+        is_first.then_some(Fault::Status(Code::TooManyRequests))
+    });
+    let producer = producer(&proxy, &[("send-timeout", "3s"), ("buffer.max-messages", "35")]);
+    let results = producer.send_many((0..70).map(|n| order(n).with_message_group("g"))).wait();
+    assert!(results.iter().all(Result::is_ok), "{results:?}");
+}
+
+#[test]
+fn a_wait_for_room_fails_when_nothing_is_confirmed_and_takes_the_rest_of_its_group() {
+    let proxy = fifo_proxy();
+    let producer = producer_in_outage(&proxy, &[("buffer.max-messages", "1")]);
+    let grouped = |body| order(body).with_message_group("g");
+    let first = enqueue(&producer, grouped("1"));
+    set(&producer, "send-timeout", "1s");
+    let mut second = producer.enqueue(grouped("2")).boxed();
+    assert!((&mut second).now_or_never().is_none());
+    set(&producer, "send-timeout", "1h");
+    let mut third = producer.send(grouped("3")).boxed();
+    assert!((&mut third).now_or_never().is_none());
+    assert_fails(second.wait(), BufferFull, &["`buffer.max-messages`"]);
+    proxy.resume();
+    first.wait().unwrap();
+    assert_fails(third.wait(), BufferFull, &["an earlier message of its group"]);
+    assert_eq!(bodies(&proxy), ["1"]);
+}
+
+#[test]
+fn a_route_change_that_moves_fifo_groups_gets_one_warning() {
+    let proxy = fifo_proxy();
+    let producer = producer(&proxy, &[("route-refresh-interval", "20ms")]);
+    let (logs, events) = (logs(&producer), events(&producer));
+    for changes in 1..=2 {
+        let broker = (format!("broker-{changes}"), None);
+        proxy.script(|script| script.topics.get_mut("orders").unwrap().brokers.push(broker));
+        events.wait_for_count(changes);
+    }
+    let warnings = logs.all().into_iter().filter(|log| log.message.contains("FIFO topic orders"));
+    assert_eq!(warnings.count(), 1);
 }

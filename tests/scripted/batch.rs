@@ -15,6 +15,8 @@ pub struct Batching {
     pub entry_codes: VecDeque<Code>,
     /// Lacks the methods that came after 5.3.3.
     pub is_old: bool,
+    /// Replies with one new id, as for a BatchCQ topic, and as a local-mode proxy always does.
+    pub new_id: bool,
 }
 
 impl Batching {
@@ -26,7 +28,8 @@ impl Batching {
     pub(super) fn reply(&self, mut entries: Vec<v2::SendResultEntry>) -> v2::SendMessageResponse {
         if !self.entry_for_each {
             let ids: Vec<_> = entries.iter().map(|entry| entry.message_id.as_str()).collect();
-            entries = vec![v2::SendResultEntry { message_id: ids.join(","), ..entries[0].clone() }];
+            let message_id = if self.new_id { "new".to_owned() } else { ids.join(",") };
+            entries = vec![v2::SendResultEntry { message_id, ..entries[0].clone() }];
         }
         let status = match entries.iter().all(|entry| entry.status == entries[0].status) {
             true => entries[0].status.clone(),

@@ -54,7 +54,7 @@ public enum ErrorCode
     Unsupported = 24,
     /// <summary>The message breaks a rule, or does not suit its topic, and was not sent.</summary>
     InvalidMessage = 25,
-    /// <summary>The producer's buffer has no room.</summary>
+    /// <summary>The producer's buffer has no room; <c>rmq_client_enqueue_async</c> waits for it.</summary>
     BufferFull = 26,
     /// <summary>The key is known, but has no value.</summary>
     NoValue = 27,

@@ -42,6 +42,7 @@ pub(super) fn resolve(loaded: &Arc<Loaded>, overrides: &Overrides) -> (Option<Co
     let mut resolver = Resolver { loaded, stacks, secrets, values: Values::default(), report };
     resolver.parse_values();
     resolver.check_presence();
+    resolver.check_batching();
     resolver.settle_tls(&PROXY);
     resolver.settle_tls(&GATEWAY);
     let subscriptions = resolver.subscriptions(overrides);

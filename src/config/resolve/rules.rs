@@ -2,7 +2,7 @@
 
 use super::Resolver;
 use crate::config::diagnostic::Diagnostic;
-use crate::config::key::{Key, same_name};
+use crate::config::key::{Key, Role, same_name};
 use crate::config::layer::{Layer, Setting, Source, Stack};
 use crate::config::options::PeerKeys;
 use crate::config::suggest::letters;
@@ -49,6 +49,25 @@ impl Resolver<'_> {
         for (given, needed) in NEEDS {
             if self.is_given(given) && !self.is_given(needed) {
                 self.error(&Key::Option(given), format!("needs `{needed}` too"));
+            }
+        }
+    }
+
+    /// A producer's batch limits do nothing alone, though whoever set them expects batches.
+    pub(super) fn check_batching(&mut self) {
+        let is_set = |resolver: &Self, name| {
+            let stack = resolver.stacks.get(&Key::Option(name));
+            stack.is_some_and(|stack| stack.top.precedence.layer >= Layer::CodeDefault)
+        };
+        if self.loaded.sources.target.role() != Role::Producer || is_set(self, "batch.sends") {
+            return;
+        }
+        for (name, off) in
+            [("batch.max-messages", "1"), ("batch.max-bytes", ""), ("batch.linger", "")]
+        {
+            let key = Key::Option(name);
+            if is_set(self, name) && self.stacks[&key].top.text.trim() != off {
+                self.warn(&key, "has no effect on sends unless `batch.sends` is true");
             }
         }
     }

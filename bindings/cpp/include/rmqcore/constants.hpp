@@ -62,7 +62,7 @@ enum class ErrorCode : std::int32_t {
     Unsupported = RMQ_ERR_UNSUPPORTED,
     /// The message breaks a rule, or does not suit its topic, and was not sent.
     InvalidMessage = RMQ_ERR_INVALID_MESSAGE,
-    /// The producer's buffer has no room; see `rmq_client_wait_for_room_async`.
+    /// The producer's buffer has no room; `rmq_client_enqueue_async` waits for it.
     BufferFull = RMQ_ERR_BUFFER_FULL,
     /// The key is known, but has no value.
     NoValue = RMQ_ERR_NO_VALUE,

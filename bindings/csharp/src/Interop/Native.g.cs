@@ -235,7 +235,7 @@ internal sealed partial class BatchHandle : CoreHandle
 
 internal static unsafe partial class Native
 {
-    public const uint RMQ_ABI_VERSION = 1;
+    public const uint RMQ_ABI_VERSION = 2;
     public const int RMQ_OK = 0;
     public const int RMQ_ERR_INTERNAL = 1;
     public const int RMQ_ERR_INVALID_ARGUMENT = 2;
@@ -651,6 +651,16 @@ internal static unsafe partial class Native
     public static partial int rmq_client_send_async(ClientHandle client, in rmq_message_t message, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_send_async(ClientHandle client, in rmq_message_t message, QueueHandle queue, ulong tag) =>
         rmq_client_send_async(client, in message, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_enqueue_async(ClientHandle client, in rmq_message_t message, out ulong place, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_enqueue_async(ClientHandle client, in rmq_message_t message, out ulong place, QueueHandle queue, ulong tag) =>
+        rmq_client_enqueue_async(client, in message, out place, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_wait_admitted_async(ClientHandle client, ulong place, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_wait_admitted_async(ClientHandle client, ulong place, QueueHandle queue, ulong tag) =>
+        rmq_client_wait_admitted_async(client, place, queue, tag, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_wait_for_room_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);

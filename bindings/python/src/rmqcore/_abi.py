@@ -5,7 +5,7 @@
 import ctypes as c
 from typing import Any
 
-RMQ_ABI_VERSION = 1
+RMQ_ABI_VERSION = 2
 RMQ_OK = 0
 RMQ_ERR_INTERNAL = 1
 RMQ_ERR_INVALID_ARGUMENT = 2
@@ -355,6 +355,8 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_send_many": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.c_size_t, c.POINTER(rmq_send_result_t), c.POINTER(rmq_error_t)]),
     "rmq_client_send_many_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_send_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_enqueue_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.POINTER(c.c_uint64), rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_wait_admitted_async": (False, c.c_int32, [rmq_client_t, c.c_uint64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_wait_for_room_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_flush": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),
     "rmq_client_flush_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),

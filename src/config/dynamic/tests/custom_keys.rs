@@ -122,7 +122,7 @@ async fn validators_and_listeners_may_call_back() {
     *own.lock().unwrap() = Some(once.unwrap());
     client.dynamic.set("custom.n", "7").await.unwrap();
     client.dynamic.set("custom.n", "8").await.unwrap();
-    assert_eq!(*seen.lock().unwrap(), [7]);
+    assert_eq!(*seen.lock().unwrap(), [Some(7)]);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Many messages or acknowledgements in one call, each with its own result.
+//! Many messages or acks in one RPC, each with its own result.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
@@ -13,6 +13,10 @@ use crate::support::*;
 
 /// Makes the messages of one test meet, however the threads are scheduled.
 const LINGER: (&str, &str) = ("batch.linger", "1s");
+
+fn producer(proxy: &Proxy, options: Options) -> Producer {
+    crate::support::producer(proxy, &[&[("batch.sends", "true")], options].concat())
+}
 
 fn orders(bodies: impl IntoIterator<Item = impl ToString>) -> Vec<Message> {
     bodies.into_iter().map(|body| Message::new("orders", body.to_string())).collect()
@@ -61,7 +65,41 @@ fn each_message_of_a_call_gets_its_own_id_and_offset_in_both_forms_of_reply() {
 }
 
 #[test]
-fn by_default_a_backlog_shares_calls_and_a_lone_message_goes_at_once() {
+fn by_default_each_message_has_its_own_rpc_and_a_batch_limit_alone_gets_a_warning() {
+    let proxy = Proxy::start();
+    let producer = crate::support::producer(&proxy, &[LINGER]);
+    assert!(producer.send_many(orders(0..200)).wait().iter().all(Result::is_ok));
+    assert_eq!(call_sizes(&proxy), [1; 200]);
+    let warnings = |producer: Producer| producer.config().warnings().to_vec();
+    assert!(warnings(producer)[0].to_string().contains("unless `batch.sends` is true"));
+    assert!(warnings(self::producer(&proxy, &[LINGER])).is_empty());
+}
+
+#[test]
+fn a_batch_that_was_stored_as_one_record_fails_and_batching_stops() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.batch.new_id = true);
+    let producer = producer(&proxy, &[LINGER]);
+    for result in send_together(&producer, orders(0..3)) {
+        assert!(!assert_fails(result, Server, &["one record", "`batch.sends`"]).is_retriable());
+    }
+    assert!(send_together(&producer, orders(0..3)).iter().all(Result::is_ok));
+    assert_eq!(call_sizes(&proxy), [3, 1, 1, 1]);
+}
+
+#[test]
+fn a_local_mode_proxys_new_id_for_a_batch_is_no_fault() {
+    let proxy = Proxy::start();
+    proxy.script(|script| {
+        script.batch.new_id = true;
+        script.add_topic("orders", Topic::on(&[("a", &proxy.address())]));
+    });
+    assert!(send_together(&producer(&proxy, &[LINGER]), orders(0..3)).iter().all(Result::is_ok));
+    assert_eq!(call_sizes(&proxy), [3]);
+}
+
+#[test]
+fn a_backlog_shares_rpcs_and_a_lone_message_goes_at_once() {
     let proxy = Proxy::start();
     let producer = producer(&proxy, &[]);
     // The second would never come back if it waited for the first call to end.
@@ -121,7 +159,7 @@ fn one_bad_message_fails_alone() {
 }
 
 #[test]
-fn only_the_entries_that_met_a_passing_fault_are_sent_again() {
+fn only_the_entries_that_met_a_retriable_error_are_sent_again() {
     let proxy = Proxy::start();
     proxy.script(|script| {
         script.batch.entry_for_each = true;

@@ -1,0 +1,559 @@
+//! Every message from the call that sends it to its result: the wait for room, the buffer, FIFO
+//! order, flush and close.
+//!
+//! A message is *waiting* until its topic has room in the buffer, and a topic's messages enter in
+//! the order of their calls. In the buffer a FIFO message is *queued* behind the earlier ones of
+//! its group. Then it is *sending*, and the [`Sender`] owns it. From any stage it completes exactly
+//! once, at the latest when it is dropped, and a flush or a close waits for that. A group has one
+//! message sending at a time. When one fails, so do those of its group that were submitted by
+//! then, since sending them would put them ahead of the failed one if that is sent again.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::completion::{Completion, Sent};
+use super::fair_queue::FairQueue;
+use super::sender::Sender;
+use crate::batching::{Batcher, Load};
+use crate::config::{Options, format_size};
+use crate::error::{Error, ErrorKind, Result};
+use crate::runtime::lock;
+use crate::session::{Client, Role, Run};
+use crate::wire::v2;
+
+/// A call is refused once this much waits for room. Only callers that do not wait can reach it.
+const MAX_WAITING: Load = Load { count: 1 << 20, bytes: 1 << 30 };
+/// The longest time between checks for messages that have waited too long.
+const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A topic and a message group.
+pub(super) type GroupKey = (Arc<str>, String);
+
+/// A message that has passed its checks and has its id.
+pub(super) struct Draft {
+    pub(super) topic: Arc<str>,
+    pub(super) size: usize,
+    pub(super) group: Option<GroupKey>,
+    pub(super) message: Box<v2::Message>,
+}
+
+/// What a send does when the buffer has no room for it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WhenFull {
+    Fail,
+    Wait,
+}
+
+pub(super) struct Admission {
+    client: Arc<Client>,
+    batcher: Arc<Batcher<Sender>>,
+    state: Mutex<State>,
+    /// Notified when a message has its result.
+    completed: Notify,
+}
+
+struct State {
+    last_number: u64,
+    /// The numbers of the messages whose result has not been handed over.
+    unfinished: BTreeSet<u64>,
+    buffer: FairQueue<PendingMessage>,
+    /// The waiting messages by number, each with whoever waits for it to enter the buffer.
+    waiting: BTreeMap<u64, Option<oneshot::Sender<Result<()>>>>,
+    waiting_bytes: usize,
+    has_expiry_task: bool,
+    groups: HashMap<GroupKey, Group>,
+    last_confirmed_at: Instant,
+    /// Sends that failed while their sender still wanted them.
+    failures: usize,
+}
+
+/// A message group, for as long as it has an unfinished message.
+#[derive(Default)]
+struct Group {
+    messages: usize,
+    is_sending: bool,
+    queued: VecDeque<PendingMessage>,
+    /// A send-many can queue more than could ever leave within `send-timeout`. So its messages,
+    /// and those behind them, have that time from their turn.
+    has_send_many: bool,
+    /// The waiting messages up to this number fail with this error.
+    failure: Option<(u64, Error)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Waiting,
+    Queued,
+    Sending,
+}
+
+pub(super) struct PendingMessage {
+    admission: Arc<Admission>,
+    run: Arc<Run>,
+    number: u64,
+    stage: Stage,
+    pub(super) draft: Draft,
+    is_from_send_many: bool,
+    send_timeout: Duration,
+    /// When its wait for room began, and then when its `send-timeout` began.
+    since: Instant,
+    completion: Option<Box<dyn Completion>>,
+}
+
+/// What a change of the state leaves to do once it is unlocked.
+#[derive(Default)]
+struct Effects {
+    send: Vec<PendingMessage>,
+    /// These hold no room and no place in a group any more.
+    fail: Vec<(PendingMessage, Error)>,
+}
+
+fn limit(options: &Options) -> Load {
+    Load { count: options.buffer_max_messages, bytes: options.buffer_max_bytes }
+}
+
+fn buffer_full(options: &Options) -> Error {
+    let (count, size) = (options.buffer_max_messages, format_size(options.buffer_max_bytes));
+    let message = format!(
+        "the producer's buffer has no room for this topic; it holds up to {count} messages \
+         (`buffer.max-messages`) and {size} (`buffer.max-bytes`)"
+    );
+    Error::new(ErrorKind::BufferFull, message)
+}
+
+fn closed_unconfirmed() -> Error {
+    Error::new(ErrorKind::Closed, "the producer closed before the server confirmed this message")
+}
+
+pub(super) fn skipped_after(cause: Error) -> Error {
+    cause.context("not sent, because an earlier message of its group failed")
+}
+
+impl Admission {
+    pub(super) fn new(client: Arc<Client>) -> Self {
+        let state = State {
+            last_number: 0,
+            unfinished: BTreeSet::new(),
+            buffer: FairQueue::new(client.config().options().topics.len() > 1),
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            has_expiry_task: false,
+            groups: HashMap::new(),
+            last_confirmed_at: Instant::now(),
+            failures: 0,
+        };
+        let batcher = Batcher::new(Sender::new());
+        Self { client, batcher, state: Mutex::new(state), completed: Notify::new() }
+    }
+
+    /// Gives the message's number if it has to wait for room. `completion` is made only for a
+    /// message that is taken.
+    pub(super) fn submit(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        draft: Draft,
+        when_full: WhenFull,
+        completion: impl FnOnce() -> Result<Box<dyn Completion>>,
+    ) -> Result<Option<u64>> {
+        let config = self.client.config();
+        self.update(|state, effects| {
+            if !state.buffer.has_room_for(&draft.topic, limit(config.options())) {
+                match when_full {
+                    WhenFull::Fail => return Err(buffer_full(config.options())),
+                    WhenFull::Wait => state.check_waiting_bound()?,
+                }
+            }
+            let message = self.pending(run, config.options(), draft, completion()?);
+            Ok(state.add(message, config.options(), effects))
+        })
+    }
+
+    /// Takes all of a send-many or none, so no later send can come between its messages.
+    pub(super) fn submit_many<M: IntoIterator<Item = (Draft, Box<dyn Completion>)>>(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        messages: impl FnOnce() -> Result<M>,
+    ) -> Result<()> {
+        let config = self.client.config();
+        self.update(|state, effects| {
+            state.check_waiting_bound()?;
+            for (draft, completion) in messages()? {
+                let mut message = self.pending(run, config.options(), draft, completion);
+                message.is_from_send_many = true;
+                state.add(message, config.options(), effects);
+            }
+            Ok(())
+        })
+    }
+
+    fn pending(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        options: &Options,
+        draft: Draft,
+        completion: Box<dyn Completion>,
+    ) -> PendingMessage {
+        PendingMessage {
+            admission: self.clone(),
+            run: run.clone(),
+            number: 0,
+            stage: Stage::Waiting,
+            draft,
+            is_from_send_many: false,
+            send_timeout: options.send_timeout,
+            since: Instant::now(),
+            completion: Some(completion),
+        }
+    }
+
+    /// Resolves when message `number` no longer waits for room. It fails if the message does
+    /// during this wait. Only the latest caller for a number is told.
+    pub(super) fn admitted(&self, number: u64) -> impl Future<Output = Result<()>> + use<> {
+        let (sender, outcome) = oneshot::channel();
+        match lock(&self.state).waiting.get_mut(&number) {
+            Some(watcher) => *watcher = Some(sender),
+            None => drop(sender.send(Ok(()))),
+        }
+        outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(Error::cancelled())))
+    }
+
+    /// Waits until a message of any topic would enter the buffer at once.
+    pub(super) async fn room(self: Arc<Self>) -> Result<()> {
+        let config = self.client.config();
+        let room = self.until(|state| state.buffer.has_room_for_any_topic(limit(config.options())));
+        let deadline = Instant::now() + config.options().send_timeout;
+        timeout_at(deadline, room).await.map_err(|_| buffer_full(config.options()))
+    }
+
+    /// Waits for the result of every message that was submitted before this call.
+    pub(super) fn flushed(self: Arc<Self>) -> impl Future<Output = ()> {
+        let last = lock(&self.state).last_number;
+        self.batcher.end_linger();
+        async move { self.until(|state| state.unfinished.first().is_none_or(|n| *n > last)).await }
+    }
+
+    async fn until(&self, condition: impl Fn(&State) -> bool) {
+        loop {
+            let completed = pin!(self.completed.notified());
+            if condition(&lock(&self.state)) {
+                return;
+            }
+            completed.await;
+        }
+    }
+
+    fn update<R>(&self, change: impl FnOnce(&mut State, &mut Effects) -> R) -> R {
+        let (mut effects, totals) = (Effects::default(), &self.client.metrics.totals);
+        let result = {
+            let state = &mut *lock(&self.state);
+            let result = change(state, &mut effects);
+            totals.buffered_messages.set(state.buffer.used().count);
+            totals.buffered_bytes.set(state.buffer.used().bytes);
+            totals.waiting_messages.set(state.waiting.len());
+            result
+        };
+        effects.send.into_iter().for_each(|message| self.start_sending(message));
+        for (mut message, error) in effects.fail {
+            message.complete(Err(error));
+        }
+        result
+    }
+
+    fn start_sending(&self, message: PendingMessage) {
+        let (run, batch) = (message.run.clone(), self.client.config().options().batch);
+        // In a batch the proxy ignores a message's group and priority, and refuses the other types.
+        if batch.sends
+            && message.message_type() == v2::MessageType::Normal
+            && self.batcher.sink.takes_batches()
+        {
+            self.batcher.push(&run, message.draft.topic.clone(), batch.linger, message);
+        } else {
+            let (batcher, shared) = (self.batcher.clone(), run.clone());
+            run.spawn(async move { batcher.sink.send_alone(&shared, message).await });
+        }
+    }
+}
+
+impl State {
+    fn check_waiting_bound(&self) -> Result<()> {
+        let waiting = Load { count: self.waiting.len(), bytes: self.waiting_bytes };
+        if !waiting.reaches(MAX_WAITING) {
+            return Ok(());
+        }
+        let message = format!(
+            "{} messages of {} bytes already wait for room in the producer's buffer; \
+             wait for some results before sending more",
+            waiting.count, waiting.bytes
+        );
+        Err(Error::new(ErrorKind::BufferFull, message))
+    }
+
+    /// Gives the message's number if it has to wait.
+    fn add(
+        &mut self,
+        mut message: PendingMessage,
+        options: &Options,
+        effects: &mut Effects,
+    ) -> Option<u64> {
+        self.last_number += 1;
+        message.number = self.last_number;
+        self.unfinished.insert(message.number);
+        if let Some(key) = &message.draft.group {
+            self.groups.entry(key.clone()).or_default().messages += 1;
+        }
+        let (topic, load) = (message.draft.topic.clone(), message.load());
+        if self.buffer.has_room_for(&topic, limit(options)) {
+            self.buffer.take(&topic, load);
+            self.accept(message, effects);
+            return None;
+        }
+        if !std::mem::replace(&mut self.has_expiry_task, true) {
+            message.run.spawn(ExpiryTask(Some(message.admission.clone())).run());
+        }
+        self.waiting.insert(message.number, None);
+        self.waiting_bytes += load.bytes;
+        self.buffer.wait(&topic, load, message);
+        Some(self.last_number)
+    }
+
+    /// For a message that has just got its room.
+    fn accept(&mut self, mut message: PendingMessage, effects: &mut Effects) {
+        (message.since, message.stage) = (Instant::now(), Stage::Sending);
+        if let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key)) {
+            group.has_send_many |= message.is_from_send_many;
+            message.is_from_send_many = group.has_send_many;
+            if std::mem::replace(&mut group.is_sending, true) {
+                message.stage = Stage::Queued;
+                return group.queued.push_back(message);
+            }
+        }
+        effects.send.push(message);
+    }
+
+    fn admit_waiting(&mut self, options: &Options, effects: &mut Effects) {
+        while let Some(message) = self.buffer.admit_next(limit(options)) {
+            match self.reason_to_drop(&message) {
+                Some(error) => {
+                    self.buffer.release(&message.draft.topic, message.load());
+                    self.dismiss(message, error, effects);
+                }
+                None => {
+                    self.end_wait(&message, Ok(()));
+                    self.accept(message, effects);
+                }
+            }
+        }
+    }
+
+    /// Why a waiting message must not be sent.
+    fn reason_to_drop(&self, message: &PendingMessage) -> Option<Error> {
+        if message.is_withdrawn() {
+            return Some(Error::cancelled());
+        }
+        let (last, error) = self.groups.get(message.draft.group.as_ref()?)?.failure.as_ref()?;
+        (message.number <= *last).then(|| error.clone())
+    }
+
+    /// Fails the messages that have waited for `send-timeout` with no send confirmed meanwhile.
+    /// A producer that is merely behind goes on, however long its queue is.
+    fn expire_waiting(&mut self, options: &Options, effects: &mut Effects) {
+        let confirmed_at = self.last_confirmed_at;
+        let is_over = |message: &PendingMessage| {
+            message.is_withdrawn()
+                || message.since.max(confirmed_at).elapsed() >= message.send_timeout
+        };
+        for message in self.buffer.remove_first_while(is_over) {
+            let error = self.reason_to_drop(&message).unwrap_or_else(|| {
+                self.fail_waiting_of_group(&message, &buffer_full(options));
+                buffer_full(options)
+            });
+            self.dismiss(message, error, effects);
+        }
+    }
+
+    fn fail_waiting_of_group(&mut self, message: &PendingMessage, cause: &Error) {
+        if let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key)) {
+            group.failure = Some((self.last_number, skipped_after(cause.clone())));
+        }
+    }
+
+    /// Fails a message that was waiting and holds no room.
+    fn dismiss(&mut self, message: PendingMessage, error: Error, effects: &mut Effects) {
+        self.end_wait(&message, Err(error.clone()));
+        self.leave_group(&message);
+        effects.fail.push((message, error));
+    }
+
+    fn end_wait(&mut self, message: &PendingMessage, outcome: Result<()>) {
+        self.waiting_bytes -= message.draft.size;
+        if let Some(watcher) = self.waiting.remove(&message.number).flatten() {
+            let _ = watcher.send(outcome);
+        }
+    }
+
+    fn leave_group(&mut self, message: &PendingMessage) {
+        let Some(key) = &message.draft.group else { return };
+        let is_last = self.groups.get_mut(key).is_some_and(|group| {
+            group.messages -= 1;
+            group.messages == 0
+        });
+        if is_last {
+            self.groups.remove(key);
+        }
+    }
+
+    /// Frees the room of a message that was sending, and goes on with its group unless it failed.
+    fn settle(&mut self, message: &PendingMessage, failure: Option<&Error>, effects: &mut Effects) {
+        self.buffer.release(&message.draft.topic, message.load());
+        let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key))
+        else {
+            return;
+        };
+        group.is_sending = failure.is_none() && !group.queued.is_empty();
+        if let Some(cause) = failure {
+            for skipped in std::mem::take(&mut group.queued) {
+                self.buffer.release(&skipped.draft.topic, skipped.load());
+                self.leave_group(&skipped);
+                effects.fail.push((skipped, skipped_after(cause.clone())));
+            }
+            self.fail_waiting_of_group(message, cause);
+        } else if let Some(mut next) = group.queued.pop_front() {
+            next.stage = Stage::Sending;
+            if next.is_from_send_many {
+                next.since = Instant::now();
+            }
+            effects.send.push(next);
+        }
+        self.leave_group(message);
+    }
+}
+
+/// Runs while messages wait for room. If the client stops first, they fail as it is dropped.
+struct ExpiryTask(Option<Arc<Admission>>);
+
+impl ExpiryTask {
+    async fn run(mut self) {
+        while let Some(admission) = &self.0 {
+            let config = admission.client.config();
+            sleep((config.options().send_timeout / 10).min(MAX_EXPIRY_INTERVAL)).await;
+            let is_needed = admission.update(|state, effects| {
+                state.expire_waiting(config.options(), effects);
+                state.has_expiry_task = !state.waiting.is_empty();
+                state.has_expiry_task
+            });
+            self.0.take_if(|_| !is_needed);
+        }
+    }
+}
+
+impl Drop for ExpiryTask {
+    fn drop(&mut self) {
+        let Some(admission) = &self.0 else { return };
+        admission.update(|state, effects| {
+            state.has_expiry_task = false;
+            for message in state.buffer.remove_first_while(|_| true) {
+                state.dismiss(message, closed_unconfirmed(), effects);
+            }
+        });
+    }
+}
+
+impl Role for Admission {
+    fn drain(self: Arc<Self>, _: Arc<Run>, deadline: Instant) -> BoxFuture<'static, Result<()>> {
+        async move {
+            let failed_before = lock(&self.state).failures;
+            let _ = timeout_at(deadline, self.clone().flushed()).await;
+            let state = lock(&self.state);
+            let (kind, unsent, why) = match (state.unfinished.len(), state.failures - failed_before)
+            {
+                (0, 0) => return Ok(()),
+                (0, failed) => (ErrorKind::Unavailable, failed, "the result of each has the cause"),
+                (left, failed) => (ErrorKind::Timeout, left + failed, "`close-timeout` ran out"),
+            };
+            Err(Error::new(kind, format!("closed with {unsent} messages not sent; {why}"))
+                .permanent())
+        }
+        .boxed()
+    }
+}
+
+impl PendingMessage {
+    fn load(&self) -> Load {
+        Load { count: 1, bytes: self.draft.size }
+    }
+
+    pub(super) fn message_type(&self) -> v2::MessageType {
+        let system = self.draft.message.system_properties.as_ref();
+        system.map(v2::SystemProperties::message_type).unwrap_or_default()
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.since + self.send_timeout
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.completion.is_none()
+    }
+
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.completion.as_ref().is_some_and(|completion| completion.is_withdrawn())
+    }
+
+    /// Gives a message that is sending its result. Only the first counts.
+    pub(super) fn finish(&mut self, result: Result<Sent>) {
+        if self.is_finished() {
+            return;
+        }
+        // A message that its sender gave up on does not take its group with it.
+        let failure = (result.as_ref().err())
+            .filter(|error| error.kind() == ErrorKind::Closed || !self.is_withdrawn());
+        // The group is settled first, as the sender may act on the result at once.
+        let skipped = self.admission.update(|state, effects| {
+            if result.is_ok() {
+                state.last_confirmed_at = Instant::now();
+            }
+            state.settle(self, failure, effects);
+            if !state.waiting.is_empty() {
+                state.admit_waiting(self.run.client.config().options(), effects);
+            }
+            std::mem::take(&mut effects.fail)
+        });
+        self.complete(result);
+        for (mut message, error) in skipped {
+            message.complete(Err(error));
+        }
+    }
+
+    fn complete(&mut self, result: Result<Sent>) {
+        let is_lost = result.is_err() && !self.is_withdrawn();
+        let Some(completion) = self.completion.take() else { return };
+        let totals = &self.run.client.metrics.totals;
+        match result {
+            Ok(_) => totals.sent.add(1),
+            Err(_) => {
+                totals.send_failures.add(usize::from(is_lost || self.stage != Stage::Waiting))
+            }
+        }
+        completion.complete(result);
+        let mut state = lock(&self.admission.state);
+        state.unfinished.remove(&self.number);
+        state.failures += usize::from(is_lost);
+        drop(state);
+        self.admission.completed.notify_waiters();
+    }
+}
+
+impl Drop for PendingMessage {
+    fn drop(&mut self) {
+        // In any other stage the state owns it, and completes it before letting go.
+        if self.stage == Stage::Sending && !self.is_finished() {
+            self.finish(Err(closed_unconfirmed()));
+        }
+    }
+}
