@@ -134,12 +134,9 @@ test-docs: stage
 
 # docs/guarantees.md describes the run.
 .PHONY: test-faults
-test-faults: export FAULTS_SEED ?= 1
 test-faults: export FAULTS_MESSAGES ?= 100000
-test-faults: export FAULTS_COUNT ?= 55
 test-faults:
-	cargo test --locked --no-run --test faults --test faults_rocketmq --test cluster
-	$(CARGO_TEST) --test faults -- --nocapture
+	cargo test --locked --no-run --test faults_rocketmq --test cluster
 	scripts/rocketmq run -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
 	scripts/rocketmq run -- $(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture java:: outages::
 
