@@ -9,10 +9,11 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from catalog import PERMISSIONS, BadSpec, Group, Topic, parse_groups, parse_topics, read_catalog
-from remoting import Failure, Node, Request, TopicNotFound, bodies_of
+from remoting import Failure, Node, Request, TopicNotFound, decode
 
 # On every broker, so its route shows which of them are registered.
 PROBE = Topic("server-ready")
@@ -126,7 +127,7 @@ def print_stored(topic: str) -> None:
     print(json.dumps({name: sum(offsets) for name, offsets in ends.items()}))
 
 
-def print_bodies(broker: Node, topic: str) -> None:
+def messages(broker: Node, topic: str) -> Iterator[dict[str, object]]:
     for queue, end in enumerate(queue_ends(broker, topic)):
         offset = 0
         while offset < end:
@@ -145,8 +146,9 @@ def print_bodies(broker: Node, topic: str) -> None:
                 suspendTimeoutMillis=0,
             )
             offset = int(reply.fields["nextBeginOffset"])
-            for body in bodies_of(reply.body):
-                print(json.dumps(body.decode(errors="replace")))
+            for at, body in decode(reply.body):
+                text = body.decode(errors="replace")
+                yield {"broker": broker.name, "queue": queue, "offset": at, "body": text}
 
 
 def main() -> None:
@@ -161,7 +163,12 @@ def main() -> None:
             print_stored(topic)
         case ["dead-letters", group]:
             for broker in BROKERS:
-                print_bodies(broker, f"%DLQ%{group}")
+                for message in messages(broker, f"%DLQ%{group}"):
+                    print(json.dumps(message["body"]))
+        case ["dump", topic]:
+            for broker in BROKERS:
+                for message in messages(broker, topic):
+                    print(json.dumps(message))
         case unknown:
             raise Failure(f"unknown command {unknown}")
 

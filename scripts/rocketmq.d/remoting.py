@@ -76,13 +76,13 @@ class Node:
         return frame[:header_size], frame[header_size:]
 
 
-def bodies_of(records: bytes) -> Iterator[bytes]:
-    """Takes the bodies out of a pull's reply, which is a run of commit log records."""
+def decode(records: bytes) -> Iterator[tuple[int, bytes]]:
+    """The queue offset and the body of each commit log record in a pull's reply."""
     while records:
-        size, flag = struct.unpack_from(">I32xI", records)
+        size, offset, flag = struct.unpack_from(">I16xQ8xI", records)
         at = 84 + 12 * (bool(flag & BORN_HOST_V6) + bool(flag & STORE_HOST_V6))
         (length,) = struct.unpack_from(">I", records, at)
         body = records[at + 4 : at + 4 + length]
         # The extra 32 accepts gzip as well as zlib.
-        yield zlib.decompress(body, zlib.MAX_WBITS + 32) if flag & COMPRESSED else body
+        yield offset, zlib.decompress(body, zlib.MAX_WBITS + 32) if flag & COMPRESSED else body
         records = records[size:]
