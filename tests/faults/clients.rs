@@ -1,9 +1,11 @@
-//! The application: two producers and three consumers, which tell the ledger what they see.
+//! The application: producers and consumers that tell the ledger what they see.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use rmqcore::{
     ClientType, Config, ConsumeResult, Event, Message, Producer, PushConsumer, ReceivedMessage,
     Session, SimpleConsumer,
@@ -12,11 +14,17 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::ledger::{Flow, Label, Ledger};
-use crate::plan::draw;
+use crate::plan::{CONSUMERS, Handling};
 use crate::scripted::{Wait, spawn};
 
-/// A listener fails one message in this many, on its first attempt.
-const REFUSE_ONE_IN: usize = 200;
+const NACK_DELAY: Duration = Duration::from_millis(200);
+
+/// How clients reach the server.
+pub struct Setup {
+    pub endpoints: Vec<String>,
+    pub options: &'static [(&'static str, &'static str)],
+    pub group: fn(Flow) -> &'static str,
+}
 
 pub struct Member {
     pub session: Session,
@@ -24,163 +32,249 @@ pub struct Member {
 }
 
 impl Member {
+    /// Members list the proxies in different orders, so that each proxy has clients to lose.
+    fn new(setup: &Setup, index: usize, client_type: ClientType, own: &[(&str, &str)]) -> Self {
+        let mut endpoints = setup.endpoints.clone();
+        endpoints.rotate_left(index % setup.endpoints.len());
+        let mut builder = Config::builder(client_type);
+        builder.set("endpoints", endpoints.join(";")).set("ssl-enabled", "false");
+        for (key, value) in setup.options.iter().chain(own) {
+            builder.set(*key, *value);
+        }
+        let session = Session::new(builder.build().unwrap()).unwrap();
+        let connections = Arc::<AtomicU64>::default();
+        let count = connections.clone();
+        let listener = move |event: &Event| {
+            count.fetch_add(matches!(event, Event::Connected { .. }).into(), Ordering::Relaxed);
+        };
+        session.on_event(listener).unwrap().detach();
+        Self { session, connections }
+    }
+
     /// How many times a proxy has accepted its Settings on a new connection.
     pub fn connections(&self) -> u64 {
         self.connections.load(Ordering::Relaxed)
+    }
+
+    async fn close(&self) {
+        self.session.close().await.unwrap();
+        let left = self.session.statistics();
+        let held =
+            [left.buffered_messages, left.buffered_bytes, left.cached_messages, left.cached_bytes];
+        assert_eq!((held, left.corrupt), ([0; 4], 0));
     }
 }
 
 pub struct Clients {
     pub ledger: Arc<Ledger>,
-    pub members: Vec<Member>,
-    normal: Producer,
-    fifo: Producer,
-    simple: SimpleConsumer,
-    push: [PushConsumer; 2],
-    stop: CancellationToken,
-    /// Gives the number of deliveries and of acknowledgements that succeeded.
-    receiving: JoinHandle<(u64, u64)>,
+    setup: Setup,
+    /// For normal messages, and for FIFO ones.
+    producers: [(Member, Producer); 2],
+    /// Each holds one consumer of every flow.
+    consumers: [Vec<Consumer>; CONSUMERS],
 }
 
 impl Clients {
-    pub fn start(relay: &str, options: &[(&str, &str)], seed: u64) -> Self {
-        let (ledger, mut members) = (Arc::<Ledger>::default(), Vec::new());
-        let mut join = |client_type, flows: &[Flow]| {
-            let member = member(client_type, flows, relay, options);
-            let session = member.session.clone();
-            members.push(member);
-            session
-        };
-        let simple = join(ClientType::SimpleConsumer, &[Flow::Simple]);
-        let simple = SimpleConsumer::from_session(simple).unwrap();
-        let push = [Flow::Push, Flow::Fifo].map(|flow| {
-            let ledger = ledger.clone();
-            let listener = move |message| listen(ledger.clone(), flow, message, seed);
-            PushConsumer::from_session(join(ClientType::PushConsumer, &[flow]), listener).unwrap()
+    pub fn start(setup: Setup) -> Self {
+        let producers = [false, true].map(|fifo| {
+            let flows = Flow::ALL.into_iter().filter(|flow| flow.is_fifo() == fifo);
+            let topics = Vec::from_iter(flows.map(Flow::name)).join(",");
+            let member =
+                Member::new(&setup, fifo.into(), ClientType::Producer, &[("topics", &topics)]);
+            let producer = Producer::from_session(member.session.clone()).unwrap();
+            producer.start().wait().unwrap();
+            (member, producer)
         });
-        let [normal, fifo] = [&[Flow::Simple, Flow::Push][..], &[Flow::Fifo]]
-            .map(|flows| Producer::from_session(join(ClientType::Producer, flows)).unwrap());
-        let stop = CancellationToken::new();
-        let receiving = spawn(keep_receiving(simple.clone(), ledger.clone(), stop.clone()));
-        Self { ledger, members, normal, fifo, simple, push, stop, receiving }
+        let mut clients =
+            Self { ledger: Arc::default(), setup, producers, consumers: Default::default() };
+        (0..CONSUMERS).for_each(|index| clients.start_consumers(index));
+        clients
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        let consumers = self.consumers.iter().flatten().map(|consumer| &consumer.member);
+        self.producers.iter().map(|(member, _)| member).chain(consumers)
+    }
+
+    pub fn start_consumers(&mut self, index: usize) {
+        let start = |flow| Consumer::start(&self.setup, index, flow, self.ledger.clone());
+        self.consumers[index] = join_all(Flow::ALL.map(start)).wait();
+    }
+
+    pub fn close_consumers(&mut self, index: usize) {
+        join_all(self.consumers[index].drain(..).map(Consumer::close)).wait();
     }
 
     /// The result goes to the ledger.
-    pub fn send(&self, flow: Flow) -> Label {
-        let label = self.ledger.issue(flow);
-        let message = Message::new(flow.name(), format!("{:256}", label.number));
-        let pending = match label.group() {
-            Some(group) => self.fifo.try_enqueue(message.with_message_group(group.to_string())),
-            None => self.normal.try_enqueue(message),
-        };
-        let (pending, ledger) = (pending.unwrap(), self.ledger.clone());
+    pub fn send(&self, flow: Flow, handling: Handling) -> Label {
+        let label = self.ledger.lock().issue(flow);
+        let mut message = Message::new(flow.name(), body(label, handling));
+        if let Some(group) = label.message_group() {
+            message = message.with_message_group(group.to_string());
+        }
+        let (_, producer) = &self.producers[usize::from(flow.is_fifo())];
+        let (pending, ledger) = (producer.try_enqueue(message).unwrap(), self.ledger.clone());
         spawn(async move {
             match pending.await {
-                Ok(receipt) => ledger.complete(label, Some(receipt.message_id)),
-                Err(error) if error.is_retriable() => ledger.complete(label, None),
-                Err(error) => panic!("a passing fault was reported as a refusal: {error}"),
+                Ok(receipt) => ledger.lock().complete(label, Some(receipt.message_id)),
+                Err(error) if error.is_retriable() => ledger.lock().complete(label, None),
+                Err(error) => panic!("a fault was reported as a permanent error: {error}"),
             }
         });
         label
     }
 
     /// Closes them, and checks that the core counts what the application did.
-    pub fn close(self) {
-        self.stop.cancel();
-        let (received, acked) = self.receiving.wait().unwrap();
-        self.members.iter().for_each(|member| member.session.close().wait().unwrap());
-        let totals = self.ledger.totals();
-        let (normal, fifo) = (self.normal.statistics(), self.fifo.statistics());
-        assert_eq!(normal.sent + fifo.sent, totals.confirmed as u64);
-        assert_eq!(normal.send_failures + fifo.send_failures, totals.failed as u64);
-        assert_eq!(self.simple.statistics().acked, acked);
-        let [push, fifo] = self.push.map(|consumer| consumer.statistics());
-        assert_eq!(received + push.consumed + fifo.consumed, totals.consumptions as u64);
-        assert_eq!(push.consume_failures + fifo.consume_failures, totals.refusals as u64);
-        for member in &self.members {
-            let left = member.session.statistics();
-            let levels = [
-                left.buffered_messages,
-                left.buffered_bytes,
-                left.cached_messages,
-                left.cached_bytes,
-            ];
-            assert_eq!((levels, left.corrupt, left.dead_lettered), ([0; 4], 0, 0));
+    pub fn close(mut self) {
+        (0..CONSUMERS).for_each(|index| self.close_consumers(index));
+        for (fifo, (member, producer)) in [false, true].into_iter().zip(&self.producers) {
+            member.close().wait();
+            let (records, counted) = (self.ledger.lock(), producer.statistics());
+            let own = records.entries().filter(|(label, _)| label.flow.is_fifo() == fifo);
+            let (sent, failed): (Vec<_>, Vec<_>) = own.partition(|(_, entry)| entry.id.is_some());
+            assert_eq!(counted.sent, sent.len() as u64);
+            assert_eq!(counted.send_failures, failed.len() as u64);
         }
     }
 }
 
-fn member(
-    client_type: ClientType,
-    flows: &[Flow],
-    relay: &str,
-    options: &[(&str, &str)],
-) -> Member {
-    let names = Vec::from_iter(flows.iter().map(|flow| flow.name())).join(",");
-    let mut builder = Config::builder(client_type);
-    // The routes name the proxy itself, which would take the relay out of the path.
-    builder.set("endpoints", relay).set("use-route-endpoints", "false").set("ssl-enabled", "false");
-    builder.set("startup-timeout", "50s").set("close-timeout", "50s");
-    match client_type {
-        ClientType::Producer => builder.set("topics", names).set("buffer.max-messages", "500000"),
-        _ => builder.set("topic", &names).set("group", names).set("invisible-duration", "10s"),
-    };
-    for (key, value) in options {
-        builder.set(*key, *value);
+fn body(label: Label, handling: Handling) -> String {
+    format!("{} {} {:<200}", label.number, handling.takes.as_millis(), handling.failures)
+}
+
+pub fn parse_body(flow: Flow, body: &str) -> (Label, Handling) {
+    let mut numbers = body.split_whitespace().map(|word| word.parse::<usize>().unwrap());
+    let [number, millis, failures] = [(); 3].map(|()| numbers.next().unwrap());
+    (Label { flow, number }, Handling { takes: Duration::from_millis(millis as u64), failures })
+}
+
+struct Consumer {
+    member: Member,
+    handler: Arc<Handler>,
+    kind: Kind,
+}
+
+enum Kind {
+    /// The task gives the number of acks that succeeded.
+    Simple(CancellationToken, JoinHandle<u64>),
+    Push(PushConsumer),
+}
+
+impl Consumer {
+    async fn start(setup: &Setup, index: usize, flow: Flow, ledger: Arc<Ledger>) -> Self {
+        let is_push = matches!(flow, Flow::Push | Flow::FifoPush);
+        let role = if is_push { ClientType::PushConsumer } else { ClientType::SimpleConsumer };
+        // The shortest that a proxy allows, so that what a fault strands comes back soon.
+        let invisible = ("invisible-duration", "10s");
+        let own = [("topic", flow.name()), ("group", (setup.group)(flow)), invisible];
+        let member = Member::new(setup, index, role, &own);
+        let handler = Arc::new(Handler { flow, ledger, verdicts: Default::default() });
+        let (session, own_handler) = (member.session.clone(), handler.clone());
+        let kind = if is_push {
+            let listener = move |message| own_handler.clone().listen(message);
+            let consumer = PushConsumer::from_session(session, listener).unwrap();
+            consumer.start().await.unwrap();
+            Kind::Push(consumer)
+        } else {
+            let consumer = SimpleConsumer::from_session(session).unwrap();
+            consumer.start().await.unwrap();
+            let stop = CancellationToken::new();
+            Kind::Simple(stop.clone(), spawn(own_handler.keep_receiving(consumer, stop)))
+        };
+        Self { member, handler, kind }
     }
-    let session = Session::new(builder.build().unwrap()).unwrap();
-    let connections = Arc::<AtomicU64>::default();
-    let count = connections.clone();
-    let listener = move |event: &Event| {
-        count.fetch_add(matches!(event, Event::Connected { .. }).into(), Ordering::Relaxed);
-    };
-    session.on_event(listener).unwrap().detach();
-    session.start().wait().unwrap();
-    Member { session, connections }
+
+    async fn close(self) {
+        match self.kind {
+            Kind::Simple(stop, receiving) => {
+                stop.cancel();
+                let acked = receiving.await.unwrap();
+                self.member.close().await;
+                assert_eq!(self.member.session.statistics().acked, acked);
+            }
+            Kind::Push(consumer) => {
+                self.member.close().await;
+                let counted = consumer.statistics();
+                let verdicts = self.handler.verdicts.each_ref().map(|n| n.load(Ordering::Relaxed));
+                assert_eq!([counted.consume_failures, counted.consumed], verdicts);
+            }
+        }
+    }
 }
 
-fn label_of(flow: Flow, message: &ReceivedMessage) -> Label {
-    Label { flow, number: str::from_utf8(message.body()).unwrap().trim().parse().unwrap() }
-}
-
-/// Takes an uneven time, so that messages which are free to overtake each other do.
-async fn listen(
-    ledger: Arc<Ledger>,
+struct Handler {
     flow: Flow,
-    message: ReceivedMessage,
-    seed: u64,
-) -> ConsumeResult {
-    let label = label_of(flow, &message);
-    ledger.begin(label, message.message_id());
-    let lot = draw(seed, flow.name(), label.number);
-    if lot.is_multiple_of(4) {
-        tokio::time::sleep(Duration::from_millis(2)).await;
-    }
-    let succeeds = message.delivery_attempt() > 1 || !lot.is_multiple_of(REFUSE_ONE_IN);
-    ledger.end(label, succeeds);
-    if succeeds { ConsumeResult::Success } else { ConsumeResult::Failure }
+    ledger: Arc<Ledger>,
+    /// Failures, then successes.
+    verdicts: [AtomicU64; 2],
 }
 
-async fn keep_receiving(
-    consumer: SimpleConsumer,
-    ledger: Arc<Ledger>,
-    stop: CancellationToken,
-) -> (u64, u64) {
-    let (mut received, mut acked) = (0, 0);
-    while let Some(outcome) = stop.run_until_cancelled(consumer.receive(32)).await {
-        let messages = outcome.unwrap_or_else(|error| {
-            assert!(error.is_retriable(), "{error}");
-            Vec::new()
-        });
-        for message in &messages {
-            let label = label_of(Flow::Simple, message);
-            ledger.begin(label, message.message_id());
-            ledger.end(label, true);
-        }
-        let results = consumer.ack_many(&messages).await;
-        assert_eq!(results.len(), messages.len());
-        received += messages.len() as u64;
-        acked += results.iter().filter(|result| result.is_ok()).count() as u64;
+impl Handler {
+    fn parse(&self, message: &ReceivedMessage) -> (Label, Handling) {
+        parse_body(self.flow, str::from_utf8(message.body()).unwrap())
     }
-    (received, acked)
+
+    fn note_delivery(&self, message: &ReceivedMessage) -> Label {
+        let (label, _) = self.parse(message);
+        let attempt = message.delivery_attempt() as usize;
+        self.ledger.lock().deliver(label, message.message_id(), attempt);
+        label
+    }
+
+    async fn handle(&self, message: &ReceivedMessage) -> bool {
+        let (label, handling) = self.parse(message);
+        self.ledger.lock().begin_handling(label);
+        if !handling.takes.is_zero() {
+            tokio::time::sleep(handling.takes).await;
+        }
+        let mut records = self.ledger.lock();
+        let succeeds = records.entry(label).failures >= handling.failures;
+        records.end_handling(label, succeeds);
+        self.verdicts[usize::from(succeeds)].fetch_add(1, Ordering::Relaxed);
+        succeeds
+    }
+
+    async fn listen(self: Arc<Self>, message: ReceivedMessage) -> ConsumeResult {
+        self.note_delivery(&message);
+        if self.handle(&message).await { ConsumeResult::Success } else { ConsumeResult::Failure }
+    }
+
+    /// Handles messages in order until one fails. Returns those to ack, and those to nack.
+    async fn handle_in_order<'a>(
+        &self,
+        messages: &'a [ReceivedMessage],
+    ) -> (&'a [ReceivedMessage], &'a [ReceivedMessage]) {
+        let mut done = 0;
+        while done < messages.len() && self.handle(&messages[done]).await {
+            done += 1;
+        }
+        messages.split_at(done)
+    }
+
+    async fn keep_receiving(
+        self: Arc<Self>,
+        consumer: SimpleConsumer,
+        stop: CancellationToken,
+    ) -> u64 {
+        let mut acked = 0;
+        while let Some(outcome) = stop.run_until_cancelled(consumer.receive(32)).await {
+            let messages = outcome.unwrap_or_else(|error| {
+                assert!(error.is_retriable(), "{error}");
+                Vec::new()
+            });
+            let mut sequences = BTreeMap::<_, Vec<_>>::new();
+            for message in messages {
+                let label = self.note_delivery(&message);
+                let key = label.message_group().unwrap_or(label.number);
+                sequences.entry(key).or_default().push(message);
+            }
+            let handled = join_all(sequences.values().map(|own| self.handle_in_order(own))).await;
+            let done = Vec::from_iter(handled.iter().flat_map(|(done, _)| *done));
+            acked += consumer.ack_many(done).await.iter().flatten().count() as u64;
+            // A message whose ack or nack fails comes again by itself.
+            let rest = handled.iter().flat_map(|(_, rest)| *rest);
+            join_all(rest.map(|one| consumer.change_invisible_duration(one, NACK_DELAY))).await;
+        }
+        acked
+    }
 }

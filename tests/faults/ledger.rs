@@ -1,166 +1,195 @@
-//! What became of each message, as the application saw it.
+//! What became of each message, as the application and the brokers saw it. `audit` judges it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard};
 
-/// FIFO messages take turns among this many message groups.
-pub const GROUPS: usize = 32;
+/// A FIFO flow's messages take turns among this many message groups.
+pub const MESSAGE_GROUPS: usize = 64;
+/// The groups' retry limit is 2.
+pub const MAX_ATTEMPTS: usize = 3;
 
 /// A topic, and the consumer group of the same name that reads it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flow {
     Simple,
     Push,
-    Fifo,
+    FifoSimple,
+    FifoPush,
 }
 
 impl Flow {
-    pub const ALL: [Self; 3] = [Self::Simple, Self::Push, Self::Fifo];
+    pub const ALL: [Self; 4] = [Self::Simple, Self::Push, Self::FifoSimple, Self::FifoPush];
 
     pub fn name(self) -> &'static str {
-        ["faults-simple", "faults-push", "faults-fifo"][self as usize]
+        ["faults-simple", "faults-push", "faults-fifo-simple", "faults-fifo-push"][self as usize]
+    }
+
+    pub fn is_fifo(self) -> bool {
+        matches!(self, Self::FifoSimple | Self::FifoPush)
     }
 }
 
-/// Names a message. Its body is the number.
-#[derive(Clone, Copy, Debug)]
+/// Names a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Label {
     pub flow: Flow,
     pub number: usize,
 }
 
 impl Label {
-    pub fn group(self) -> Option<usize> {
-        (self.flow == Flow::Fifo).then_some(self.number % GROUPS)
+    pub fn message_group(self) -> Option<usize> {
+        self.flow.is_fifo().then_some(self.number % MESSAGE_GROUPS)
+    }
+}
+
+/// What is done to the clients during a phase, from least to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Conditions {
+    Quiet,
+    /// Consumers are closed in good order, and replaced.
+    Restarts,
+    Faults,
+}
+
+pub struct Phase {
+    pub conditions: Conditions,
+    /// False once a broker has left the route, which moves message groups to other queues.
+    pub route_held: bool,
+}
+
+/// Where a broker has stored a copy of a message.
+#[derive(Clone, Debug)]
+pub struct Position {
+    /// Names the broker too.
+    pub queue: String,
+    pub offset: u64,
+}
+
+/// Phases are indices into [`Records::phases`]. Times count the handlers' verdicts.
+#[derive(Default)]
+pub struct Entry {
+    pub sent_in: usize,
+    pub results: usize,
+    /// From the receipt, if the send was confirmed.
+    pub id: Option<String>,
+    pub delivered_as: BTreeSet<String>,
+    pub first_attempt: Option<usize>,
+    pub failures: usize,
+    /// The phase of each successful handling.
+    pub consumed_in: Vec<usize>,
+    /// The time of its first success, or else of the last failure within the retry limit.
+    pub finished_at: Option<usize>,
+    /// Whether its handler began while one of its message group was running, away from faults.
+    pub overlapped: bool,
+    /// The phase in which it was first found in the dead-letter queue.
+    pub dead_in: Option<usize>,
+    /// Known only for FIFO flows.
+    pub positions: Vec<Position>,
+}
+
+impl Entry {
+    pub fn is_outstanding(&self) -> bool {
+        self.id.is_some() && self.consumed_in.is_empty() && self.dead_in.is_none()
     }
 }
 
 #[derive(Default)]
-struct Entry {
-    results: usize,
-    /// From the receipt, if the send was confirmed.
-    id: Option<String>,
-    delivered_as: BTreeSet<String>,
-    /// When it was first consumed, counted in consumptions.
-    consumed_at: Option<usize>,
+pub struct Records {
+    pub phases: Vec<Phase>,
+    entries: [Vec<Entry>; 4],
+    pending_sends: usize,
+    verdicts: usize,
+    running: BTreeMap<(Flow, usize), usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
-    pub issued: usize,
-    pub confirmed: usize,
-    pub failed: usize,
-    pub consumptions: usize,
-    /// Consumptions of a message after its first.
-    pub repeats: usize,
-    /// Deliveries that the application failed on purpose.
-    pub refusals: usize,
-}
+impl Records {
+    /// Each flow's, in the order sent.
+    pub fn entries(&self) -> impl Iterator<Item = (Label, &Entry)> {
+        Flow::ALL.into_iter().flat_map(|flow| {
+            let numbered = self.entries[flow as usize].iter().enumerate();
+            numbered.map(move |(number, entry)| (Label { flow, number }, entry))
+        })
+    }
 
-#[derive(Default)]
-struct State {
-    entries: [Vec<Entry>; 3],
-    totals: Totals,
-    busy_groups: BTreeSet<usize>,
-    overlaps: Vec<Label>,
-}
-
-#[derive(Default)]
-pub struct Ledger(Mutex<State>);
-
-impl State {
-    fn entry(&mut self, label: Label) -> &mut Entry {
+    pub fn entry(&mut self, label: Label) -> &mut Entry {
         &mut self.entries[label.flow as usize][label.number]
     }
-}
 
-impl Ledger {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("a message came that was never sent")
+    pub fn pending_sends(&self) -> usize {
+        self.pending_sends
     }
 
-    pub fn issue(&self, flow: Flow) -> Label {
-        let mut state = self.state();
-        state.totals.issued += 1;
-        let entries = &mut state.entries[flow as usize];
-        entries.push(Entry::default());
-        Label { flow, number: entries.len() - 1 }
+    pub fn begin_phase(&mut self, conditions: Conditions) {
+        self.phases.push(Phase { conditions, route_held: true });
+    }
+
+    fn phase(&self) -> usize {
+        self.phases.len() - 1
+    }
+
+    pub fn route_changes(&mut self) {
+        self.phases.last_mut().unwrap().route_held = false;
+    }
+
+    pub fn issue(&mut self, flow: Flow) -> Label {
+        let entry = Entry { sent_in: self.phase(), ..Entry::default() };
+        self.entries[flow as usize].push(entry);
+        self.pending_sends += 1;
+        Label { flow, number: self.entries[flow as usize].len() - 1 }
     }
 
     /// The result of a send, with the id if it was confirmed.
-    pub fn complete(&self, label: Label, id: Option<String>) {
-        let state = &mut *self.state();
-        *if id.is_some() { &mut state.totals.confirmed } else { &mut state.totals.failed } += 1;
-        state.entry(label).results += 1;
-        state.entry(label).id = id;
+    pub fn complete(&mut self, label: Label, id: Option<String>) {
+        self.pending_sends -= usize::from(self.entry(label).results == 0);
+        self.entry(label).results += 1;
+        self.entry(label).id = id;
     }
 
-    /// The application is given the message.
-    pub fn begin(&self, label: Label, id: &str) {
-        let mut state = self.state();
-        state.entry(label).delivered_as.insert(id.to_owned());
-        if label.group().is_some_and(|group| !state.busy_groups.insert(group)) {
-            state.overlaps.push(label);
+    /// A receive returns the message, or a listener is called with it.
+    pub fn deliver(&mut self, label: Label, id: &str, attempt: usize) {
+        self.entry(label).delivered_as.insert(id.to_owned());
+        self.entry(label).first_attempt.get_or_insert(attempt);
+    }
+
+    pub fn begin_handling(&mut self, label: Label) {
+        if let Some(running) = self.running_beside(label) {
+            *running += 1;
+            let overlaps =
+                *running > 1 && self.phases[self.phase()].conditions != Conditions::Faults;
+            self.entry(label).overlapped |= overlaps;
         }
     }
 
-    /// It has its verdict.
-    pub fn end(&self, label: Label, succeeded: bool) {
-        let mut state = self.state();
-        state.busy_groups.retain(|group| Some(*group) != label.group());
-        if !succeeded {
-            return state.totals.refusals += 1;
+    pub fn end_handling(&mut self, label: Label, succeeded: bool) {
+        if let Some(running) = self.running_beside(label) {
+            *running -= 1;
         }
-        let now = state.totals.consumptions;
-        let first = *state.entry(label).consumed_at.get_or_insert(now);
-        state.totals.consumptions += 1;
-        state.totals.repeats += usize::from(first != now);
-    }
-
-    pub fn totals(&self) -> Totals {
-        self.state().totals
-    }
-
-    pub fn is_confirmed(&self, label: Label) -> bool {
-        self.state().entry(label).id.is_some()
-    }
-
-    pub fn is_consumed(&self, label: Label) -> bool {
-        self.state().entry(label).consumed_at.is_some()
-    }
-
-    pub fn has_all_confirmed_consumed(&self) -> bool {
-        let is_owed = |entry: &Entry| entry.id.is_some() && entry.consumed_at.is_none();
-        !self.state().entries.iter().flatten().any(is_owed)
-    }
-
-    /// Every broken promise. A message whose send failed may or may not arrive, at any place.
-    pub fn complaints(&self) -> Vec<String> {
-        let state = self.state();
-        let overlap = |label| format!("{label:?}: two of its group were in the listener at once");
-        let mut complaints = Vec::from_iter(state.overlaps.iter().map(overlap));
-        let mut next_of_group = BTreeMap::new();
-        for flow in Flow::ALL {
-            for (number, entry) in state.entries[flow as usize].iter().enumerate().rev() {
-                let label = Label { flow, number };
-                let mut complain = |text: &str| complaints.push(format!("{label:?}: {text}"));
-                if entry.results != 1 {
-                    complain(&format!("its send had {} results", entry.results));
-                }
-                let Some(id) = &entry.id else { continue };
-                if entry.delivered_as.iter().any(|seen| seen != id) {
-                    complain("it came under another id than its receipt's");
-                }
-                let Some(at) = entry.consumed_at else {
-                    complain("it was confirmed, and lost");
-                    continue;
-                };
-                let next = label.group().and_then(|group| next_of_group.insert(group, at));
-                if next.is_some_and(|next| next < at) {
-                    complain("it was overtaken by the next of its group");
-                }
-            }
+        self.verdicts += 1;
+        let (now, phase, entry) = (self.verdicts, self.phase(), self.entry(label));
+        if entry.consumed_in.is_empty() && (succeeded || entry.failures < MAX_ATTEMPTS) {
+            entry.finished_at = Some(now);
         }
-        complaints
+        if succeeded { entry.consumed_in.push(phase) } else { entry.failures += 1 }
+    }
+
+    /// A fault can make a queue's lock expire under a running handler, so those are not counted.
+    fn running_beside(&mut self, label: Label) -> Option<&mut usize> {
+        let (group, sent_in) = (label.message_group()?, self.entry(label).sent_in);
+        let is_counted = self.phases[sent_in].conditions != Conditions::Faults;
+        is_counted.then(|| self.running.entry((label.flow, group)).or_default())
+    }
+
+    pub fn dead_letter(&mut self, label: Label) {
+        let phase = self.phase();
+        self.entry(label).dead_in.get_or_insert(phase);
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger(Mutex<Records>);
+
+impl Ledger {
+    pub fn lock(&self) -> MutexGuard<'_, Records> {
+        self.0.lock().expect("a message came that was never sent")
     }
 }

@@ -1,119 +1,234 @@
-//! The run: each round's messages and fault, the proof of recovery, and the verdict.
+//! The run: each phase's messages and disturbances, the proof of recovery, and the verdict.
 
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use rmqcore::Session;
 use rmqcore::wire::v2::{self, messaging_service_client::MessagingServiceClient};
 use tonic::transport::Channel;
 
-use crate::clients::{Clients, Member};
-use crate::ledger::{Flow, GROUPS};
-use crate::plan::{Fault, Plan, Round};
-use crate::scripted::{Relay, Wait};
+use crate::audit::audit;
+use crate::clients::{Clients, Member, Setup, parse_body};
+use crate::ledger::{Conditions, Flow, Label, Position};
+use crate::plan::{Disturbance, Messages, Phase, Plan, Round, plain_turn};
+use crate::scripted::{Harm, Relay, Wait};
 
 /// Only a hang reaches this, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(180);
-/// Whose turn it is. FIFO messages cost a call each, so they are few.
-const TURNS: [Flow; 9] = {
-    use Flow::{Fifo, Push, Simple};
-    [Simple, Push, Simple, Push, Fifo, Simple, Push, Simple, Push]
-};
+const PATIENCE: Duration = Duration::from_secs(120);
+/// Sends that may await their result. More would only use up `send-timeout` in the buffer.
+const WINDOW: usize = 1000;
 
-pub trait Server {
+/// What a server fault takes away while it lasts.
+#[derive(PartialEq)]
+#[allow(dead_code)] // Neither server has every kind.
+pub enum Outage {
+    /// One of several proxies, so messages must still flow.
+    OneProxy,
+    /// A broker, which leaves the route.
+    Route,
+    Other,
+}
+
+pub(crate) trait Server {
+    type Fault: Debug;
+
     /// For every client.
     const OPTIONS: &[(&str, &str)];
 
-    fn address(&self) -> String;
+    fn group(flow: Flow) -> &'static str;
 
-    /// Restarts or throttles, and returns once that is over.
-    fn suffer(&self, fault: &Fault);
+    fn proxies(&self) -> Vec<String>;
 
-    /// Whether it has no message left to deliver, as far as it can tell.
-    fn is_settled(&self) -> bool {
-        true
-    }
+    /// Called before the first fault.
+    fn expect_faults(&self) {}
+
+    fn inject(&self, fault: &Self::Fault) -> Outage;
+
+    /// Returns once the server is whole again.
+    fn repair(&self, fault: &Self::Fault);
+
+    /// Returns once no poll that a fault orphaned can still pop a message.
+    fn outlast_orphaned_polls(&self, last_fault: Instant);
+
+    /// The bodies in the flow's dead-letter queue.
+    fn dead_letters(&self, flow: Flow) -> Vec<String>;
+
+    /// The bodies in the flow's topic, and where they are.
+    fn positions(&self, flow: Flow) -> Vec<(String, Position)>;
 }
 
-pub fn run<S: Server>(server: &S, plan: &Plan) {
-    let relay = Relay::start(&server.address());
-    let clients = Clients::start(&relay.address(), S::OPTIONS, plan.seed);
-    let (ledger, started) = (clients.ledger.clone(), Instant::now());
+struct Run<'a, S> {
+    server: &'a S,
+    relays: Vec<Relay>,
+    clients: Clients,
+}
+
+pub(crate) fn run<S: Server>(server: &S, plan: &Plan<S::Fault>) {
     println!("FAULTS_SEED={}", plan.seed);
-    // A new consumer group starts at the tail, so it must have started before anything counts.
-    probe(&clients);
-    let mut recoveries: Vec<_> =
-        plan.rounds.iter().map(|round| play(server, &relay, &clients, round)).collect();
-    let is_drained = until(Duration::from_millis(100), || ledger.has_all_confirmed_consumed());
-    let complaints = ledger.complaints();
-    assert!(
-        is_drained && complaints.is_empty(),
-        "{} complaints: {:#?}",
-        complaints.len(),
-        &complaints[..complaints.len().min(20)]
-    );
-    recoveries.sort();
-    println!(
-        "{} faults and {} connections in {:.0?}; all clients at work again after {:.1?} (median), \
-         {:.1?} (longest)\n{:?}; none lost, none out of order",
-        recoveries.len(),
-        clients.members.iter().map(Member::connections).sum::<u64>(),
-        started.elapsed(),
-        recoveries[recoveries.len() / 2],
-        recoveries[recoveries.len() - 1],
-        ledger.totals(),
-    );
-    expect("the server to have every acknowledgement", || server.is_settled());
-    clients.close();
+    let relays = Vec::from_iter(server.proxies().iter().map(|proxy| Relay::start(proxy)));
+    let endpoints = relays.iter().map(Relay::address).collect();
+    let clients = Clients::start(Setup { endpoints, options: S::OPTIONS, group: S::group });
+    let mut run = Run { server, relays, clients };
+    // What a phase leaves outstanding is lost, which the audit reports.
+    let finished = plan.phases.iter().all(|phase| run.play_phase(phase));
+    run.judge();
+    assert!(finished, "a phase took more than {PATIENCE:?} to drain");
+    run.clients.close();
 }
 
-/// Returns the time from the fault until new messages flowed again, behind the round's own.
-fn play(server: &impl Server, relay: &Relay, clients: &Clients, round: &Round) -> Duration {
-    let Round { messages, fault, after_results } = round;
-    let results = || {
-        let totals = clients.ledger.totals();
-        totals.confirmed + totals.failed
-    };
-    let moment = results() + after_results;
-    TURNS.iter().cycle().take(*messages).for_each(|flow| _ = clients.send(*flow));
-    expect("the first results", || results() >= moment);
+impl<S: Server> Run<'_, S> {
+    fn play_phase(&mut self, phase: &Phase<S::Fault>) -> bool {
+        let started = Instant::now();
+        let conditions = match phase {
+            Phase::Quiet(_) => Conditions::Quiet,
+            Phase::Disturbed(conditions, _) => *conditions,
+        };
+        self.clients.ledger.lock().begin_phase(conditions);
+        if conditions == Conditions::Faults {
+            self.server.expect_faults();
+        }
+        match phase {
+            Phase::Quiet(messages) => _ = self.send(messages),
+            Phase::Disturbed(_, rounds) => rounds.iter().for_each(|round| self.play_round(round)),
+        }
+        let sent = Instant::now();
+        let mut drained = self.drain();
+        if drained && conditions == Conditions::Faults {
+            self.server.outlast_orphaned_polls(sent);
+            self.prove_flow(&plain_turn());
+            drained = self.drain();
+        }
+        println!("{conditions:?}: {:.1?}, and {:.1?} to drain", sent - started, sent.elapsed());
+        drained
+    }
 
-    let before = Vec::from_iter(clients.members.iter().map(Member::connections));
-    let sessions = || clients.members.iter().map(|member| &member.session);
-    match fault {
-        Fault::Network(harm) => relay.harm(harm.clone()),
-        Fault::ForgetSettings => sessions().for_each(|session| forget(&server.address(), session)),
-        Fault::Restart | Fault::Throttle => server.suffer(fault),
+    fn play_round(&mut self, round: &Round<S::Fault>) {
+        let Round { disturbance, messages: [before, during, after] } = round;
+        // Strike with sends, polls and handlers under way.
+        self.send(before);
+        self.await_pending_sends(before.len().min(WINDOW) / 2);
+        let struck = Instant::now();
+        match disturbance {
+            Disturbance::Restart(index) => {
+                self.clients.close_consumers(*index);
+                self.send(during);
+                self.clients.start_consumers(*index);
+            }
+            Disturbance::Network(harm) => self.harm_network(harm, during),
+            Disturbance::ForgetSettings => self.forget_settings(during),
+            Disturbance::Server(fault) => {
+                match self.server.inject(fault) {
+                    Outage::OneProxy => self.prove_flow(during),
+                    outage => {
+                        if outage == Outage::Route {
+                            self.clients.ledger.lock().route_changes();
+                        }
+                        self.send(during);
+                    }
+                }
+                self.server.repair(fault);
+            }
+        }
+        self.prove_flow(after);
+        println!("  {disturbance:?}: {:.1?}", struck.elapsed());
     }
-    let struck = Instant::now();
-    if fault.severs() {
-        let is_back = |(member, before): (&Member, &u64)| member.connections() > *before;
-        let what = format!("a new connection after {fault:?}");
-        expect(&what, || clients.members.iter().zip(&before).all(is_back));
-    }
-    probe(clients);
-    for session in sessions() {
-        expect("the proxy to hold the Settings", || is_known(&server.address(), session));
-    }
-    println!("{fault:?}: {:.1?}", struck.elapsed());
-    struck.elapsed()
-}
 
-/// Waits for every send's result, and for a message sent from now on to pass along each flow.
-fn probe(clients: &Clients) {
-    let ledger = &clients.ledger;
-    let mut sent = Vec::new();
-    expect("a confirmed send from each producer", || {
-        // A lost reply keeps one queue of a FIFO group locked for a while, but not all.
-        sent = Flow::ALL.map(|flow| [flow; GROUPS / 4].map(|flow| clients.send(flow))).into();
-        expect("every send's result", || {
-            let totals = ledger.totals();
-            totals.confirmed + totals.failed >= totals.issued
+    fn harm_network(&self, harm: &Harm, during: &Messages) {
+        let before = Vec::from_iter(self.clients.members().map(Member::connections));
+        self.relays.iter().for_each(|relay| relay.harm(harm.clone()));
+        self.send(during);
+        if !matches!(harm, Harm::Stall(_) | Harm::Delay(_)) {
+            let is_back = |(member, before): (&Member, &u64)| member.connections() > *before;
+            let what = format!("a new connection after {harm:?}");
+            expect(&what, || self.clients.members().zip(&before).all(is_back));
+        }
+    }
+
+    fn forget_settings(&self, during: &Messages) {
+        let proxies = self.server.proxies();
+        for member in self.clients.members() {
+            proxies.iter().for_each(|proxy| forget(proxy, &member.session));
+        }
+        self.send(during);
+        for member in self.clients.members() {
+            let is_known = || proxies.iter().any(|proxy| is_known(proxy, &member.session));
+            expect("a proxy to hold the Settings", is_known);
+        }
+    }
+
+    fn send(&self, messages: &Messages) -> Vec<Label> {
+        let send = |&(flow, handling)| {
+            self.await_pending_sends(WINDOW);
+            self.clients.send(flow, handling)
+        };
+        messages.iter().map(send).collect()
+    }
+
+    fn await_pending_sends(&self, at_most: usize) {
+        expect("the results of sends", || self.clients.ledger.lock().pending_sends() <= at_most);
+    }
+
+    /// Sends, and waits until one of these has reached the application along each flow. Sends
+    /// more if need be, since a fault can fail a send or dead-letter a message unseen.
+    fn prove_flow(&self, messages: &Messages) {
+        let (mut sent, mut sent_at) = (self.send(messages), Instant::now());
+        for flow in Flow::ALL {
+            expect(&format!("a new message of {}", flow.name()), || {
+                if sent_at.elapsed() > PATIENCE / 8 {
+                    sent.extend(self.send(&plain_turn()));
+                    sent_at = Instant::now();
+                }
+                let mut records = self.clients.ledger.lock();
+                let mut own = sent.iter().filter(|label| label.flow == flow);
+                own.any(|label| records.entry(*label).first_attempt.is_some())
+            });
+        }
+    }
+
+    /// Whether every confirmed message came to be consumed or a dead letter.
+    fn drain(&self) -> bool {
+        self.await_pending_sends(0);
+        let is_drained = |flow| {
+            let records = self.clients.ledger.lock();
+            !records.entries().any(|(label, entry)| label.flow == flow && entry.is_outstanding())
+        };
+        let drained = until(Duration::from_millis(500), || {
+            Flow::ALL.into_iter().all(|flow| {
+                is_drained(flow) || {
+                    self.read_dead_letters(flow);
+                    is_drained(flow)
+                }
+            })
         });
-        sent.iter().all(|labels| labels.iter().any(|label| ledger.is_confirmed(*label)))
-    });
-    for labels in sent {
-        let what = format!("a new message of {}", labels[0].flow.name());
-        expect(&what, || labels.iter().any(|label| ledger.is_consumed(*label)));
+        // A consumed message can be a dead letter too, and must be found in its own phase.
+        Flow::ALL.into_iter().for_each(|flow| self.read_dead_letters(flow));
+        drained
+    }
+
+    fn read_dead_letters(&self, flow: Flow) {
+        for body in self.server.dead_letters(flow) {
+            self.clients.ledger.lock().dead_letter(parse_body(flow, &body).0);
+        }
+    }
+
+    fn judge(&self) {
+        for flow in Flow::ALL.into_iter().filter(|flow| flow.is_fifo()) {
+            for (body, position) in self.server.positions(flow) {
+                let (label, _) = parse_body(flow, &body);
+                self.clients.ledger.lock().entry(label).positions.push(position);
+            }
+        }
+        let violations = {
+            let records = self.clients.ledger.lock();
+            let audit = audit(&records);
+            for (phase, tally) in records.phases.iter().zip(&audit.tallies) {
+                println!("{:?}: {tally:?}", phase.conditions);
+            }
+            audit.violations
+        };
+        let sample = violations.iter().step_by(violations.len() / 40 + 1);
+        sample.for_each(|violation| println!("{violation}"));
+        assert_eq!(violations.len(), 0, "the ledger found violations; a sample is above");
     }
 }
 
