@@ -53,7 +53,7 @@ public sealed record Message
     {
         fixed (byte* body = Body.Span)
         {
-            return Native.rmq_client_send_async(client, ToNative(arena, body, flags), queue, tag);
+            return Native.rmq_client_enqueue_async(client, ToNative(arena, body, flags), out _, queue, tag);
         }
     }
 

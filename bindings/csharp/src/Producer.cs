@@ -1,4 +1,3 @@
-using System.Collections.Concurrent;
 using System.Collections.Immutable;
 using RmqCore.Interop;
 
@@ -15,19 +14,12 @@ public delegate Task<SendReceipt> SendHook(Message message, Func<Message, Task<S
 /// <summary>Sends messages. One is enough for an application.</summary>
 public sealed class Producer : RmqClient
 {
-    private readonly SendLine _line;
-    private readonly TimeSpan _closeTimeout;
-
-    // The core's flush and close know only of those messages of a batch that have entered the buffer.
-    private readonly ConcurrentDictionary<Task, bool> _batches = new();
     private ImmutableArray<SendHook> _hooks = [];
 
     /// <summary>Makes a producer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
     public Producer(Config config)
         : base(Config.Require(ClientType.Producer, config))
     {
-        _line = new(Handle, () => RunAsync((_, queue, tag) => Native.rmq_client_wait_for_room_async(Handle, queue, tag), CancellationToken.None));
-        _closeTimeout = config.GetDuration("close-timeout");
     }
 
     /// <inheritdoc cref="Producer(Config)"/>
@@ -35,8 +27,6 @@ public sealed class Producer : RmqClient
         : this(ConfigBuilder.Build(ClientType.Producer, configure))
     {
     }
-
-    private protected override long UnsentMessages => GetStatistics().BufferedMessages + (_line?.Length ?? 0);
 
     /// <summary>Makes a producer and starts it.</summary>
     public static Task<Producer> ConnectAsync(Config config, CancellationToken cancellationToken = default) =>
@@ -67,9 +57,9 @@ public sealed class Producer : RmqClient
     public SendReceipt Send(Message message, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(message);
-        if (_hooks.IsEmpty && _line.IsClear && Sending(message, 0, cancellationToken) is var send && send.TryRunHere())
+        if (_hooks.IsEmpty)
         {
-            return send.Task.GetAwaiter().GetResult();
+            return Sending(message, 0, cancellationToken).Run();
         }
 
         // A hook's await would come back to this thread's context or scheduler, which this call blocks.
@@ -79,7 +69,7 @@ public sealed class Producer : RmqClient
 
     /// <summary>
     /// Sends messages, many at a time, and waits for them all. After one has failed, the rest of its FIFO group are not
-    /// sent. Later sends may overtake these until the task has completed.
+    /// sent. Later sends do not overtake these.
     /// </summary>
     /// <returns>A receipt for each, in the same order.</returns>
     /// <exception cref="SendManyException">Some failed. It tells which, and has the others' receipts.</exception>
@@ -88,18 +78,15 @@ public sealed class Producer : RmqClient
         ImmutableArray<SendHook> hooks = _hooks;
         var batch = new SendBatch(Sender(0, cancellationToken), Notices);
         Task<SendReceipt>[] sends = Array.ConvertAll(Arguments.Each(messages), message => batch.Add(message, send => RunHooks(message, hooks, 0, send)));
-        Task<SendBatch.Outcome[]> call = _line.Submit(
-            new Operation<SendBatch.Outcome[]>(Handle, (arena, queue, tag) => batch.Submit(Handle, arena, queue, tag), SendBatch.Read, cancellationToken), isSend: true);
-        _batches[call] = true;
+        Task<SendBatch.Outcome[]> call = RunAsync((arena, queue, tag) => batch.Submit(Handle, arena, queue, tag), SendBatch.Read, cancellationToken);
         await batch.SettleAsync(call).ConfigureAwait(false);
-        _batches.TryRemove(call, out _);
         await ((Task)Task.WhenAll(sends)).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
         // This throws if the call has failed as a whole.
         await call.ConfigureAwait(false);
         return SendBatch.Receipts(sends, cancellationToken);
     }
 
-    /// <summary>Sends a message that stays hidden until its transaction is committed.</summary>
+    /// <summary>Sends a message that stays hidden until its transaction is committed. It needs a transaction checker.</summary>
     /// <seealso cref="RmqClient.SetTransactionChecker"/>
     public async Task<Transaction> SendInTransactionAsync(Message message, CancellationToken cancellationToken = default) =>
         new(this, await Submit(message, Native.RMQ_MESSAGE_TRANSACTIONAL, cancellationToken).ConfigureAwait(false));
@@ -110,46 +97,12 @@ public sealed class Producer : RmqClient
 
     /// <summary>Waits until every earlier send has succeeded or failed, those that wait for room included.</summary>
     public Task FlushAsync(CancellationToken cancellationToken = default) =>
-        Task.WhenAll(
-            _line.Submit(new Operation<bool>(Handle, (_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), static _ => true, cancellationToken), isSend: false),
-            EndOf(Task.WhenAll(_batches.Keys)).WaitAsync(cancellationToken));
-
-    private protected override Task FinishWorkAsync() => _line.Close() || !_batches.IsEmpty ? DrainAndCloseAsync() : base.FinishWorkAsync();
+        RunAsync((_, queue, tag) => Native.rmq_client_flush_async(Handle, queue, tag), cancellationToken);
 
     private static Task<SendReceipt> RunHooks(Message message, ImmutableArray<SendHook> all, int index, Func<Message, Task<SendReceipt>> send)
     {
         ArgumentNullException.ThrowIfNull(message);
         return index < all.Length ? all[index](message, changed => RunHooks(changed, all, index + 1, send)) : send(message);
-    }
-
-    private static async Task EndOf(Task task) => await task.ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
-
-    /// <summary>The core's close knows nothing of the sends that wait for room, so they go first, and the two share one deadline.</summary>
-    private async Task DrainAndCloseAsync()
-    {
-        using var deadline = new CancellationTokenSource(_closeTimeout);
-        try
-        {
-            long failedBefore = GetStatistics().SendFailures;
-            int dismissed = await _line.DrainAsync(deadline.Token).ConfigureAwait(false);
-            await EndOf(Task.WhenAll(_batches.Keys)).WaitAsync(deadline.Token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
-            Task closing = base.FinishWorkAsync();
-            await EndOf(closing).WaitAsync(deadline.Token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
-            Statistics after = GetStatistics();
-            long unsent = dismissed + after.BufferedMessages + after.SendFailures - failedBefore;
-            if (unsent > 0 || _batches.Keys.Any(batch => !batch.IsCompleted))
-            {
-                throw deadline.IsCancellationRequested
-                    ? new RmqException(ErrorCode.Timeout, $"closed with {Math.Max(unsent, 1)} or more messages not known to be sent (`close-timeout` ran out)")
-                    : new RmqException(ErrorCode.Unavailable, $"closed with {unsent} messages not sent (the result of each has the cause)");
-            }
-
-            await (closing.IsCompleted ? closing : Task.CompletedTask).ConfigureAwait(false);
-        }
-        catch (ObjectDisposedException)
-        {
-            throw new RmqException(ErrorCode.Cancelled, "the producer was aborted while sends waited for room in its buffer");
-        }
     }
 
     private Task<SendReceipt> SendFromPoolAsync(Message message, CancellationToken cancellationToken) =>
@@ -159,12 +112,12 @@ public sealed class Producer : RmqClient
     {
         ArgumentNullException.ThrowIfNull(message);
         return _hooks.IsEmpty
-            ? _line.Submit(Sending(message, flags, cancellationToken), isSend: true)
+            ? Sending(message, flags, cancellationToken).RunAsync()
             : RunHooks(message, _hooks, 0, Sender(flags, cancellationToken));
     }
 
     private Func<Message, Task<SendReceipt>> Sender(uint flags, CancellationToken cancellationToken) =>
-        message => _line.Submit(Sending(message, flags, cancellationToken), isSend: true);
+        message => Sending(message, flags, cancellationToken).RunAsync();
 
     private Operation<SendReceipt> Sending(Message message, uint flags, CancellationToken cancellationToken) =>
         new(Handle, (arena, queue, tag) => message.Submit(Handle, flags, arena, queue, tag), SendReceipt.Read, cancellationToken);

@@ -66,7 +66,7 @@ public abstract partial class RmqClient
             Answer.From(await verifier(message, token).ConfigureAwait(false)));
     }
 
-    /// <summary>Answers the server when it finds a transaction that was never ended.</summary>
+    /// <summary>Answers the server when it finds a transaction that was never ended. A producer needs one to send in a transaction.</summary>
     /// <param name="checker">Its token fires after <c>callback-timeout</c>, or when the client has closed.</param>
     public void SetTransactionChecker(Func<ReceivedMessage, CancellationToken, Task<TransactionResolution>> checker)
     {

@@ -12,6 +12,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
     private readonly CancellationTokenSource _ended = new();
     private readonly Lazy<Task> _closing;
     private readonly Lazy<Task> _disposing;
+    private volatile bool _hasCloseThrown;
 
     private protected RmqClient(Config config)
     {
@@ -35,8 +36,6 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
     /// <summary>Fires when nothing waits for the application's answers any more.</summary>
     private protected CancellationToken Ended => _ended.Token;
 
-    private protected virtual long UnsentMessages => 0;
-
     /// <summary>
     /// Has the server accept the Settings and fetches the routes, within <c>startup-timeout</c>. After a failure it
     /// may be called again.
@@ -49,8 +48,19 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
     /// more than once. Inside one of this client's callbacks it only begins the close.
     /// </summary>
     /// <param name="cancellationToken">Ends the wait. The close goes on.</param>
-    /// <exception cref="RmqException">Work was left unfinished. The client is closed all the same.</exception>
-    public Task CloseAsync(CancellationToken cancellationToken = default) => UnlessInCallback(_closing.Value).WaitAsync(cancellationToken);
+    /// <exception cref="RmqException">Work was left unfinished. The client is closed all the same, and every later close throws it again.</exception>
+    public async Task CloseAsync(CancellationToken cancellationToken = default)
+    {
+        try
+        {
+            await UnlessInCallback(_closing.Value).WaitAsync(cancellationToken).ConfigureAwait(false);
+        }
+        catch (RmqException)
+        {
+            _hasCloseThrown = true;
+            throw;
+        }
+    }
 
     /// <summary>
     /// Disposes of the client at once, without closing it: the server is not told, unsent messages are lost, and calls
@@ -62,7 +72,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         _ = _ended.CancelAsync();
     }
 
-    /// <summary>Closes the client and frees it. Unfinished work is logged, where <see cref="CloseAsync"/> throws.</summary>
+    /// <summary>Closes the client and frees it. Unfinished work is logged, unless <see cref="CloseAsync"/> has thrown it.</summary>
     public ValueTask DisposeAsync()
     {
         GC.SuppressFinalize(this);
@@ -102,7 +112,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
     {
         try
         {
-            if (!Handle.IsClosed && UnsentMessages is > 0 and var unsent)
+            if (!Handle.IsClosed && GetStatistics() is var levels && levels.BufferedMessages + levels.WaitingMessages is > 0 and var unsent)
             {
                 Notices.Log(LogSeverity.Warning, $"the process is exiting with {unsent} unsent messages; dispose of the producer first");
             }
@@ -136,9 +146,6 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
     private protected Task<T> RunAsync<T>(Submission submit, Decoder<T> decode, CancellationToken cancellationToken) =>
         new Operation<T>(Handle, submit, decode, cancellationToken).RunAsync();
 
-    private protected virtual Task FinishWorkAsync() =>
-        RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None);
-
     private Task UnlessInCallback(Task closing) => CallbackScope.IsInside(Notices) ? Task.CompletedTask : closing;
 
     private async Task CloseOnceAsync()
@@ -146,7 +153,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         Handle.Forgotten = null;
         try
         {
-            await FinishWorkAsync().ConfigureAwait(false);
+            await RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None).ConfigureAwait(false);
         }
         catch (ObjectDisposedException)
         {
@@ -167,8 +174,11 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         }
         catch (RmqException unfinished)
         {
-            Notices.Log(LogSeverity.Warning, unfinished.Message);
-            await Notices.FlushAsync().ConfigureAwait(false);
+            if (!_hasCloseThrown)
+            {
+                Notices.Log(LogSeverity.Warning, unfinished.Message);
+                await Notices.FlushAsync().ConfigureAwait(false);
+            }
         }
         finally
         {

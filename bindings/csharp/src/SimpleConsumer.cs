@@ -63,22 +63,19 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     /// <summary>The blocking form of <see cref="AckManyAsync"/>.</summary>
     public void AckMany(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default) => Acking(messages, cancellationToken).Run();
 
-    /// <summary>Hides a message for this long from now. The same object can then be acknowledged, or hidden again.</summary>
+    /// <summary>Hides a message for this long from now; zero gives it back at once. The same object can then be acknowledged, or hidden again.</summary>
     public Task ChangeInvisibleDurationAsync(ReceivedMessage message, TimeSpan duration, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(message);
-        ulong invisible = Milliseconds(duration, nameof(duration));
+        ArgumentOutOfRangeException.ThrowIfLessThan(duration, TimeSpan.Zero);
+        ulong invisible = Milliseconds(duration);
         return RunAsync(
             (arena, queue, tag) => Native.rmq_client_change_invisible_async(Handle, arena.Bytes(message.Receipt), invisible, queue, tag),
             view => message.Receipt = view.Bytes(view.Head.data).ToArray(),
             cancellationToken);
     }
 
-    private static ulong Milliseconds(TimeSpan duration, string name)
-    {
-        ArgumentOutOfRangeException.ThrowIfLessThanOrEqual(duration, TimeSpan.Zero, name);
-        return (ulong)Math.Ceiling(duration.TotalMilliseconds);
-    }
+    private static ulong Milliseconds(TimeSpan duration) => (ulong)Math.Ceiling(duration.TotalMilliseconds);
 
     private static SortedList<int, RmqException> ReadFailures(EventView view)
     {
@@ -94,7 +91,9 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     private Operation<IReadOnlyList<ReceivedMessage>> Receiving(int maxMessages, TimeSpan? invisibleDuration, CancellationToken cancellationToken)
     {
         ArgumentOutOfRangeException.ThrowIfNegative(maxMessages);
-        ulong invisible = invisibleDuration is { } duration ? Milliseconds(duration, nameof(invisibleDuration)) : 0;
+        // The core would take zero as "use `invisible-duration`".
+        ArgumentOutOfRangeException.ThrowIfLessThanOrEqual(invisibleDuration ?? TimeSpan.MaxValue, TimeSpan.Zero, nameof(invisibleDuration));
+        ulong invisible = Milliseconds(invisibleDuration ?? TimeSpan.Zero);
         return new(
             Handle, (_, queue, tag) => Native.rmq_client_receive_async(Handle, (uint)maxMessages, invisible, queue, tag), ReceivedMessage.ReadAll, cancellationToken);
     }

@@ -28,11 +28,14 @@ public sealed class Statistics
     /// <summary>Calls made to the server, each of which may carry several messages.</summary>
     public long SendCalls => All["send_calls"];
 
-    /// <summary>Messages accepted and not yet completed.</summary>
+    /// <summary>Messages in the producer's buffer.</summary>
     public long BufferedMessages => All["buffered_messages"];
 
     /// <summary>The size of the buffered messages.</summary>
     public long BufferedBytes => All["buffered_bytes"];
+
+    /// <summary>Messages that wait for room in the producer's buffer.</summary>
+    public long WaitingMessages => All["waiting_messages"];
 
     /// <summary>Messages that arrived, corrupt ones included.</summary>
     public long Received => All["received"];
@@ -52,7 +55,7 @@ public sealed class Statistics
     /// <summary>Messages that this client moved to the dead-letter queue.</summary>
     public long DeadLettered => All["dead_lettered"];
 
-    /// <summary>Messages that a push consumer holds.</summary>
+    /// <summary>Messages that a consumer holds.</summary>
     public long CachedMessages => All["cached_messages"];
 
     /// <summary>The size of the cached messages.</summary>

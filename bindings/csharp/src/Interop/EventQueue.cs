@@ -15,7 +15,8 @@ internal sealed class EventQueue
     public EventQueue(int bufferSize)
     {
         _buffer = new ulong[bufferSize / sizeof(ulong)];
-        Errors.Check(Native.rmq_queue_new(0, out QueueHandle handle));
+        // All clients share one queue, which the sends that wait in one producer must not fill. The core bounds those.
+        Errors.Check(Native.rmq_queue_new(uint.MaxValue, out QueueHandle handle));
         Handle = handle;
     }
 

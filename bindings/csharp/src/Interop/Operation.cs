@@ -3,71 +3,36 @@ namespace RmqCore.Interop;
 /// <summary>Calls one of the core's <c>_async</c> functions, and returns its code.</summary>
 internal delegate int Submission(Arena arena, QueueHandle queue, ulong tag);
 
-internal interface IOperation
-{
-    CancellationToken Token { get; }
-
-    /// <returns>False if the producer's buffer is full, in which case nothing has happened.</returns>
-    bool TrySubmit();
-
-    void Fail(Exception error);
-}
-
 /// <summary>One asynchronous call, from its submission to its only completion.</summary>
 internal sealed class Operation<T>(ClientHandle client, Submission submit, Decoder<T> decode, CancellationToken token)
-    : TaskCompletionSource<T>(TaskCreationOptions.RunContinuationsAsynchronously), IOperation, IRecipient
+    : TaskCompletionSource<T>(TaskCreationOptions.RunContinuationsAsynchronously), IRecipient
 {
     private readonly ulong _tag = Dispatcher.NewTag();
     private CancellationTokenRegistration _cancellation;
 
-    public CancellationToken Token => token;
-
-    public bool TrySubmit()
+    public Task<T> RunAsync()
     {
         Dispatcher.Add(_tag, this);
-        bool? accepted = Offer(Dispatcher.Queue);
-        if (accepted != true)
+        if (!TrySubmit(Dispatcher.Queue))
         {
             Dispatcher.Remove(_tag);
         }
 
-        return accepted != false;
+        return Task;
     }
 
-    /// <summary>Submits it and waits for its completion on this thread, so that no other thread is woken.</summary>
-    /// <inheritdoc cref="TrySubmit"/>
-    public bool TryRunHere()
+    /// <summary>Waits for the completion on this thread, so that no other thread is woken.</summary>
+    public T Run()
     {
         var own = EventQueue.RentForThisThread();
-        bool? accepted = Offer(own.Handle);
-        while (accepted == true && !Task.IsCompleted)
+        TrySubmit(own.Handle);
+        while (!Task.IsCompleted)
         {
             own.Poll(Timeout.Infinite, Complete);
         }
 
         own.ReturnToThisThread();
-        return accepted != false;
-    }
-
-    /// <summary>For any call but a send, which may have to wait for room.</summary>
-    public Task<T> RunAsync()
-    {
-        TrySubmit();
-        return Task;
-    }
-
-    /// <inheritdoc cref="RunAsync"/>
-    public T Run()
-    {
-        TryRunHere();
         return Task.GetAwaiter().GetResult();
-    }
-
-    public void Fail(Exception error)
-    {
-        bool cancelled = token.IsCancellationRequested
-            && error is OperationCanceledException or RmqException { Code: ErrorCode.Cancelled };
-        _ = cancelled ? TrySetCanceled(token) : TrySetException(error);
     }
 
     public void Receive(EventView view)
@@ -76,25 +41,26 @@ internal sealed class Operation<T>(ClientHandle client, Submission submit, Decod
         Complete(view);
     }
 
-    /// <returns>Whether the buffer had room, or null if the operation has failed.</returns>
-    private bool? Offer(QueueHandle queue)
+    private void Fail(Exception error)
+    {
+        bool cancelled = token.IsCancellationRequested
+            && error is OperationCanceledException or RmqException { Code: ErrorCode.Cancelled };
+        _ = cancelled ? TrySetCanceled(token) : TrySetException(error);
+    }
+
+    /// <returns>False if the operation has failed at once.</returns>
+    private bool TrySubmit(QueueHandle queue)
     {
         try
         {
             token.ThrowIfCancellationRequested();
             using var arena = Arena.Rent();
-            int code = submit(arena, queue, _tag);
-            if (code == Native.RMQ_ERR_BUFFER_FULL)
-            {
-                return false;
-            }
-
-            Errors.Check(code);
+            Errors.Check(submit(arena, queue, _tag));
         }
         catch (Exception error)
         {
             Fail(error);
-            return null;
+            return false;
         }
 
         if (token.CanBeCanceled)

@@ -22,7 +22,7 @@ public static class Guest
 
     public static async Task ExitWithUnsentMessagesWarns() => Contains("exiting with 3 unsent messages", (await RunAsync("exit-unsent")).Error);
 
-    public static async Task TheWarningOfAnAbortIsLoggedBeforeExit() => Contains("2 unsent messages", (await RunAsync("abort-unsent")).Error);
+    public static async Task TheWarningOfAnAbortIsLoggedBeforeExit() => Contains("3 unsent messages", (await RunAsync("abort-unsent")).Error);
 
     private static async Task<Child> RunAsync(string scenario) => (await Scenarios.StartAsync(scenario, Gateway.Endpoint)).Succeeded();
 }

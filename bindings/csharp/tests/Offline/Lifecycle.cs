@@ -82,7 +82,7 @@ public static class Lifecycle
         Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1).LogTo(_ => { }));
         relay.Stall();
         Task[] sends = [.. Enumerable.Range(0, 4).Select(_ => producer.SendAsync(new Message("unsent")))];
-        await Task.Delay(100);
+        Equal(3, producer.GetStatistics().WaitingMessages);
         producer.Abort();
         foreach (Task send in sends)
         {
@@ -120,22 +120,40 @@ public static class Lifecycle
         await producer.DisposeAsync();
         RmqException unfinished = await Throws<RmqException>(() => producer.CloseAsync());
         Equal(ErrorCode.Timeout, unfinished.Code);
-        Contains("closed with 2 or more messages not known to be sent", unfinished.Message);
+        Contains("closed with 2 messages not sent", unfinished.Message);
         await Until(() => logs.Any(log => log.Severity >= LogSeverity.Warning && log.Message.Contains(unfinished.Message)));
         await Throws<RmqException>(() => Task.WhenAll(sends));
     }
 
-    public static async Task WaitingSendsAndBufferedOnesShareOneCloseTimeout()
+    public static async Task ASecondCloseRepeatsTheFailureAndDisposeDoesNot()
     {
         using var relay = new Relay(Gateway.Endpoint);
-        await using Producer producer = await Producer.ConnectAsync(config => config
-            .At(relay.Endpoint).Set("buffer.max-messages", 1).Set("close-timeout", "3s").LogTo(_ => { }));
+        var logs = new ConcurrentQueue<LogRecord>();
+        Producer producer = await Producer.ConnectAsync(config => config
+            .At(relay.Endpoint).Set("buffer.max-messages", 1).Set("close-timeout", "100ms").LogTo(logs.Enqueue));
         relay.Stall();
         Task buffered = producer.SendAsync(new Message("buffered")), waiting = producer.SendAsync(new Message("waiting"));
-        await Fails(ErrorCode.Timeout, () => producer.CloseAsync());
-        // Only the core's own deadline, which began at the end of the first, would have failed this one.
-        True(!buffered.IsCompleted);
+        string failure = (await Fails(ErrorCode.Timeout, () => producer.CloseAsync())).Message;
+        Equal(failure, (await Fails(ErrorCode.Timeout, () => producer.CloseAsync())).Message);
+        await Fails(ErrorCode.Closed, () => buffered);
         await Fails(ErrorCode.Closed, () => waiting);
+        await producer.DisposeAsync();
+        True(!logs.Any(log => log.Message.Contains(failure)));
+    }
+
+    public static async Task CancellingASendThatWaitsForRoomWithdrawsIt()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        await using Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 1));
+        relay.Stall();
+        using var cancel = new CancellationTokenSource();
+        _ = producer.SendAsync(new Message("buffered"));
+        Task waiting = producer.SendAsync(new Message("waiting"), cancel.Token);
+        await cancel.CancelAsync();
+        await Throws<OperationCanceledException>(() => waiting);
+        relay.Resume();
+        await producer.FlushAsync().WaitAsync(Promptly);
+        Equal(1, producer.GetStatistics().SendCalls);
     }
 
     public static async Task ATokenOrAnAbortEndsABlockingSendWhetherBufferedOrWaitingForRoom()
@@ -169,7 +187,8 @@ public static class Lifecycle
         relay.Stall();
         Task[] sends = [.. Enumerable.Range(0, 5).Select(_ => producer.SendAsync(new Message("early")))];
         Task closing = producer.CloseAsync();
-        await Fails(ErrorCode.Closed, () => producer.SendAsync(new Message("late")));
+        // The close begins on the core's thread. Until then, an empty message is refused as invalid.
+        await Until(() => producer.SendAsync(new Message("")).Exception?.InnerException is RmqException { Code: ErrorCode.Closed });
         relay.Resume();
         foreach (Task send in sends)
         {

@@ -18,6 +18,17 @@ public static class Consuming
         await consumer.AckAsync(again);
     }
 
+    public static async Task AZeroInvisibleDurationRedelivers()
+    {
+        var stage = new Stage("normal-5", "group-4");
+        await stage.SendAsync("again");
+        await using SimpleConsumer consumer = await SimpleConsumer.ConnectAsync(config => stage.Configure(config).Set("invisible-duration", "1h"));
+        ReceivedMessage first = (await Stage.ReceiveAsync(consumer, 1, ack: false)).Single();
+        await Throws<ArgumentOutOfRangeException>(() => consumer.ChangeInvisibleDurationAsync(first, TimeSpan.FromTicks(-1)));
+        await consumer.ChangeInvisibleDurationAsync(first, TimeSpan.Zero);
+        Equal(first.MessageId, (await Stage.ReceiveAsync(consumer, 1)).Single().MessageId);
+    }
+
     public static async Task AckManyTellsWhichFailed()
     {
         var stage = new Stage("normal-3", "group-7");

@@ -101,6 +101,33 @@ public static class Producing
         Equal(stage.Tag, received[0].MessageGroup);
     }
 
+    public static async Task FlushAndCloseCoverAFifoSendManyAndSendsThatWaitForRoom()
+    {
+        var stage = new Stage("fifo-2", "fifo-group-1");
+        await using Producer producer = await Producer.ConnectAsync(config => stage.Configure(config).Set("buffer.max-messages", 2).Set("close-timeout", Promptly));
+        Message message = stage.Message("x") with { MessageGroup = stage.Tag };
+        async Task<long> SentByTheEndOf(Func<CancellationToken, Task> end)
+        {
+            _ = producer.SendManyAsync(Enumerable.Repeat(message, 9));
+            _ = producer.SendAsync(message);
+            await end(CancellationToken.None).WaitAsync(Promptly);
+            return producer.GetStatistics().Sent;
+        }
+
+        Equal(10, await SentByTheEndOf(producer.FlushAsync));
+        Equal(20, await SentByTheEndOf(producer.CloseAsync));
+    }
+
+    public static async Task ALaterSendDoesNotOvertakeASendMany()
+    {
+        var stage = new Stage("fifo-2", "fifo-group-1");
+        await using Producer producer = await Producer.ConnectAsync(config => stage.Configure(config).Set("buffer.max-messages", 2));
+        Message message = stage.Message("x") with { MessageGroup = stage.Tag };
+        Task<IReadOnlyList<SendReceipt>> earlier = producer.SendManyAsync(Enumerable.Repeat(message, 10));
+        SendReceipt later = await producer.SendAsync(message);
+        True((await earlier)[^1].Offset < later.Offset);
+    }
+
     public static async Task ADelayedMessageArrivesUnlessRecalled()
     {
         var stage = new Stage("delay-1", "group-3");
@@ -143,6 +170,13 @@ public static class Producing
         // A busy broker asks again before it has recorded the answer, and then delivers twice.
         Sequence(["abandoned", "committed"], (await Stage.ReceiveAsync(consumer, 2)).Select(message => message.Text).Distinct().Order());
         True(checks >= 2);
+    }
+
+    public static async Task ATransactionWithoutACheckerIsRefused()
+    {
+        var stage = new Stage("transaction-3", "group-5");
+        await using Producer producer = await stage.ProducerAsync();
+        Contains("checker", (await Fails(ErrorCode.InvalidState, () => producer.SendInTransactionAsync(stage.Message("x")))).Message);
     }
 
     public static async Task HooksNestAndSeeEachResult()

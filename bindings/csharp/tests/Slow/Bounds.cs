@@ -11,7 +11,7 @@ public static class Bounds
         relay.Stall();
         using var cancel = new CancellationTokenSource();
         var message = new Message("waiting");
-        for (int count = 0; count <= 1_000_000; count++)
+        for (int count = 0; count <= 1 << 20; count++)
         {
             True(!producer.SendAsync(message, cancel.Token).IsCompleted);
         }
