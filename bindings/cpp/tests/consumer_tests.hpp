@@ -24,6 +24,15 @@ TEST(rocketmq, a_message_holds_its_newest_receipt) {
     CHECK(consumer.statistics().at("acked") == 1);
 }
 
+TEST(rocketmq, a_zero_invisible_duration_redelivers) {
+    const Channel channel("normal-2", "group-3");
+    const auto id = channel.producer().send(channel.message("again")).message_id;
+    auto consumer = SimpleConsumer::connect(
+        channel.builder(ClientType::SimpleConsumer).set("invisible-duration", 1h).build());
+    consumer.change_invisible_duration(take(consumer, 1, false).at(0), 0ms);
+    CHECK(take(consumer, 1).at(0).message_id == id);
+}
+
 TEST(rocketmq, ack_many_names_the_messages_that_failed) {
     const Channel channel("normal-3", "group-8");
     auto producer = channel.producer();

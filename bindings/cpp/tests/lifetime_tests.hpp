@@ -55,6 +55,28 @@ TEST(local, the_destructor_gives_up_on_a_silent_server_and_logs_the_loss) {
     CHECK_HAS(log.text(), "not sent");
 }
 
+TEST(local, a_second_close_repeats_the_failure_and_the_destructor_does_not) {
+    const std::function<void(Producer&)> closes[] = {
+        [](Producer& producer) { producer.close(); },
+        [](Producer& producer) { producer.close_async().get(); },
+    };
+    for (const auto& close : closes) {
+        const Gateway gateway;
+        const Journal log;
+        std::string failure;
+        {
+            auto producer = Producer::connect(
+                gateway.producer().set("close-timeout", 200ms).set("log-level", "warn").build());
+            producer.set_logger(log.logger());
+            gateway.freeze();
+            producer.send_async({"orders", "a"});
+            failure = CHECK_THROWS(Timeout, close(producer)).what();
+            CHECK(CHECK_THROWS(Timeout, close(producer)).what() == failure);
+        }
+        CHECK(log.text().find(failure) == std::string::npos);
+    }
+}
+
 TEST(local, a_destroyed_client_lets_go_of_its_callbacks) {
     const Gateway gateway;
     const auto held = std::make_shared<int>();

@@ -159,6 +159,7 @@ public:
 
     /// From now on it never answers, so what is sent stays in the producer's buffer.
     void freeze() const { process_.stop(); }
+    void thaw() const { process_.signal(SIGCONT); }
     void kill() { process_.kill(); }
 
 private:

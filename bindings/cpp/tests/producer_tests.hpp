@@ -74,6 +74,38 @@ TEST(rocketmq, backpressure_keeps_the_order_of_each_sender) {
     }
 }
 
+/// Ten messages of one FIFO group, for a producer whose buffer holds two.
+struct Backlog {
+    Backlog() {
+        for (auto& message : messages) message.message_group = channel.tag;
+    }
+
+    const Channel channel{"fifo-2", "fifo-group-1"};
+    std::vector<Message> messages{10, channel.message("a")};
+    Producer producer = Producer::connect(channel.builder(ClientType::Producer)
+                                              .set("buffer.max-messages", 2)
+                                              .set("close-timeout", patience)
+                                              .build());
+};
+
+TEST(rocketmq, flush_and_close_cover_a_fifo_send_many) {
+    Backlog backlog;
+    auto& producer = backlog.producer;
+    (void)producer.send_many_async(backlog.messages);
+    producer.flush(patience);
+    CHECK(producer.statistics().at("sent") == 10);
+    (void)producer.send_many_async(backlog.messages);
+    producer.close();
+    CHECK(producer.statistics().at("sent") == 20);
+}
+
+TEST(rocketmq, a_later_send_does_not_overtake_a_send_many) {
+    Backlog backlog;
+    auto earlier = backlog.producer.send_many_async(backlog.messages);
+    const auto later = backlog.producer.send(backlog.messages[0], patience);
+    CHECK(earlier.get().back().value().offset < later.offset);
+}
+
 TEST(rocketmq, the_destructor_flushes_and_an_observer_may_wait_for_another_send) {
     const Channel channel("normal-2", "group-3");
     const Journal heard;
@@ -148,6 +180,14 @@ TEST(rocketmq, commit_delivers_rollback_does_not_and_the_checker_settles_the_res
     auto consumer = channel.consumer();
     CHECK(sorted(bodies(take(consumer, 3))) == Journal::Lines{"abandoned", "committed", "later"});
     checked.await("abandoned");
+}
+
+TEST(rocketmq, a_transaction_without_a_checker_is_refused) {
+    const Channel channel("transaction-2", "group-6");
+    auto producer = channel.producer();
+    const auto error =
+        CHECK_THROWS(InvalidState, producer.send_in_transaction(channel.message("a")));
+    CHECK_HAS(error.what(), "checker");
 }
 
 TEST(rocketmq, a_refusal_carries_the_rocketmq_code) {

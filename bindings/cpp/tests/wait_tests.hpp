@@ -57,22 +57,73 @@ TEST(local, a_timeout_ends_send_many_and_its_observers_hear_it) {
     producer.abort();
 }
 
-TEST(local, the_line_of_senders_is_fair_and_closes_its_gaps) {
-    using Place = detail::Turnstile::Place;
-    detail::Turnstile line;
-    const Journal order;
-    auto first = std::make_unique<Place>(line);
-    std::vector<std::future<void>> senders;
-    for (int i = 0; i < 5; ++i) {
-        senders.push_back(in_background([&, i, place = new Place(line)] {
-            const std::unique_ptr<Place> held(place);
-            held->wait_for_turn(i == 2 ? Wait(1ms) : Wait());
-            order.add(std::to_string(i));
-        }));
+inline SendHook note_failures(const Journal& heard) {
+    return [=](const Message& message) {
+        return [=, body = message.body](const SendResult& result) {
+            heard.add(body + ' ' + to_string(result.error()->code()));
+        };
+    };
+}
+
+inline void await_waiting(const Producer& producer, std::uint64_t count) {
+    eventually([&] { return producer.statistics().at("waiting_messages") == count; });
+}
+
+// A standalone gateway stores no messages, so Unsupported tells that one has reached it.
+TEST(local, a_sender_that_gives_up_waiting_for_room_withdraws_its_message) {
+    const Gateway gateway;
+    const Journal heard;
+    auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 1).build());
+    producer.add_send_hook(note_failures(heard));
+    gateway.freeze();
+    producer.send_async({"orders", "buffered"});
+    const CancelSource source;
+    auto sender = in_background([&] { producer.send_async({"orders", "token"}, source.token()); });
+    await_waiting(producer, 1);
+    source.cancel();
+    CHECK_THROWS(Cancelled, sender.get());
+    CHECK_THROWS(Timeout, producer.send_async({"orders", "late"}, 200ms));
+    gateway.thaw();
+    producer.flush(patience);
+    producer.close();
+    CHECK(producer.statistics().at("send_calls") == 1);
+    CHECK(heard.lines() == Journal::Lines{"token RMQ_ERR_CANCELLED", "late RMQ_ERR_TIMEOUT",
+                                          "buffered RMQ_ERR_UNSUPPORTED"});
+}
+
+TEST(local, flush_and_close_cover_senders_that_wait_for_room) {
+    for (const bool closes : {false, true}) {
+        const Gateway gateway;
+        auto producer = Producer::connect(gateway.producer()
+                                              .set("buffer.max-messages", 1)
+                                              .set("close-timeout", patience)
+                                              .build());
+        gateway.freeze();
+        producer.send_async({"orders", "buffered"});
+        auto blocking = in_background([&] { producer.send({"orders", "a"}, patience); });
+        auto held = in_background([&] { producer.send_async({"orders", "b"}, patience).get(); });
+        await_waiting(producer, 2);
+        auto ending = closes ? producer.close_async() : producer.flush_async();
+        gateway.thaw();
+        CHECK(ending.wait_for(patience) == std::future_status::ready);
+        CHECK(producer.statistics().at("send_failures") == 3);
+        CHECK_THROWS(Unsupported, blocking.get());
+        CHECK_THROWS(Unsupported, held.get());
     }
-    CHECK_THROWS(Timeout, senders[2].get());
-    first.reset();
-    CHECK(order.first(4) == Journal::Lines{"0", "1", "3", "4"});
+}
+
+TEST(local, a_failed_wait_for_room_throws_and_its_observers_hear_it_once) {
+    const Gateway gateway;
+    const Journal heard;
+    auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 1).build());
+    gateway.freeze();
+    producer.send_async({"orders", "buffered"});
+    // The buffered message keeps its own, long timeout.
+    producer.set("send-timeout", 2s, patience);
+    producer.add_send_hook(note_failures(heard));
+    CHECK_THROWS(BufferFull, producer.send_async({"orders", "waiting"}, patience));
+    producer.abort();
+    CHECK(heard.lines() == Journal::Lines{"waiting RMQ_ERR_BUFFER_FULL"});
 }
 
 TEST(local, a_close_goes_on_after_its_wait_and_reports_what_was_lost) {

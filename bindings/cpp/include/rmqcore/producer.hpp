@@ -63,7 +63,7 @@ private:
     std::string ticket_;
 };
 
-/// While its buffer is full, every kind of send blocks, and the senders keep their order.
+/// While its buffer is full, a topic's messages wait for room in the order of the calls.
 class Producer final : public Session {
 public:
     static ConfigBuilder builder() { return ConfigBuilder(ClientType::Producer); }
@@ -80,8 +80,8 @@ public:
         return detail::send(client(), message, 0, wait, detail::receipt_alone);
     }
 
-    /// Returns once the message is in the buffer; a timeout bounds only the wait for that. The
-    /// token also withdraws a message that has not left. Dropping the future does not.
+    /// Returns once the message is in the buffer; a timeout bounds only the wait for that, and
+    /// withdraws it. The token withdraws a message that has not left. Dropping the future does not.
     std::future<SendReceipt> send_async(const Message& message, const Wait& wait = {}) {
         return detail::send_async(client(), message, 0, wait, detail::receipt_alone);
     }
@@ -92,14 +92,13 @@ public:
                                                     const Wait& wait = {}) {
         return detail::Batch(client(), messages).send(wait);
     }
-    /// Waits only for senders who already wait for room. Until it has completed, another send may
-    /// overtake its messages, and a flush or a close covers only those in the buffer.
+    /// Returns at once. Later sends do not overtake its messages, and a flush or close covers them.
     [[nodiscard]] std::future<std::vector<SendResult>>
     send_many_async(const std::vector<Message>& messages, const Wait& wait = {}) {
         return detail::Batch(client(), messages).send_async(wait);
     }
 
-    /// Sends a message that stays hidden until it is committed.
+    /// Sends a message that stays hidden until it is committed. It needs a transaction checker.
     Transaction send_in_transaction(const Message& message, const Wait& wait = {}) {
         return detail::send(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait, Begin{client_});
     }
@@ -109,7 +108,7 @@ public:
                                   Begin{client_});
     }
 
-    /// Waits until every message that is in the buffer now has been stored or has failed.
+    /// Waits until every earlier send has its result, also those that still wait for room.
     void flush(const Wait& wait = {}) {
         client().run(wait, detail::no_result, rmq_client_flush_async);
     }

@@ -40,7 +40,7 @@ public:
         return *this;
     }
 
-    /// Closes the client within `close-timeout`, and logs what `close` would have thrown.
+    /// Closes the client within `close-timeout`, and logs a failure that no close has reported.
     ~Session() { end(); }
 
     /// Has the server accept the Settings and fetches the routes, within `startup-timeout`. After a
@@ -53,14 +53,14 @@ public:
     }
 
     /// Flushes or drains, tells the server and disconnects, within `close-timeout`. It is legal in
-    /// any state, and goes on if the wait ends first. An exception reports unfinished work. Inside
-    /// a push listener it only begins the close.
+    /// any state, and goes on if the wait ends first. An exception reports unfinished work, and
+    /// every later close throws it again. Inside a push listener it only begins the close.
     void close(const Wait& wait = {}) {
         if (client_) client_->close(wait);
     }
     [[nodiscard]] std::future<void> close_async() {
         try {
-            return client().launch({}, detail::no_result, rmq_client_close_async);
+            return client().close_async();
         } catch (const Error& error) {
             const auto code = error.code();
             if (code != ErrorCode::Closed && code != ErrorCode::InvalidHandle) throw;
@@ -270,7 +270,8 @@ public:
         serve_messages(RMQ_EVENT_VERIFY_MESSAGE, "the message verifier", std::move(verifier));
     }
 
-    /// Settles the transactions that were neither committed nor rolled back.
+    /// Settles the transactions that were neither committed nor rolled back. A producer needs one
+    /// to send in a transaction.
     void set_transaction_checker(TransactionChecker checker) {
         serve_messages(RMQ_EVENT_CHECK_TRANSACTION, "the transaction checker", std::move(checker));
     }

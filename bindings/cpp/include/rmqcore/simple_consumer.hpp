@@ -87,7 +87,8 @@ public:
         return launch_ack(messages.data(), messages.size(), token);
     }
 
-    /// Hides the message for `duration` from now. It and its copies then hold the new receipt.
+    /// Hides the message for `duration` from now; zero gives it back at once. It and its copies
+    /// then hold the new receipt.
     void change_invisible_duration(const ReceivedMessage& message,
                                    std::chrono::milliseconds duration, const Wait& wait = {}) {
         auto& self = client();

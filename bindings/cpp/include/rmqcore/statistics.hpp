@@ -12,7 +12,7 @@ namespace rmqcore {
 /// A snapshot.
 class Statistics {
 public:
-    /// One number by its name in `json()`, such as `sent`, `buffered_messages` or `consumed`.
+    /// One number by its name in `json()`, such as `sent`, `waiting_messages` or `consumed`.
     std::uint64_t at(const std::string& name) const {
         const auto label = '"' + name + "\":";
         const auto found = json_.find(label);

@@ -7,7 +7,6 @@
 #include "completions.hpp"
 #include "listeners.hpp"
 #include "log.hpp"
-#include "turnstile.hpp"
 #include "waiter.hpp"
 
 namespace rmqcore::detail {
@@ -122,14 +121,22 @@ public:
         if (in_push_listener()) return;
         const auto& outcome = waiter.next(wait);
         if (outcome.code == RMQ_ERR_CANCELLED) throw to_error(outcome);
-        closed_ = true;
+        *closed_ = true;
         if (!in_callback()) wind_down(wait);
         succeeded(outcome);
     }
 
+    std::future<void> close_async() {
+        const auto decode = [closed = closed_](const rmq_event_t& outcome) {
+            *closed = true;
+            succeeded(outcome);
+        };
+        return launch({}, decode, rmq_client_close_async);
+    }
+
     /// What a destructor does. The handle is released only once the close is over.
     void close_and_release() {
-        if (!closed_ && !released_) {
+        if (!*closed_ && !released_) {
             try {
                 call(rmq_client_close, handle());
             } catch (const Error& error) {
@@ -174,7 +181,6 @@ public:
     const std::shared_ptr<Shared<std::vector<ConsumeHook>>> consume_hooks =
         std::make_shared<Shared<std::vector<ConsumeHook>>>();
     Shared<std::vector<SendHook>> send_hooks;
-    Turnstile senders;
     Waiters waiters;
 
 private:
@@ -228,7 +234,8 @@ private:
     Handle<rmq_client_release> handle_;
     Log log_;
     const std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();
-    std::atomic<bool> closed_{false};
+    /// The application has the result of a close, so the destructor need not log it.
+    const std::shared_ptr<std::atomic<bool>> closed_ = std::make_shared<std::atomic<bool>>(false);
     std::atomic<bool> released_{false};
 
     std::mutex mutex_;

@@ -12,7 +12,7 @@ namespace rmqcore::detail {
 class Completions {
 public:
     /// Has `submit(queue, tag)` start an operation. The future gets what `decode` makes of its
-    /// completion, or throws.
+    /// completion, or throws. If `submit` throws, what it has started is cancelled.
     template <class Submit, class Decode>
     auto launch(rmq_queue_t queue, const CancelToken& token, Submit submit, Decode decode) {
         auto operation = std::make_shared<Promised<Decode>>(std::move(decode));
@@ -22,6 +22,7 @@ public:
             submit(queue, tag);
         } catch (...) {
             remove(tag);
+            rmq_queue_cancel(queue, tag, nullptr);
             throw;
         }
         operation->on_cancel.emplace(token, [=] { rmq_queue_cancel(queue, tag, nullptr); });

@@ -1,6 +1,7 @@
-// Messages on their way into the producer's buffer: hooks first, then the wait for room.
+// Messages on their way into the producer's buffer: hooks first, then the core.
 #pragma once
 
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,7 @@ public:
         const auto hooks = client.send_hooks.get();
         if (!hooks) return message;
         log_ = client.log();
+        told_ = std::make_shared<std::once_flag>();
         copy = message;
         for (const auto& hook : *hooks) {
             log_.guard("a send hook", [&] {
@@ -28,31 +30,31 @@ public:
 
     bool empty() const noexcept { return all_.empty(); }
 
-    /// The last hook hears first, as in nested scopes.
+    /// The last hook hears first, as in nested scopes. Copies tell only once between them, since a
+    /// failure while waiting for room reaches both the sender and the future.
     SendResult tell(SendResult result) const {
-        for (auto observer = all_.rbegin(); observer != all_.rend(); ++observer) {
-            log_.guard("a send observer", [&] { (*observer)(result); });
-        }
+        if (empty()) return result;
+        std::call_once(*told_, [&] {
+            for (auto observer = all_.rbegin(); observer != all_.rend(); ++observer) {
+                log_.guard("a send observer", [&] { (*observer)(result); });
+            }
+        });
         return result;
     }
 
 private:
     Log log_;
     std::vector<SendObserver> all_;
+    std::shared_ptr<std::once_flag> told_;
 };
 
-/// Blocks while the buffer is full. Senders who wait go in the order they came.
-inline void enqueue(Client& client, const rmq_message_t* message, rmq_queue_t queue,
-                    std::uint64_t tag, const Wait& wait) {
-    const auto submit = [&] {
-        return call_tolerating(RMQ_ERR_BUFFER_FULL, rmq_client_send_async, client.handle(), message,
-                               queue, tag);
-    };
+/// Gives the message's place if it has to wait for room, or else 0.
+inline std::uint64_t enqueue(Client& client, const rmq_message_t* message, rmq_queue_t queue,
+                             std::uint64_t tag, const Wait& wait) {
     throw_if_over(wait);
-    if (client.senders.empty() && submit()) return;
-    Turnstile::Place place(client.senders);
-    place.wait_for_turn(wait);
-    while (!submit()) client.run(wait, no_result, rmq_client_wait_for_room_async);
+    std::uint64_t place = 0;
+    call(rmq_client_enqueue_async, client.handle(), message, &place, queue, tag);
+    return place;
 }
 
 inline SendReceipt receipt_alone(SendReceipt receipt, const rmq_event_t&) { return receipt; }
@@ -84,7 +86,8 @@ auto send_async(Client& client, const Message& message, std::uint32_t flags, con
     std::optional<Message> copy;
     const auto& outgoing = observers.intercept(client, message, copy);
     const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
-        enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
+        const auto place = enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
+        if (place != 0) client.run(wait, no_result, rmq_client_wait_admitted_async, place);
     };
     try {
         return client.launch_with(!observers.empty(), wait.token(), submit,
@@ -132,10 +135,8 @@ private:
     using Results = std::vector<SendResult>;
 
     struct Submit {
-        /// The core waits for room by itself, but must not overtake those who wait already.
         void operator()(rmq_queue_t queue, std::uint64_t tag) const {
             throw_if_over(wait);
-            Turnstile::Place(batch.client_.senders).wait_for_turn(wait);
             call(rmq_client_send_many_async, batch.client_.handle(), batch.raw_.data(),
                  batch.raw_.size(), queue, tag);
         }
