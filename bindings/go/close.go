@@ -9,9 +9,9 @@ import (
 	"runtime"
 )
 
-// Close sends what a producer has buffered, or lets a push consumer's listeners finish, then tells
-// the server and disconnects, all within "close-timeout". An error reports unfinished work; the
-// client is closed all the same. It may be called in any state, and more than once.
+// Close finishes a producer's sends, or lets a push consumer's listeners finish, then tells the
+// server and disconnects, all within "close-timeout". An error reports unfinished work, and every
+// later Close gives it again; the client is closed all the same. It may be called in any state.
 //
 // If ctx ends first, Close returns and the closing goes on: call Close again to wait for it, or
 // [Session.Abort] to cut it short. Inside its own [MessageListener], closing a [PushConsumer] begins the

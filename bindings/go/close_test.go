@@ -86,18 +86,23 @@ func TestACancelledCloseGoesOnUntilAborted(t *testing.T) {
 	Is(t, err, rmqcore.ErrCancelled)
 }
 
-func TestAbortWarnsOfUnsentMessages(t *testing.T) {
+func TestAbortWarnsOfBufferedAndWaitingMessages(t *testing.T) {
 	var logs Logs
-	producer := stranded(t, rmqcore.WithLogger(logs.Logger()))
-	Must(producer.SendAsync(Context(t), order))
+	producer, _ := full(t, rmqcore.WithLogger(logs.Logger()))
+	waiter := startWaiter(Context(t), t, producer, sendAsync)
 	producer.Abort()
-	logs.Await(t, "1 unsent message")
+	logs.Await(t, "2 unsent messages")
+	Is(t, Next(t, waiter), rmqcore.ErrCancelled)
 }
 
-func TestCloseReportsWhatItCouldNotSend(t *testing.T) {
+func TestEveryCloseReportsWhatTheFirstCouldNotSend(t *testing.T) {
 	ctx, producer := Context(t), stranded(t, rmqcore.WithDuration("close-timeout", 100*time.Millisecond))
 	pending := Must(producer.SendAsync(ctx, order))
-	Is(t, producer.Close(ctx), rmqcore.ErrTimeout)
+	concurrent := make(chan error, 1)
+	go func() { concurrent <- producer.Close(ctx) }()
+	failure := producer.Close(ctx)
+	Is(t, failure, rmqcore.ErrTimeout)
+	Equal(t, []error{Next(t, concurrent), producer.Close(ctx)}, []error{failure, failure})
 	_, err := pending.Wait(ctx)
 	Is(t, err, rmqcore.ErrClosed)
 }

@@ -6,10 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
-	"regexp"
 	"runtime"
-	"slices"
-	"syscall"
 	"testing"
 	"time"
 
@@ -52,37 +49,6 @@ func TestEventsOfUnknownKindsAreSkippedBySize(t *testing.T) {
 	}
 	Equal(t, len(events), 0)
 	Equal(t, logs.String(), "")
-}
-
-func TestSendersThatWaitForRoomKeepTheirOrder(t *testing.T) {
-	ctx, gateway := Context(t), StartGateway()
-	defer gateway.Stop()
-	producer := Must(StartProducer(ctx, WithEndpoints("http://"+gateway.Listen), WithTopics("orders"), WithValue("buffer.max-messages", "1"),
-		WithDuration("request-timeout", time.Hour), WithDuration("send-timeout", time.Hour)))
-	defer producer.Abort()
-	message := Message{Body: []byte("order")}
-	OK(t, gateway.Signal(syscall.SIGSTOP))
-	first := Must(producer.SendAsync(ctx, message))
-
-	// Tags rise in the order in which sends are accepted.
-	var accepted []chan tag
-	stacks, waiter := make([]byte, 4<<20), regexp.MustCompile(`\[select.*\n(.+\n)*.*\(\*Producer\)\.admit`)
-	for len(accepted) < 10 {
-		result := make(chan tag, 1)
-		accepted = append(accepted, result)
-		go func() { result <- Must(producer.SendAsync(ctx, message)).submission.tag }()
-		Eventually(t, "the sender waits", func() bool { return len(waiter.FindAll(stacks[:runtime.Stack(stacks, true)], -1)) == len(accepted) })
-	}
-	OK(t, gateway.Signal(syscall.SIGCONT))
-	Next(t, first.Done())
-	newcomer := Must(producer.SendAsync(ctx, message)).submission.tag
-	var tags []tag
-	for _, result := range accepted {
-		tags = append(tags, Next(t, result))
-	}
-	if tags = append(tags, newcomer); !slices.IsSorted(tags) {
-		t.Fatalf("the sends were accepted as %v", tags)
-	}
 }
 
 func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) {

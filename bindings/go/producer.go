@@ -3,19 +3,13 @@ package rmqcore
 // #include "rmqcore.h"
 import "C"
 
-import (
-	"context"
-	"sync/atomic"
-)
+import "context"
 
-// Producer sends messages. When its buffer is full, senders wait for room, first come first served.
+// Producer sends messages. When its buffer is full, each topic's messages wait for room in order.
 type Producer struct {
 	*Session
 	hooks     []SendHook
 	finishing finishGate
-	// turn is a fair lock for the senders that wait for room, and waiting is their number.
-	turn    chan struct{}
-	waiting atomic.Int64
 }
 
 // NewProducer makes a producer. Nothing connects until it is started.
@@ -25,11 +19,7 @@ func NewProducer(options ...Option) (*Producer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Producer{
-		Session: session,
-		hooks:   o.sendHooks,
-		turn:    make(chan struct{}, 1),
-	}, nil
+	return &Producer{Session: session, hooks: o.sendHooks}, nil
 }
 
 // StartProducer makes a producer and starts it.
@@ -48,7 +38,8 @@ func (p *Producer) Send(ctx context.Context, message Message) (SendReceipt, erro
 }
 
 // SendAsync puts a message in the buffer, waiting only if there is no room. ctx bounds only that
-// wait. Messages of one FIFO group leave in the order of these calls.
+// wait: if ctx ends during it, the message is withdrawn. Messages of one FIFO group leave in the
+// order of these calls.
 func (p *Producer) SendAsync(ctx context.Context, message Message) (*PendingSend, error) {
 	send := p.newSend()
 	send.detached = true
@@ -56,10 +47,15 @@ func (p *Producer) SendAsync(ctx context.Context, message Message) (*PendingSend
 		send.settle(ctx)
 		return nil, send.err
 	}
+	if send.place != 0 {
+		if err := send.awaitAdmitted(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return send, nil
 }
 
-// Flush waits until every message that is in the buffer now has been stored or has failed.
+// Flush waits until every earlier send has its result, also those that still wait for room.
 func (p *Producer) Flush(ctx context.Context) error {
 	return p.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		return C.rmq_client_flush_async(client, queue, tag, &c.err)

@@ -5,12 +5,13 @@ package rmqcore
 
 // The body goes apart from the message. cgo would otherwise refuse one that is an array inside a
 // Go struct with pointers.
-static int32_t send_with_body(rmq_client_t client, const rmq_message_t *message, const char *body,
-                              size_t length, rmq_queue_t queue, uint64_t tag, rmq_error_t *error) {
+static int32_t enqueue_with_body(rmq_client_t client, const rmq_message_t *message, const char *body,
+                                 size_t length, uint64_t *place, rmq_queue_t queue, uint64_t tag,
+                                 rmq_error_t *error) {
     rmq_message_t whole = *message;
     whole.body.ptr = body;
     whole.body.len = length;
-    return rmq_client_send_async(client, &whole, queue, tag, error);
+    return rmq_client_enqueue_async(client, &whole, place, queue, tag, error);
 }
 */
 import "C"
@@ -19,6 +20,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +31,10 @@ type PendingSend struct {
 	finishes   finishes
 	// detached means that no caller waits in settle.
 	detached bool
+	// place is not zero if the message had to wait for room.
+	place C.uint64_t
+	// waitErr is why that wait was given up. It stands in for the ErrCancelled of the withdrawal.
+	waitErr atomic.Pointer[error]
 
 	done    chan struct{}
 	receipt SendReceipt
@@ -55,7 +61,7 @@ func (p *Producer) newSend() *PendingSend {
 	return &PendingSend{producer: p, done: make(chan struct{})}
 }
 
-// submit runs the hooks and puts the message in the buffer. If it cannot, that is the send's result.
+// submit runs the hooks and hands the message to the library. If it cannot, that is the send's result.
 func (p *Producer) submit(ctx context.Context, send *PendingSend, message Message, flags C.uint32_t) bool {
 	var err error
 	if len(p.hooks) > 0 {
@@ -65,7 +71,7 @@ func (p *Producer) submit(ctx context.Context, send *PendingSend, message Messag
 		message, send.finishes, err = p.runHooks(ctx, message)
 	}
 	if err == nil {
-		err = p.admit(ctx, send, &message, flags)
+		err = p.enqueue(ctx, send, &message, flags)
 	}
 	if err != nil {
 		send.err = err
@@ -74,43 +80,30 @@ func (p *Producer) submit(ctx context.Context, send *PendingSend, message Messag
 	return err == nil
 }
 
-// admit puts the message in the buffer, behind the senders that already wait for room.
-func (p *Producer) admit(ctx context.Context, send *PendingSend, message *Message, flags C.uint32_t) error {
+func (p *Producer) enqueue(ctx context.Context, send *PendingSend, message *Message, flags C.uint32_t) (err error) {
 	if ctx.Err() != nil {
 		return contextError(ctx)
 	}
-	if p.waiting.Load() == 0 {
-		if err := p.offer(send, message, flags); !errors.Is(err, ErrBufferFull) {
-			return err
-		}
-	}
-	p.waiting.Add(1)
-	defer p.waiting.Add(-1)
-	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
-	case <-ctx.Done():
-		return contextError(ctx)
-	}
-	for {
-		if err := p.offer(send, message, flags); !errors.Is(err, ErrBufferFull) {
-			return err
-		}
-		err := p.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
-			return C.rmq_client_wait_for_room_async(client, queue, tag, &c.err)
-		}, nil)
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func (p *Producer) offer(send *PendingSend, message *Message, flags C.uint32_t) (err error) {
 	send.submission, err = p.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		c.message = c.lend(message, flags)
-		return C.send_with_body(client, &c.message, chars(message.Body), C.size_t(len(message.Body)), queue, tag, &c.err)
+		return C.enqueue_with_body(client, &c.message, chars(message.Body), C.size_t(len(message.Body)), &send.place, queue, tag, &c.err)
 	}, send, !send.detached)
 	return err
+}
+
+// awaitAdmitted waits until the message is in the buffer. If that fails it withdraws the message,
+// and gives the result that the hooks got, which is nil if the server's answer won the race.
+func (send *PendingSend) awaitAdmitted(ctx context.Context) error {
+	err := send.producer.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_wait_admitted_async(client, send.place, queue, tag, &c.err)
+	}, nil)
+	if err == nil {
+		return nil
+	}
+	send.waitErr.Store(&err)
+	send.Cancel()
+	<-send.done
+	return send.err
 }
 
 // lend lends all of a message but its body.
@@ -147,6 +140,9 @@ func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_message_t {
 }
 
 func (send *PendingSend) complete(event record, err error) {
+	if cause := send.waitErr.Load(); cause != nil && errors.Is(err, ErrCancelled) {
+		err = *cause
+	}
 	if send.err = err; err == nil {
 		send.receipt, send.ticket = event.sent()
 	}

@@ -75,7 +75,7 @@ func TestSendManyLeavesNoGapInAGroup(t *testing.T) {
 	var messages []rmqcore.Message
 	for _, row := range [][2]string{{"a", ""}, {"a", "next"}, {"b", "secret"}, {"b", "next"}, {"", "apart"}} {
 		messages = append(messages, rmqcore.Message{Topic: "orders", MessageGroup: row[0], Body: []byte(row[1]),
-			Keys: []string{"key-" + row[1]}, Properties: map[string]string{"group": row[0]}})
+			Keys: []string{"key-" + row[1]}, Properties: map[string]string{"group": "group-" + row[0]}})
 	}
 	_, err := producer.SendMany(ctx, messages)
 	var batch *rmqcore.BatchError
@@ -105,17 +105,10 @@ func TestHooksNestAndSeeFailuresToo(t *testing.T) {
 		})
 	}
 	ctx, producer := startProducer(t, hook("outer"), hook("inner"))
-	sendAsync := func(ctx context.Context, message rmqcore.Message) (rmqcore.SendReceipt, error) {
-		pending, err := producer.SendAsync(ctx, message)
-		if err != nil {
-			return rmqcore.SendReceipt{}, err
-		}
-		return pending.Wait(ctx)
-	}
-	for _, send := range []func(context.Context, rmqcore.Message) (rmqcore.SendReceipt, error){producer.Send, sendAsync} {
+	for _, send := range []sender{(*rmqcore.Producer).Send, sendAsync} {
 		for body, code := range map[string]rmqcore.Code{"": rmqcore.ErrInvalidMessage, "order": rmqcore.ErrUnsupported} {
 			message := rmqcore.Message{Topic: "orders", Body: []byte(body), Properties: map[string]string{}}
-			_, err := send(ctx, message)
+			_, err := send(producer, ctx, message)
 			Is(t, err, code)
 			Equal(t, len(steps), 4)
 			Equal(t, []string{<-steps, <-steps, <-steps, <-steps}, []string{"outer", "inner", "inner " + code.Error(), "outer " + code.Error()})
@@ -185,4 +178,11 @@ func TestAHookMayAddAPropertyToAMessageThatHasNone(t *testing.T) {
 	}))
 	_, err := producer.Send(ctx, order)
 	Is(t, err, rmqcore.ErrUnsupported)
+}
+
+func TestATransactionWithoutACheckerIsRefused(t *testing.T) {
+	ctx, producer := startProducer(t)
+	_, err := producer.SendInTransaction(ctx, order)
+	Is(t, err, rmqcore.ErrInvalidState)
+	Contains(t, err.Error(), "checker")
 }

@@ -32,7 +32,8 @@ func StartSimpleConsumer(ctx context.Context, options ...Option) (*SimpleConsume
 
 // Receive gives up to maxMessages from whichever topic has some first, or none and no error after
 // "await-duration". They stay hidden from other consumers for invisible, or if that is zero for
-// "invisible-duration", and come again unless they are acknowledged by then.
+// "invisible-duration", and come again unless they are acknowledged by then. It may give fewer
+// messages than exist.
 func (consumer *SimpleConsumer) Receive(ctx context.Context, maxMessages int, invisible time.Duration) ([]*ReceivedMessage, error) {
 	if maxMessages < 0 {
 		return nil, errorf(ErrInvalidArgument, "maxMessages is negative: %d", maxMessages)
@@ -75,7 +76,7 @@ func (consumer *SimpleConsumer) Ack(ctx context.Context, messages ...*ReceivedMe
 }
 
 // ChangeInvisibleDuration hides a message for invisible from now. The message takes the new receipt that
-// the server gives, and can be acknowledged as before.
+// the server gives, and can be acknowledged as before. Zero has it delivered again at once.
 func (consumer *SimpleConsumer) ChangeInvisibleDuration(ctx context.Context, message *ReceivedMessage, invisible time.Duration) error {
 	hidden, err := unsignedMilliseconds("invisible", invisible)
 	if err != nil {

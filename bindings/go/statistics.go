@@ -13,12 +13,14 @@ type Statistics struct {
 	Sent         uint64 `json:"sent"`
 	SendFailures uint64 `json:"send_failures"`
 	SendRetries  uint64 `json:"send_retries"`
-	// SendCalls is the calls made to the server, each of which may carry several messages.
+	// SendCalls is the calls made to the server, which carry one message each without "batch.sends".
 	SendCalls uint64 `json:"send_calls"`
-	// BufferedMessages is the sends that wait for their result.
+	// BufferedMessages is the sends in the buffer, which wait for their result.
 	BufferedMessages uint64 `json:"buffered_messages"`
 	BufferedBytes    uint64 `json:"buffered_bytes"`
-	Received         uint64 `json:"received"`
+	// WaitingMessages is the sends that wait for room in the buffer.
+	WaitingMessages uint64 `json:"waiting_messages"`
+	Received        uint64 `json:"received"`
 	// Corrupt is the received messages that failed their digest or could not be inflated.
 	Corrupt uint64 `json:"corrupt"`
 	Acked   uint64 `json:"acked"`
@@ -26,7 +28,7 @@ type Statistics struct {
 	Consumed        uint64 `json:"consumed"`
 	ConsumeFailures uint64 `json:"consume_failures"`
 	DeadLettered    uint64 `json:"dead_lettered"`
-	// CachedMessages is the messages that a push consumer holds.
+	// CachedMessages is the messages that a push or simple consumer holds.
 	CachedMessages uint64 `json:"cached_messages"`
 	CachedBytes    uint64 `json:"cached_bytes"`
 }

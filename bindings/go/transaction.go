@@ -16,6 +16,7 @@ type Transaction struct {
 }
 
 // SendInTransaction is Send for a message that stays hidden until its transaction is committed.
+// Without [WithTransactionChecker] it fails with [ErrInvalidState].
 func (p *Producer) SendInTransaction(ctx context.Context, message Message) (*Transaction, error) {
 	send := p.newSend()
 	p.submit(ctx, send, message, C.RMQ_MESSAGE_TRANSACTIONAL)

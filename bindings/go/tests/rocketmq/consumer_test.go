@@ -11,13 +11,13 @@ import (
 	. "rmqcore.invalid/go/internal/testenv"
 )
 
-func TestChangeInvisibleKeepsTheNewReceipt(t *testing.T) {
+func TestAZeroInvisibleDurationRedeliversAndTheMessageKeepsTheNewReceipt(t *testing.T) {
 	f := setUp(t, "go-normal-2", "go-group-7")
 	f.send(f.producer(), f.message("slow"))
 	consumer := f.simpleConsumer()
 	message := f.take(consumer)[0]
 	OK(t, consumer.ChangeInvisibleDuration(f.ctx, message, 2*time.Hour))
-	OK(t, consumer.ChangeInvisibleDuration(f.ctx, message, time.Second))
+	OK(t, consumer.ChangeInvisibleDuration(f.ctx, message, 0))
 	again := f.take(consumer)[0]
 	Equal(t, []any{again.MessageID, again.DeliveryAttempt}, []any{message.MessageID, 2})
 

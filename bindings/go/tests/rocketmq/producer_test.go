@@ -114,6 +114,41 @@ func TestOrderHoldsThroughBackpressureAndFlushSettlesAll(t *testing.T) {
 	Equal(t, got[0].MessageGroup, f.mark)
 }
 
+// startSendMany returns once a FIFO group that far exceeds the buffer is under way.
+func (f *fixture) startSendMany(count int) (*rmqcore.Producer, rmqcore.Message, <-chan []rmqcore.SendReceipt) {
+	producer, message := f.producer(rmqcore.WithValue("buffer.max-messages", "2")), f.message("x")
+	message.MessageGroup = f.mark
+	messages, result := make([]rmqcore.Message, count), make(chan []rmqcore.SendReceipt, 1)
+	for i := range messages {
+		messages[i] = message
+	}
+	go func() {
+		// A failure leaves a receipt zero.
+		receipts, _ := producer.SendMany(f.ctx, messages)
+		result <- receipts
+	}()
+	Eventually(f.t, "it is under way", func() bool { return producer.Statistics().SendCalls > 0 })
+	return producer, message, result
+}
+
+func TestFlushAndCloseCoverAFIFOSendMany(t *testing.T) {
+	f := setUp(t, "go-fifo-1", "")
+	for _, finish := range []func(*rmqcore.Producer, context.Context) error{(*rmqcore.Producer).Flush, (*rmqcore.Producer).Close} {
+		producer, _, _ := f.startSendMany(50)
+		OK(t, finish(producer, f.ctx))
+		Equal(t, producer.Statistics().Sent, 50)
+	}
+}
+
+func TestALaterSendDoesNotOvertakeASendMany(t *testing.T) {
+	f := setUp(t, "go-fifo-1", "")
+	producer, message, result := f.startSendMany(50)
+	later := f.send(producer, message)
+	last := Next(t, result)[49]
+	Equal(t, last.Topic, f.topic)
+	Equal(t, later.Offset > last.Offset, true)
+}
+
 func TestADelayedMessageIsNotEarlyAndARecalledOneNeverArrives(t *testing.T) {
 	f := setUp(t, "go-delay-1", "go-group-4")
 	producer, consumer := f.producer(), f.simpleConsumer()
