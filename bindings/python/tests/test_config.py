@@ -60,7 +60,7 @@ def test_a_client_reads_the_environment_only_when_told(offline, monkeypatch):
 
 def test_a_given_environment_stands_in_even_when_empty(offline, monkeypatch):
     monkeypatch.setenv("ROCKETMQ_MAX_ATTEMPTS", "9")
-    for environ, expected in [(None, "9"), ({}, "3"), ({"ROCKETMQ_MAX_ATTEMPTS": "4"}, "4")]:
+    for environ, expected in [(None, "9"), ({}, None), ({"ROCKETMQ_MAX_ATTEMPTS": "4"}, "4")]:
         builder = ConfigBuilder(ClientType.PRODUCER).options(**offline).load_env(environ)
         assert builder.build().get("max-attempts") == expected
 

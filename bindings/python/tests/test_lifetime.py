@@ -65,6 +65,33 @@ def test_ctrl_c_ends_a_producers_waits(gateway, call):
     assert "Traceback" not in errors
 
 
+@pytest.mark.parametrize("call", ["send", "submit"])
+def test_ctrl_c_withdraws_a_message_that_waits_for_room(gateway, call):
+    source = f"""
+        import rmqcore, signal, sys
+        producer = rmqcore.Producer(**options, buffer={{"max_messages": 1}})
+        producer.start()
+        print(flush=True), sys.stdin.readline()
+        hello = rmqcore.Message("orders", "hello")
+        producer.submit(hello)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            producer.{call}(hello)
+        except KeyboardInterrupt:
+            print(flush=True)
+        producer.flush()
+        sys.exit(producer.statistics().send_calls != 1)
+    """
+    with child_running(source, options=gateway.options | PATIENT) as child:
+        child.stdout.readline()
+        gateway.freeze()
+        print(file=child.stdin, flush=True)
+        child.stdout.readline()
+        gateway.thaw()
+        assert child.wait(PATIENCE) == 0
+
+
 def test_a_signal_handler_may_close_the_client_that_its_thread_waits_in(offline):
     source = """
         import rmqcore, signal
@@ -140,6 +167,19 @@ async def test_a_cancelled_close_goes_on(gateway):
     with pytest.raises(rmqcore.UnsupportedError):
         await future
     await until(lambda: gateway.client(producer.client_id) is None)
+
+
+async def test_an_abort_fails_every_caller_of_the_close_that_it_cuts_short(gateway):
+    producer = rmqcore.aio.Producer(**gateway.options, **PATIENT, close_timeout=NEVER)
+    await producer.start()
+    gateway.freeze()
+    sending = asyncio.create_task(producer.send(HELLO))
+    closing = asyncio.create_task(producer.close())
+    await asyncio.sleep(0.1)
+    producer.abort()
+    for call in (closing, producer.close(), sending):
+        with pytest.raises(rmqcore.CancelledError):
+            await call
 
 
 async def test_close_is_legal_in_any_state(api, offline):
@@ -277,6 +317,25 @@ def test_exit_with_unsent_messages_logs_a_warning(gateway, submit):
         gateway.freeze()
         _, errors = child.communicate("\n", timeout=PATIENCE)
     assert errors.startswith("WARNING:rmqcore:the client ends with 1 unsent")
+
+
+def test_the_warning_at_exit_counts_messages_that_wait_for_room(gateway):
+    source = """
+        import logging, rmqcore, sys, threading, time
+        logging.basicConfig()
+        producer = rmqcore.Producer(**options, buffer={"max_messages": 1})
+        producer.start()
+        print(flush=True), sys.stdin.readline()
+        batch = [rmqcore.Message("orders", "hello")] * 3
+        threading.Thread(target=producer.send_many, args=[batch], daemon=True).start()
+        while not producer.statistics().waiting_messages:
+            time.sleep(0.01)
+    """
+    with child_running(source, options=gateway.options | PATIENT) as child:
+        child.stdout.readline()
+        gateway.freeze()
+        _, errors = child.communicate("\n", timeout=PATIENCE)
+    assert "the client ends with 3 unsent" in errors
 
 
 def test_an_exit_hook_can_still_close(gateway):

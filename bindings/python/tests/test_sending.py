@@ -1,6 +1,8 @@
 """The gateway refuses every message, and while it is frozen they stay in the buffer."""
 
 import asyncio
+import contextlib
+import gc
 import threading
 from datetime import timedelta
 
@@ -11,7 +13,18 @@ import rmqcore
 from rmqcore import Message
 
 PATIENT = {"topics": "orders", "send_timeout": NEVER, "request_timeout": NEVER}
+ROOM_FOR_ONE = PATIENT | {"buffer": {"max_messages": 1}}
 HELLO = Message("orders", "hello")
+
+
+def reporting_to(failures):
+    def hook(message):
+        try:
+            yield
+        except BaseException as error:
+            failures.append(type(error))
+
+    return hook
 
 
 async def test_send_many_gives_each_failure_its_place(api, gateway):
@@ -57,11 +70,13 @@ def test_what_a_message_points_to_outlives_the_call(gateway):
 
 async def test_numbers_that_c_would_wrap_are_refused(api, offline):
     consumer = api.SimpleConsumer(**offline, group="g", topic="orders")
+    received = rmqcore.ReceivedMessage(message_id="1", topic="orders", body=b"x")
     for call in [
         lambda: api.Producer(**offline).send(Message("orders", "x", priority=-1)),
         lambda: consumer.receive(2**32 + 1),
         lambda: consumer.receive(1, invisible_duration=timedelta(seconds=-1)),
         lambda: consumer.receive(1, invisible_duration=timedelta(0)),
+        lambda: consumer.change_invisible_duration(received, timedelta(microseconds=-1)),
     ]:
         with pytest.raises(rmqcore.InvalidArgumentError):
             await done(call())
@@ -104,13 +119,13 @@ async def test_hooks_nest_see_failures_and_cannot_break_a_send(api, gateway, cap
 
 
 async def test_a_new_sender_does_not_overtake_those_that_wait_for_room(api, gateway):
-    producer = api.Producer(**gateway.options, **PATIENT, buffer={"max_messages": 1})
+    producer = api.Producer(**gateway.options, **ROOM_FOR_ONE)
     async with api.using(producer):
         gateway.freeze()
         first, waiting = await done(producer.submit(HELLO)), []
         for count in range(1, 5):
             waiting.append(api.beside(producer.submit, HELLO))
-            await until(lambda count=count: len(producer._line) == count)
+            await until(lambda count=count: producer.statistics().waiting_messages == count)
         gateway.thaw()
         last = await done(producer.submit(HELLO))
         # With room for one, the newcomer can be in only once all five have left.
@@ -120,28 +135,80 @@ async def test_a_new_sender_does_not_overtake_those_that_wait_for_room(api, gate
     assert {type(future.exception()) for future in [*futures, last]} == {rmqcore.UnsupportedError}
 
 
-async def test_a_cancelled_waiter_leaves_the_line(gateway):
-    producer = rmqcore.aio.Producer(**gateway.options, **PATIENT, buffer={"max_messages": 1})
-    async with producer:
+@pytest.mark.parametrize("finish", ["flush", "close"])
+async def test_flush_and_close_cover_senders_that_wait_for_room(api, gateway, finish):
+    producer = api.Producer(**gateway.options, **ROOM_FOR_ONE, close_timeout=NEVER)
+    await done(producer.start())
+    gateway.freeze()
+    first = await done(producer.submit(HELLO))
+    sending, submitting = api.beside(producer.send, HELLO), api.beside(producer.submit, HELLO)
+    await until(lambda: producer.statistics().waiting_messages == 2)
+    finishing = api.beside(getattr(producer, finish))
+    assert not (await asyncio.wait([finishing], timeout=0.1))[0]
+    gateway.thaw()
+    # A close reports the gateway's refusals.
+    with contextlib.suppress(rmqcore.UnavailableError):
+        await finishing
+    assert producer.statistics().send_failures == 3
+    futures = [first, sending, await submitting]
+    await until(lambda: all(future.done() for future in futures))
+    assert {type(future.exception()) for future in futures} == {rmqcore.UnsupportedError}
+
+
+@pytest.mark.parametrize("hooked", [False, True])
+@pytest.mark.parametrize("call", ["send", "submit"])
+async def test_cancelling_a_sender_that_waits_for_room_withdraws_it(gateway, call, hooked):
+    told = []
+    hooks = [reporting_to(told)] if hooked else []
+    async with rmqcore.aio.Producer(**gateway.options, **ROOM_FOR_ONE, hooks=hooks) as producer:
         gateway.freeze()
-        sends = [asyncio.create_task(producer.send(HELLO)) for _ in range(5)]
-        await until(lambda: len(producer._line) == 4)
-        sends[1].cancel()
-        sends[3].cancel()
+        calls = [producer.send, getattr(producer, call), producer.send]
+        tasks = [asyncio.create_task(each(HELLO)) for each in calls]
+        await until(lambda: producer.statistics().waiting_messages == 2)
+        tasks[1].cancel()
+        await asyncio.wait([tasks[1]])
         gateway.thaw()
-        outcomes = [type(each) for each in await asyncio.gather(*sends, return_exceptions=True)]
+        outcomes = [type(each) for each in await asyncio.gather(*tasks, return_exceptions=True)]
     refused, cancelled = rmqcore.UnsupportedError, asyncio.CancelledError
-    assert outcomes == [refused, cancelled, refused, cancelled, refused]
+    assert outcomes == [refused, cancelled, refused]
+    assert told == ([cancelled, refused, refused] if hooked else [])
+    assert producer.statistics().send_calls == 2
 
 
-async def test_close_reports_unsent_messages_once_and_fails_their_futures(api, gateway):
-    producer = api.Producer(**gateway.options, **PATIENT, close_timeout="200ms")
+async def test_submit_raises_if_no_room_comes_and_tells_the_hooks_once(api, gateway, caplog):
+    told = []
+    producer = api.Producer(**gateway.options, **ROOM_FOR_ONE, hooks=[reporting_to(told)])
     async with api.using(producer):
         gateway.freeze()
-        futures = [await done(producer.submit(HELLO)) for _ in range(3)]
-        assert futures[0].cancel()
+        await done(producer.submit(HELLO))
+        await done(producer.set("send-timeout", "500ms"))
+        with pytest.raises(rmqcore.BufferFullError):
+            await done(producer.submit(HELLO))
+        gateway.thaw()
+        await done(producer.flush())
+    assert told == [rmqcore.BufferFullError, rmqcore.UnsupportedError]
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+async def test_a_transaction_without_a_checker_is_refused(api, gateway):
+    async with api.using(api.Producer(**gateway.options)) as producer:
+        with pytest.raises(rmqcore.InvalidStateError, match="checker"):
+            await done(producer.send_in_transaction(HELLO))
+
+
+async def test_every_close_reports_the_unsent_messages_whose_futures_fail(api, gateway):
+    producer = api.Producer(**gateway.options, **PATIENT, close_timeout="200ms")
+    await done(producer.start())
+    gateway.freeze()
+    futures = [await done(producer.submit(HELLO)) for _ in range(3)]
+    assert futures[0].cancel()
+    for close in [api.beside(producer.close), api.beside(producer.close)]:
         with pytest.raises(rmqcore.TimeoutError, match="messages not sent"):
-            await done(producer.close())
+            await close
+    producer.abort()
+    with pytest.raises(rmqcore.TimeoutError, match="messages not sent"):
+        await done(producer.close())
     await until(lambda: all(future.done() for future in futures))
     assert [type(future.exception()) for future in futures[1:]] == [rmqcore.ClosedError] * 2
     with pytest.raises(rmqcore.ClosedError):

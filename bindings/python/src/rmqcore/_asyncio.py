@@ -88,10 +88,9 @@ class _Port:
         self._queue, self._tag = channel.queue, 0
         self._arrived: asyncio.Future[Event] = channel.loop.create_future()
 
-    def begin(self, function: Function, arguments: tuple[object, ...]) -> int:
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> None:
         on_done = functools.partial(_resolve, self._arrived)
         self._tag = self._queue.begin(on_done, function, arguments)
-        return self._tag
 
     async def completion(self) -> Event:
         return await self._arrived
@@ -110,9 +109,6 @@ def _frames(awaitable: object) -> Iterator[tuple[FrameType, int]]:
 
 class Asyncio:
     interrupts: tuple[type[BaseException], ...] = (KeyboardInterrupt, SystemExit)
-
-    def caller(self) -> object:
-        return asyncio.current_task()
 
     def port(self) -> _Port:
         return _Port()

@@ -60,21 +60,27 @@ class Producer(_producer.Sender, Session):
 
     def send(self, message: Message) -> SendReceipt:
         """Sends a message and waits until the server has stored it."""
+        if self._hooks:
+            return finish(_producer.send(self, message))
         port = THREADS.port()
         try:
-            if self._admit_at_once(port.begin, message):
-                return decode_receipt(port.wait().succeeded())
+            self._enqueue(port.begin, message, None)
+            return decode_receipt(port.wait().succeeded())
         finally:
             port.leave()
-        return finish(_producer.send(self, message))
 
     def submit(self, message: Message) -> Future[SendReceipt]:
         """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
-        begin = self._begin_future
-        return self._admit_at_once(begin, message) or finish(self._submit(begin, message))
+        if self._hooks:
+            return finish(self._submit(self._begin_future, message))
+        place = _producer.Place()
+        future = self._enqueue(self._begin_future, message, place)
+        if place[0]:
+            finish(self._wait_admitted(future, place[0]))
+        return future
 
     def send_in_transaction(self, message: Message) -> Transaction:
-        """Sends a message that stays hidden until it is committed."""
+        """Sends a message that stays hidden until it is committed. It needs a `checker`."""
         return Transaction(self, finish(self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL)))
 
     def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> SendFuture:

@@ -5,8 +5,8 @@ from ctypes import c_size_t
 from datetime import timedelta
 
 from . import _abi as abi
-from ._config import ClientType, Config, Filter, Option, Path, positive_milliseconds
-from ._errors import raise_for_batch
+from ._config import ClientType, Config, Filter, Option, Path, milliseconds, positive_milliseconds
+from ._errors import InvalidArgumentError, raise_for_batch
 from ._hooks import ConsumeHook
 from ._messages import ReceivedMessage, decode_ack_results, decode_messages
 from ._native import lib, pack_texts, text, uint32, unchecked
@@ -41,7 +41,8 @@ async def receive(
 ) -> list[ReceivedMessage]:
     """Waits up to `await-duration` for messages, and returns none if none come.
 
-    Other consumers do not get them for `invisible_duration`, by default the option of that name.
+    It may return fewer than exist. Other consumers do not get them for `invisible_duration`, by
+    default the option of that name.
     """
     count, hidden_ms = uint32("max_messages", max_messages), 0
     if invisible_duration is not None:
@@ -67,8 +68,13 @@ async def ack_many(self: Receiver, messages: Iterable[ReceivedMessage]) -> None:
 async def change_invisible_duration(
     self: Receiver, message: ReceivedMessage, duration: timedelta
 ) -> None:
-    """Hides a message for `duration` from now. The same object can then be acknowledged."""
-    arguments = text(message._receipt), positive_milliseconds("duration", duration)
+    """Hides a message for `duration` from now. The same object can then be acknowledged.
+
+    Zero has it delivered again at once.
+    """
+    if duration < timedelta(0):
+        raise InvalidArgumentError("`duration` must not be negative")
+    arguments = text(message._receipt), milliseconds(duration)
     event = await self._perform(lib.rmq_client_change_invisible_async, *arguments)
     message._receipt = event.data()
 

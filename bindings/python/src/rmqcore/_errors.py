@@ -79,7 +79,7 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 
 class BufferFullError(Error):
-    """The producer's buffer had no room within `send-timeout`."""
+    """The producer's buffer had no room within `send-timeout`, or too many messages wait for it."""
 
     code = abi.RMQ_ERR_BUFFER_FULL
 

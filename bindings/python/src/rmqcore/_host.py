@@ -97,7 +97,8 @@ class Host:
         self.grace_seconds = duration_seconds(config, "callback-timeout")
         self._process, self._lock = os.getpid(), threading.RLock()
         self.stopped = self._closing = False
-        self._closed, self._close_failures = Signal(), list[Error]()
+        self._closed = Signal()
+        self._close_result: Event | None = None
         self._served: dict[int, Callable[[], object]] = {}
         self._watches: dict[int, Handle] = {}
         self._listeners: Lane | None = None
@@ -228,8 +229,7 @@ class Host:
         """It completes on the pump, so the client ends tidily even if nobody waits."""
 
         def closed(event: Event) -> None:
-            if failure := event.failure():
-                self._close_failures.append(failure)
+            self._close_result = event
             self._stop()
             self._closed.set()
 
@@ -240,11 +240,10 @@ class Host:
                 self._closing = True
 
     async def wait_closed(self) -> Error | None:
-        """One caller gets the report of unfinished work."""
+        """Every caller gets the report of unfinished work, in an exception of its own."""
         await self.scheduler.wait(self._closed)
         await self.scheduler.wait(self._logs.caught_up(), self.grace_seconds)
-        with self._lock:
-            return self._close_failures.pop() if self._close_failures else None
+        return self._close_result.failure() if self._close_result else None
 
     def abort(self) -> None:
         """Never blocks, so a finalizer may call it."""
@@ -254,8 +253,10 @@ class Host:
             if not self.stopped:
                 self._owned.release()
                 self._stop()
-            self._closing = True
-        self._closed.set()
+            # A close that is under way ends on the pump, so that all its callers get one result.
+            if not self._closing:
+                self._closing = True
+                self._closed.set()
 
     def _stop(self) -> None:
         with self._lock:

@@ -1,17 +1,15 @@
 """Sending."""
 
-import collections
-import contextlib
 import contextvars
 import dataclasses
-from collections.abc import AsyncIterator, Callable, Iterable
-from ctypes import c_size_t
+from collections.abc import Callable, Iterable
+from ctypes import Array, c_size_t, c_uint64
 from typing import Any, TypeVar
 
 from . import _abi as abi
 from . import _hooks
 from ._config import ClientType, Config, Option, Path
-from ._errors import BufferFullError, Error, raise_for_batch
+from ._errors import Error, raise_for_batch
 from ._messages import (
     Message,
     SendReceipt,
@@ -22,16 +20,18 @@ from ._messages import (
 )
 from ._native import Function, lib, text, unchecked
 from ._queue import Event
-from ._scheduler import Signal, perform
+from ._scheduler import perform
 from ._session import Client, CredentialProvider, TransactionChecker
 
-_send_async = unchecked("rmq_client_send_async")
+_enqueue_async = unchecked("rmq_client_enqueue_async")
 _send_many_async = unchecked("rmq_client_send_many_async")
 
 T = TypeVar("T")
 Report = Callable[[object], None]
 """Tells the hooks how a send ended."""
 Begin = Callable[[Function, tuple[object, ...]], T]
+Place = c_uint64 * 1
+"""Gets the place of a message that waits for room, or 0. An array is cheaper than `byref`."""
 
 
 class Sender(Client):
@@ -57,68 +57,22 @@ class Sender(Client):
             **options,
         )
         self._hooks = tuple(hooks)
-        self._line: collections.deque[Signal] = collections.deque()
-        self._callers_in_line: set[object] = set()
         if checker:
             self.set_transaction_checker(checker)
 
-    @contextlib.asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """A fair lock. Each step is atomic, and whoever leaves wakes whoever is then first."""
-        self._host.check_process()
-        turn, caller = Signal(), self._scheduler.caller()
-        if caller in self._callers_in_line:
-            # A signal handler, which would wait for ever behind the call that it interrupted.
-            yield
-            return
-        try:
-            self._callers_in_line.add(caller)
-            self._line.append(turn)
-            if self._line[0] is not turn:
-                await self._scheduler.wait(turn)
-            yield
-        finally:
-            self._line.remove(turn)
-            with contextlib.suppress(IndexError):
-                self._line[0].set()
-            self._callers_in_line.remove(caller)
-
-    async def _let_the_line_pass(self) -> None:
-        if self._line:
-            async with self._turn():
-                pass
-
-    def _admit_at_once(self, begin: Begin[T], message: Message) -> T | None:
-        """The usual way into the core's buffer: no hooks, and room. Otherwise None."""
-        if self._hooks or self._line:
-            return None
+    def _enqueue(
+        self, begin: Begin[T], message: Message, place: "Array[c_uint64] | None", flags: int = 0
+    ) -> T:
         borrowed: list[bytes] = []
-        try:
-            return begin(_send_async, (self._host.parameter, encode_message(message, 0, borrowed)))
-        except BufferFullError:
-            return None
+        encoded = encode_message(message, flags, borrowed)
+        return begin(_enqueue_async, (self._host.parameter, encoded, place))
 
-    async def _admit(
-        self, begin: Begin[T], message: Message, flags: int = 0
-    ) -> tuple[T, Report | None]:
-        """Gets a message into the core's buffer, behind those that already wait for room."""
-        message, report = self._enter_hooks(message)
+    async def _wait_admitted(self, future: Any, place: int) -> None:
         try:
-            borrowed: list[bytes] = []
-            arguments = self._host.parameter, encode_message(message, flags, borrowed)
-            if not self._line:
-                try:
-                    return begin(_send_async, arguments), report
-                except BufferFullError:
-                    pass
-            async with self._turn():
-                while True:
-                    with contextlib.suppress(BufferFullError):
-                        return begin(_send_async, arguments), report
-                    await self._perform(lib.rmq_client_wait_for_room_async)
-        except BaseException as cause:
-            if report:
-                report(cause)
+            await self._perform(lib.rmq_client_wait_admitted_async, place)
+        except BaseException:
+            # The caller never gets the future, so its message must not be sent.
+            future.cancel()
             raise
 
     def _enter_hooks(self, message: Message) -> tuple[Message, Report | None]:
@@ -135,7 +89,8 @@ class Sender(Client):
     async def _send(self, message: Message, flags: int) -> tuple[SendReceipt, Event]:
         port, report = self._scheduler.port(), None
         try:
-            _, report = await self._admit(port.begin, message, flags)
+            message, report = self._enter_hooks(message)
+            self._enqueue(port.begin, message, None, flags)
             event = (await port.completion()).succeeded()
             receipt = decode_receipt(event)
         except BaseException as cause:
@@ -159,8 +114,16 @@ class Sender(Client):
             if report:
                 report(outcome)
 
-        future: Any
-        future, report = await self._admit(begin, message)
+        message, report = self._enter_hooks(message)
+        try:
+            place = Place()
+            future: Any = self._enqueue(begin, message, place)
+            if place[0]:
+                await self._wait_admitted(future, place[0])
+        except BaseException as cause:
+            if report:
+                report(cause)
+            raise
         if report:
             future.add_done_callback(tell_hooks)
         return future  # type: ignore[no-any-return]
@@ -192,7 +155,6 @@ async def send_many(self: Sender, messages: Iterable[Message]) -> list[SendRecei
             message, report = self._enter_hooks(given)
             reports.append(report)
             encoded.append(encode_message(message, 0, borrowed))
-        await self._let_the_line_pass()
         arguments = self._host.parameter, b"".join(encoded), c_size_t(len(encoded))
         results: list[Any] = decode_send_results(
             await perform(self._scheduler, _send_many_async, arguments)
@@ -209,8 +171,7 @@ async def send_many(self: Sender, messages: Iterable[Message]) -> list[SendRecei
 
 
 async def flush(self: Sender) -> None:
-    """Waits until every message submitted so far has its result, and its callbacks have run."""
-    await self._let_the_line_pass()
+    """Waits until every earlier send has its result, and its callbacks have run."""
     await self._perform(lib.rmq_client_flush_async)
     await self._settle()
 

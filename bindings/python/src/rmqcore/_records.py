@@ -78,6 +78,7 @@ class Statistics(SimpleNamespace):
     send_calls: int
     buffered_messages: int
     buffered_bytes: int
+    waiting_messages: int
     received: int
     corrupt: int
     acked: int

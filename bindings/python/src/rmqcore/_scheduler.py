@@ -50,8 +50,8 @@ class Signal:
 class Port(Protocol):
     """Where one operation of one caller completes."""
 
-    def begin(self, function: Function, arguments: tuple[object, ...]) -> int:
-        """Calls an `_async` function, and returns its tag. After a refusal it may try again."""
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> None:
+        """Calls an `_async` function."""
 
     async def completion(self) -> Event: ...
 
@@ -62,9 +62,6 @@ class Port(Protocol):
 class Scheduler(Protocol):
     interrupts: tuple[type[BaseException], ...]
     """What a signal handler may raise inside a callback, and so must not be swallowed."""
-
-    def caller(self) -> object:
-        """The thread or task that is running."""
 
     def port(self) -> Port: ...
 

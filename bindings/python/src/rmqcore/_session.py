@@ -243,9 +243,10 @@ async def enter(self: Client) -> None:
 async def close(self: Client) -> None:
     """Flushes or drains, tells the server and disconnects, within `close-timeout`.
 
-    It is legal in any state. An error reports unfinished work; the client is closed all the same.
-    If the wait is interrupted, the close goes on. In a callback that the client is waiting for,
-    such as a push listener, it begins the close and returns.
+    It is legal in any state. An error reports unfinished work, and every later close raises it
+    again; the client is closed all the same. If the wait is interrupted, the close goes on. In a
+    callback that the client is waiting for, such as a push listener, it begins the close and
+    returns.
     """
     self._host.begin_close()
     if not self._host.holds_up_close():

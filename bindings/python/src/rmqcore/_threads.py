@@ -53,10 +53,9 @@ class _Port:
     def __init__(self) -> None:
         self._queue, self._under_way = Queue(), False
 
-    def begin(self, function: Function, arguments: tuple[object, ...]) -> int:
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> None:
         self._under_way = True
         call(function, *arguments, self._queue.parameter, _TAG_IN)
-        return _TAG
 
     def wait(self) -> Event:
         raw = self._queue.take(_SLICE) or self._wait_long()
@@ -117,9 +116,6 @@ def _step(work: Coroutine[Any, Any, None]) -> None:
 class Threads:
     # Signal handlers run on the main thread, and callbacks never do.
     interrupts: tuple[type[BaseException], ...] = ()
-
-    def caller(self) -> object:
-        return threading.get_ident()
 
     def port(self) -> _Port:
         idle = _per_thread.idle_ports

@@ -84,8 +84,13 @@ class Producer(_producer.Sender, Session):
 
     async def submit(self, message: Message) -> asyncio.Future[SendReceipt]:
         """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
-        begin = self._begin_future
-        future = self._admit_at_once(begin, message) or await self._submit(begin, message)
+        if self._hooks:
+            future = await self._submit(self._begin_future, message)
+        else:
+            place = _producer.Place()
+            future = self._enqueue(self._begin_future, message, place)
+            if place[0]:
+                await self._wait_admitted(future, place[0])
         # While there is room nothing suspends the caller, and a run of these would stop the loop.
         # The pause comes last, so that no other task's message overtakes this one.
         self._submits += 1
@@ -98,7 +103,7 @@ class Producer(_producer.Sender, Session):
         return future
 
     async def send_in_transaction(self, message: Message) -> Transaction:
-        """Sends a message that stays hidden until it is committed."""
+        """Sends a message that stays hidden until it is committed. It needs a `checker`."""
         return Transaction(self, await self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL))
 
     def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> _SendFuture:

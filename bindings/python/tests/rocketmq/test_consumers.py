@@ -9,7 +9,7 @@ import rmqcore
 from rmqcore import ConsumeResult, Filter
 
 
-async def test_a_message_comes_back_and_is_acknowledged_by_its_newest_receipt(suite):
+async def test_a_zero_invisible_duration_redelivers_and_only_the_newest_receipt_acks(suite):
     async with suite.producer() as producer, suite.consumer("normal-3", "group-6") as consumer:
 
         async def receive():
@@ -24,7 +24,7 @@ async def test_a_message_comes_back_and_is_acknowledged_by_its_newest_receipt(su
         await done(consumer.change_invisible_duration(first, timedelta(minutes=30)))
         # Had the object kept its first receipt, this would not bring it back.
         receipt = first._receipt
-        await done(consumer.change_invisible_duration(first, timedelta(seconds=1)))
+        await done(consumer.change_invisible_duration(first, timedelta(0)))
         assert first._receipt != receipt
         second = await receive()
         with pytest.raises(rmqcore.BatchError, match="1 of 2") as caught:

@@ -5,7 +5,7 @@ import socket
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from support import PATIENCE, done
+from support import PATIENCE, done, until
 
 import rmqcore
 from rmqcore import TransactionResolution
@@ -35,7 +35,10 @@ async def test_the_checker_settles_an_abandoned_transaction(suite):
 
 
 async def test_a_block_commits_or_rolls_back(suite):
-    async with suite.producer() as producer, suite.consumer("transaction-1", "group-2") as consumer:
+    async with (
+        suite.producer(checker=lambda _: TransactionResolution.UNKNOWN) as producer,
+        suite.consumer("transaction-1", "group-2") as consumer,
+    ):
 
         async def begin(body):
             message = suite.message("transaction-1", body)
@@ -134,6 +137,26 @@ async def test_a_group_keeps_its_order_through_a_small_buffer(suite):
     assert [int(message.body) for message in arrived] == list(range(90))
     assert [each.message_id for each in arrived] == [each.message_id for each in receipts]
     assert arrived[0].message_group == suite.tag
+
+
+@pytest.mark.parametrize("finish", ["flush", "close"])
+async def test_flush_and_close_cover_a_fifo_send_many(suite, finish):
+    message = suite.message("fifo-2", "x", message_group=suite.tag)
+    async with suite.producer(buffer={"max_messages": 2}, close_timeout=f"{PATIENCE}s") as producer:
+        sending = suite.api.beside(producer.send_many, [message] * 50)
+        await until(lambda: producer.statistics().send_calls)
+        await done(getattr(producer, finish)())
+        assert producer.statistics().sent == 50
+        await sending
+
+
+async def test_a_later_send_does_not_overtake_a_send_many(suite):
+    message = suite.message("fifo-2", "x", message_group=suite.tag)
+    async with suite.producer(buffer={"max_messages": 2}) as producer:
+        sending = suite.api.beside(producer.send_many, [message] * 50)
+        await until(lambda: producer.statistics().send_calls)
+        later = await done(producer.send(message))
+        assert later.offset > (await sending)[-1].offset
 
 
 async def test_close_flushes_and_a_batch_fails_by_item(suite):
