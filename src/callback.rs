@@ -1,4 +1,4 @@
-//! How the core calls back: listeners that are told, and deciders that are asked.
+//! How the core calls back: listeners, which are notified, and async callbacks, which answer.
 
 use std::fmt;
 use std::future::Future;
@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 
+use crate::callback_pool;
 use crate::runtime::lock;
 
 /// Keeps a listener registered. Dropping it removes the listener.
@@ -78,26 +79,41 @@ impl<T: 'static> Listeners<T> {
     }
 }
 
-/// A question that the application answers, such as "is this value acceptable?".
-pub(crate) struct Decider<Q, A>(Arc<dyn Fn(Q) -> BoxFuture<'static, A> + Send + Sync>);
+/// A function of the application's whose answer the core waits for, such as a validator.
+pub(crate) struct AsyncCallback<Q, A>(
+    Arc<dyn Fn(Q) -> BoxFuture<'static, Option<A>> + Send + Sync>,
+);
 
-impl<Q, A> Clone for Decider<Q, A> {
+impl<Q, A> Clone for AsyncCallback<Q, A> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
 }
 
-impl<Q, A> Decider<Q, A> {
-    pub(crate) fn new<F>(decide: impl Fn(Q) -> F + Send + Sync + 'static) -> Self
+impl<Q: Send + 'static, A: Send + 'static> AsyncCallback<Q, A> {
+    /// For the application's own code, which may block.
+    pub(crate) fn new<F>(function: impl Fn(Q) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = A> + Send + 'static,
     {
-        Self(Arc::new(move |question| decide(question).boxed()))
+        let function = Arc::new(function);
+        Self(Arc::new(move |argument| {
+            let function = function.clone();
+            callback_pool::run(async move { function(argument).await }.boxed()).boxed()
+        }))
+    }
+
+    /// For code of ours that never blocks, and so can stay on the core's thread.
+    pub(crate) fn non_blocking<F>(function: impl Fn(Q) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = A> + Send + 'static,
+    {
+        Self(Arc::new(move |argument| function(argument).map(Some).boxed()))
     }
 
     /// `None` if the application panics or says nothing in time.
-    pub(crate) async fn ask(&self, question: Q, timeout: Duration) -> Option<A> {
-        let answer = AssertUnwindSafe(async { (self.0)(question).await }).catch_unwind();
-        tokio::time::timeout(timeout, answer).await.ok()?.ok()
+    pub(crate) async fn call(&self, argument: Q, timeout: Duration) -> Option<A> {
+        let answer = AssertUnwindSafe(async { (self.0)(argument).await }).catch_unwind();
+        tokio::time::timeout(timeout, answer).await.ok()?.ok()?
     }
 }

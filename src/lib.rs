@@ -11,6 +11,8 @@ mod sys;
 
 mod runtime;
 
+mod callback_pool;
+
 mod callback;
 
 // Public for `rmqctl` and the tests, and no part of the stable API: it changes with prost and tonic.

@@ -181,8 +181,9 @@ static void dynamic_call(void) {
 static void message_call(void) {
     rmq_client_t client = pick(CLIENT);
     size_t count = below(4);
+    uint64_t place;
     rmq_send_result_t *results = scratch(count * sizeof *results);
-    switch (below(11)) {
+    switch (below(13)) {
     case 0: CHECK(!TRY(rmq_client_send, client, messages(1), count ? results : NULL)); break;
     case 1: TRY(rmq_client_send_many, client, messages(count), count, results); break;
     case 2: SUBMIT(rmq_client_send_async, client, messages(1)); break;
@@ -193,6 +194,8 @@ static void message_call(void) {
     case 7: SUBMIT(rmq_client_receive_async, client, (uint32_t)number(), number()); break;
     case 8: BLOCK_OR_SUBMIT(rmq_client_ack, client, texts(count), count); break;
     case 9: SUBMIT(rmq_client_send_many_async, client, messages(count), count); break;
+    case 10: SUBMIT(rmq_client_enqueue_async, client, messages(1), count ? &place : NULL); break;
+    case 11: SUBMIT(rmq_client_wait_admitted_async, client, number()); break;
     default: FETCH(rmq_client_change_invisible, client, text(), number());
     }
 }

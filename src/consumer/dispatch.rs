@@ -1,262 +1,249 @@
-//! A push consumer's messages, from their arrival until the server has the verdict.
+//! A push consumer's listener calls, and the ack, nack or dead letter that follows each.
+//!
+//! A ready message starts as soon as a slot is free, and the slot is free again when the listener
+//! returns. In a FIFO group a failed message is retried here, keeping its place, because a nack
+//! would make the broker pop its whole batch again. A close starts only the calls that it expects
+//! to finish, and releases the other messages.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::time::{Instant, sleep};
 
 use super::ack::Acker;
-use super::lease::{Holding, Leases};
-use super::pace::Pace;
-use super::settle::{self, Redelivery};
-use crate::callback::Decider;
-use crate::error::{Result, printable};
-use crate::message::{ReceivedMessage, Ticket};
-use crate::metrics::{Counter, TopicMetrics};
-use crate::runtime::lock;
-use crate::session::{Client, ConsumeResult, RetryDelay, Run};
+use super::buffer::{Id, Position, PrefetchBuffer, SequenceKey};
+use super::flow_control::FlowControl;
+use super::prefetch::{Arrival, Consumer, Prefetch, State};
+use super::settle;
+use super::sources::{Demand, Source};
+use crate::callback::AsyncCallback;
+use crate::config::Options;
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::message::ReceivedMessage;
+use crate::metrics::TopicMetrics;
+use crate::session::{ConsumeResult, RetryDelay, Role, Run};
+use crate::settings::ServerSettings;
 
+/// The stock proxy refuses a poll that asks for less.
+const MIN_INVISIBLE: Duration = Duration::from_secs(10);
 /// A listener that never returns must not keep its message from the group for good.
 const MAX_LISTENER_TIME: Duration = Duration::from_secs(3 * 3600);
-/// A message that gets no listener slot in this time goes back, for another consumer.
-const MAX_SLOT_WAIT: Duration = Duration::from_secs(3);
-/// How long a verdict is retried. After that the server delivers the message again.
+/// How long an ack or a nack is retried. After that the server delivers the message again.
 const MAX_SETTLE_TIME: Duration = Duration::from_secs(300);
 
-/// A topic and a FIFO group.
-type LaneKey = (String, String);
+/// About the longest from a FIFO ack until the queue's next message has arrived.
+const NEXT_POP_TIME: Duration = Duration::from_millis(500);
+
+pub(super) type Listener = AsyncCallback<ReceivedMessage, ConsumeResult>;
 
 pub(super) struct Dispatcher {
-    client: Arc<Client>,
-    listener: Decider<ReceivedMessage, ConsumeResult>,
+    listener: Listener,
     acker: Acker,
-    pub(super) pace: Pace,
-    pub(super) leases: Leases,
-    /// For each group that has a message under way, those behind it.
-    lanes: Mutex<HashMap<LaneKey, VecDeque<Cached>>>,
-    pub(super) deliveries: TaskTracker,
-    pub(super) closing: CancellationToken,
+    flow: FlowControl,
 }
 
-/// A message that counts against the cache's bounds, and stays hidden, until it is dropped.
-struct Cached {
-    dispatcher: Arc<Dispatcher>,
+/// One listener call, and what follows it.
+struct Delivery {
+    prefetch: Arc<Prefetch<Dispatcher>>,
+    run: Arc<Run>,
+    listener: Listener,
+    acker: Acker,
+    id: Id,
     message: ReceivedMessage,
-    lease: u64,
-    arrived: Instant,
+    source: Arc<Source>,
     metrics: Arc<TopicMetrics>,
-    holding: Arc<Holding>,
-}
-
-impl Cached {
-    fn count(&self, change: fn(&Counter, usize)) {
-        let totals = &self.dispatcher.client.metrics.totals;
-        for messages in
-            [&totals.cached_messages, &self.metrics.cached_messages, &self.holding.messages]
-        {
-            change(messages, 1);
-        }
-        for bytes in [&totals.cached_bytes, &self.metrics.cached_bytes] {
-            change(bytes, self.message.held_size());
-        }
-    }
-
-    /// Ends the lease, and gives the newest receipt handle.
-    async fn ticket_to_settle(&self) -> Ticket {
-        self.dispatcher.leases.end(self.lease).await;
-        self.message.ticket()
-    }
-}
-
-impl Drop for Cached {
-    fn drop(&mut self) {
-        self.dispatcher.leases.abandon(self.lease);
-        self.count(Counter::subtract);
-        self.dispatcher.pace.eased.notify_waiters();
-    }
+    is_fifo: bool,
+    started: Instant,
 }
 
 impl Dispatcher {
-    pub(super) fn new(
-        client: Arc<Client>,
-        listener: Decider<ReceivedMessage, ConsumeResult>,
-    ) -> Self {
-        Self {
-            client,
-            listener,
-            acker: Acker::new(),
-            pace: Pace::new(),
-            leases: Leases::default(),
-            lanes: Mutex::default(),
-            deliveries: TaskTracker::new(),
-            closing: CancellationToken::new(),
-        }
+    pub(super) fn new(listener: Listener) -> Self {
+        Self { listener, acker: Acker::new(), flow: FlowControl::new() }
     }
 
-    pub(super) fn dispatch(
-        self: &Arc<Self>,
-        run: &Arc<Run>,
-        message: ReceivedMessage,
-        hidden_for: Duration,
-        holding: &Arc<Holding>,
-    ) {
-        let cached = Cached {
-            dispatcher: self.clone(),
-            metrics: self.client.metrics.topic(message.topic()),
-            lease: self.leases.take(message.clone(), hidden_for, holding.clone()),
-            message,
-            arrived: Instant::now(),
-            holding: holding.clone(),
+    fn release_late(&self, buffer: &mut PrefetchBuffer, slots: usize, deadline: Instant) {
+        // With a quick listener all would finish even in a row, which saves looking at each.
+        if self.flow.would_finish(buffer.load().count, deadline) {
+            return;
+        }
+        buffer.release_late(|Position { in_ready, in_sequence }| {
+            let rounds = in_ready.map_or(0, |ahead| (self.flow.running() + ahead) / slots);
+            !self.flow.would_finish(rounds + in_sequence, deadline)
+        });
+    }
+}
+
+/// Messages without a group keep their queue's order.
+fn sequence_of(message: &ReceivedMessage, source: &Source) -> SequenceKey {
+    match message.message_group() {
+        Some(group) => SequenceKey::Group { topic: source.topic.clone(), group: group.to_owned() },
+        None => SequenceKey::queue_of(message, source),
+    }
+}
+
+impl Consumer for Dispatcher {
+    /// The credit is the free slots, plus what was finished lately so that a long link stays full.
+    fn demand(
+        &mut self,
+        buffer: &PrefetchBuffer,
+        options: &Options,
+        server: &ServerSettings,
+    ) -> Demand {
+        let (held, backlog) = (buffer.load(), buffer.ready_count());
+        let cache_room = match held.bytes < options.max_cache_message_size {
+            true => options.max_cache_message_count.saturating_sub(held.count),
+            false => 0,
         };
-        cached.count(Counter::add);
-        if !self.client.server().fifo {
-            self.pace.start_work();
-            return run
-                .spawn(self.deliveries.track_future(self.clone().deliver(run.clone(), cached)));
+        let capacity = options.consumption_thread_count + self.flow.recently_finished();
+        let fifo_limit = server.fifo.then(|| self.flow.max_fifo_batch(options.close_timeout));
+        Demand {
+            credit: capacity.saturating_sub(self.flow.running() + backlog).min(cache_room),
+            backlog,
+            cache_room,
+            max_batch_size: fifo_limit
+                .unwrap_or(usize::MAX)
+                .min(server.receive_batch_size as usize),
+            is_awaited: false,
+            wait: server.long_polling_timeout,
+            invisible: options.invisible_duration.max(MIN_INVISIBLE),
         }
-        // Messages without a group share one lane, and so keep their queue's order.
-        let key = (
-            cached.message.topic().to_owned(),
-            cached.message.message_group().unwrap_or_default().to_owned(),
-        );
-        let mut lanes = lock(&self.lanes);
-        if let Some(lane) = lanes.get_mut(&key) {
-            return lane.push_back(cached);
-        }
-        lanes.insert(key.clone(), VecDeque::new());
-        self.pace.start_work();
-        run.spawn(self.deliveries.track_future(self.clone().deliver_lane(
-            run.clone(),
-            key,
-            cached,
-        )));
     }
 
-    /// Breaks the cycles through waiting messages, once nothing will deliver them.
-    pub(super) fn forget_lanes(&self) {
-        let lanes = std::mem::take(&mut *lock(&self.lanes));
-        drop(lanes);
-    }
-
-    /// At a close, lets another consumer go on with the groups that were left blocked.
-    pub(super) async fn hand_back_lanes(&self, run: &Run) {
-        let lanes = std::mem::take(&mut *lock(&self.lanes));
-        let mut tickets = Vec::new();
-        for cached in lanes.values().flatten() {
-            tickets.push(cached.ticket_to_settle().await);
+    fn accept(_: &Prefetch<Self>, _: &Arc<Run>, state: &mut State<Self>, arrival: Arrival) {
+        if arrival.is_fifo {
+            let mut groups = HashMap::<_, usize>::new();
+            arrival
+                .messages
+                .iter()
+                .for_each(|it| *groups.entry(it.message_group()).or_default() += 1);
+            let longest = groups.into_values().max().unwrap_or(1);
+            state.consumer.flow.note_fifo_batch(arrival.messages.len(), longest);
         }
-        settle::hand_back_all(run, tickets).await;
+        arrival.add_to(&mut state.buffer, sequence_of);
     }
 
+    fn advance(prefetch: &Arc<Prefetch<Self>>, run: &Arc<Run>, state: &mut State<Self>) {
+        let State { buffer, consumer, .. } = state;
+        let slots = run.client.config().options().consumption_thread_count;
+        if let Some(deadline) = prefetch.close_deadline() {
+            consumer.release_late(buffer, slots, deadline);
+        }
+        while consumer.flow.running() < slots && buffer.ready_count() > 0 {
+            let started = Instant::now();
+            let Some((id, held)) = buffer.take_next(started) else { break };
+            consumer.flow.start_call(id, started);
+            held.metrics.await_time.record(started - held.arrived_at);
+            let delivery = Delivery {
+                prefetch: prefetch.clone(),
+                run: run.clone(),
+                listener: consumer.listener.clone(),
+                acker: consumer.acker.clone(),
+                id,
+                message: held.message.clone(),
+                source: held.source.clone(),
+                metrics: held.metrics.clone(),
+                is_fifo: held.is_fifo(),
+                started,
+            };
+            run.spawn(prefetch.tasks.track_future(delivery.deliver()));
+        }
+    }
+}
+
+impl Delivery {
     /// The rare paths are boxed, so that each message's task is small.
-    async fn deliver(self: Arc<Self>, run: Arc<Run>, cached: Cached) {
-        let message = &cached.message;
-        let Ok(slot) = timeout(MAX_SLOT_WAIT, self.pace.slot()).await else {
-            self.pace.end_work(false);
-            let ticket = cached.ticket_to_settle().await;
-            return Box::pin(self.persist(message, || settle::hand_back(&run, &ticket))).await;
+    async fn deliver(self) {
+        let (succeeded, took) = self.call_listener().await;
+        let (more_will_follow, is_last_call) = self.prefetch.update(&self.run, |state| {
+            let flow = &mut state.consumer.flow;
+            flow.end_call(self.id, self.started, took);
+            let deadline = self.prefetch.close_deadline();
+            let is_last_call =
+                deadline.is_some_and(|deadline| !flow.would_finish(0, deadline - NEXT_POP_TIME));
+            (flow.running() + state.buffer.ready_count() > 0, is_last_call)
+        });
+        let (attempt, server) = (self.message.delivery_attempt(), self.run.client.server());
+        let is_corrupt = self.message.corruption().is_some();
+        let may_retry = !succeeded && attempt < server.max_attempts;
+        if self.is_fifo && may_retry && !is_corrupt {
+            return Box::pin(self.retry_after(server.backoff.after(attempt))).await;
+        }
+        // The ack unlocks the queue, and a next message could only be released.
+        if self.is_fifo && is_last_call {
+            Box::pin(self.prefetch.outwait_own_poll(&self.source)).await;
+        }
+        let (run, message) = (&self.run, self.prefetch.end_lease(self.id).await);
+        let is_settled = if succeeded {
+            // In a FIFO group the next message waits for this ack.
+            let may_linger = more_will_follow && !self.is_fifo;
+            self.persist(|| self.acker.ack_one(run, message.ticket(), may_linger)).await
+        } else if may_retry && !self.is_fifo {
+            let (ticket, delay) = (message.ticket(), server.backoff.after(attempt));
+            Box::pin(self.persist(|| settle::change_invisible(run, &ticket, delay))).await
+        } else {
+            let id = printable(message.message_id());
+            run.client.reporter.warn(format_args!(
+                "message {id} goes to the dead-letter queue after attempt {attempt}"
+            ));
+            Box::pin(self.persist(|| settle::dead_letter(run, &message))).await
         };
-        let succeeded = self.consume(&cached, message).await;
-        drop(slot);
-        let (attempt, server) = (message.delivery_attempt(), self.client.server());
-        if succeeded || attempt >= server.max_attempts {
-            return self.finish(&run, &cached, attempt, succeeded).await;
-        }
-        let (ticket, delay) = (cached.ticket_to_settle().await, server.backoff.after(attempt));
-        let delay = || settle::change_invisible(&run, &ticket, delay, Redelivery::NextAttempt);
-        Box::pin(self.persist(message, delay)).await;
+        self.prefetch.update(run, |state| state.buffer.finish(self.id, is_settled));
     }
 
-    /// Retries are local: the server holds the group's queue for us until each message is settled.
-    async fn deliver_lane(self: Arc<Self>, run: Arc<Run>, key: LaneKey, mut cached: Cached) {
-        let mut message = cached.message.clone();
-        loop {
-            let slot = self.pace.slot().await;
-            let succeeded = self.consume(&cached, &message).await;
-            drop(slot);
-            let (attempt, server) = (message.delivery_attempt(), self.client.server());
-            if succeeded || attempt >= server.max_attempts || message.corruption().is_some() {
-                self.finish(&run, &cached, attempt, succeeded).await;
-                let Some(next) = self.next_in_lane(&key) else { return };
-                (message, cached) = (next.message.clone(), next);
-            } else if self
-                .closing
-                .run_until_cancelled(sleep(server.backoff.after(attempt)))
-                .await
-                .is_some()
-            {
-                message = message.next_attempt();
-            } else {
-                // The lane stays blocked until the close hands it back.
-                let mut lanes = lock(&self.lanes);
-                return lanes.get_mut(&key).map_or((), |lane| lane.push_front(cached));
-            }
-            self.pace.start_work();
+    /// Gives the result and the time taken. A corrupt message fails without reaching the listener.
+    async fn call_listener(&self) -> (bool, Option<Duration>) {
+        if self.message.corruption().is_some() {
+            return (false, None);
         }
-    }
-
-    fn next_in_lane(&self, key: &LaneKey) -> Option<Cached> {
-        let mut lanes = lock(&self.lanes);
-        let next = lanes.get_mut(key)?.pop_front();
-        if next.is_none() {
-            lanes.remove(key);
-        }
-        next
-    }
-
-    /// A corrupt message fails without reaching the listener.
-    async fn consume(&self, cached: &Cached, message: &ReceivedMessage) -> bool {
-        if message.corruption().is_some() {
-            self.pace.end_work(false);
-            return false;
-        }
-        cached.metrics.await_time.record(cached.arrived.elapsed());
-        let started = Instant::now();
-        let succeeded = self.listener.ask(message.clone(), MAX_LISTENER_TIME).await
-            == Some(ConsumeResult::Success);
-        cached.metrics.process_time.of(succeeded).record(started.elapsed());
-        let totals = &self.client.metrics.totals;
+        let result = self.listener.call(self.message.clone(), MAX_LISTENER_TIME).await;
+        let (succeeded, took) = (result == Some(ConsumeResult::Success), self.started.elapsed());
+        self.metrics.process_time.of(succeeded).record(took);
+        let totals = &self.run.client.metrics.totals;
         if succeeded { &totals.consumed } else { &totals.consume_failures }.add(1);
-        self.pace.end_work(true);
-        succeeded
+        (succeeded, Some(took))
     }
 
-    async fn finish(&self, run: &Arc<Run>, cached: &Cached, attempt: u32, succeeded: bool) {
-        self.leases.end(cached.lease).await;
-        let message = &cached.message;
-        if succeeded {
-            // In a FIFO group the next message waits for this call.
-            let may_wait = self.pace.is_busy() && !self.client.server().fifo;
-            let ack = || self.acker.ack_one(run, message.ticket(), may_wait);
-            return self.persist(message, ack).await;
-        }
-        let id = printable(message.message_id());
-        self.client.reporter.warn(format_args!(
-            "message {id} goes to the dead-letter queue after attempt {attempt}"
-        ));
-        let ticket = message.ticket();
-        Box::pin(self.persist(message, || settle::dead_letter(run, &ticket, attempt))).await;
+    /// A close does not wait out the backoff: the message and its group go to another consumer.
+    async fn retry_after(&self, backoff: Duration) {
+        let waited = self.prefetch.closing.run_until_cancelled(sleep(backoff)).await;
+        self.prefetch.update(&self.run, |state| match waited {
+            Some(()) => state.buffer.retry(self.id),
+            None => state.buffer.release([self.id]),
+        });
     }
 
-    /// Repeats the same call until it works or the server says that it never will.
-    async fn persist<T, F: Future<Output = Result<T>>>(
-        &self,
-        message: &ReceivedMessage,
-        call: impl Fn() -> F,
-    ) {
+    /// Repeats an RPC until it works or the server says that it never will.
+    async fn persist<T, F: Future<Output = Result<T>>>(&self, rpc: impl Fn() -> F) -> bool {
         let (started, mut delay) = (Instant::now(), RetryDelay::default());
-        while let Some(error) = call().await.err() {
+        while let Some(error) = rpc().await.err() {
             if settle::is_final(&error) || started.elapsed() >= MAX_SETTLE_TIME {
-                let id = printable(message.message_id());
-                return self
-                    .client
-                    .reporter
-                    .warn(format_args!("message {id} may be delivered again: {error}"));
+                let (id, reporter) =
+                    (printable(self.message.message_id()), &self.run.client.reporter);
+                reporter.warn(format_args!("message {id} may be delivered again: {error}"));
+                return false;
             }
             delay.wait().await;
         }
+        true
+    }
+}
+
+impl Role for Prefetch<Dispatcher> {
+    fn drain(self: Arc<Self>, run: Arc<Run>, deadline: Instant) -> BoxFuture<'static, Result<()>> {
+        async move {
+            let left = self.close(&run, deadline).await;
+            let message = format!(
+                "closed with {left} messages unfinished, as `close-timeout` ran out; they will be \
+                 delivered again"
+            );
+            if left == 0 {
+                Ok(())
+            } else {
+                Err(Error::new(ErrorKind::Timeout, message).permanent())
+            }
+        }
+        .boxed()
     }
 }

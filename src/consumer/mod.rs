@@ -1,14 +1,15 @@
-//! The simple consumer and the push consumer.
+//! The simple consumer and the push consumer, over one prefetch component.
 
 mod ack;
+mod buffer;
 mod dispatch;
-mod inbox;
-mod lease;
-mod pace;
+mod flow_control;
 mod poll;
+mod prefetch;
 mod push;
 mod settle;
 mod simple;
+mod sources;
 
 pub use push::PushConsumer;
 pub use simple::SimpleConsumer;

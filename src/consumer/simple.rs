@@ -1,25 +1,37 @@
 //! The consumer whose application asks for messages and acknowledges them itself.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, FutureExt};
+use tokio::time::{Instant, sleep_until};
+
 use super::ack::Acker;
-use super::inbox::Inbox;
-use super::settle::{self, Redelivery};
-use crate::config::{ClientType, Config};
+use super::buffer::{PrefetchBuffer, SequenceKey};
+use super::prefetch::{Arrival, Consumer, Prefetch, State};
+use super::settle;
+use super::sources::Demand;
+use crate::config::{ClientType, Config, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{ReceivedMessage, Ticket};
 use crate::runtime;
-use crate::session::Session;
+use crate::session::{Role, Run, Session, unreadable};
+use crate::settings::ServerSettings;
+
+/// Far more than any server allows, and little enough to add to a time.
+const MAX_INVISIBLE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Receives and acknowledges on request. Clones share one client; start it, close it and change
 /// its subscriptions through its [`Session`].
 #[derive(Clone)]
 pub struct SimpleConsumer {
     session: Session,
-    inbox: Arc<Inbox>,
+    prefetch: Arc<Prefetch<Receives>>,
+    first_receive: Arc<Once>,
     acker: Acker,
 }
 
@@ -31,13 +43,15 @@ impl SimpleConsumer {
 
     /// Adds receiving to a simple consumer's bare session.
     pub fn from_session(session: Session) -> Result<Self> {
-        let inbox = Arc::new(Inbox::new());
-        session.client()?.attach(ClientType::SimpleConsumer, Arc::<Inbox>::downgrade(&inbox))?;
-        Ok(Self { session, inbox, acker: Acker::new() })
+        let client = session.client()?;
+        let prefetch = Prefetch::new(client, Receives::default());
+        client.attach(ClientType::SimpleConsumer, Arc::<Prefetch<_>>::downgrade(&prefetch))?;
+        Ok(Self { session, prefetch, first_receive: Arc::new(Once::new()), acker: Acker::new() })
     }
 
     /// Up to `max` messages from whichever topic and broker has some first, or none after
-    /// `await-duration`. They stay hidden from other consumers for `invisible-duration`.
+    /// `await-duration`. They stay invisible to other consumers for `invisible-duration`.
+    /// Dropping the future loses nothing: what its polls bring goes to the next receive.
     pub async fn receive(&self, max: u32) -> Result<Vec<ReceivedMessage>> {
         self.receive_invisible_for(max, self.config().options().invisible_duration).await
     }
@@ -55,9 +69,10 @@ impl SimpleConsumer {
                 "receive needs room for at least one message",
             ));
         }
-        let (run, inbox) = (self.session.client()?.running()?, self.inbox.clone());
-        runtime::run(async move { run.until_stopped(inbox.receive(&run, max, invisible)).await })
-            .await
+        let run = self.session.client()?.running()?;
+        self.first_receive.call_once(|| self.prefetch.start(&run));
+        let receive = Receive::begin(&self.prefetch, &run, max as usize, invisible);
+        run.until_stopped(receive.wait()).await
     }
 
     /// Tells the server that the message is done with.
@@ -65,7 +80,7 @@ impl SimpleConsumer {
         self.ack_many([message]).await.into_iter().collect()
     }
 
-    /// Acknowledges in as few calls as possible, and gives each message's result, in order.
+    /// Acknowledges in as few RPCs as possible, and gives each message's result, in order.
     #[must_use = "each message has its own result"]
     pub async fn ack_many<'a>(
         &self,
@@ -79,8 +94,8 @@ impl SimpleConsumer {
         acknowledged.await.unwrap_or_else(|error| vec![Err(error); messages.len()])
     }
 
-    /// Hides the message for `duration` from now: longer to keep working on it, or short to have
-    /// it delivered again soon.
+    /// Makes the message invisible for `duration` from now: longer to keep working on it, or short
+    /// as a nack, to have it delivered again soon.
     pub async fn change_invisible_duration(
         &self,
         message: &ReceivedMessage,
@@ -93,25 +108,197 @@ impl SimpleConsumer {
 
     pub(crate) async fn ack_tickets(&self, tickets: Vec<Ticket>) -> Result<Vec<Result<()>>> {
         let run = self.session.client()?.finishing()?;
-        Ok(self.acker.ack(&run, tickets, &self.inbox.settling).await)
+        // Only a FIFO group holds messages back until earlier ones are acked.
+        let fifo_tickets = tickets.iter().filter(|_| run.client.server().fifo);
+        let ids = Vec::from_iter(fifo_tickets.map(|ticket| ticket.message_id.clone()));
+        let results = self.acker.ack(&run, tickets, &self.prefetch.tasks).await;
+        if !ids.is_empty() {
+            let acked = ids.iter().zip(&results).filter(|(_, result)| result.is_ok());
+            self.prefetch.update(&run, |state| {
+                acked.for_each(|(id, _)| state.buffer.note_settled(id, None));
+            });
+            self.prefetch.news.notify_waiters();
+        }
+        Ok(results)
     }
 
     pub(crate) async fn renew_ticket(&self, ticket: Ticket, duration: Duration) -> Result<Ticket> {
-        let run = self.session.client()?.finishing()?;
-        let renewing = self.inbox.settling.token();
-        runtime::run(async move {
-            let _close_waits = renewing;
-            let handle = run
-                .until_stopped(settle::change_invisible(
-                    &run,
-                    &ticket,
-                    duration,
-                    Redelivery::NextAttempt,
-                ))
-                .await?;
+        let (run, prefetch) = (self.session.client()?.finishing()?, self.prefetch.clone());
+        runtime::run(self.prefetch.tasks.track_future(async move {
+            let handle =
+                run.until_stopped(settle::change_invisible(&run, &ticket, duration)).await?;
+            let visible_at = Instant::now() + duration.min(MAX_INVISIBLE);
+            prefetch.update(&run, |state| {
+                state.buffer.note_settled(&ticket.message_id, Some(visible_at));
+                state.buffer.release_behind_expired();
+            });
             Ok(Ticket { handle, ..ticket })
-        })
+        }))
         .await
+    }
+}
+
+/// The receives that are waiting. What they ask for is the consumer's credit.
+#[derive(Default)]
+struct Receives {
+    last_number: u64,
+    /// Each one's `max` and invisible duration, oldest first.
+    waiting: BTreeMap<u64, (usize, Duration)>,
+    wanted: usize,
+    last_invisible: Duration,
+}
+
+impl Consumer for Receives {
+    fn demand(
+        &mut self,
+        buffer: &PrefetchBuffer,
+        options: &Options,
+        server: &ServerSettings,
+    ) -> Demand {
+        let (max, invisible) = *self.waiting.values().next().unwrap_or(&(1, self.last_invisible));
+        // The broker pops a FIFO batch as a whole, so one receive must be able to take it whole.
+        let batch_limit = if server.fifo { max } else { usize::MAX };
+        Demand {
+            credit: if buffer.ready_count() == 0 { self.wanted } else { 0 },
+            backlog: 0,
+            cache_room: usize::MAX,
+            max_batch_size: batch_limit.min(server.receive_batch_size as usize),
+            is_awaited: true,
+            wait: options.await_duration,
+            invisible,
+        }
+    }
+
+    /// A corrupt message is left unacked, so the server retries it and then dead-letters it. In a
+    /// FIFO group those retries would cost the rest of its batch their attempts, so it goes at once.
+    fn accept(
+        prefetch: &Prefetch<Self>,
+        run: &Arc<Run>,
+        state: &mut State<Self>,
+        mut arrival: Arrival,
+    ) {
+        let corrupt = arrival.messages.extract_if(.., |message| message.corruption().is_some());
+        for message in corrupt.filter(|_| arrival.is_fifo) {
+            let shared = run.clone();
+            let forward = async move { drop(settle::dead_letter(&shared, &message).await) };
+            run.spawn(prefetch.tasks.track_future(forward));
+        }
+        arrival.add_to(&mut state.buffer, SequenceKey::queue_of);
+    }
+
+    fn advance(prefetch: &Arc<Prefetch<Self>>, _: &Arc<Run>, state: &mut State<Self>) {
+        if prefetch.close_deadline().is_some() {
+            state.buffer.release_waiting(|_| true);
+        }
+    }
+}
+
+impl Role for Prefetch<Receives> {
+    fn drain(self: Arc<Self>, run: Arc<Run>, deadline: Instant) -> BoxFuture<'static, Result<()>> {
+        async move { self.close(&run, deadline).map(|_| Ok(())).await }.boxed()
+    }
+}
+
+/// One call of `receive`. It takes its messages on the caller's own task, in the same step in which
+/// it returns them, so a caller that gives up cannot strand any.
+struct Receive<'a> {
+    prefetch: &'a Arc<Prefetch<Receives>>,
+    run: &'a Arc<Run>,
+    number: u64,
+    max: usize,
+    invisible: Duration,
+}
+
+impl<'a> Receive<'a> {
+    fn begin(
+        prefetch: &'a Arc<Prefetch<Receives>>,
+        run: &'a Arc<Run>,
+        max: usize,
+        invisible: Duration,
+    ) -> Self {
+        let invisible = invisible.min(MAX_INVISIBLE);
+        let number = prefetch.update(run, |State { consumer, .. }| {
+            consumer.last_number += 1;
+            consumer.waiting.insert(consumer.last_number, (max, invisible));
+            consumer.wanted += max;
+            consumer.last_invisible = invisible;
+            consumer.last_number
+        });
+        Self { prefetch, run, number, max, invisible }
+    }
+
+    async fn wait(self) -> Result<Vec<ReceivedMessage>> {
+        let config = self.run.client.config();
+        if config.options().subscriptions.is_empty() {
+            let problem = "the consumer has no subscription; set `topic`, or subscribe";
+            return Err(Error::new(ErrorKind::InvalidState, problem));
+        }
+        // The caller's executor may have no timers.
+        let deadline = Instant::now() + config.options().await_duration;
+        let mut timer = pin!(runtime::run(async move { sleep_until(deadline).map(Ok).await }));
+        let mut is_over = false;
+        loop {
+            let news = pin!(self.prefetch.news.notified());
+            if let Some(outcome) = self.prefetch.update(self.run, |it| self.take(it, is_over)) {
+                return outcome;
+            }
+            tokio::select! {
+                biased;
+                () = self.prefetch.closing.cancelled() => return Err(Error::closed()),
+                () = news => {}
+                _ = &mut timer, if !is_over => is_over = true,
+            }
+        }
+    }
+
+    /// `None` to go on waiting. A renewal of the messages to take is waited for past the deadline.
+    fn take(
+        &self,
+        state: &mut State<Receives>,
+        is_over: bool,
+    ) -> Option<Result<Vec<ReceivedMessage>>> {
+        // Renewals are made for the oldest receive, so two durations cannot undo each other.
+        let is_oldest = state.consumer.waiting.keys().next() == Some(&self.number);
+        let messages = state.buffer.take_batch(self.max, self.invisible, is_oldest)?;
+        let outcome = if !messages.is_empty() {
+            Ok(messages)
+        } else if let Some(refusal) = state.sources.take_refusal() {
+            Err(refusal)
+        } else if !is_over {
+            return None;
+        } else if state.sources.is_empty() {
+            let config = self.run.client.config();
+            config
+                .options()
+                .subscriptions
+                .keys()
+                .next()
+                .map_or(Ok(messages), |it| Err(unreadable(it)))
+        } else {
+            // An empty result would hide an outage.
+            state.sources.outage().map_or(Ok(messages), Err)
+        };
+        // In the same step, or a poll would start for a receive that has ended.
+        self.leave(state);
+        Some(outcome)
+    }
+
+    fn leave(&self, state: &mut State<Receives>) {
+        if state.consumer.waiting.remove(&self.number).is_some() {
+            state.consumer.wanted -= self.max;
+            if !state.consumer.waiting.is_empty() {
+                self.prefetch.news.notify_waiters();
+            }
+        }
+    }
+}
+
+impl Drop for Receive<'_> {
+    fn drop(&mut self) {
+        // In a forked child the lock is the parent's.
+        if self.run.client.check_process().is_ok() {
+            self.prefetch.update(self.run, |state| self.leave(state));
+        }
     }
 }
 

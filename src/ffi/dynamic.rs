@@ -13,6 +13,7 @@ use super::mailbox::Mailbox;
 use super::memory::{array, invalid, pairs, sized, text, write_result};
 use super::request::{Asker, read_credentials};
 use super::types::*;
+use crate::callback::AsyncCallback;
 use crate::config::{Filter, Update};
 use crate::error::Result;
 use crate::properties::ClientProperties;
@@ -26,14 +27,11 @@ fn register(
     let asker = (queue != 0).then(|| Asker::new(queue, tag)).transpose()?;
     let (dynamic, key) = (instance.session.dynamic().clone(), key.to_owned());
     Ok(async move {
-        match asker {
-            Some(asker) => {
-                dynamic
-                    .register_validated(key.clone(), move |value| asker.validate(&key, &value))
-                    .await
-            }
-            None => dynamic.register(key).await,
-        }
+        let validator = asker.map(|asker| {
+            let key = key.clone();
+            AsyncCallback::non_blocking(move |value: String| asker.validate(&key, &value))
+        });
+        dynamic.register_with(&key, validator).await
     })
 }
 

@@ -12,6 +12,7 @@ use super::handle::{self, Kind, Object};
 use super::mailbox::Mailbox;
 use super::memory::{bytes, invalid, sized, text};
 use super::types::*;
+use crate::callback::AsyncCallback;
 use crate::config::Credentials;
 use crate::consumer::PushConsumer;
 use crate::error::Result;
@@ -81,14 +82,12 @@ impl Asker {
         })
     }
 
-    fn consume(
-        &self,
-        kind: u32,
-        message: ReceivedMessage,
-    ) -> impl Future<Output = ConsumeResult> + use<> {
-        self.ask(encode::messages(kind, &[message]), |answer| match answer {
-            Answer::Ok(_) => ConsumeResult::Success,
-            _ => ConsumeResult::Failure,
+    fn into_listener(self, kind: u32) -> AsyncCallback<ReceivedMessage, ConsumeResult> {
+        AsyncCallback::non_blocking(move |message| {
+            self.ask(encode::messages(kind, &[message]), |answer| match answer {
+                Answer::Ok(_) => ConsumeResult::Success,
+                _ => ConsumeResult::Failure,
+            })
         })
     }
 }
@@ -130,35 +129,39 @@ pub unsafe extern "C" fn rmq_client_serve(
 ) -> i32 {
     guard(error, || {
         let (session, asker) = (session(client)?, Asker::new(queue, tag)?);
+        let client = session.client()?.clone();
+        let callbacks = || lock(&client.callbacks);
         match kind {
-            RMQ_EVENT_CREDENTIALS => session.set_credential_provider(move || {
-                asker.ask(encode::plain(kind, None), |answer| match answer {
-                    Answer::Credentials(provided) => Ok(provided),
-                    Answer::Failed(reason) => Err(reason),
-                    _ => Err(String::new()),
-                })
-            }),
-            RMQ_EVENT_STACK_TRACE => session.set_stack_trace_provider(move || {
-                asker.ask(encode::plain(kind, None), |answer| match answer {
-                    Answer::Ok(stacks) => Some(stacks),
-                    _ => None,
-                })
-            }),
-            RMQ_EVENT_CHECK_TRANSACTION => session.set_transaction_checker(move |message| {
-                asker.ask(encode::messages(kind, &[message]), |answer| match answer {
-                    Answer::Resolution(resolution) => resolution,
-                    _ => TransactionResolution::Unknown,
-                })
-            }),
-            RMQ_EVENT_VERIFY_MESSAGE => {
-                session.set_message_verifier(move |message| asker.consume(kind, message))
+            RMQ_EVENT_CREDENTIALS => {
+                client.set_credential_provider(AsyncCallback::non_blocking(move |()| {
+                    asker.ask(encode::plain(kind, None), |answer| match answer {
+                        Answer::Credentials(provided) => Ok(provided),
+                        Answer::Failed(reason) => Err(reason),
+                        _ => Err(String::new()),
+                    })
+                }))
             }
-            RMQ_EVENT_CONSUME => {
-                PushConsumer::from_session(session, move |message| asker.consume(kind, message))
-                    .map(drop)
+            RMQ_EVENT_STACK_TRACE => {
+                callbacks().stack_trace = Some(AsyncCallback::non_blocking(move |()| {
+                    asker.ask(encode::plain(kind, None), |answer| match answer {
+                        Answer::Ok(stacks) => Some(stacks),
+                        _ => None,
+                    })
+                }))
             }
-            _ => Err(invalid("`kind` is not a kind of request that can be served")),
+            RMQ_EVENT_CHECK_TRANSACTION => {
+                callbacks().check_transaction = Some(AsyncCallback::non_blocking(move |message| {
+                    asker.ask(encode::messages(kind, &[message]), |answer| match answer {
+                        Answer::Resolution(resolution) => resolution,
+                        _ => TransactionResolution::Unknown,
+                    })
+                }))
+            }
+            RMQ_EVENT_VERIFY_MESSAGE => callbacks().verify = Some(asker.into_listener(kind)),
+            RMQ_EVENT_CONSUME => drop(PushConsumer::attach(session, asker.into_listener(kind))?),
+            _ => return Err(invalid("`kind` is not a kind of request that can be served")),
         }
+        Ok(())
     })
 }
 

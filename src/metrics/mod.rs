@@ -89,7 +89,7 @@ totals! {
     consume_failures,
     /// Messages that this client moved to the dead-letter queue.
     dead_lettered,
-    /// Messages that a push consumer holds.
+    /// Messages that a consumer holds.
     cached_messages,
     /// Their size.
     cached_bytes,

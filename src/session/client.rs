@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::event::Reporter;
 use super::updates::SessionApplier;
 use super::{ConsumeResult, Event, ProvidedCredentials, Run, TransactionResolution};
-use crate::callback::Decider;
+use crate::callback::AsyncCallback;
 use crate::config::{ClientType, Config, Credentials, DynamicConfig};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
@@ -41,11 +41,11 @@ pub(super) enum Phase {
 
 /// The application's answers to the core's questions.
 #[derive(Default)]
-pub(crate) struct Deciders {
-    pub(super) credentials: Option<Decider<(), Result<ProvidedCredentials, String>>>,
-    pub(super) stack_trace: Option<Decider<(), Option<String>>>,
-    pub(crate) verify: Option<Decider<ReceivedMessage, ConsumeResult>>,
-    pub(super) check_transaction: Option<Decider<ReceivedMessage, TransactionResolution>>,
+pub(crate) struct Callbacks {
+    pub(super) credentials: Option<AsyncCallback<(), Result<ProvidedCredentials, String>>>,
+    pub(crate) stack_trace: Option<AsyncCallback<(), Option<String>>>,
+    pub(crate) verify: Option<AsyncCallback<ReceivedMessage, ConsumeResult>>,
+    pub(crate) check_transaction: Option<AsyncCallback<ReceivedMessage, TransactionResolution>>,
 }
 
 /// What a Telemetry stream tells the server, and as whom.
@@ -69,7 +69,7 @@ pub(crate) struct Client {
     pub(super) dynamic: DynamicConfig,
     pub(crate) reporter: Reporter,
     pub(crate) metrics: Metrics,
-    pub(crate) deciders: Mutex<Deciders>,
+    pub(crate) callbacks: Mutex<Callbacks>,
     pub(super) provided_credentials: ArcSwapOption<Credentials>,
     pub(super) credentials_wanted: Notify,
     /// Topics that a producer has sent to without configuring them.
@@ -94,7 +94,7 @@ impl Client {
             user_agent: user_agent.to_wire(),
             fork_epoch: sys::fork_epoch(),
             metrics: Metrics::new(),
-            deciders: Mutex::default(),
+            callbacks: Mutex::default(),
             provided_credentials: ArcSwapOption::empty(),
             credentials_wanted: Notify::new(),
             used_topics: ArcSwap::default(),
@@ -135,11 +135,19 @@ impl Client {
             .map_err(|_| invalid_state(format!("this session already serves a {client_type}")))
     }
 
-    pub(crate) fn has_transaction_checker(&self) -> bool {
-        lock(&self.deciders).check_transaction.is_some()
+    pub(crate) fn set_credential_provider(
+        &self,
+        provider: AsyncCallback<(), Result<ProvidedCredentials, String>>,
+    ) {
+        lock(&self.callbacks).credentials = Some(provider);
+        self.credentials_wanted.notify_one();
     }
 
-    pub(super) fn check_process(&self) -> Result<()> {
+    pub(crate) fn has_transaction_checker(&self) -> bool {
+        lock(&self.callbacks).check_transaction.is_some()
+    }
+
+    pub(crate) fn check_process(&self) -> Result<()> {
         match self.fork_epoch == sys::fork_epoch() {
             true => Ok(()),
             false => Err(Error::forked()),
@@ -186,9 +194,9 @@ impl Client {
             ));
         }
         self.dynamic.close();
-        // A decider may hold this very session.
-        let deciders = std::mem::take(&mut *lock(&self.deciders));
-        drop(deciders);
+        // A callback may hold this very session.
+        let callbacks = std::mem::take(&mut *lock(&self.callbacks));
+        drop(callbacks);
         self.reporter.emit(Event::Closed);
         self.reporter.events.clear();
         self.reporter.logs.clear();

@@ -135,10 +135,10 @@ fn reply(
 
 async fn stack_trace(run: &Run) -> String {
     let client = &run.client;
-    let provider = lock(&client.deciders).stack_trace.clone();
+    let provider = lock(&client.callbacks).stack_trace.clone();
     let mut text = match provider {
         Some(provider) => {
-            provider.ask((), client.config().options().callback_timeout).await.flatten()
+            provider.call((), client.config().options().callback_timeout).await.flatten()
         }
         None => None,
     }
@@ -184,14 +184,14 @@ async fn decode<'a>(
 
 async fn verify(run: &Run, link: &Link, request: &v2::VerifyMessageCommand) -> Status {
     let unanswered = Status::new(Code::NotImplemented, "the application does not verify messages");
-    let Some(verifier) = lock(&run.client.deciders).verify.clone() else { return unanswered };
+    let Some(verifier) = lock(&run.client.callbacks).verify.clone() else { return unanswered };
     let (message, _permit) = match decode(run, link, request.message.as_ref()).await {
         Ok(decoded) => decoded,
         Err(error) => return Status::new(Code::MessageCorrupted, error.message()),
     };
     // A panic is a failure, as in any delivery; only silence is no answer.
     let limit = run.client.config().options().callback_timeout;
-    match timeout(limit, verifier.ask(message, Duration::MAX)).await {
+    match timeout(limit, verifier.call(message, Duration::MAX)).await {
         Ok(Some(ConsumeResult::Success)) => Status::ok(),
         Ok(_) => Status::new(Code::FailedToConsumeMessage, "the listener failed"),
         Err(_) => unanswered,
@@ -203,7 +203,7 @@ async fn check_transaction(
     link: &Link,
     request: &v2::RecoverOrphanedTransactionCommand,
 ) -> Result<()> {
-    let Some(checker) = lock(&run.client.deciders).check_transaction.clone() else {
+    let Some(checker) = lock(&run.client.callbacks).check_transaction.clone() else {
         run.client
             .reporter
             .warn("the server asks about an open transaction, but no transaction checker is set");
@@ -211,7 +211,7 @@ async fn check_transaction(
     };
     let (message, _permit) = decode(run, link, request.message.as_ref()).await?;
     let ticket = Ticket { handle: request.transaction_id.clone(), ..message.ticket() };
-    let commit = match checker.ask(message, run.client.config().options().callback_timeout).await {
+    let commit = match checker.call(message, run.client.config().options().callback_timeout).await {
         Some(TransactionResolution::Commit) => true,
         Some(TransactionResolution::Rollback) => false,
         Some(TransactionResolution::Unknown) | None => return Ok(()),

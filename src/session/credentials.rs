@@ -38,11 +38,11 @@ impl From<Credentials> for ProvidedCredentials {
 
 /// Asks the provider, if there is one, and returns how long its answer is good for.
 pub(super) async fn refresh(client: &Client) -> Result<Duration> {
-    let Some(provider) = lock(&client.deciders).credentials.clone() else {
+    let Some(provider) = lock(&client.callbacks).credentials.clone() else {
         return Ok(MAX_INTERVAL);
     };
     let limit = client.config().options().callback_timeout;
-    let provided = match provider.ask((), limit).await {
+    let provided = match provider.call((), limit).await {
         Some(Ok(provided)) => provided,
         Some(Err(reason)) => {
             let message = format!("the credential provider failed: {}", printable(&reason));

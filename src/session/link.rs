@@ -105,6 +105,11 @@ impl Link {
         self.state.borrow().connection().cloned()
     }
 
+    /// How many RPCs its proxy allows at once, as far as is known.
+    pub(crate) fn max_streams(&self) -> usize {
+        self.state.borrow().connection().map_or(usize::MAX, Connection::max_streams)
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         self.state.borrow().connection().is_some()
     }

@@ -31,7 +31,7 @@ pub use routes::{MessageQueue, Route};
 pub(crate) use routes::{Target, unreadable};
 pub(crate) use run::Run;
 
-use crate::callback::{Decider, Watch};
+use crate::callback::{AsyncCallback, Watch};
 use crate::config::{Config, DynamicConfig, names::check_topic};
 use crate::error::Result;
 use crate::message::ReceivedMessage;
@@ -43,8 +43,9 @@ use crate::settings::UserAgent;
 /// [`Producer`](crate::Producer) and the consumers each dereference to one.
 ///
 /// Clones share the session. Dropping the last one without [`close`](Self::close) aborts it. Its
-/// futures run on any executor, and dropping one cancels it. Listeners and deciders mostly run on
-/// the thread that all clients share, so they must not block.
+/// futures run on any executor, and dropping one cancels it. Callbacks that return a future
+/// may block. Those for logs, events and changes mostly run on the thread that all clients share,
+/// so they must not.
 #[derive(Clone)]
 pub struct Session(Arc<Owner>);
 
@@ -147,9 +148,7 @@ impl Session {
     where
         F: Future<Output = Result<ProvidedCredentials, String>> + Send + 'static,
     {
-        let client = self.client()?;
-        lock(&client.deciders).credentials = Some(Decider::new(move |()| provider()));
-        client.credentials_wanted.notify_one();
+        self.client()?.set_credential_provider(AsyncCallback::new(move |()| provider()));
         Ok(())
     }
 
@@ -162,7 +161,8 @@ impl Session {
     where
         F: Future<Output = Option<String>> + Send + 'static,
     {
-        lock(&self.client()?.deciders).stack_trace = Some(Decider::new(move |()| provider()));
+        lock(&self.client()?.callbacks).stack_trace =
+            Some(AsyncCallback::new(move |()| provider()));
         Ok(())
     }
 
@@ -175,7 +175,7 @@ impl Session {
     where
         F: Future<Output = ConsumeResult> + Send + 'static,
     {
-        lock(&self.client()?.deciders).verify = Some(Decider::new(verifier));
+        lock(&self.client()?.callbacks).verify = Some(AsyncCallback::new(verifier));
         Ok(())
     }
 
@@ -188,7 +188,7 @@ impl Session {
     where
         F: Future<Output = TransactionResolution> + Send + 'static,
     {
-        lock(&self.client()?.deciders).check_transaction = Some(Decider::new(checker));
+        lock(&self.client()?.callbacks).check_transaction = Some(AsyncCallback::new(checker));
         Ok(())
     }
 

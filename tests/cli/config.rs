@@ -48,10 +48,10 @@ async fn the_environment_can_name_the_directory() {
 #[tokio::test]
 async fn the_table_has_origins_and_no_control_character() {
     let mut command = rmqctl("config show --type producer --set endpoints=127.0.0.1:1");
-    command.args(["--set", "max-attempts=5", "--set", "custom.note=a\x1b[2J\nb"]);
+    command.args(["--set", "send-timeout=5s", "--set", "custom.note=a\x1b[2J\nb"]);
     let table = expect(command, 0, &[]).await.stdout;
     let rows = Vec::from_iter(table.lines().map(|row| Vec::from_iter(row.split_whitespace())));
-    assert!(rows.contains(&vec!["max-attempts", "5", "code", "3", "(default)"]), "{table}");
+    assert!(rows.contains(&vec!["send-timeout", "5s", "code", "30s", "(default)"]), "{table}");
     assert!(rows.contains(&vec!["custom.note", r"a\u{1b}[2J\nb", "code"]), "{table}");
 }
 

@@ -63,7 +63,7 @@ fn an_override_wins_over_the_application_and_its_removal_restores_that_value() {
 
     let heard: Vec<_> = changes.all().into_iter().map(|c| (c.new.unwrap(), c.source)).collect();
     assert_eq!(heard, [("15s".into(), Source::Operator), ("12s".into(), Source::Runtime)]);
-    assert_eq!(value(&session, "max-attempts").unwrap(), "3");
+    assert_eq!(value(&session, "max-attempts"), None);
 }
 
 #[test]

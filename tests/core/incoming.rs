@@ -77,8 +77,9 @@ fn every_part_of_a_message_reaches_the_application() {
         (system.born_timestamp, system.born_host) = (Some(born.into()), "till".into());
         (system.queue_id, system.queue_offset, system.priority) = (3, Some(9), Some(2));
     });
-    sent.user_properties =
-        [("region".into(), "eu".into()), ("TRACE_CONTEXT".into(), "00-ab".into())].into();
+    sent.user_properties = ["region", "TRACE_CONTEXT", "__SHARDINGKEY", "__transactionId__"]
+        .map(|name| (name.into(), "eu".into()))
+        .into();
     let got = receive([sent]).0.remove(0);
     assert_eq!((got.message_id(), got.topic(), &*text(got.body())), ("m1", "orders", "订单"));
     assert_eq!((got.tag(), got.keys()), (Some("paid"), &["k".to_owned()][..]));

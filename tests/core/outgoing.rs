@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use rmqcore::ErrorKind::*;
+use rmqcore::TransactionResolution;
 use rmqcore::wire::v2::{self, Code, MessageType, settings::PubSub, telemetry_command::Command};
 use rmqcore::{ClientType, Message, Producer};
 
@@ -32,6 +33,9 @@ fn a_message_that_breaks_a_rule_never_leaves() {
         (order().with_trace_context("a\n"), Code::BadRequest, "trace context"),
         (order().with_property("", "v"), Code::IllegalMessagePropertyKey, "blank"),
         (order().with_property("k", "a\u{2}b"), Code::IllegalMessagePropertyKey, "\"k\""),
+        (order().with_property("k", ""), Code::IllegalMessagePropertyKey, "empty value"),
+        (order().with_property("TRACE_CONTEXT", "v"), Code::IllegalMessagePropertyKey, "trace"),
+        (order().with_property("__SHARDINGKEY", "v"), Code::IllegalMessagePropertyKey, "server"),
         (order().with_message_group("g").with_priority(1), conflict, "FIFO and PRIORITY"),
         (order().with_message_group("g"), conflict, "accepts [Normal]"),
         (order().with_deliver_at(SystemTime::now()), conflict, "Delay"),
@@ -39,6 +43,7 @@ fn a_message_that_breaks_a_rule_never_leaves() {
         let error = assert_fails(producer.send(message).wait(), InvalidMessage, &[part]);
         assert_eq!(error.rocketmq_code(), Some(code.into()), "{error}");
     }
+    producer.set_transaction_checker(|_| async { TransactionResolution::Unknown }).unwrap();
     assert_fails(producer.send_in_transaction(order()).wait(), InvalidMessage, &["Transaction"]);
     assert!(proxy.seen::<v2::SendMessageRequest>().is_empty());
     producer.send(Message::new("orders", vec![0; 4 << 20])).wait().unwrap();
@@ -114,6 +119,7 @@ fn a_transaction_is_sent_once_and_ended_on_the_proxy_that_took_it() {
     topic.message_type = MessageType::Transaction;
     access.script(|script| script.add_topic("orders", topic));
     let producer = producer(&access, &[]);
+    producer.set_transaction_checker(|_| async { TransactionResolution::Unknown }).unwrap();
     let begin = || producer.send_in_transaction(order()).wait();
     begin().unwrap().commit().wait().unwrap();
     begin().unwrap().rollback().wait().unwrap();

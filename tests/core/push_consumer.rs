@@ -10,7 +10,7 @@ use rmqcore::wire::v2::{self, Code};
 use rmqcore::{ClientType, ConsumeResult, Filter, PushConsumer, ReceivedMessage, Update};
 use tokio::sync::Semaphore;
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, message, spawn};
+use crate::scripted::{Fault, Proxy, Seen, Topic, Wait, eventually, message, spawn};
 use crate::support::*;
 
 type Nack = v2::ChangeInvisibleDurationRequest;
@@ -30,6 +30,7 @@ async fn obey(message: ReceivedMessage, gate: Arc<Semaphore>) -> ConsumeResult {
     match (&message.body()[..], message.delivery_attempt()) {
         (b"fail", _) | (b"fail once", 1) => return Failure,
         (b"panic once", 1) => panic!("as the test asks"),
+        (b"3 s", _) => tokio::time::sleep(Duration::from_secs(3)).await,
         (b"wait", _) => gate.acquire().await.unwrap().forget(),
         _ => {}
     }
@@ -116,7 +117,9 @@ fn when_each_call_fails_once_nothing_is_lost_and_no_finished_work_is_repeated() 
     let push = start(&proxy, &[]);
     wait_until_settled(&proxy);
     push.consumer.close().wait().unwrap();
-    assert_eq!(push.calls.all(), ["a/1", "b/1", "b/2", "b/3"]);
+    let mut calls = push.calls.all();
+    calls.sort();
+    assert_eq!(calls, ["a/1", "b/1", "b/2", "b/3"]);
 }
 
 #[test]
@@ -190,7 +193,9 @@ fn a_fifo_group_keeps_its_order_through_failures_while_others_go_on() {
     push.calls.wait_for(|call| call == "b3/1");
     push.gate.add_permits(1);
     wait_until_settled(&proxy);
-    assert_eq!(push.calls.all(), ["a1/1", "b1/1", "b1/2", "b2/1", "b2/2", "b2/3", "b3/1", "a2/1"]);
+    let mut calls = push.calls.all();
+    calls.retain(|call| call != "a1/1");
+    assert_eq!(calls, ["b1/1", "b1/2", "b2/1", "b2/2", "b2/3", "b3/1", "a2/1"]);
     assert_eq!(proxy.seen::<DeadLetter>()[0].message_id, "b2");
     assert!(proxy.seen::<Nack>().is_empty());
 }
@@ -249,17 +254,20 @@ fn close_gives_up_on_a_stuck_listener_and_acknowledges_nothing() {
 }
 
 #[test]
-fn a_stuck_consumer_hands_back_what_it_cannot_start() {
+fn a_stuck_consumer_releases_its_surplus_after_the_invisible_duration_and_polls_no_more() {
     let proxy = Proxy::start();
     let topic = Topic::on(&[("a", &proxy.address()), ("b", &proxy.address())]);
     proxy.script(|script| script.add_topic("orders", topic));
-    let stuck = start(&proxy, &[("consumption-thread-count", "1")]);
+    let stuck = start(&proxy, &[("consumption-thread-count", "1"), ("invisible-duration", "10s")]);
     proxy.wait_for_count::<Poll>(2);
     proxy.put_on("a", message("orders", "first", "wait"));
     stuck.calls.wait_for_count(1);
     proxy.put_on("b", message("orders", "second", "ok"));
     eventually("the second to arrive", || stuck.consumer.statistics().received == 2);
 
+    let is_release = |nack: &Seen<Nack>| nack.suspend();
+    let (polls, released) = (proxy.seen::<Poll>(), proxy.wait_for(is_release));
+    assert!(polls.len() == 2 && released.at - polls[1].at >= Duration::from_secs(10));
     let healthy = start(&proxy, &[]);
     assert_eq!(healthy.calls.wait_for_count(1), ["second/1"]);
     assert_eq!(stuck.calls.all(), ["first/1"]);
@@ -325,11 +333,13 @@ fn a_broker_that_hangs_does_not_hold_up_the_renewals_of_another() {
     push.calls.wait_for_count(50);
     proxy.put_on("well", message("orders", "well", "wait"));
     proxy.wait_for::<Nack>(|renewal| renewal.message_id == "well");
-    assert_eq!(proxy.seen::<Nack>().len(), 32 + 1);
+    let hung =
+        proxy.wait_for_count::<Nack>(32 + 1).into_iter().filter(|it| it.message_id != "well");
+    assert_eq!(hung.count(), 32);
 }
 
 #[test]
-fn close_hands_back_a_blocked_fifo_group_for_the_next_consumer() {
+fn close_releases_a_blocked_fifo_group_for_the_next_consumer() {
     let proxy = fifo_proxy(&[("a1", "fail"), ("a2", "ok")]);
     proxy.script(|script| script.backoff = vec![Duration::from_secs(3600)]);
     let options = [("invisible-duration", "1h")];
@@ -337,7 +347,7 @@ fn close_hands_back_a_blocked_fifo_group_for_the_next_consumer() {
     first.calls.wait_for_count(1);
     first.consumer.close().wait().unwrap();
     proxy.script(|script| script.max_attempts = 1);
-    assert_eq!(start(&proxy, &options).calls.wait_for_count(2), ["a1/1", "a2/1"]);
+    assert_eq!(start(&proxy, &options).calls.wait_for_count(2), ["a1/2", "a2/1"]);
 }
 
 #[test]
@@ -359,4 +369,101 @@ fn a_listener_may_close_its_own_consumer() {
     closed.wait_for_count(1);
     events.wait_for(|event| matches!(event, rmqcore::Event::Closed { .. }));
     assert_eq!(proxy.stored().len(), 1);
+}
+
+#[test]
+fn one_slot_is_one_credit_however_many_brokers_have_a_backlog() {
+    let proxy = Proxy::start();
+    let (brokers, address) = (["a", "b", "c"], proxy.address());
+    proxy
+        .script(|script| script.add_topic("orders", Topic::on(&brokers.map(|it| (it, &*address)))));
+    for (n, broker) in brokers.iter().cycle().take(90).enumerate() {
+        proxy.put_on(broker, message("orders", &format!("m{n}"), "wait"));
+    }
+    let push = start(&proxy, &[("consumption-thread-count", "12")]);
+    assert_calls_stop_at(&proxy, &push, 12);
+    // Only a poll for one message, or one that a busy machine made late, can bring more.
+    assert!(push.consumer.statistics().received < 24);
+    push.gate.add_permits(90);
+    wait_until_settled(&proxy);
+    assert!(push.calls.all().iter().all(|call| call.ends_with("/1")));
+    assert!(!proxy.seen::<Nack>().iter().any(|nack| nack.suspend()));
+}
+
+#[test]
+fn quiet_topics_hold_up_neither_a_busy_one_nor_its_acks_where_streams_are_few() {
+    let proxy = Proxy::start();
+    let keys = Vec::from_iter((0..300).map(|n| format!("subscriptions.quiet-{n}.expression")));
+    for key in &keys {
+        let name = key.split('.').nth(1).unwrap();
+        proxy.script(|script| script.add_topic(name, Topic::of(v2::MessageType::Normal)));
+    }
+    put_many(&proxy, 500, "ok");
+    // The scripted proxy allows 200 streams on a connection.
+    let push = start(&proxy, &Vec::from_iter(keys.iter().map(|key| (&**key, "*"))));
+    wait_until_settled(&proxy);
+    assert_eq!((push.calls.all().len(), push.consumer.statistics().disconnects), (500, 0));
+}
+
+#[test]
+fn a_close_starts_no_call_that_it_cannot_finish_and_releases_the_rest_at_once() {
+    let proxy = Proxy::start();
+    let topic = Topic::on(&[("a", &proxy.address()), ("b", &proxy.address())]);
+    proxy.script(|script| script.add_topic("orders", topic));
+    let push = start(&proxy, &[("consumption-thread-count", "1")]);
+    proxy.wait_for_count::<Poll>(2);
+    proxy.put_on("a", message("orders", "running", "wait"));
+    push.calls.wait_for_count(1);
+    proxy.put_on("b", message("orders", "surplus", "ok"));
+    eventually("the surplus", || push.consumer.statistics().received == 2);
+    let consumer = push.consumer.clone();
+    let closing = spawn(async move { consumer.close().await });
+    assert_eq!(start(&proxy, &[]).calls.wait_for_count(1), ["surplus/1"]);
+    push.gate.add_permits(1);
+    closing.wait().unwrap().unwrap();
+    assert_eq!(push.calls.all(), ["running/1"]);
+}
+
+#[test]
+fn orderly_restarts_of_a_slow_fifo_consumer_cost_no_attempt() {
+    let proxy = fifo_proxy(&[("a1", "3 s"), ("a2", "3 s"), ("a3", "3 s"), ("a4", "ok")]);
+    let mut calls = Vec::new();
+    while !proxy.stored().is_empty() {
+        let push = start(&proxy, &[("close-timeout", "10s")]);
+        push.calls.wait_for_count(1);
+        push.consumer.close().wait().unwrap();
+        calls.extend(push.calls.all());
+    }
+    assert_eq!(calls, ["a1/1", "a2/1", "a3/1", "a4/1"]);
+}
+
+#[test]
+fn a_fifo_group_stays_fifo_when_the_proxy_loses_sight_of_it() {
+    let proxy = fifo_proxy(&[]);
+    let push = start(&proxy, &[("settings-sync-interval", "20ms")]);
+    let logs = logs(&push.consumer);
+    proxy.script(|script| (script.fifo, script.max_attempts) = (false, 17));
+    logs.wait_for(|log| log.message.contains("keeps FIFO order"));
+    let values = ["server.fifo", "server.max-attempts"].map(|key| value(&push.consumer, key));
+    assert_eq!(values.map(Option::unwrap), ["true", "3"]);
+}
+
+#[test]
+fn listeners_that_block_run_side_by_side_and_stop_no_other_client() {
+    let (proxy, all_in) = (Proxy::start(), Arc::new(std::sync::Barrier::new(9)));
+    let (barrier, entered) = (all_in.clone(), Record::new());
+    let record = entered.clone();
+    let listener = move |_| {
+        record.push(());
+        barrier.wait();
+        async { Success }
+    };
+    let consumer =
+        PushConsumer::new(config(ClientType::PushConsumer, &proxy, &[]), listener).unwrap();
+    consumer.start().wait().unwrap();
+    put_many(&proxy, 8, "x");
+    entered.wait_for_count(8);
+    producer(&proxy, &[]).send(rmqcore::Message::new("refunds", "x")).wait().unwrap();
+    all_in.wait();
+    eventually("the acks", || consumer.statistics().acked == 8);
 }

@@ -1,6 +1,6 @@
 //! Receive, acknowledge, and change subscriptions.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code, ReceiveMessageRequest};
@@ -25,6 +25,28 @@ fn with_two_brokers() -> Proxy {
     let topic = Topic::on(&[("a", &proxy.address()), ("b", &proxy.address())]);
     proxy.script(|script| script.add_topic("orders", topic));
     proxy
+}
+
+fn of_one_group(id: &str) -> v2::Message {
+    let mut message = message("orders", id, "x");
+    message.system_properties.as_mut().unwrap().message_group = Some("g".to_owned());
+    message
+}
+
+fn fifo_proxy(ids: &[&str]) -> Proxy {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.fifo = true);
+    proxy.put_together(ids.iter().map(|id| of_one_group(id)));
+    proxy
+}
+
+/// Gives up a receive once it has opened `polls`. What those bring is a surplus.
+fn leave_a_poll_open(proxy: &Proxy, consumer: &SimpleConsumer, max: u32, polls: usize) {
+    let clone = consumer.clone();
+    let receiving = spawn(async move { clone.receive(max).await });
+    proxy.wait_for_count::<ReceiveMessageRequest>(polls);
+    receiving.abort();
+    assert!(receiving.wait().unwrap_err().is_cancelled());
 }
 
 #[test]
@@ -119,22 +141,14 @@ fn every_clone_uses_the_newest_receipt_handle_and_a_failed_call_keeps_it() {
 }
 
 #[test]
-fn the_attempt_id_is_kept_until_messages_arrive() {
-    let proxy = Proxy::start();
-    proxy.script(|script| script.fifo = true);
+fn a_poll_has_no_attempt_id_and_an_early_empty_reply_does_not_spin() {
+    let proxy = fifo_proxy(&["m1"]);
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
     proxy.fail_next::<ReceiveMessageRequest>(Fault::Status(Code::MessageNotFound));
-    proxy.fail_next::<ReceiveMessageRequest>(Fault::Status(Code::TooManyRequests));
-    proxy.fail_next::<ReceiveMessageRequest>(Fault::LoseReply);
-    for id in ["m1", "m2"] {
-        proxy.put(message("orders", id, "x"));
-        assert_eq!(ids(&receive(&consumer, 8)), [id]);
-    }
+    assert_eq!(ids(&receive(&consumer, 8)), ["m1"]);
     let polls = proxy.seen::<ReceiveMessageRequest>();
-    let is_first: Vec<_> =
-        polls.iter().map(|poll| poll.attempt_id == polls[0].attempt_id).collect();
-    assert_eq!(is_first, [true, true, true, true, false]);
-    assert!((polls[1].at - polls[0].at).as_millis() >= 10, "an early empty reply must not spin");
+    assert!(polls.iter().all(|poll| poll.attempt_id.is_none()));
+    assert!((polls[1].at - polls[0].at).as_millis() >= 10);
 }
 
 #[test]
@@ -169,19 +183,16 @@ fn a_fault_that_is_over_is_not_reported() {
 }
 
 #[test]
-fn a_message_that_waited_is_renewed_and_close_hands_back_the_unseen() {
+fn a_surplus_is_renewed_and_goes_out_first_and_a_close_releases_it() {
     let proxy = with_two_brokers();
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
-    proxy.put_on("a", message("orders", "m1", "x"));
-    proxy.put_on("a", message("orders", "m2", "x"));
-    assert_eq!(ids(&receive(&consumer, 1)), ["m1"]);
-    proxy.put_on("b", message("orders", "waited", "x"));
-    eventually("the other poll to return", || consumer.statistics().received == 2);
+    leave_a_poll_open(&proxy, &consumer, 1, 2);
+    proxy.put_on("a", message("orders", "waited", "x"));
+    eventually("the surplus", || consumer.statistics().cached_messages == 1);
     let waited = consumer.receive_invisible_for(1, Duration::from_secs(99)).wait().unwrap();
     consumer.ack(&waited[0]).wait().unwrap();
-    assert_eq!(ids(&receive(&consumer, 1)), ["m2"]);
     proxy.put_on("b", message("orders", "unseen", "x"));
-    eventually("the other poll to return", || consumer.statistics().received == 4);
+    eventually("the surplus", || consumer.statistics().cached_messages == 1);
     consumer.close().wait().unwrap();
 
     let changes: Vec<_> = (proxy.seen::<v2::ChangeInvisibleDurationRequest>().iter())
@@ -190,6 +201,8 @@ fn a_message_that_waited_is_renewed_and_close_hands_back_the_unseen() {
         })
         .collect();
     assert_eq!(changes, ["waited 99", "unseen 0"]);
+    let next = receive(&simple_consumer(&proxy, &[LONG_WAIT]), 1);
+    assert_eq!((next[0].message_id(), next[0].delivery_attempt()), ("unseen", 1));
 }
 
 #[test]
@@ -204,15 +217,111 @@ fn close_ends_a_waiting_receive() {
 }
 
 #[test]
-fn a_message_that_the_application_does_not_come_for_is_handed_back_uncounted() {
+fn a_surplus_is_kept_for_the_invisible_duration_and_then_goes_to_another_consumer() {
+    let proxy = Proxy::start();
+    let stuck = simple_consumer(&proxy, &[LONG_WAIT, ("invisible-duration", "6s")]);
+    leave_a_poll_open(&proxy, &stuck, 1, 1);
+    let since = Instant::now();
+    proxy.put(message("orders", "unseen", "x"));
+    eventually("the surplus", || stuck.statistics().cached_messages == 1);
+    let got = receive(&simple_consumer(&proxy, &[LONG_WAIT]), 1);
+    assert!(got[0].delivery_attempt() == 1 && since.elapsed() >= Duration::from_secs(6));
+    assert_eq!(stuck.statistics().received, 1);
+}
+
+/// Gives a consumer that holds a FIFO batch of three, of which it has handed out the first.
+fn with_a_split_batch(proxy: &Proxy) -> (SimpleConsumer, ReceivedMessage) {
+    let consumer = simple_consumer(proxy, &[LONG_WAIT]);
+    leave_a_poll_open(proxy, &consumer, 3, 1);
+    proxy.put_together(["m1", "m2", "m3"].map(of_one_group));
+    eventually("the batch", || consumer.statistics().cached_messages == 3);
+    let first = receive(&consumer, 1).remove(0);
+    set(&consumer, "await-duration", "300ms");
+    assert!(receive(&consumer, 3).is_empty());
+    set(&consumer, LONG_WAIT.0, LONG_WAIT.1);
+    (consumer, first)
+}
+
+fn attempts(messages: &[ReceivedMessage]) -> Vec<String> {
+    messages.iter().map(|it| format!("{}/{}", it.message_id(), it.delivery_attempt())).collect()
+}
+
+#[test]
+fn the_rest_of_a_split_fifo_batch_waits_until_the_first_part_is_acked() {
+    let proxy = fifo_proxy(&[]);
+    let (consumer, first) = with_a_split_batch(&proxy);
+    consumer.change_invisible_duration(&first, Duration::from_secs(60)).wait().unwrap();
+    consumer.ack(&first).wait().unwrap();
+    assert_eq!(attempts(&receive(&consumer, 3)), ["m2/1", "m3/1"]);
+}
+
+#[test]
+fn a_nack_drops_the_rest_of_a_split_fifo_batch_so_that_nothing_overtakes() {
+    for delay in [Duration::ZERO, Duration::from_millis(200)] {
+        let proxy = fifo_proxy(&[]);
+        let (consumer, first) = with_a_split_batch(&proxy);
+        consumer.change_invisible_duration(&first, delay).wait().unwrap();
+        let mut seen = Vec::new();
+        while seen.len() < 3 {
+            let messages = receive(&consumer, 3);
+            consumer.ack_many(&messages).wait();
+            seen.extend(ids(&messages).into_iter().map(str::to_owned));
+        }
+        assert_eq!(seen, ["m1", "m2", "m3"]);
+    }
+}
+
+#[test]
+fn a_failed_renewal_drops_a_fifo_message_with_all_behind_it() {
+    let proxy = fifo_proxy(&[]);
+    let (consumer, first) = with_a_split_batch(&proxy);
+    consumer.ack(&first).wait().unwrap();
+    proxy.fail_if(|change: &v2::ChangeInvisibleDurationRequest| {
+        (change.message_id == "m2" && !change.suspend())
+            .then_some(Fault::Status(Code::TooManyRequests))
+    });
+    let messages = consumer.receive_invisible_for(3, Duration::from_secs(99)).wait();
+    assert_eq!(messages.unwrap()[0].message_id(), "m2");
+}
+
+#[test]
+fn a_broker_that_hangs_fails_only_its_own_acks() {
     let proxy = with_two_brokers();
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
-    proxy.put_on("a", message("orders", "m1", "x"));
-    assert_eq!(ids(&receive(&consumer, 1)), ["m1"]);
-    proxy.put_on("b", message("orders", "unseen", "x"));
-    let change = proxy.wait_for_count::<v2::ChangeInvisibleDurationRequest>(1).remove(0).request;
-    assert_eq!((change.message_id.as_str(), change.suspend), ("unseen", Some(true)));
-    assert_eq!(change.invisible_duration.unwrap().seconds, 0);
+    ["a", "b"].into_iter().for_each(|broker| proxy.put_on(broker, message("orders", broker, "x")));
+    let mut messages = [receive(&consumer, 1), receive(&consumer, 1)].concat();
+    messages.sort_by_key(|message| message.message_id().to_owned());
+    proxy.fail_if(|acks: &v2::AckMessageRequest| {
+        acks.entries
+            .iter()
+            .any(|it| it.message_id == "b")
+            .then_some(Fault::Status(Code::ProxyTimeout))
+    });
+    let results = consumer.ack_many(&messages).wait();
+    assert_eq!(Vec::from_iter(results.iter().map(Result::is_ok)), [true, false]);
+}
+
+#[test]
+fn a_topic_with_no_readable_queue_is_an_error_rather_than_idle() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.permission = v2::Permission::Write);
+    let consumer = simple_consumer(&proxy, &[("await-duration", "20ms")]);
+    assert_fails(consumer.receive(1).wait(), Unavailable, &["orders has no readable queue"]);
+}
+
+#[test]
+fn what_the_server_does_wrong_gets_one_warning_each() {
+    let proxy = Proxy::start();
+    let consumer = simple_consumer(&proxy, &[LONG_WAIT, ("namespace", "team-a")]);
+    let logs = logs(&consumer);
+    for id in ["m1", "m2"] {
+        proxy.put(v2::Message { body: vec![0; 4 << 20].into(), ..of_one_group(id) });
+        receive(&consumer, 32);
+    }
+    for part in ["group is not FIFO", "ignores `namespace`", "polls ask for few"] {
+        assert_eq!(logs.all().iter().filter(|log| log.message.contains(part)).count(), 1, "{part}");
+    }
+    assert_eq!(proxy.seen::<ReceiveMessageRequest>()[1].batch_size, 2);
 }
 
 #[test]

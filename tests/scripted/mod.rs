@@ -226,6 +226,13 @@ impl Proxy {
         self.put_on(script::DEFAULT_BROKER, message);
     }
 
+    /// Stores several so that no poll gets only some of them.
+    pub fn put_together(&self, messages: impl IntoIterator<Item = v2::Message>) {
+        let mut state = self.shared.state();
+        messages.into_iter().for_each(|it| _ = state.queue.push(script::DEFAULT_BROKER, it));
+        self.shared.stocked.notify_waiters();
+    }
+
     /// Stores a [`message`] on this broker.
     pub fn put_on(&self, broker: &str, message: v2::Message) {
         self.shared.state().queue.push(broker, message);

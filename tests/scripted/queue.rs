@@ -31,7 +31,6 @@ struct Stored {
     attempts: i32,
     /// Only the newest one is valid.
     handle: Option<String>,
-    attempt_id: Option<String>,
 }
 
 #[derive(Default)]
@@ -50,7 +49,6 @@ impl Queue {
             visible_at: Instant::now(),
             attempts: 0,
             handle: None,
-            attempt_id: None,
         });
         self.pushed += 1;
         self.pushed - 1
@@ -60,8 +58,8 @@ impl Queue {
         self.stored.iter().map(|stored| stored.message.clone()).collect()
     }
 
-    /// Takes what is visible. A FIFO group also gets what a poll with the same attempt id has taken
-    /// before, and nothing that is behind a hidden message of its message group.
+    /// Takes what is visible. A FIFO group gets nothing that is behind a hidden message of its
+    /// message group.
     pub(super) fn take(
         &mut self,
         request: &v2::ReceiveMessageRequest,
@@ -78,8 +76,7 @@ impl Queue {
                 && stored.message.topic.as_ref().is_some_and(|own| own.name == topic)
         });
         let wanted = wanted.filter(|stored| {
-            let is_free =
-                stored.visible_at <= now || (fifo && stored.attempt_id == request.attempt_id);
+            let is_free = stored.visible_at <= now;
             let system = stored.message.system_properties.as_ref().filter(|_| fifo);
             let Some(group) = system.and_then(|system| system.message_group.as_ref()) else {
                 return is_free;
@@ -91,10 +88,9 @@ impl Queue {
         });
         let deliver = |stored: &mut Stored| {
             self.handles += 1;
-            stored.attempts += i32::from(stored.visible_at <= now);
+            stored.attempts += 1;
             stored.visible_at = now + invisible;
             stored.handle = Some(format!("handle-{}", self.handles));
-            stored.attempt_id.clone_from(&request.attempt_id);
             let mut message = stored.message.clone();
             let system = message.system_properties.get_or_insert_default();
             system.receipt_handle.clone_from(&stored.handle);
@@ -111,6 +107,7 @@ impl Queue {
     pub(super) fn hide(
         &mut self,
         request: &v2::ChangeInvisibleDurationRequest,
+        script: &Script,
     ) -> v2::ChangeInvisibleDurationResponse {
         let position = self.position(&request.receipt_handle);
         self.handles += 1;
@@ -119,7 +116,9 @@ impl Queue {
             let duration: Duration = request.invisible_duration.unwrap().try_into().unwrap();
             stored.visible_at = Instant::now() + duration;
             stored.handle = Some(receipt_handle.clone());
-            stored.attempts -= i32::from(request.suspend());
+            // As on a real broker, a FIFO group counts every pop.
+            stored.attempts -=
+                i32::from(request.suspend() && !script.is_fifo(request.group.as_ref()));
         }
         v2::ChangeInvisibleDurationResponse {
             status: Some(status(position.is_some())),

@@ -49,6 +49,8 @@ pub(super) type Rule = Box<dyn FnMut(&dyn Any) -> Option<Fault> + Send>;
 /// What [`Proxy::script`](super::Proxy::script) edits.
 pub struct Script {
     pub topics: BTreeMap<String, Topic>,
+    /// That of every queue.
+    pub permission: v2::Permission,
     pub batch: super::batch::Batching,
     /// Access keys and their secrets. While it is empty, signatures are not checked.
     pub users: BTreeMap<String, String>,
@@ -80,6 +82,7 @@ impl Default for Script {
         let topic = |name: &str| (name.to_owned(), Topic::of(v2::MessageType::Normal));
         Self {
             topics: ["orders", "refunds"].map(topic).into(),
+            permission: v2::Permission::ReadWrite,
             batch: Default::default(),
             users: BTreeMap::new(),
             fifo: false,

@@ -129,10 +129,11 @@ impl Service {
             let status = Some(Status::new(Code::TopicNotFound, format!("no route for {name}")));
             return v2::QueryRouteResponse { status, message_queues: Vec::new() };
         };
+        let permission = self.shared.state().script.permission;
         let queue = |(broker, address): (String, Option<String>)| v2::MessageQueue {
             topic: request.topic.clone(),
             id: 0,
-            permission: v2::Permission::ReadWrite.into(),
+            permission: permission.into(),
             broker: Some(v2::Broker {
                 name: broker,
                 id: 0,
@@ -301,7 +302,10 @@ impl MessagingService for Service {
         request: Request<v2::ChangeInvisibleDurationRequest>,
     ) -> Reply<v2::ChangeInvisibleDurationResponse> {
         let refusal = |status| v2::ChangeInvisibleDurationResponse { status, ..Default::default() };
-        let hide = async { self.shared.state().queue.hide(request.get_ref()) };
+        let hide = async {
+            let state = &mut *self.shared.state();
+            state.queue.hide(request.get_ref(), &state.script)
+        };
         self.answer(&request, refusal, hide).await
     }
 

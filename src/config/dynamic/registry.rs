@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use super::DynamicConfig;
 use super::update::refused;
-use crate::callback::Decider;
+use crate::callback::AsyncCallback;
 use crate::config::diagnostic::Diagnostic;
 use crate::config::key::{Key, Role};
 use crate::config::layer::{Setting, Source};
@@ -22,7 +22,7 @@ use crate::runtime::{self, lock};
 const MAX_CUSTOM_KEYS: usize = 1024;
 const MAX_NAME_BYTES: usize = 256;
 
-pub(super) type Validator = Decider<String, Result<(), String>>;
+pub(crate) type Validator = AsyncCallback<String, Result<(), String>>;
 
 /// A key that can change while the client runs.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
@@ -62,8 +62,7 @@ impl DynamicConfig {
     /// Like [`register`](Self::register), with a validator that every value must pass.
     ///
     /// An `Err`, a panic, or no answer within `callback-timeout` is a veto. If the value already
-    /// loaded is vetoed, the key stays unregistered. The validator runs on the core's thread, so
-    /// it must await rather than block.
+    /// loaded is vetoed, the key stays unregistered.
     pub async fn register_validated<F>(
         &self,
         key: impl AsRef<str>,
@@ -72,10 +71,14 @@ impl DynamicConfig {
     where
         F: Future<Output = Result<(), String>> + Send + 'static,
     {
-        self.register_with(key.as_ref(), Some(Decider::new(validator))).await
+        self.register_with(key.as_ref(), Some(AsyncCallback::new(validator))).await
     }
 
-    async fn register_with(&self, spelled: &str, validator: Option<Validator>) -> Result<()> {
+    pub(crate) async fn register_with(
+        &self,
+        spelled: &str,
+        validator: Option<Validator>,
+    ) -> Result<()> {
         self.guard()?;
         let (this, key) = (self.clone(), self.registrable(spelled)?);
         runtime::run(async move {
@@ -195,7 +198,7 @@ impl DynamicConfig {
     ) -> Result<()> {
         let timeout = self.current().options().callback_timeout;
         let ask = |Question { key, text, source, is_secret, validator }| async move {
-            let problem = match validator.ask(text, timeout).await {
+            let problem = match validator.call(text, timeout).await {
                 Some(Ok(())) => return None,
                 Some(Err(_)) if is_secret => "refused by its validator".to_owned(),
                 Some(Err(reason)) => format!("refused: {}", printable(&reason)),

@@ -132,7 +132,7 @@ static void a_duration_option_is_given_in_milliseconds(void) {
     OK(rmq_config_get_duration_ms(config, S("reload-interval"), &millis, &error));
     CHECK(millis == 0);
     FAILS(RMQ_ERR_INVALID_ARGUMENT,
-          rmq_config_get_duration_ms(config, S("max-attempts"), &millis, &error));
+          rmq_config_get_duration_ms(config, S("buffer.max-messages"), &millis, &error));
     FAILS(RMQ_ERR_NO_VALUE, rmq_config_get_duration_ms(config, S("await-duration"), &millis, &error));
     OK(rmq_config_release(config, &error));
 }
@@ -165,6 +165,31 @@ static void a_full_buffer_pushes_back_and_fifo_order_holds(void) {
     size_t length;
     OK(rmq_client_get_statistics(producer, statistics, sizeof statistics, &length, &error));
     CHECK(strstr(statistics, "\"sent\":30,") && strstr(statistics, "\"buffered_messages\":0,"));
+}
+
+static void enqueued_sends_wait_for_room_in_order_and_a_close_covers_them(void) {
+    rmq_client_t producer = started_client(
+        RMQ_CLIENT_PRODUCER, SETTINGS("topics", "c-fifo-1", "buffer.max-messages", "1"));
+    rmq_queue_t sends = new_queue(), waits = new_queue();
+    rmq_message_t many[50];
+    for (size_t i = 0; i < 50; i++) {
+        many[i] = (rmq_message_t){.body = S("x"), .message_group = S("order-2")};
+    }
+    uint64_t place = 1;
+    OK(rmq_client_enqueue_async(producer, many, &place, sends, 1, &error));
+    CHECK(place == 0);
+    OK(rmq_client_send_many_async(producer, many, 50, sends, 2, &error));
+    OK(rmq_client_enqueue_async(producer, many, &place, sends, 3, &error));
+    CHECK(place != 0);
+    OK(rmq_client_enqueue_async(producer, many, NULL, sends, 4, &error));
+    OK(rmq_client_wait_admitted_async(producer, place, waits, 5, &error));
+    OK(rmq_client_close(producer, &error));
+    expect_done(waits, 5, RMQ_OK);
+    for (uint64_t tag = 1; tag <= 4; tag++) {
+        CHECK(!is_empty(sends));
+        const rmq_event_t *sent = expect(sends, tag == 2 ? RMQ_EVENT_SENT_MANY : RMQ_EVENT_SENT);
+        CHECK(sent->tag == tag && sent->code == RMQ_OK);
+    }
 }
 
 static void a_push_consumer_asks_again_after_a_failure(void) {
@@ -200,6 +225,8 @@ static void transactions_end_and_delayed_messages_are_recalled(void) {
     rmq_message_t half = {
         .flags = RMQ_MESSAGE_TRANSACTIONAL, .topic = S("c-transaction-1"), .body = S("kept")};
     FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_client_send(producer, &half, NULL, &error));
+    FAILS(RMQ_ERR_INVALID_STATE, rmq_client_send_async(producer, &half, queue, 1, &error));
+    OK(rmq_client_serve(producer, RMQ_EVENT_CHECK_TRANSACTION, new_queue(), 9, &error));
     OK(rmq_client_send_async(producer, &half, queue, 1, &error));
     const rmq_sent_event_t *sent = expect(queue, RMQ_EVENT_SENT);
     OK(rmq_client_end_transaction(producer, rmq_span_str(sent, sent->transaction),
@@ -230,6 +257,7 @@ const test_t messaging_tests[] = {
     TEST(one_completion_reports_many_sends_and_a_failed_group_leaves_no_gap),
     TEST(a_duration_option_is_given_in_milliseconds),
     TEST(a_full_buffer_pushes_back_and_fifo_order_holds),
+    TEST(enqueued_sends_wait_for_room_in_order_and_a_close_covers_them),
     TEST(a_push_consumer_asks_again_after_a_failure),
     TEST(transactions_end_and_delayed_messages_are_recalled),
     {NULL, NULL},

@@ -139,7 +139,7 @@ async fn a_reload_passes_the_validators_even_under_an_override() {
     client.save("custom.rate=x\nmax-attempts=9");
     let error = client.dynamic.reload().await.unwrap_err();
     assert!(error.message().contains("client.properties:5: custom.rate: refused"), "{error}");
-    assert_eq!(client.value("max-attempts").unwrap(), "3");
+    assert_eq!(client.value("max-attempts"), None);
     client.save("custom.rate=2");
     assert_eq!(client.dynamic.reload().await, Ok(Reloaded::default()));
     client.dynamic.delete("custom.rate").await.unwrap();

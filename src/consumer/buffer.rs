@@ -1,0 +1,456 @@
+//! The messages that a consumer holds: their order, and the leases that keep them invisible.
+//!
+//! A message is *waiting* from its arrival until the application takes it. A simple consumer's
+//! then leaves the buffer, and a push consumer's stays, as *taken*, until it is settled. One that
+//! the application will not get is *releasing*, until the broker has been told.
+//!
+//! In a FIFO consumer group each message is in a sequence: its message group's for a push
+//! consumer, and its queue's for a simple one. A sequence hands out nothing while an earlier
+//! message of it is unsettled, and releasing one releases all behind it, so it never has a gap.
+//!
+//! The client renews the leases itself. The proxy offers to, but then it also hides the messages
+//! of a reply that never arrived, for three hours, which in a FIFO group stops their whole queue.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::settle;
+use super::sources::Source;
+use crate::batching::Load;
+use crate::error::Result;
+use crate::message::{ReceivedMessage, Ticket};
+use crate::metrics::{Counter, TopicMetrics};
+use crate::session::Client;
+
+/// A lease is renewed after this share of its time, which leaves room to get over an outage.
+const RENEW_AFTER_ONE_IN: u32 = 3;
+/// A receive hands out a message only while it has used at most this share of its invisible time,
+/// or at most [`MIN_FRESH_TIME`].
+const FRESH_ONE_IN: u32 = 10;
+const MIN_FRESH_TIME: Duration = Duration::from_millis(100);
+
+/// Rises in order of arrival.
+pub(super) type Id = u64;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum SequenceKey {
+    Group { topic: String, group: String },
+    Queue { topic: String, broker: String, id: i32 },
+}
+
+impl SequenceKey {
+    pub(super) fn queue_of(message: &ReceivedMessage, source: &Source) -> Self {
+        let (topic, broker) = (source.topic.clone(), source.origin.broker.clone());
+        Self::Queue { topic, broker, id: message.queue_id() }
+    }
+}
+
+#[derive(Default)]
+struct Sequence {
+    /// The first is ready or taken, unless `unacked` holds it back.
+    messages: VecDeque<Id>,
+    /// What a receive handed out ahead of them: each message's id, and when it becomes visible.
+    unacked: Vec<(String, Instant)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Waiting,
+    Taken,
+    Releasing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Renewal {
+    Idle,
+    Queued,
+    Sent,
+    /// The message is being settled, or its lease has run out.
+    Ended,
+}
+
+pub(super) struct Held {
+    pub(super) message: ReceivedMessage,
+    pub(super) source: Arc<Source>,
+    pub(super) metrics: Arc<TopicMetrics>,
+    pub(super) arrived_at: Instant,
+    sequence: Option<SequenceKey>,
+    stage: Stage,
+    invisible: Duration,
+    invisible_since: Instant,
+    renewal: Renewal,
+    /// A receive waits for the renewal, so there is no time for a second try.
+    is_awaited: bool,
+}
+
+impl Held {
+    pub(super) fn is_fifo(&self) -> bool {
+        self.sequence.is_some()
+    }
+
+    fn is_fresh_for(&self, invisible: Duration) -> bool {
+        (self.renewal, self.invisible) == (Renewal::Idle, invisible)
+            && self.invisible_since.elapsed() <= (invisible / FRESH_ONE_IN).max(MIN_FRESH_TIME)
+    }
+
+    fn count(&self, client: &Client, change: fn(&Counter, usize)) {
+        let (totals, size) = (&client.metrics.totals, self.message.held_size());
+        change(&totals.cached_messages, 1);
+        change(&totals.cached_bytes, size);
+        change(&self.metrics.cached_messages, 1);
+        change(&self.metrics.cached_bytes, size);
+    }
+}
+
+/// Where a waiting message stands.
+pub(super) struct Position {
+    /// That of its sequence among the ready messages. `None` if an earlier one of it is taken.
+    pub(super) in_ready: Option<usize>,
+    /// The messages ahead of it in its sequence, but for one that is only being settled.
+    pub(super) in_sequence: usize,
+}
+
+pub(super) struct PrefetchBuffer {
+    client: Arc<Client>,
+    last_id: Id,
+    held: BTreeMap<Id, Held>,
+    bytes: usize,
+    /// The waiting messages that nothing holds back, oldest first.
+    ready: VecDeque<Id>,
+    sequences: HashMap<SequenceKey, Sequence>,
+    last_taken_at: Instant,
+    /// RPCs that the owner is yet to start.
+    pub(super) to_renew: Vec<(Id, Arc<Source>)>,
+    pub(super) to_release: Vec<(Id, Arc<Source>)>,
+}
+
+impl PrefetchBuffer {
+    pub(super) fn new(client: Arc<Client>) -> Self {
+        Self {
+            client,
+            last_id: 0,
+            held: BTreeMap::new(),
+            bytes: 0,
+            ready: VecDeque::new(),
+            sequences: HashMap::new(),
+            last_taken_at: Instant::now(),
+            to_renew: Vec::new(),
+            to_release: Vec::new(),
+        }
+    }
+
+    pub(super) fn load(&self) -> Load {
+        Load { count: self.held.len(), bytes: self.bytes }
+    }
+
+    pub(super) fn ready_count(&self) -> usize {
+        self.ready.len()
+    }
+
+    /// Those that are waiting or taken.
+    pub(super) fn unfinished_count(&self) -> usize {
+        self.held.values().filter(|held| held.stage != Stage::Releasing).count()
+    }
+
+    /// For one poll's messages, which are invisible for `invisible` from now.
+    pub(super) fn add(
+        &mut self,
+        messages: impl Iterator<Item = (ReceivedMessage, Option<SequenceKey>)>,
+        source: &Arc<Source>,
+        invisible: Duration,
+    ) {
+        let (now, metrics) = (Instant::now(), self.client.metrics.topic(&source.topic));
+        for (message, sequence) in messages {
+            self.last_id += 1;
+            let is_ready = sequence.clone().is_none_or(|key| {
+                let messages = &mut self.sequences.entry(key).or_default().messages;
+                messages.push_back(self.last_id);
+                messages.len() == 1
+            });
+            self.ready.extend(is_ready.then_some(self.last_id));
+            self.bytes += message.held_size();
+            let held = Held {
+                message,
+                source: source.clone(),
+                metrics: metrics.clone(),
+                arrived_at: now,
+                sequence,
+                stage: Stage::Waiting,
+                invisible,
+                invisible_since: now,
+                renewal: Renewal::Idle,
+                is_awaited: false,
+            };
+            held.count(&self.client, Counter::add);
+            self.held.insert(self.last_id, held);
+        }
+    }
+
+    /// For a message that is in no sequence any more.
+    pub(super) fn remove(&mut self, id: Id) -> Option<Held> {
+        let held = self.held.remove(&id)?;
+        held.count(&self.client, Counter::subtract);
+        self.bytes -= held.message.held_size();
+        Some(held)
+    }
+
+    // A push consumer's side.
+
+    pub(super) fn take_next(&mut self, now: Instant) -> Option<(Id, &Held)> {
+        let id = self.ready.pop_front()?;
+        let held = self.held.get_mut(&id)?;
+        (held.stage, self.last_taken_at) = (Stage::Taken, now);
+        Some((id, held))
+    }
+
+    /// Makes a taken message ready for its next local attempt.
+    pub(super) fn retry(&mut self, id: Id) {
+        if let Some(held) = self.held.get_mut(&id) {
+            (held.message, held.stage) = (held.message.next_attempt(), Stage::Waiting);
+            self.ready.push_front(id);
+        }
+    }
+
+    /// Removes a taken message. If the broker has not settled it, it will deliver it again, and
+    /// the rest of its sequence must not go first.
+    pub(super) fn finish(&mut self, id: Id, is_settled: bool) {
+        if !is_settled {
+            self.release_behind(id);
+        }
+        let Some(key) = self.remove(id).and_then(|held| held.sequence) else { return };
+        let Some(sequence) = self.sequences.get_mut(&key) else { return };
+        sequence.messages.pop_front();
+        match sequence.messages.front() {
+            Some(next) => self.ready.push_back(*next),
+            None => drop(self.sequences.remove(&key)),
+        }
+    }
+
+    // A simple consumer's side.
+
+    /// Takes up to `max` messages, each with nearly all of `invisible` left. `None` while some must
+    /// be renewed first, which this starts if `may_renew`.
+    pub(super) fn take_batch(
+        &mut self,
+        max: usize,
+        invisible: Duration,
+        may_renew: bool,
+    ) -> Option<Vec<ReceivedMessage>> {
+        let (mut ids, mut heads) = (Vec::new(), 0);
+        for id in &self.ready {
+            let room = max - ids.len();
+            match self.held[id].sequence.as_ref().map(|key| &self.sequences[key].messages) {
+                None if room > 0 => ids.push(*id),
+                // A queue's batch is split only if it is too large for this receive by itself.
+                Some(all) if all.len() <= room || ids.is_empty() => {
+                    ids.extend(all.iter().take(room))
+                }
+                _ => break,
+            }
+            heads += 1;
+        }
+        let stale = Vec::from_iter(ids.iter().filter(|id| !self.held[id].is_fresh_for(invisible)));
+        if !stale.is_empty() {
+            for id in stale.into_iter().filter(|_| may_renew) {
+                self.queue_renewal(*id, true);
+            }
+            return None;
+        }
+        self.ready.drain(..heads);
+        if heads > 0 {
+            self.last_taken_at = Instant::now();
+        }
+        Some(ids.into_iter().filter_map(|id| self.hand_out(id)).collect())
+    }
+
+    fn hand_out(&mut self, id: Id) -> Option<ReceivedMessage> {
+        let held = self.remove(id)?;
+        if let Some(key) = &held.sequence
+            && let Some(sequence) = self.sequences.get_mut(key)
+        {
+            sequence.messages.pop_front();
+            let visible_at = held.invisible_since + held.invisible;
+            sequence.unacked.push((held.message.message_id().to_owned(), visible_at));
+            // With nothing left here, the broker's own lock on the queue keeps the order.
+            if sequence.messages.is_empty() {
+                self.sequences.remove(key);
+            }
+        }
+        Some(held.message)
+    }
+
+    /// The application has acked a message, or with `visible_at` changed its invisible time. A
+    /// nack and an extension look alike, so it is the expiry that releases what is behind it.
+    pub(super) fn note_settled(&mut self, message_id: &str, visible_at: Option<Instant>) {
+        for sequence in self.sequences.values_mut() {
+            let is_it = |(id, at): &(String, Instant)| id == message_id && *at > Instant::now();
+            let Some(index) = sequence.unacked.iter().position(is_it) else { continue };
+            match visible_at {
+                Some(at) => sequence.unacked[index].1 = at,
+                None => drop(sequence.unacked.swap_remove(index)),
+            }
+            if sequence.unacked.is_empty() {
+                self.ready.extend(sequence.messages.front());
+            }
+            return;
+        }
+    }
+
+    // Releasing.
+
+    /// Releases these messages and all behind them in their sequences.
+    pub(super) fn release(&mut self, ids: impl IntoIterator<Item = Id>) {
+        for id in ids {
+            let Some(held) = self.held.get(&id).filter(|it| it.stage != Stage::Releasing) else {
+                continue;
+            };
+            let mut released = VecDeque::from([id]);
+            if let Some(key) = &held.sequence
+                && let Some(Sequence { messages, .. }) = self.sequences.get_mut(key)
+            {
+                released = messages.split_off(messages.partition_point(|earlier| *earlier < id));
+                if messages.is_empty() {
+                    self.sequences.remove(key);
+                }
+            }
+            for id in released {
+                let Some(held) = self.held.get_mut(&id) else { continue };
+                held.stage = Stage::Releasing;
+                self.to_release.push((id, held.source.clone()));
+            }
+        }
+        self.ready.retain(|id| self.held[id].stage == Stage::Waiting);
+    }
+
+    fn release_behind(&mut self, id: Id) {
+        let sequence = self.held.get(&id).and_then(|it| self.sequences.get(it.sequence.as_ref()?));
+        self.release(sequence.and_then(|it| it.messages.iter().copied().find(|next| *next > id)));
+    }
+
+    pub(super) fn release_waiting(&mut self, matches: impl Fn(&Held) -> bool) {
+        let waiting = self.held.iter().filter(|(_, held)| held.stage == Stage::Waiting);
+        self.release(Vec::from_iter(waiting.filter(|(_, it)| matches(it)).map(|(id, _)| *id)));
+    }
+
+    /// Releases the waiting messages whose turn would come too late.
+    pub(super) fn release_late(&mut self, is_late: impl Fn(Position) -> bool) {
+        let in_ready = HashMap::<_, _>::from_iter(self.ready.iter().zip(0..));
+        let position = |id: &Id, held: &Held| {
+            let sequence = held.sequence.as_ref().map(|key| &self.sequences[key].messages);
+            let is_ahead =
+                |earlier: &&Id| *earlier < id && self.held[earlier].renewal != Renewal::Ended;
+            Position {
+                in_ready: in_ready.get(sequence.map_or(id, |all| &all[0])).copied(),
+                in_sequence: sequence.map_or(0, |all| all.iter().filter(is_ahead).count()),
+            }
+        };
+        let late = self.held.iter().filter(|(id, held)| {
+            held.stage == Stage::Waiting
+                && !self.is_on_last_attempt(held)
+                && is_late(position(id, held))
+        });
+        self.release(Vec::from_iter(late.map(|(id, _)| *id)));
+    }
+
+    /// Releasing such a message would make it a dead letter for certain.
+    fn is_on_last_attempt(&self, held: &Held) -> bool {
+        held.is_fifo() && held.message.delivery_attempt() >= self.client.server().max_attempts
+    }
+
+    /// Releases what the application has not come for in `patience`, where another consumer could
+    /// then have it. A FIFO queue stays locked while any message of it is in hand, and an open poll
+    /// of ours would only pop the message again.
+    pub(super) fn release_if_stalled(&mut self, patience: Duration) {
+        if self.last_taken_at.elapsed() < patience {
+            return;
+        }
+        let queue = |held: &Held| (Arc::as_ptr(&held.source), held.message.queue_id());
+        let is_in_hand = |held: &&Held| {
+            let sequence = held.sequence.as_ref().and_then(|key| self.sequences.get(key));
+            sequence.is_some_and(|it| held.stage == Stage::Taken || !it.unacked.is_empty())
+        };
+        let locked = BTreeSet::from_iter(self.held.values().filter(is_in_hand).map(queue));
+        let stalled = self.held.iter().filter(|(_, held)| {
+            held.stage == Stage::Waiting
+                && held.arrived_at.elapsed() >= patience
+                && !(held.source.is_polling() || locked.contains(&queue(held)))
+                && !self.is_on_last_attempt(held)
+        });
+        self.release(Vec::from_iter(stalled.map(|(id, _)| *id)));
+    }
+
+    // Leases.
+
+    /// Queues the renewals that are due, and releases what has expired or is behind an expiry.
+    pub(super) fn check_leases(&mut self) {
+        let now = Instant::now();
+        self.release_waiting(|held| now >= held.invisible_since + held.invisible);
+        self.release_behind_expired();
+        let is_due =
+            |held: &Held| now >= held.invisible_since + held.invisible / RENEW_AFTER_ONE_IN;
+        for id in Vec::from_iter(self.held.iter().filter(|(_, it)| is_due(it)).map(|(id, _)| *id)) {
+            self.queue_renewal(id, false);
+        }
+    }
+
+    /// Releases the rest of each split batch of which the application has let a message expire.
+    pub(super) fn release_behind_expired(&mut self) {
+        let has_expired = |it: &&Sequence| it.unacked.iter().any(|(_, at)| *at <= Instant::now());
+        let behind = self.sequences.values().filter(has_expired).map(|it| it.messages[0]);
+        self.release(Vec::from_iter(behind));
+    }
+
+    fn queue_renewal(&mut self, id: Id, is_awaited: bool) {
+        let Some(held) = self.held.get_mut(&id) else { return };
+        held.is_awaited |= is_awaited;
+        if held.renewal == Renewal::Idle {
+            held.renewal = Renewal::Queued;
+            self.to_renew.push((id, held.source.clone()));
+        }
+    }
+
+    /// `None` if the lease has ended since the renewal was queued.
+    pub(super) fn start_renewal(&mut self, id: Id) -> Option<Ticket> {
+        let held = self.held.get_mut(&id).filter(|held| held.renewal == Renewal::Queued)?;
+        held.renewal = Renewal::Sent;
+        Some(held.message.ticket())
+    }
+
+    /// `outcome` has the new receipt handle.
+    pub(super) fn end_renewal(&mut self, id: Id, invisible: Duration, outcome: Result<String>) {
+        let Some(held) = self.held.get_mut(&id) else { return };
+        held.renewal = Renewal::Idle;
+        match (outcome, std::mem::take(&mut held.is_awaited)) {
+            (Ok(handle), _) => {
+                held.message.set_receipt_handle(handle);
+                (held.invisible, held.invisible_since) = (invisible, Instant::now());
+            }
+            (Err(error), is_awaited) if is_awaited || settle::is_final(&error) => {
+                held.renewal = Renewal::Ended;
+                match held.stage {
+                    Stage::Taken => self.release_behind(id),
+                    _ => self.release([id]),
+                }
+            }
+            (Err(_), _) => {}
+        }
+    }
+
+    /// Stops renewing, and gives the message. `None` while a renewal is under way: settling with
+    /// the handle that it replaces would report success, and the message would come again.
+    pub(super) fn end_lease(&mut self, id: Id) -> Option<ReceivedMessage> {
+        let held = self.held.get_mut(&id).filter(|held| held.renewal != Renewal::Sent)?;
+        held.renewal = Renewal::Ended;
+        Some(held.message.clone())
+    }
+
+    /// For a client that has ended.
+    pub(super) fn clear(&mut self) {
+        self.ready.clear();
+        self.sequences.clear();
+        Vec::from_iter(self.held.keys().copied()).into_iter().for_each(|id| drop(self.remove(id)));
+    }
+}

@@ -1,0 +1,363 @@
+//! Fetches messages for either kind of consumer, without spending their delivery attempts.
+//!
+//! RocketMQ counts every pop as an attempt. Releasing a message is free only from 5.5 on, and never
+//! in a FIFO group. So the invariant is: an attempt number rises only because the application
+//! failed the message or let it expire, or stopped or stalled while the client held it. To keep
+//! it, polls ask only for the consumer's credit ([`Sources`]), and a surplus is kept invisible and
+//! goes out first ([`PrefetchBuffer`]).
+//!
+//! Those two only decide. This module holds them under one lock, and after every change starts
+//! the polls, renewals and releases that they ask for.
+
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::buffer::{Id, PrefetchBuffer, SequenceKey};
+use super::poll::{self, Batch, MIN_POLL, Request};
+use super::settle;
+use super::sources::{Demand, PARK_AFTER, Poll, Source, Sources};
+use crate::config::{LogLevel, Options};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::ReceivedMessage;
+use crate::runtime::lock;
+use crate::session::{Client, Run};
+use crate::settings::ServerSettings;
+
+/// A poll may end early with nothing, which must not become a busy loop.
+const MIN_EMPTY_POLL: Duration = Duration::from_millis(100);
+/// The time between looks at the leases, and during a close.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const CLOSING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// A close lets a poll reach this age, as its reply may be on the way with messages.
+const POLL_GRACE: Duration = Duration::from_millis(500);
+/// In a FIFO group it lets each run out, since the broker would still pop for it and count that.
+const FIFO_POLL_GRACE: Duration = MIN_POLL.saturating_add(Duration::from_secs(1));
+
+/// What differs between the two kinds of consumer. Every method runs under the lock.
+pub(super) trait Consumer: Sized + Send + 'static {
+    fn demand(
+        &mut self,
+        buffer: &PrefetchBuffer,
+        options: &Options,
+        server: &ServerSettings,
+    ) -> Demand;
+
+    /// Adds one poll's messages to the buffer.
+    fn accept(prefetch: &Prefetch<Self>, run: &Arc<Run>, state: &mut State<Self>, arrival: Arrival);
+
+    /// Runs after every change. Hands out what it can, and in a close releases what it will not.
+    fn advance(prefetch: &Arc<Prefetch<Self>>, run: &Arc<Run>, state: &mut State<Self>);
+}
+
+pub(super) struct Arrival<'a> {
+    pub(super) messages: Vec<ReceivedMessage>,
+    pub(super) source: &'a Arc<Source>,
+    pub(super) invisible: Duration,
+    pub(super) is_fifo: bool,
+}
+
+impl Arrival<'_> {
+    pub(super) fn add_to(
+        self,
+        buffer: &mut PrefetchBuffer,
+        sequence_of: fn(&ReceivedMessage, &Source) -> SequenceKey,
+    ) {
+        let with_sequence = |message| {
+            let sequence = self.is_fifo.then(|| sequence_of(&message, self.source));
+            (message, sequence)
+        };
+        buffer.add(self.messages.into_iter().map(with_sequence), self.source, self.invisible);
+    }
+}
+
+pub(super) struct State<C> {
+    pub(super) sources: Sources,
+    pub(super) buffer: PrefetchBuffer,
+    pub(super) consumer: C,
+    /// Tells whether the sources still match the subscriptions and routes.
+    changes: watch::Receiver<()>,
+}
+
+pub(super) struct Prefetch<C> {
+    state: Mutex<State<C>>,
+    /// Notified when a poll or a renewal has ended, or the sources have changed.
+    pub(super) news: Notify,
+    pub(super) closing: CancellationToken,
+    /// Set once a close begins: when open polls are given up, and when the close is.
+    deadlines: OnceLock<(Instant, Instant)>,
+    polls: TaskTracker,
+    /// Everything that a close waits for.
+    pub(super) tasks: TaskTracker,
+}
+
+impl<C: Consumer> Prefetch<C> {
+    pub(super) fn new(client: &Arc<Client>, consumer: C) -> Arc<Self> {
+        let (buffer, mut changes) = (PrefetchBuffer::new(client.clone()), client.changes());
+        changes.mark_changed();
+        Arc::new(Self {
+            state: Mutex::new(State { sources: Sources::default(), buffer, consumer, changes }),
+            news: Notify::new(),
+            closing: CancellationToken::new(),
+            deadlines: OnceLock::new(),
+            polls: TaskTracker::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    /// Call once, before the first [`Self::update`].
+    pub(super) fn start(self: &Arc<Self>, run: &Arc<Run>) {
+        let prefetch = ClearOnDrop(self.clone());
+        run.spawn_lasting(move |run| prefetch.0.clone().maintain(run));
+    }
+
+    pub(super) fn close_deadline(&self) -> Option<Instant> {
+        self.deadlines.get().map(|(_, deadline)| *deadline)
+    }
+
+    /// Changes the state, and starts whatever that calls for.
+    pub(super) fn update<R>(
+        self: &Arc<Self>,
+        run: &Arc<Run>,
+        change: impl FnOnce(&mut State<C>) -> R,
+    ) -> R {
+        let state = &mut *lock(&self.state);
+        if state.changes.has_changed().unwrap_or(false) {
+            state.changes.mark_unchanged();
+            state.sources.follow(run);
+            release_unsubscribed(run, state);
+            self.news.notify_waiters();
+        }
+        let result = change(state);
+        C::advance(self, run, state);
+        if state.sources.has_idle() && self.deadlines.get().is_none() {
+            self.start_polls(run, state);
+        }
+        for (id, source) in state.buffer.to_renew.drain(..) {
+            run.spawn(self.clone().renew(run.clone(), id, source));
+        }
+        for (id, source) in state.buffer.to_release.drain(..) {
+            run.spawn(self.tasks.track_future(self.clone().release(run.clone(), id, source)));
+        }
+        result
+    }
+
+    fn start_polls(self: &Arc<Self>, run: &Arc<Run>, state: &mut State<C>) {
+        let demand = state.demand(run);
+        if demand.credit == 0 {
+            return;
+        }
+        let max_streams = run.links.access.max_streams();
+        // Short polls let a FIFO consumer's close wait them out, and let sources take turns.
+        let is_short = run.client.server().fifo || state.sources.exceeds(max_streams);
+        let wait = if is_short { demand.wait.min(MIN_POLL) } else { demand.wait };
+        while let Some(poll) = state.sources.next_poll(&demand, max_streams) {
+            let request =
+                Request { batch_size: poll.batch_size, wait, invisible: demand.invisible };
+            let poll = self.clone().poll(run.clone(), poll, request);
+            run.spawn(self.tasks.track_future(self.polls.track_future(poll)));
+        }
+    }
+
+    async fn poll(self: Arc<Self>, run: Arc<Run>, mut poll: Poll, request: Request) {
+        let (source, started) = (poll.poller.source.clone(), Instant::now());
+        let is_fifo = run.client.server().fifo;
+        let rpc = poll::poll(&run, &source, request, self.give_up(&source, started, is_fifo));
+        // After a panic the source must still be put back.
+        let mut rpc = pin!(AssertUnwindSafe(rpc).catch_unwind());
+        let outcome = match timeout(PARK_AFTER, &mut rpc).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.update(&run, |state| state.sources.park(&mut poll));
+                rpc.await
+            }
+        };
+        let panicked =
+            || Error::new(ErrorKind::Internal, "a poll panicked, which is a bug in rmqcore");
+        let outcome = outcome.unwrap_or_else(|_| Err(panicked()));
+        learn_from(&run, &outcome, started, &mut poll);
+        let (messages, failure) = match outcome {
+            Ok(batch) => (batch.messages, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
+        let has_failed = failure.is_some();
+        let is_fruitless = messages.iter().all(|message| message.corruption().is_some());
+        let paused = self.update(&run, |state| {
+            let poller = state.sources.end(poll, failure);
+            if !messages.is_empty() {
+                let (invisible, is_fifo) = (request.invisible, run.client.server().fifo);
+                let arrival = Arrival { messages, source: &source, invisible, is_fifo };
+                C::accept(&self, &run, state, arrival);
+            }
+            if source.removed.is_cancelled() {
+                release_unsubscribed(&run, state);
+            }
+            if is_fruitless {
+                return Some(poller);
+            }
+            state.sources.put_back(poller);
+            None
+        });
+        self.news.notify_waiters();
+        let Some(mut poller) = paused else { return };
+        let pause = async {
+            match has_failed {
+                true => poller.delay.wait().await,
+                false => sleep_until(started + MIN_EMPTY_POLL).await,
+            }
+        };
+        self.closing.run_until_cancelled(pause).await;
+        self.update(&run, |state| state.sources.put_back(poller));
+    }
+
+    /// Resolves when a poll that is still unanswered is no longer worth waiting for.
+    async fn give_up(&self, source: &Source, started: Instant, is_fifo: bool) {
+        let closed = async {
+            self.closing.cancelled().await;
+            let grace = if is_fifo { FIFO_POLL_GRACE } else { POLL_GRACE };
+            let latest = self.deadlines.get().map_or(started, |(polls, _)| *polls);
+            if source.target.link.is_ready() {
+                sleep_until(latest.min(started + grace)).await;
+            }
+        };
+        source.removed.run_until_cancelled(closed).await;
+    }
+
+    /// During a close, waits until no poll of ours could pop what unlocking a FIFO queue frees.
+    pub(super) async fn outwait_own_poll(&self, source: &Source) {
+        if self.closing.is_cancelled() && source.is_polling() {
+            self.polls.wait().await;
+        }
+    }
+
+    /// Follows changes, and looks after the leases while there are any.
+    async fn maintain(self: Arc<Self>, run: Arc<Run>) {
+        let (mut changes, mut next_check) = (run.client.changes(), None);
+        loop {
+            let news = pin!(self.news.notified());
+            let is_due = next_check.take_if(|at| *at <= Instant::now()).is_some();
+            let holds_messages = self.update(&run, |state| {
+                if is_due {
+                    let patience = state.demand(&run).invisible;
+                    state.buffer.check_leases();
+                    state.buffer.release_if_stalled(patience);
+                }
+                state.buffer.load().count > 0
+            });
+            let is_closing = self.closing.is_cancelled();
+            // A message that arrives wakes this task at most once in an interval.
+            if holds_messages || !is_due {
+                let interval = if is_closing { CLOSING_CHECK_INTERVAL } else { CHECK_INTERVAL };
+                next_check.get_or_insert(Instant::now() + interval);
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = self.closing.cancelled(), if !is_closing => next_check = None,
+                () = news, if next_check.is_none() => {}
+                () = sleep_until(next_check.unwrap_or_else(Instant::now)), if next_check.is_some() => {}
+            }
+        }
+    }
+
+    async fn renew(self: Arc<Self>, run: Arc<Run>, id: Id, source: Arc<Source>) {
+        let _turn = source.lease_rpcs.acquire().await;
+        let started = self.update(&run, |state| {
+            state.buffer.start_renewal(id).zip(Some(state.demand(&run).invisible))
+        });
+        let Some((ticket, invisible)) = started else { return };
+        let outcome = settle::change_invisible(&run, &ticket, invisible).await;
+        self.update(&run, |state| state.buffer.end_renewal(id, invisible, outcome));
+        self.news.notify_waiters();
+    }
+
+    /// Stops renewing a message that is about to be settled, and gives it with its newest handle.
+    pub(super) async fn end_lease(&self, id: Id) -> ReceivedMessage {
+        loop {
+            let news = pin!(self.news.notified());
+            if let Some(message) = lock(&self.state).buffer.end_lease(id) {
+                return message;
+            }
+            news.await;
+        }
+    }
+
+    async fn release(self: Arc<Self>, run: Arc<Run>, id: Id, source: Arc<Source>) {
+        if run.client.server().fifo {
+            self.outwait_own_poll(&source).await;
+        }
+        let ticket = self.end_lease(id).await.ticket();
+        let _turn = source.lease_rpcs.acquire().await;
+        settle::release(&run, &ticket).await;
+        self.update(&run, |state| drop(state.buffer.remove(id)));
+        self.news.notify_waiters();
+    }
+
+    /// Stops polling and waits for what is under way. Gives how many messages the application has
+    /// not finished by `deadline`.
+    pub(super) async fn close(self: &Arc<Self>, run: &Arc<Run>, deadline: Instant) -> usize {
+        // The last quarter is for settling what had to wait for the polls.
+        let left = deadline.saturating_duration_since(Instant::now());
+        self.deadlines.get_or_init(|| (deadline - left / 4, deadline));
+        self.closing.cancel();
+        self.update(run, |_| ());
+        self.polls.close();
+        self.tasks.close();
+        let _ = timeout_at(deadline, self.tasks.wait()).await;
+        lock(&self.state).buffer.unfinished_count()
+    }
+}
+
+impl<C: Consumer> State<C> {
+    fn demand(&mut self, run: &Run) -> Demand {
+        self.consumer.demand(&self.buffer, run.client.config().options(), &run.client.server())
+    }
+}
+
+/// Empties the buffer when the client's tasks end.
+struct ClearOnDrop<C>(Arc<Prefetch<C>>);
+
+impl<C> Drop for ClearOnDrop<C> {
+    fn drop(&mut self) {
+        lock(&self.0.state).buffer.clear();
+    }
+}
+
+fn release_unsubscribed<C>(run: &Run, state: &mut State<C>) {
+    let config = run.client.config();
+    let subscriptions = &config.options().subscriptions;
+    state.buffer.release_waiting(|held| !subscriptions.contains_key(&held.source.topic));
+}
+
+/// Sets how the source is polled next, and logs a failure.
+fn learn_from(run: &Run, outcome: &Result<Batch>, started: Instant, poll: &mut Poll) {
+    let poller = &mut poll.poller;
+    match outcome {
+        Ok(Batch { messages, batch_limit }) => {
+            poller.delay = Default::default();
+            if messages.is_empty() {
+                return;
+            }
+            poller.batch_limit = *batch_limit;
+            // One message after a long wait is no sign of a backlog.
+            let round_trip = run.client.config().options().request_timeout / 3;
+            if messages.len() > 1 || started.elapsed() < round_trip {
+                poller.set_busy(messages.len());
+            }
+        }
+        Err(error) => {
+            // The reply may have been dropped for its size.
+            if error.kind() == ErrorKind::Timeout {
+                poller.batch_limit = 1;
+            }
+            let is_news = poller.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
+            run.client.reporter.log(if is_news { LogLevel::Warn } else { LogLevel::Debug }, error);
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Decides which source to poll next, and for how many messages. A source is a topic on a broker.
+//!
+//! A source has one poll at a time. Between polls it is *new*, *busy* (its last poll found a
+//! backlog) or *quiet*. Busy sources take turns, and each of their polls reserves credit, so all
+//! together they ask for no more than the consumer can use. A quiet source is *watched* by a poll
+//! for one message, which takes no credit. New ones are tried a few at a time, so a consumer that
+//! starts on a backlog does not pop from every source at once.
+//!
+//! The protocol has only long polls, and a cancelled one goes on at the broker, which still pops
+//! messages for it. So a poll that is not answered at once is left open, as *parked*, and gives its
+//! credit back. What it brings later is a surplus.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Filter;
+use crate::error::{Error, ErrorKind};
+use crate::message::Origin;
+use crate::runtime::lock;
+use crate::session::{RetryDelay, Run, Target};
+use crate::transport::random;
+
+/// A poll that has had no answer for this long is parked.
+pub(super) const PARK_AFTER: Duration = Duration::from_millis(100);
+/// Beyond this many open polls, quiet sources take turns.
+const MAX_POLLS: usize = 4096;
+/// Watches that are not yet parked. It bounds the surplus when many sources have messages at once.
+const MAX_YOUNG_WATCHES: usize = 128;
+/// A busy source asks for this many times what it last got, so a trickle reserves little credit.
+const BATCH_GROWTH: usize = 4;
+/// For each source, so that a broker that hangs delays only its own.
+const MAX_LEASE_RPCS: usize = 32;
+
+pub(super) struct Source {
+    pub(super) topic: String,
+    pub(super) filter: Filter,
+    pub(super) target: Target,
+    pub(super) origin: Arc<Origin>,
+    /// Cancelled when the subscriptions or routes no longer have it.
+    pub(super) removed: CancellationToken,
+    /// Bounds the renewals and releases of its messages.
+    pub(super) lease_rpcs: Semaphore,
+    is_polling: AtomicBool,
+    /// How its last poll failed, until the next one starts.
+    failure: Mutex<Option<Error>>,
+}
+
+impl Source {
+    pub(super) fn is_polling(&self) -> bool {
+        self.is_polling.load(Ordering::Relaxed)
+    }
+
+    fn current_failure(&self) -> Option<Error> {
+        match self.target.link.is_ready() {
+            false => Some(self.target.link.last_error()),
+            // A lost connection that is back is no longer the reason for the silence.
+            true => lock(&self.failure).clone().filter(|error| error.kind() == ErrorKind::Server),
+        }
+    }
+}
+
+/// What the consumer can use now.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    /// Messages, before what polls have reserved. No poll of any kind starts at zero.
+    pub(super) credit: usize,
+    /// The messages that it has to go on with. While they last, a fuller poll is worth waiting for.
+    pub(super) backlog: usize,
+    /// The messages that its cache can take, which parked polls count against too.
+    pub(super) cache_room: usize,
+    pub(super) max_batch_size: usize,
+    /// Whether a caller waits for this very batch. Then a new source, or the only one, gets credit.
+    pub(super) is_awaited: bool,
+    pub(super) wait: Duration,
+    pub(super) invisible: Duration,
+}
+
+/// The right to poll a source. It is in one of the queues of [`Sources`], or in a [`Poll`].
+pub(super) struct Poller {
+    pub(super) source: Arc<Source>,
+    pub(super) delay: RetryDelay,
+    /// What it asks for if it is busy, and zero if it is quiet.
+    batch_size: usize,
+    /// The most that fits in one reply, judging by its last messages.
+    pub(super) batch_limit: usize,
+}
+
+impl Poller {
+    pub(super) fn set_busy(&mut self, received: usize) {
+        self.batch_size = received * BATCH_GROWTH;
+    }
+}
+
+pub(super) struct Poll {
+    pub(super) poller: Poller,
+    pub(super) batch_size: usize,
+    /// Zero for a watch.
+    credit: usize,
+    is_first: bool,
+    is_parked: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Sources {
+    /// By topic and broker.
+    all: BTreeMap<(String, String), Arc<Source>>,
+    new: VecDeque<Poller>,
+    busy: VecDeque<Poller>,
+    quiet: VecDeque<Poller>,
+    open: OpenPolls,
+    /// A permanent error that no receive has reported yet.
+    refusal: Option<(Arc<Source>, Error)>,
+}
+
+#[derive(Default)]
+struct OpenPolls {
+    all: usize,
+    parked: usize,
+    /// The credit that they were all given, and the part that those not yet parked still reserve.
+    asked: usize,
+    reserved: usize,
+    young_watches: usize,
+    young_firsts: usize,
+}
+
+impl Sources {
+    /// Matches the sources to the subscriptions and routes. The stock proxy's assignments say the
+    /// same as its routes, since it does no balancing, so they are not asked for.
+    pub(super) fn follow(&mut self, run: &Run) {
+        let (mut old, mut added) = (std::mem::take(&mut self.all), Vec::new());
+        for (topic, filter) in &run.client.config().options().subscriptions {
+            for target in run.routes.cached(topic).iter().flat_map(|route| &route.readable) {
+                let key = (topic.clone(), target.queue.broker.clone());
+                let is_same = |old: &Arc<Source>| {
+                    old.filter == *filter && Arc::ptr_eq(&old.target.link, &target.link)
+                };
+                let kept = old.get(&key).is_some_and(is_same).then(|| old.remove(&key)).flatten();
+                let source = kept.unwrap_or_else(|| {
+                    let source = new_source(topic, filter, target);
+                    added.push(source.clone());
+                    source
+                });
+                self.all.insert(key, source);
+            }
+        }
+        old.values().for_each(|source| source.removed.cancel());
+        for queue in [&mut self.new, &mut self.busy, &mut self.quiet] {
+            queue.retain(|poller| !poller.source.removed.is_cancelled());
+        }
+        // Consumers that live for one receive must not all begin with the same source.
+        let first = random() as usize % added.len().max(1);
+        added.rotate_left(first);
+        self.new.extend(added.into_iter().map(|source| Poller {
+            source,
+            delay: RetryDelay::default(),
+            batch_size: 0,
+            batch_limit: usize::MAX,
+        }));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Whether quiet sources must take turns.
+    pub(super) fn exceeds(&self, max_streams: usize) -> bool {
+        self.all.len() > max_polls(max_streams)
+    }
+
+    pub(super) fn has_idle(&self) -> bool {
+        self.new.len() + self.busy.len() + self.quiet.len() > 0
+    }
+
+    /// `max_streams` is how many RPCs the proxy allows on a connection.
+    pub(super) fn next_poll(&mut self, demand: &Demand, max_streams: usize) -> Option<Poll> {
+        let open = &self.open;
+        let available = (demand.credit.saturating_sub(open.reserved))
+            .min(demand.cache_room.saturating_sub(open.asked).max(1));
+        let may_watch = open.all < max_polls(max_streams) && open.young_watches < MAX_YOUNG_WATCHES;
+        let takes_all = demand.is_awaited && self.all.len() == 1;
+        let wanted = |poller: &Poller, takes_all: bool| {
+            let limit = poller.batch_limit.min(demand.max_batch_size);
+            if takes_all { limit } else { limit.min(poller.batch_size) }
+        };
+        let is_worth_polling =
+            |poller: &Poller| available > demand.backlog.min(wanted(poller, takes_all) - 1);
+        let is_first = may_watch && open.young_firsts <= open.parked && !self.new.is_empty();
+        let poller = if is_first {
+            self.new.pop_front()
+        } else if self.busy.front().is_some_and(is_worth_polling) {
+            self.busy.pop_front()
+        } else {
+            may_watch.then(|| self.quiet.pop_front()).flatten()
+        }?;
+        let credit = available.min(wanted(&poller, takes_all || (is_first && demand.is_awaited)));
+        Some(self.start(poller, credit, is_first))
+    }
+
+    fn start(&mut self, mut poller: Poller, credit: usize, is_first: bool) -> Poll {
+        poller.batch_size = 0;
+        poller.source.is_polling.store(true, Ordering::Relaxed);
+        *lock(&poller.source.failure) = None;
+        self.open.all += 1;
+        self.open.asked += credit;
+        self.open.reserved += credit;
+        self.open.young_watches += usize::from(credit == 0);
+        self.open.young_firsts += usize::from(is_first);
+        Poll { poller, batch_size: credit.max(1), credit, is_first, is_parked: false }
+    }
+
+    pub(super) fn park(&mut self, poll: &mut Poll) {
+        if !std::mem::replace(&mut poll.is_parked, true) {
+            self.open.parked += 1;
+            self.open.reserved -= poll.credit;
+            self.open.young_watches -= usize::from(poll.credit == 0);
+            self.open.young_firsts -= usize::from(poll.is_first);
+        }
+    }
+
+    /// The source is not polled again until the poller is [put back](Self::put_back).
+    pub(super) fn end(&mut self, mut poll: Poll, failure: Option<Error>) -> Poller {
+        self.park(&mut poll);
+        self.open.parked -= 1;
+        self.open.all -= 1;
+        self.open.asked -= poll.credit;
+        let source = &poll.poller.source;
+        source.is_polling.store(false, Ordering::Relaxed);
+        match failure {
+            Some(error) if !error.is_retriable() => self.refusal = Some((source.clone(), error)),
+            failure => *lock(&source.failure) = failure,
+        }
+        poll.poller
+    }
+
+    pub(super) fn put_back(&mut self, poller: Poller) {
+        if !poller.source.removed.is_cancelled() {
+            if poller.batch_size > 0 { &mut self.busy } else { &mut self.quiet }.push_back(poller);
+        }
+    }
+
+    pub(super) fn take_refusal(&mut self) -> Option<Error> {
+        let (source, error) = self.refusal.take()?;
+        (!source.removed.is_cancelled()).then_some(error)
+    }
+
+    /// One source's failure, if all of them are failing.
+    pub(super) fn outage(&self) -> Option<Error> {
+        let failures: Option<Vec<_>> = self.all.values().map(|it| it.current_failure()).collect();
+        failures?.into_iter().next()
+    }
+}
+
+/// Leaves an eighth of a connection's streams to busy sources, acks and heartbeats.
+fn max_polls(max_streams: usize) -> usize {
+    (max_streams - max_streams.div_ceil(8)).clamp(1, MAX_POLLS)
+}
+
+fn new_source(topic: &str, filter: &Filter, target: &Target) -> Arc<Source> {
+    let origin = Origin { link: target.link.key().to_owned(), broker: target.queue.broker.clone() };
+    Arc::new(Source {
+        topic: topic.to_owned(),
+        filter: filter.clone(),
+        target: target.clone(),
+        origin: Arc::new(origin),
+        removed: CancellationToken::new(),
+        lease_rpcs: Semaphore::new(MAX_LEASE_RPCS),
+        is_polling: AtomicBool::new(false),
+        failure: Mutex::default(),
+    })
+}
