@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rmqcore::{ClientType, ConsumeResult, Message, PushConsumer, ReceivedMessage};
 use tokio::task::JoinHandle;
@@ -153,14 +153,22 @@ impl Scenario {
             dead_letters: dead_letters(&group).await,
         };
         for run in 0..=self.restarts {
-            let (is_last, before) = (run == self.restarts, log.deliveries().len());
+            let (is_last, mut seen) = (run == self.restarts, log.deliveries().len());
             let work = if is_last && run > 0 { Duration::ZERO } else { self.work };
             let (topic, group) = (topic.clone(), group.clone());
             client.start(Job { kind: self.kind, topic, group, work, log: log.clone() }).await;
+            let mut quiet_since = Instant::now();
             let is_over = comes_true(async || {
-                // Each look at the dead-letter queue starts a process.
-                sleep(seconds(1)).await;
-                (!is_last && log.deliveries().len() > before) || observe().await.is_settled()
+                if log.deliveries().len() > seen {
+                    (seen, quiet_since) = (log.deliveries().len(), Instant::now());
+                    return !is_last;
+                }
+                // Reading the dead-letter queue starts processes, so it waits for a lull.
+                if quiet_since.elapsed() < work + seconds(3) {
+                    return false;
+                }
+                quiet_since = Instant::now();
+                observe().await.is_settled()
             });
             assert!(is_over.await, "{}: stalled after {:?}", self.name, log.deliveries());
             client.close().await;

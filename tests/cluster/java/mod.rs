@@ -1,5 +1,6 @@
 //! The official Java client runs the same scenarios, and sets the bar.
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -10,7 +11,7 @@ use futures_util::future::{join, join_all};
 use crate::scenario::*;
 use crate::support::*;
 
-/// Runs each consumer in a JVM of its own. Dropping it kills that.
+/// Runs each consumer in a JVM of its own. Dropping it kills that, and shows its stderr.
 struct Java<'a> {
     /// Holds the compiled Consumer.java, and the client's logs.
     home: &'a Path,
@@ -24,7 +25,7 @@ fn compile(home: &Path) {
     javac.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/java/Consumer.java"));
     assert!(javac.status().unwrap().success());
     // An empty hosts file keeps the client from asking DNS for this machine's name.
-    std::fs::write(home.join("hosts"), "").unwrap();
+    fs::write(home.join("hosts"), "").unwrap();
 }
 
 impl Client for Java<'_> {
@@ -41,6 +42,8 @@ impl Client for Java<'_> {
             .args(["-cp", &format!("{home}:{}", variable("RMQ_JAVA_CLIENT_JAR")), "Consumer"])
             .args([kind, &size.to_string(), &job.topic, &job.group])
             .args([job.work, NACK_DELAY].map(|time| time.as_millis().to_string()));
+        // A FIFO push consumer prints stack traces at every close.
+        java.stderr(File::options().create(true).append(true).open(self.home.join("err")).unwrap());
         let mut child = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         let reader = std::thread::spawn(move || {
@@ -57,8 +60,8 @@ impl Client for Java<'_> {
         let (child, _) = self.running.as_mut().unwrap();
         drop(child.stdin.take());
         eventually("Java's exit", async || child.try_wait().unwrap().is_some()).await;
-        let (mut child, reader) = self.running.take().unwrap();
-        assert!(child.wait().unwrap().success(), "the Java consumer failed; its reason is above");
+        assert!(child.wait().unwrap().success(), "the Java consumer failed");
+        let (_, reader) = self.running.take().unwrap();
         reader.join().unwrap();
     }
 }
@@ -68,6 +71,7 @@ impl Drop for Java<'_> {
         if let Some((child, _)) = &mut self.running {
             let _ = child.kill();
             let _ = child.wait();
+            eprintln!("{}", fs::read_to_string(self.home.join("err")).unwrap_or_default());
         }
     }
 }
@@ -96,11 +100,20 @@ async fn we_are_no_worse_than_the_java_client_in_losses_repeats_or_attempts() {
         let (ours, java) = join(scenario.run(&mut ours), scenario.run(&mut java)).await;
         (scenario.name, ours.sent.len(), costs(&ours), costs(&java))
     };
-    let scenarios =
-        [FIFO_POISON, SLOW_FIFO_SIMPLE, FIFO_PUSH_RESTARTS, SLOW_PUSH, PUSH_POISON, FIFO_PUSH_POISON];
+    let scenarios = [
+        FIFO_POISON,
+        SLOW_FIFO_SIMPLE,
+        FIFO_PUSH_RESTARTS,
+        SLOW_PUSH,
+        PUSH_POISON,
+        FIFO_PUSH_POISON,
+    ];
     let rows = join_all(scenarios.map(compare)).await;
 
-    println!("\n{:38}{:>6}{:>12}{:>12}{:>12}", "Ours / Java", "Sent", "Lost", "Repeats", "Attempts");
+    println!(
+        "\n{:38}{:>6}{:>12}{:>12}{:>12}",
+        "Ours / Java", "Sent", "Lost", "Repeats", "Attempts"
+    );
     let mut worse = Vec::new();
     for (name, sent, ours, java) in rows {
         let cells = [0, 1, 2].map(|n| format!("{:>12}", format!("{} / {}", ours[n], java[n])));

@@ -113,7 +113,8 @@ async fn quiet_topics_do_not_starve_a_busy_one_in_a_simple_consumer() {
 async fn a_receive_from_a_topic_with_no_readable_queue_is_an_error() {
     let topic = topic("NORMAL", &["--permission", "write"]).await;
     send_all(numbered(&topic, 1)).await;
-    let consumer = consumer(&subscribed(ClientType::SimpleConsumer, &group("").await, &topic)).await;
+    let consumer =
+        consumer(&subscribed(ClientType::SimpleConsumer, &group("").await, &topic)).await;
     let error = consumer.receive(1).await.unwrap_err();
     assert!(error.message().contains(&topic) && error.message().contains("readable"), "{error}");
 }

@@ -79,6 +79,8 @@ async fn a_property_that_would_not_arrive_is_refused() {
         assert_error(&result.expect_err(name), ErrorKind::InvalidMessage, &[name]);
     }
     producer.send(message(&topic)).await.unwrap();
-    eventually("the sound message alone", async || stored(&topic).await.values().sum::<usize>() == 1)
-        .await;
+    eventually("the sound message alone", async || {
+        stored(&topic).await.values().sum::<usize>() == 1
+    })
+    .await;
 }
