@@ -13,19 +13,13 @@ from driver.programs import Programs
 from driver.results import Results
 
 
-def beside_new_rocketmq(programs: Programs, results: Results) -> None:
-    """Runs this program again, in the private network of a new server."""
-    saved = programs.scratch / "rocketmq.json"
+def beside_new_rocketmq(programs: Programs, results: Results, mode: str, works: list[str]) -> None:
+    """Runs this program again for `works`, in the private network of a new server."""
+    saved = programs.scratch / f"rocketmq-{mode}.json"
     again = [sys.executable, __file__, *sys.argv[1:], "--server", "rocketmq", "--no-build"]
-    command = [
-        "env",
-        "RMQ_SERVER_JAVA_OPTS=-Xmx2g",
-        str(options.ROOT / "scripts/rocketmq"),
-        "run",
-        "--mode",
-        "local",
-        "--",
-    ]
+    again += ["--work", ",".join(works)]
+    script = str(options.ROOT / "scripts/rocketmq")
+    command = ["env", "RMQ_SERVER_JAVA_OPTS=-Xmx2g", script, "run", "--mode", mode, "--"]
     finished = subprocess.run([*command, *again, "--save", str(saved)], stdout=subprocess.DEVNULL)
     if saved.exists():
         results.load(saved)
@@ -39,11 +33,17 @@ def measure(programs: Programs, results: Results) -> None:
         programs.build()
     if "null" in chosen.servers:
         stages.against_null_server(programs, results)
-    if "rocketmq" in chosen.servers and set(chosen.works) & set(options.MESSAGE_WORKS):
-        if chosen.rocketmq_endpoint:
-            stages.against_rocketmq(programs, results, chosen.rocketmq_endpoint)
-        else:
-            beside_new_rocketmq(programs, results)
+    if "rocketmq" not in chosen.servers:
+        return
+    works = [work for work in chosen.works if work in options.MESSAGE_WORKS]
+    if chosen.rocketmq_endpoint:
+        stages.against_rocketmq(programs, results, chosen.rocketmq_endpoint)
+        return
+    if works:
+        beside_new_rocketmq(programs, results, "local", works)
+    # A local-mode proxy's routes name its own port, which would lead clients past the relay.
+    if chosen.fifo_clients:
+        beside_new_rocketmq(programs, results, "cluster", ["fifo"])
 
 
 def main() -> int:

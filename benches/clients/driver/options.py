@@ -9,9 +9,13 @@ from pathlib import Path
 FLOORS = ("floor", "floor-32")
 OURS = ("rust", "c", "cpp", "go", "csharp", "python")
 OFFICIAL = ("official-java", "official-python")
+# Those that have the option `batch.sends`.
+BATCHERS = (*OURS, "rmqctl")
+FIFO_CLIENTS = ("rust", "official-java")
 CLIENTS = (*FLOORS, *OURS, *OFFICIAL, "rmqctl", "gateway")
-MESSAGE_WORKS = ("send", "flight", "receive", "push")
-WORKS = (*MESSAGE_WORKS, "startup", "scale")
+SEND_WORKS = ("send", "flight")
+MESSAGE_WORKS = (*SEND_WORKS, "receive", "push")
+WORKS = (*MESSAGE_WORKS, "fifo", "startup", "scale")
 SERVERS = ("null", "rocketmq")
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -22,7 +26,7 @@ class Options:
     clients: tuple[str, ...]
     works: tuple[str, ...]
     servers: tuple[str, ...]
-    coalescing: tuple[str, ...]
+    batching: tuple[str, ...]
     rounds: int | None
     seconds: float
     quick: bool
@@ -32,6 +36,10 @@ class Options:
     build: bool
     save: Path | None
     rocketmq_endpoint: str | None
+
+    @property
+    def fifo_clients(self) -> list[str]:
+        return [name for name in FIFO_CLIENTS if name in self.clients and "fifo" in self.works]
 
     def rounds_on(self, server: str) -> int:
         return self.rounds or (1 if self.quick else 5 if server == "null" else 3)
@@ -50,7 +58,7 @@ def _some_of(known: Sequence[str]) -> Callable[[str], tuple[str, ...]]:
 def parse() -> Options:
     parser = argparse.ArgumentParser(description="Measures what a message costs each client.")
     add = parser.add_argument
-    for flag, known in [("--only", CLIENTS), ("--work", WORKS), ("--coalescing", ("on", "off"))]:
+    for flag, known in [("--only", CLIENTS), ("--work", WORKS), ("--batching", ("off", "on"))]:
         add(flag, type=_some_of(known), default=known, metavar="LIST", help=", ".join(known))
     add("--server", type=_some_of(SERVERS), metavar="LIST", help=", ".join(SERVERS))
     add("--rounds", type=int, help="timed runs of each case [5, and 3 on RocketMQ]")
@@ -76,7 +84,7 @@ def parse() -> Options:
         clients=tuple(name for name in CLIENTS if name in given.only or name == "floor"),
         works=given.work,
         servers=given.server or (("null",) if given.quick else SERVERS),
-        coalescing=given.coalescing,
+        batching=given.batching,
         rounds=given.rounds,
         seconds=given.seconds or 0.3,
         quick=given.quick,

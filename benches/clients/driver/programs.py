@@ -11,8 +11,8 @@ from .process import Process, RunFailed
 
 HERE = ROOT / "benches/clients"
 BUILD = HERE / "build"
-# Ends the name of a client that runs with coalescing switched off.
-OFF = "-off"
+# Ends the name of a client that runs with `batch.sends=true`.
+BATCHING = "-batching"
 
 
 class Programs:
@@ -66,19 +66,23 @@ class Programs:
 
     def env_of(self, name: str) -> dict[str, str]:
         env = dict(self.env)
-        if name.endswith(OFF):
-            env["ROCKETMQ_BATCH_MAX_MESSAGES"] = "1"
+        if name.endswith(BATCHING):
+            env["ROCKETMQ_BATCH_SENDS"] = "true"
         if name.startswith("python"):
             env["PYTHONPATH"] = str(ROOT / "bindings/python/src")
             env["RMQCORE_LIBRARY"] = str(self.options.prefix / "lib/librmqcore.so.1")
         return env
 
-    def client(self, name: str, endpoint: str, topic: str) -> Process:
-        command = (self._ready_made | self._to_build)[name.removesuffix(OFF)]
-        return Process(name, [*command, endpoint, topic], self.env_of(name))
+    def client(self, name: str, endpoint: str, topic: str, **env: str) -> Process:
+        command = (self._ready_made | self._to_build)[name.removesuffix(BATCHING)]
+        return Process(name, [*command, endpoint, topic], self.env_of(name) | env)
 
     def null_server(self) -> Process:
         return Process("the null server", [str(self.options.tools), "null-server"], self.env)
+
+    def relay(self, upstream: str, round_trip_ms: int) -> Process:
+        command = [str(self.options.tools), "relay", upstream, str(round_trip_ms)]
+        return Process("the relay", command, self.env)
 
     def gateway(self, upstream: str) -> Process:
         ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .options import CLIENTS, MESSAGE_WORKS, SERVERS, Options
-from .programs import OFF
+from .options import BATCHERS, CLIENTS, MESSAGE_WORKS, SERVERS, Options
+from .programs import BATCHING
 from .results import Results, ratio
 
 CLIENT_NAMES = {
@@ -29,6 +29,7 @@ WORK_NAMES = {
     "flight": "64 sends in flight",
     "receive": "Receive 32 and ack them together",
     "push": "Push consumer",
+    "fifo": "FIFO sends over 500 message groups, at a 40 ms round trip",
 }
 SERVER_NAMES = {"null": "Null server", "rocketmq": "RocketMQ"}
 GROWTH_NAMES = {
@@ -40,7 +41,7 @@ GROWTH_NAMES = {
     "clients-flight": "Clients, 5 to 50, 64 in flight for each",
 }
 ROWS = {name: CLIENT_NAMES[name] for name in CLIENTS}
-ROWS |= {name + OFF: f"{CLIENT_NAMES[name]}, coalescing off" for name in CLIENTS}
+ROWS |= {name + BATCHING: f"{CLIENT_NAMES[name]}, batching" for name in BATCHERS}
 
 
 def number(value: float | None) -> str:
@@ -70,8 +71,8 @@ def _machine(options: Options, results: Results) -> str:
         f"{memory:.0f} GiB, Linux {platform.release()}, Python {platform.python_version()}. "
         f"Messages of 1 KiB. Medians of {rounds} runs; ± is half their range."
     )
-    if (stored := results.median("rocketmq", "broker", "count", "stored")) is not None:
-        text += f" The broker held exactly the {stored:,.0f} messages sent."
+    if stored := results.total("rocketmq", "broker", "count", "stored"):
+        text += f" The brokers held exactly the {stored:,.0f} messages sent."
     return text + (" **A smoke test: these figures mean nothing.**" if options.quick else "")
 
 
@@ -88,11 +89,11 @@ def _summary(results: Results) -> Iterator[str]:
         if client != "floor"
     ]
     title = "Client CPU per message on the null server, as a multiple of the floor"
-    return table(title, ["Client", *WORK_NAMES.values()], rows)
+    return table(title, ["Client", *(WORK_NAMES[work] for work in MESSAGE_WORKS)], rows)
 
 
 def _detail(results: Results, server: str, work: str) -> Iterator[str]:
-    per_rpc = "Messages per RPC" if work in ("send", "flight") else "Acks per RPC"
+    per_rpc = "Acks per RPC" if work in ("receive", "push") else "Messages per RPC"
     head = ["Client", "CPU, µs", "Times the floor", "Messages a second", "p50, µs", "p99, µs"]
     rows = [
         [
@@ -107,7 +108,7 @@ def _detail(results: Results, server: str, work: str) -> Iterator[str]:
         ]
         for client, label in ROWS.items()
     ]
-    return table(f"{SERVER_NAMES[server]}: {WORK_NAMES[work].lower()}", [*head, per_rpc], rows)
+    return table(f"{SERVER_NAMES[server]}. {WORK_NAMES[work]}", [*head, per_rpc], rows)
 
 
 def _footprints(results: Results) -> Iterator[str]:
@@ -145,14 +146,14 @@ def _growth(results: Results) -> Iterator[str]:
         for name, label in GROWTH_NAMES.items()
     ]
     head = ["What grows", "CPU before, µs", "CPU after, µs", "Ratio"]
-    return table("Tenfold growth, in the C client", head, rows)
+    return table("Tenfold growth, in the C client, batching the sends in flight", head, rows)
 
 
 def sections(options: Options, results: Results) -> Iterator[str]:
     yield _machine(options, results)
     yield from _summary(results)
     for server in SERVERS:
-        for work in MESSAGE_WORKS:
+        for work in WORK_NAMES:
             yield from _detail(results, server, work)
     yield from _footprints(results)
     yield from _growth(results)

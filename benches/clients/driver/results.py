@@ -23,6 +23,9 @@ class Results:
         values = self._figures.get((server, client, work, measure))
         return statistics.median(values) if values else None
 
+    def total(self, server: str, client: str, work: str, measure: str) -> float:
+        return sum(self._figures.get((server, client, work, measure), ()))
+
     def spread(self, server: str, client: str, work: str, measure: str) -> float:
         """Half the range, as a share of the median."""
         values = self._figures[server, client, work, measure]

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from tempfile import TemporaryFile
 
-from .options import Options
+from .options import BATCHERS, Options
 from .process import PATIENCE_SECONDS, Process, RunFailed
-from .programs import OFF, Programs
+from .programs import Programs
 from .results import Results
 from .servers import Job, Server
 
@@ -21,7 +21,8 @@ WINDOW = 64
 FIRST_COUNT = 2 * WINDOW
 # A short run says little about the rate, so the next is at most this much longer.
 MAX_GROWTH = 16
-LINE = b"x" * 1024 + b"\n"
+BODY_BYTES = 1024
+LINE = b"x" * BODY_BYTES + b"\n"
 
 
 @dataclass
@@ -38,8 +39,8 @@ class Case:
 def _figures(server: Server, client: str, job: Job, cpu: float, seconds: float) -> Figures:
     figures = {"cpu_us": cpu * 1e6 / job.count, "rate": job.count / seconds}
     figures |= server.check(client, job)
-    if client.endswith(OFF) and job.work == "flight" and figures.get("per_rpc", 1) != 1:
-        raise RunFailed(f"{client} still coalesces its sends")
+    if client in BATCHERS and job.work == "flight" and figures.get("per_rpc", 1) != 1:
+        raise RunFailed(f"{client} batches its sends by default")
     return figures
 
 

@@ -3,14 +3,13 @@
 import itertools
 import json
 import os
-import re
 import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass
 from typing import Protocol
 
-from .options import ROOT
+from .options import ROOT, SEND_WORKS
 from .process import PATIENCE_SECONDS, Process, RunFailed
 
 ACK_PATIENCE_SECONDS = 30
@@ -31,6 +30,7 @@ class Server(Protocol):
     name: str
     endpoint: str
     topic: str
+    fifo_topic: str
 
     def prepare(self, client: str, work: str, count: int) -> Job: ...
 
@@ -44,6 +44,7 @@ class Server(Protocol):
 class NullServer:
     name = "null"
     topic = "bench"
+    fifo_topic = "bench-fifo"
 
     def __init__(self, process: Process) -> None:
         self._process = process
@@ -55,7 +56,7 @@ class NullServer:
         return Counter[str](json.loads(self._process.ask("counts"))) - self._checked
 
     def prepare(self, client: str, work: str, count: int) -> Job:
-        topic = f"backlog-{count}" if work == "push" else self.topic
+        topic = {"push": f"backlog-{count}", "fifo": self.fifo_topic}.get(work, self.topic)
         return Job(work, count, topic, f"bench-{next(self._groups)}")
 
     def await_acks(self, job: Job) -> bool:
@@ -68,7 +69,7 @@ class NullServer:
         # Whatever comes late is still unchecked, so it fails the next run.
         seen = self._unchecked()
         self._checked += seen
-        sends = job.work in ("send", "flight")
+        sends = job.work in (*SEND_WORKS, "fifo")
         expected = (job.count, 0, 0) if sends else (0, job.count, job.count)
         if (seen["sent"], seen["delivered"], seen["acked"]) != expected:
             problem = f"counted {dict(seen)} for `{job}` from {client}"
@@ -92,12 +93,13 @@ class RocketMq:
     def __init__(self, endpoint: str, backlogs: set[int], groups: int) -> None:
         self.endpoint = endpoint
         self.topic = f"bench-{os.getpid()}"
-        self._sent = 0
+        self.fifo_topic = f"{self.topic}-fifo"
+        self._sent = self._sent_fifo = 0
         self._received: Counter[str] = Counter()
         self._backlogs = backlogs
         self._free_groups = [f"{self.topic}-{number}" for number in range(groups)]
         self._simple_groups: dict[str, str] = {}
-        topics = [self.topic, *map(self._backlog_topic, backlogs)]
+        topics = [self.topic, f"{self.fifo_topic}:FIFO", *map(self._backlog_topic, backlogs)]
         names = [("--topic", name) for name in topics]
         names += [("--group", name) for name in self._free_groups]
         _script("create", *itertools.chain.from_iterable(names))
@@ -119,7 +121,7 @@ class RocketMq:
         if work == "push":
             return Job(work, count, self._backlog_topic(count), self._free_groups.pop())
         if work != "receive":
-            return Job(work, count, self.topic, "-")
+            return Job(work, count, self.fifo_topic if work == "fifo" else self.topic, "-")
         self._received[client] += count
         if (lacking := self._received[client] - self._sent) > 0:
             self._fill(self.topic, lacking)
@@ -132,14 +134,15 @@ class RocketMq:
         return False
 
     def check(self, client: str, job: Job) -> dict[str, float]:
-        # Asking the broker takes seconds, so `check_stored` does it once for all runs.
-        if job.work in ("send", "flight"):
+        # `check_stored` asks the brokers once for all runs.
+        if job.work in SEND_WORKS:
             self._sent += job.count
+        elif job.work == "fifo":
+            self._sent_fifo += job.count
         return {}
 
     def check_stored(self) -> int:
-        status = _script("admin", "topicStatus", "-t", self.topic)
-        stored = sum(map(int, re.findall(r"(?m)^broker\S*\s+\d+\s+\d+\s+(\d+)", status)))
-        if stored != self._sent:
-            raise RunFailed(f"the broker has {stored} messages, not {self._sent}:\n{status}")
-        return stored
+        for topic, sent in ((self.topic, self._sent), (self.fifo_topic, self._sent_fifo)):
+            if (stored := sum(json.loads(_script("stored", topic)).values())) != sent:
+                raise RunFailed(f"{topic} has {stored} messages, not {sent}")
+        return self._sent + self._sent_fifo

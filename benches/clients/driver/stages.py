@@ -5,16 +5,20 @@ import time
 from contextlib import ExitStack
 from functools import partial
 
-from .options import FLOORS, OFFICIAL, OURS, Options
-from .process import Process
-from .programs import OFF, Programs
+from .options import BATCHERS, FLOORS, OFFICIAL, OURS, SEND_WORKS, Options
+from .process import Process, RunFailed
+from .programs import BATCHING, Programs
 from .results import Results
-from .runs import WINDOW, Case, interleave, progress, run_client, run_rmqctl
+from .runs import BODY_BYTES, WINDOW, Case, Figures, interleave, progress, run_client, run_rmqctl
 from .servers import NullServer, RocketMq, Server
 
 # Cases that are compared with each other share a phase, so that their runs are close in time.
 PHASES = (("flight", "send"), ("receive", "push"))
 PUSH_BACKLOG = 6400
+MESSAGE_GROUPS = 500
+ROUND_TRIP_MS = 40
+# The messages of each group in a timed FIFO run, and in a client's warm-up.
+FIFO_DEPTH, FIFO_WARM_DEPTH = 40, 200
 # Messages before the first timed run. A later work finds most of its code compiled already.
 WARM_MESSAGES = {
     ("null", "official-java"): {
@@ -47,22 +51,24 @@ GROWTH: dict[str, tuple[str, dict[str, int], dict[str, int]]] = {
 
 
 def _does(server: str, client: str, work: str) -> bool:
-    if client.removesuffix(OFF) == "rmqctl":
+    if client.removesuffix(BATCHING) == "rmqctl":
         return work == "flight"
     if client == "gateway":
-        return server == "null" and work in ("send", "flight")
+        return server == "null" and work in SEND_WORKS
     if client in FLOORS:
         return work != "push" and (client, work) != ("floor-32", "send")
-    # Runs on RocketMQ are slow, so these two are left to the null server.
-    return not (server == "rocketmq" and client.endswith(OFF) and work in ("send", "push"))
+    if client.endswith(BATCHING):
+        # Runs on RocketMQ are slow, and a lone send has nothing to be batched with.
+        return work in (SEND_WORKS if server == "null" else ("flight",))
+    return True
 
 
 def _plan(options: Options, server: str) -> list[tuple[str, str]]:
     """The clients and works to run, in order."""
     clients = []
     for name in options.clients:
-        modes = options.coalescing if name in (*OURS, "rmqctl") else ("on",)
-        clients += [name if mode == "on" else name + OFF for mode in modes]
+        modes = options.batching if name in BATCHERS else ("off",)
+        clients += [name + BATCHING if mode == "on" else name for mode in modes]
     chosen = {(client, work) for client in clients for work in options.works}
     if "push" in options.works:
         chosen.add(("floor", "receive"))
@@ -101,7 +107,7 @@ def _move_messages(programs: Programs, server: Server, results: Results) -> None
             if name not in running:
                 return Case(name, work, partial(run_rmqctl, programs, server, name))
             run = partial(run_client, server, *running[name], work)
-            warm = WARM_MESSAGES.get((server.name, name.removesuffix(OFF)), {}).get(work, 0)
+            warm = WARM_MESSAGES.get((server.name, name.removesuffix(BATCHING)), {}).get(work, 0)
             if work != "push":
                 return Case(name, work, run, warm_messages=warm)
             backlog, fixed = _push_backlog(options, name), server.name == "rocketmq"
@@ -112,6 +118,32 @@ def _move_messages(programs: Programs, server: Server, results: Results) -> None
                 interleave(server, cases, options, results)
             for name in {each.client for each in cases if each.work == "flight"} & running.keys():
                 results.add(server.name, name, "flight", running[name][1].footprint())
+
+
+def _send_fifo(programs: Programs, server: Server, results: Results) -> None:
+    options = programs.options
+    if not options.fifo_clients:
+        return
+    with ExitStack() as stack:
+        relay = stack.enter_context(programs.relay(server.endpoint, ROUND_TRIP_MS))
+        endpoint, topic = relay.read(), server.fifo_topic
+
+        def run(client: Process, count: int) -> Figures:
+            before = int(relay.ask("bytes"))
+            figures = run_client(server, client, client, "fifo", count)
+            if int(relay.ask("bytes")) - before < count * BODY_BYTES:
+                raise RunFailed(f"{client.name} bypassed the relay: `fifo` needs --mode cluster")
+            return figures
+
+        count = MESSAGE_GROUPS * (2 if options.quick else FIFO_DEPTH)
+        cases = []
+        for name in options.fifo_clients:
+            # 500 sends to a cold JVM can outlast the default 3 s, and a retry would be counted.
+            client = programs.client(name, endpoint, topic, ROCKETMQ_REQUEST_TIMEOUT="30")
+            stack.enter_context(client).expect("ready")
+            warm = MESSAGE_GROUPS * FIFO_WARM_DEPTH
+            cases.append(Case(name, "fifo", partial(run, client), count, True, warm))
+        interleave(server, cases, options, results)
 
 
 def _start_up(programs: Programs, server: Server, results: Results) -> None:
@@ -136,8 +168,8 @@ def _configure(client: Process, server: Server, settings: dict[str, int]) -> Non
 
 def _scale(programs: Programs, server: Server, results: Results) -> None:
     with ExitStack() as stack:
-        start = partial(_start, stack, programs, "c", server.endpoint, server.topic)
-        crowd = start()
+        start = partial(_start, stack, programs, endpoint=server.endpoint, topic=server.topic)
+        crowd = start("c")
         alone = crowd.footprint()
         _configure(crowd, server, {"clients": 50})
         run_client(server, crowd, crowd, "send", 4 * 50)
@@ -151,7 +183,7 @@ def _scale(programs: Programs, server: Server, results: Results) -> None:
             # Enough messages that even the wider window is full for most of a run.
             least = 2 * WINDOW if programs.options.quick else 4 * after.get("window", WINDOW)
             for side, settings in (("before", before), ("after", after)):
-                client = start()
+                client = start("c" + BATCHING if work == "flight" else "c")
                 _configure(client, server, settings)
                 run = partial(run_client, server, client, client, work)
                 cases.append(Case(f"{name}-{side}", "scale", run, least))
@@ -162,6 +194,7 @@ def against_null_server(programs: Programs, results: Results) -> None:
     with programs.null_server() as process:
         server = NullServer(process)
         _move_messages(programs, server, results)
+        _send_fifo(programs, server, results)
         if "startup" in programs.options.works:
             _start_up(programs, server, results)
         if "scale" in programs.options.works and "c" in programs.options.clients:
@@ -178,4 +211,5 @@ def against_rocketmq(programs: Programs, results: Results, endpoint: str) -> Non
     with ExitStack() as stack:
         server.fill_with(_start(stack, programs, "floor-32", endpoint, server.topic))
         _move_messages(programs, server, results)
+    _send_fifo(programs, server, results)
     results.add(server.name, "broker", "count", {"stored": server.check_stored()})

@@ -4,8 +4,9 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .options import OURS
-from .report import CLIENT_NAMES, GROWTH_NAMES, WORK_NAMES, growth, number, table
+from .options import BATCHERS, OURS
+from .programs import BATCHING
+from .report import GROWTH_NAMES, ROWS, WORK_NAMES, growth, number, table
 from .results import Results, ratio
 
 NATIVE = {"send": 1.5, "flight": 0.35, "receive": 0.5, "push": 0.5}
@@ -44,15 +45,18 @@ def _targets(results: Results) -> Iterator[Target]:
 
     for client, limits in TIMES_FLOOR.items():
         for work, limit in limits.items():
-            what = f"{CLIENT_NAMES[client]}, {WORK_NAMES[work].lower()}: CPU over the floor's"
-            yield Target(what, results.times_floor("null", client, work), "at most", limit)
+            # Only batching can take sends below the floor, which makes one RPC for each.
+            row = client + BATCHING if work == "flight" and client in BATCHERS else client
+            what = f"{ROWS[row]}, {WORK_NAMES[work].lower()}: CPU over the floor's"
+            yield Target(what, results.times_floor("null", row, work), "at most", limit)
     for client, (rival, times) in TIMES_OFFICIAL_RATE.items():
-        what = (
-            f"{CLIENT_NAMES[client]} on RocketMQ, 64 in flight: rate over {CLIENT_NAMES[rival]}'s"
-        )
-        yield Target(what, versus("rocketmq", client, rival, "flight", "rate"), "at least", times)
+        row = client + BATCHING
+        what = f"{ROWS[row]}, on RocketMQ, 64 in flight: rate over {ROWS[rival]}'s"
+        yield Target(what, versus("rocketmq", row, rival, "flight", "rate"), "at least", times)
+    what = f"Rust on RocketMQ, {WORK_NAMES['fifo']}: rate over Official Java's"
+    yield Target(what, versus("rocketmq", "rust", "official-java", "fifo", "rate"), "at least", 1)
     for client in OURS:
-        what = f"{CLIENT_NAMES[client]} on RocketMQ, a lone send: p50 over Official Java's"
+        what = f"{ROWS[client]} on RocketMQ, a lone send: p50 over Official Java's"
         latency = versus("rocketmq", client, "official-java", "send", "p50_us")
         yield Target(what, latency, "at most", 1)
     start_up = versus("null", "python", "official-python", "startup", "ms")

@@ -6,6 +6,7 @@ import java.util.Arrays;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.IntFunction;
 import java.util.stream.LongStream;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
@@ -14,12 +15,14 @@ import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.Message;
+import org.apache.rocketmq.client.apis.message.MessageBuilder;
 import org.apache.rocketmq.client.apis.producer.Producer;
 
 /** The works, through the official Java client: Official ENDPOINT TOPIC. ../README.md has the commands. */
 final class Official {
     private static final int BATCH = 32;
     private static final int WINDOW = 64;
+    private static final int MESSAGE_GROUPS = 500;
     private static final byte[] BODY = "x".repeat(1024).getBytes(StandardCharsets.UTF_8);
     private static final ClientServiceProvider CLIENTS = ClientServiceProvider.loadService();
 
@@ -29,7 +32,12 @@ final class Official {
     private long[] latencies;
 
     private Official(String endpoint, String topic) throws ClientException {
-        config = ClientConfiguration.newBuilder().setEndpoints(endpoint).enableSsl(false).build();
+        var builder = ClientConfiguration.newBuilder().setEndpoints(endpoint).enableSsl(false);
+        String seconds = System.getenv("ROCKETMQ_REQUEST_TIMEOUT");
+        if (seconds != null) {
+            builder.setRequestTimeout(Duration.ofSeconds(Long.parseLong(seconds)));
+        }
+        config = builder.build();
         producer = CLIENTS.newProducerBuilder().setClientConfiguration(config).setTopics(topic).build();
     }
 
@@ -52,7 +60,9 @@ final class Official {
             int count = Integer.parseInt(words[1]);
             switch (words[0]) {
                 case "send" -> done(send(count, words[2]));
-                case "flight" -> done(flight(count, words[2]));
+                case "flight" -> done(keepInFlight(WINDOW, count, slot -> message(words[2]).build()));
+                case "fifo" -> done(keepInFlight(
+                    MESSAGE_GROUPS, count, slot -> message(words[2]).setMessageGroup("g" + slot).build()));
                 case "receive" -> done(receive(count, words[2], words[3]));
                 case "push" -> push(count, words[2], words[3]);
                 case "latency" -> {
@@ -73,31 +83,32 @@ final class Official {
         return latencies[(int) (latencies.length * percent / 100)];
     }
 
-    private static Message message(String topic) {
-        return CLIENTS.newMessageBuilder().setTopic(topic).setBody(BODY).build();
+    private static MessageBuilder message(String topic) {
+        return CLIENTS.newMessageBuilder().setTopic(topic).setBody(BODY);
     }
 
     private long[] send(int count, String topic) throws ClientException {
         long[] times = new long[count];
         for (int index = 0; index < count; index++) {
             long began = System.nanoTime();
-            producer.send(message(topic));
+            producer.send(message(topic).build());
             times[index] = System.nanoTime() - began;
         }
         return times;
     }
 
-    private long[] flight(int count, String topic) {
+    /** Each slot has one send in flight, and {@code message} makes a slot's next. */
+    private long[] keepInFlight(int slots, int count, IntFunction<Message> message) {
         long[] times = new long[count];
-        var pending = new CompletableFuture<?>[WINDOW];
-        for (int index = 0; index < count + WINDOW; index++) {
-            if (index >= WINDOW) {
-                pending[index % WINDOW].join();
-                times[index - WINDOW] = System.nanoTime() - times[index - WINDOW];
+        var pending = new CompletableFuture<?>[slots];
+        for (int index = 0; index < count + slots; index++) {
+            if (index >= slots) {
+                pending[index % slots].join();
+                times[index - slots] = System.nanoTime() - times[index - slots];
             }
             if (index < count) {
                 times[index] = System.nanoTime();
-                pending[index % WINDOW] = producer.sendAsync(message(topic));
+                pending[index % slots] = producer.sendAsync(message.apply(index % slots));
             }
         }
         return times;

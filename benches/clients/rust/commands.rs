@@ -17,6 +17,9 @@ pub type Latencies = Vec<Duration>;
 pub trait Client {
     async fn send(&mut self, job: Job<'_>) -> Result<Latencies>;
     async fn flight(&mut self, job: Job<'_>) -> Result<Latencies>;
+    async fn fifo(&mut self, _: Job<'_>) -> Result<Latencies> {
+        Err("this client sends no FIFO messages".into())
+    }
     async fn receive(&mut self, job: Job<'_>) -> Result<Latencies>;
     /// Starts a consumer whose listener says `first` and `done`.
     async fn push(&mut self, job: Job<'_>) -> Result;
@@ -34,6 +37,7 @@ pub fn serve(runtime: &Runtime, mut client: impl Client) -> Result {
         latencies = match work {
             "send" => runtime.block_on(client.send(job))?,
             "flight" => runtime.block_on(client.flight(job))?,
+            "fifo" => runtime.block_on(client.fifo(job))?,
             "receive" => runtime.block_on(client.receive(job))?,
             "push" => {
                 runtime.block_on(client.push(job))?;

@@ -3,8 +3,11 @@
 mod commands;
 mod floor;
 mod null_server;
+mod relay;
 mod replies;
 mod sdk;
+
+use std::time::Duration;
 
 use commands::serve;
 
@@ -14,12 +17,16 @@ const BODY: &[u8] = &[b'x'; 1024];
 /// The most messages that the proxy gives to one receive.
 const BATCH: usize = 32;
 const WINDOW: usize = 64;
+const MESSAGE_GROUPS: usize = 500;
 
 fn main() -> Result {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["null-server"] => runtime.block_on(null_server::run()),
+        ["relay", upstream, millis] => {
+            runtime.block_on(relay::run(upstream, Duration::from_millis(millis.parse()?)))
+        }
         ["floor", per_rpc, endpoint, topic] => {
             let floor = floor::Floor::connect(endpoint, topic, per_rpc.parse()?);
             serve(&runtime, runtime.block_on(floor)?)
@@ -27,8 +34,8 @@ fn main() -> Result {
         ["sdk", endpoint, topic] => {
             serve(&runtime, runtime.block_on(sdk::Sdk::connect(endpoint, topic))?)
         }
-        _ => {
-            Err("give one of: null-server; floor PER_RPC ENDPOINT TOPIC; sdk ENDPOINT TOPIC".into())
-        }
+        _ => Err("give one of: null-server; relay ENDPOINT ROUND_TRIP_MS; \
+                  floor PER_RPC ENDPOINT TOPIC; sdk ENDPOINT TOPIC"
+            .into()),
     }
 }

@@ -1,10 +1,10 @@
 //! A proxy that stores nothing, on one thread and bare HTTP/2, so that a client sets the pace.
 //!
 //! It prints its address, and then its counts for each line of stdin. A topic whose name ends in
-//! `backlog-N` has N messages for each group, and any other never runs dry.
+//! `backlog-N` has N messages for each group, and any other never runs dry. One whose name
+//! ends in `fifo` is a FIFO topic.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
@@ -45,14 +45,13 @@ struct OpaqueSend {
 }
 
 struct Server {
-    address: SocketAddr,
     counts: Mutex<Counts>,
 }
 
 pub async fn run() -> Result {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let server = Arc::new(Server { address: listener.local_addr()?, counts: Mutex::default() });
-    println!("{}", server.address);
+    let server = Arc::new(Server { counts: Mutex::default() });
+    println!("{}", listener.local_addr()?);
     let reporter = server.clone();
     std::thread::spawn(move || {
         for _ in std::io::stdin().lines() {
@@ -121,7 +120,7 @@ fn begin(respond: &mut SendResponse<Bytes>) -> Result<SendStream<Bytes>> {
 }
 
 /// The proxy answers a call without a message with INTERNAL. The core makes one to learn whether
-/// it may coalesce sends.
+/// it may batch sends.
 fn refuse_empty(mut respond: SendResponse<Bytes>) -> Result {
     let mut head = response_head();
     head.headers_mut().insert("grpc-status", HeaderValue::from_static("13"));
@@ -188,10 +187,8 @@ impl Server {
                 let request = Message::decode(request)?;
                 self.receive(request).await?
             }
-            "QueryRoute" => framed(&replies::route(Message::decode(request)?, self.address))?,
-            "QueryAssignment" => {
-                framed(&replies::assignment(Message::decode(request)?, self.address))?
-            }
+            "QueryRoute" => framed(&replies::route(Message::decode(request)?))?,
+            "QueryAssignment" => framed(&replies::assignment(Message::decode(request)?))?,
             // Their replies have one shape.
             "Heartbeat" | "NotifyClientTermination" => {
                 framed(&v2::HeartbeatResponse { status: Some(Status::ok()) })?

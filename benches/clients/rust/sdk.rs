@@ -11,7 +11,7 @@ use rmqcore::{
 };
 
 use crate::commands::{Client, Job, Latencies};
-use crate::{BATCH, BODY, Result, WINDOW};
+use crate::{BATCH, BODY, MESSAGE_GROUPS, Result, WINDOW};
 
 pub struct Sdk {
     endpoint: String,
@@ -36,6 +36,28 @@ impl Sdk {
     fn consumer_config(&self, client_type: ClientType, job: &Job) -> Result<Config> {
         Ok(builder(client_type, &self.endpoint, job.topic).set("group", job.group).build()?)
     }
+
+    /// Each of `slots` has one send in flight, and `message` makes a slot's next.
+    async fn keep_in_flight(
+        &self,
+        slots: usize,
+        count: usize,
+        message: impl Fn(usize) -> Message,
+    ) -> Result<Latencies> {
+        let mut latencies = Vec::with_capacity(count);
+        let mut window = VecDeque::with_capacity(slots);
+        while latencies.len() < count {
+            let started = latencies.len() + window.len();
+            if window.len() < slots && started < count {
+                let message = message(started % slots);
+                window.push_back((Instant::now(), self.producer.enqueue(message).await?));
+            } else if let Some((began, pending)) = window.pop_front() {
+                pending.await?;
+                latencies.push(began.elapsed());
+            }
+        }
+        Ok(latencies)
+    }
 }
 
 impl Client for Sdk {
@@ -50,18 +72,12 @@ impl Client for Sdk {
     }
 
     async fn flight(&mut self, job: Job<'_>) -> Result<Latencies> {
-        let mut latencies = Vec::with_capacity(job.count);
-        let mut window = VecDeque::with_capacity(WINDOW);
-        while latencies.len() < job.count {
-            if window.len() < WINDOW && latencies.len() + window.len() < job.count {
-                let message = Message::new(job.topic, BODY);
-                window.push_back((Instant::now(), self.producer.enqueue(message).await?));
-            } else if let Some((began, pending)) = window.pop_front() {
-                pending.await?;
-                latencies.push(began.elapsed());
-            }
-        }
-        Ok(latencies)
+        self.keep_in_flight(WINDOW, job.count, |_| Message::new(job.topic, BODY)).await
+    }
+
+    async fn fifo(&mut self, job: Job<'_>) -> Result<Latencies> {
+        let message = |slot| Message::new(job.topic, BODY).with_message_group(format!("g{slot}"));
+        self.keep_in_flight(MESSAGE_GROUPS, job.count, message).await
     }
 
     async fn receive(&mut self, job: Job<'_>) -> Result<Latencies> {
