@@ -13,15 +13,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .load_external()
         .build()?;
 
-    // The listener runs on the core's thread, so it hands work that may block to ours.
-    let runtime = tokio::runtime::Handle::current();
-    let consumer = PushConsumer::new(config, move |message| {
-        let work = runtime.spawn_blocking(move || {
-            let body = String::from_utf8_lossy(message.body());
-            println!("{}: {}", message.message_id(), body.escape_debug());
-            ConsumeResult::Success
-        });
-        async { work.await.unwrap_or(ConsumeResult::Failure) }
+    // The listener may await or block.
+    let consumer = PushConsumer::new(config, |message| async move {
+        let body = String::from_utf8_lossy(message.body());
+        println!("{}: {}", message.message_id(), body.escape_debug());
+        ConsumeResult::Success
     })?;
     consumer.start().await?;
 
