@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::settle;
 use super::sources::Source;
 use crate::batching::Load;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::message::{ReceivedMessage, Ticket};
 use crate::metrics::{Counter, TopicMetrics};
 use crate::session::Client;
@@ -430,9 +430,14 @@ impl PrefetchBuffer {
             }
             (Err(error), is_awaited) if is_awaited || settle::is_final(&error) => {
                 held.renewal = Renewal::Ended;
+                let origin = held.source.origin.clone();
                 match held.stage {
                     Stage::Taken => self.release_behind(id),
                     _ => self.release([id]),
+                }
+                // A receive would otherwise wait out a hung broker for one message after another.
+                if is_awaited && error.kind() == ErrorKind::Timeout {
+                    self.release_waiting(|held| held.source.origin.broker == origin.broker);
                 }
             }
             (Err(_), _) => {}

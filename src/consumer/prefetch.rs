@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 use super::buffer::{Id, PrefetchBuffer, SequenceKey};
 use super::poll::{self, Batch, MIN_POLL, Request};
 use super::settle;
-use super::sources::{Demand, PARK_AFTER, Poll, Source, Sources};
+use super::sources::{Demand, PARK_AFTER, Poll, Poller, Source, Sources};
 use crate::config::{LogLevel, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
@@ -93,7 +93,6 @@ pub(super) struct Prefetch<C> {
     pub(super) closing: CancellationToken,
     /// Set once a close begins: when open polls are given up, and when the close is.
     deadlines: OnceLock<(Instant, Instant)>,
-    polls: TaskTracker,
     /// Everything that a close waits for.
     pub(super) tasks: TaskTracker,
 }
@@ -107,7 +106,6 @@ impl<C: Consumer> Prefetch<C> {
             news: Notify::new(),
             closing: CancellationToken::new(),
             deadlines: OnceLock::new(),
-            polls: TaskTracker::new(),
             tasks: TaskTracker::new(),
         })
     }
@@ -132,7 +130,9 @@ impl<C: Consumer> Prefetch<C> {
         if state.changes.has_changed().unwrap_or(false) {
             state.changes.mark_unchanged();
             state.sources.follow(run);
-            release_unsubscribed(run, state);
+            let config = run.client.config();
+            let subscriptions = &config.options().subscriptions;
+            state.buffer.release_waiting(|held| !subscriptions.contains_key(&held.source.topic));
             self.news.notify_waiters();
         }
         let result = change(state);
@@ -162,12 +162,12 @@ impl<C: Consumer> Prefetch<C> {
             let request =
                 Request { batch_size: poll.batch_size, wait, invisible: demand.invisible };
             let poll = self.clone().poll(run.clone(), poll, request);
-            run.spawn(self.tasks.track_future(self.polls.track_future(poll)));
+            run.spawn(self.tasks.track_future(poll));
         }
     }
 
     async fn poll(self: Arc<Self>, run: Arc<Run>, mut poll: Poll, request: Request) {
-        let (source, started) = (poll.poller.source.clone(), Instant::now());
+        let (source, started) = (poll.poller.source.clone(), poll.started);
         let is_fifo = run.client.server().fifo;
         let rpc = poll::poll(&run, &source, request, self.give_up(&source, started, is_fifo));
         // After a panic the source must still be put back.
@@ -182,22 +182,23 @@ impl<C: Consumer> Prefetch<C> {
         let panicked =
             || Error::new(ErrorKind::Internal, "a poll panicked, which is a bug in rmqcore");
         let outcome = outcome.unwrap_or_else(|_| Err(panicked()));
-        learn_from(&run, &outcome, started, &mut poll);
-        let (messages, failure) = match outcome {
-            Ok(batch) => (batch.messages, None),
-            Err(error) => (Vec::new(), Some(error)),
-        };
-        let has_failed = failure.is_some();
+        learn_from(&run, &outcome, &mut poll.poller);
+        let received = outcome.as_ref().map(|batch| batch.messages.len()).map_err(Error::clone);
+        let has_failed = outcome.is_err();
+        let messages = outcome.map(|batch| batch.messages).unwrap_or_default();
         let is_fruitless = messages.iter().all(|message| message.corruption().is_some());
         let paused = self.update(&run, |state| {
-            let poller = state.sources.end(poll, failure);
+            let poller = state.sources.end(poll, received);
             if !messages.is_empty() {
                 let (invisible, is_fifo) = (request.invisible, run.client.server().fifo);
                 let arrival = Arrival { messages, source: &source, invisible, is_fifo };
                 C::accept(&self, &run, state, arrival);
             }
-            if source.removed.is_cancelled() {
-                release_unsubscribed(&run, state);
+            // What comes after an unsubscribe or a change of filter is not what the application wants.
+            let subscribed =
+                || run.client.config().options().subscriptions.get(&source.topic).cloned();
+            if source.is_removed() && subscribed().as_ref() != Some(&source.filter) {
+                state.buffer.release_waiting(|held| Arc::ptr_eq(&held.source, &source));
             }
             if is_fruitless {
                 return Some(poller);
@@ -217,23 +218,25 @@ impl<C: Consumer> Prefetch<C> {
         self.update(&run, |state| state.sources.put_back(poller));
     }
 
-    /// Resolves when a poll that is still unanswered is no longer worth waiting for.
+    /// Resolves when a close no longer waits for a poll that is still unanswered.
     async fn give_up(&self, source: &Source, started: Instant, is_fifo: bool) {
-        let closed = async {
-            self.closing.cancelled().await;
-            let grace = if is_fifo { FIFO_POLL_GRACE } else { POLL_GRACE };
-            let latest = self.deadlines.get().map_or(started, |(polls, _)| *polls);
-            if source.target.link.is_ready() {
-                sleep_until(latest.min(started + grace)).await;
-            }
-        };
-        source.removed.run_until_cancelled(closed).await;
+        self.closing.cancelled().await;
+        let grace = if is_fifo { FIFO_POLL_GRACE } else { POLL_GRACE };
+        let latest = self.deadlines.get().map_or(started, |(polls, _)| *polls);
+        if source.target.link.is_ready() {
+            sleep_until(latest.min(started + grace)).await;
+        }
     }
 
-    /// During a close, waits until no poll of ours could pop what unlocking a FIFO queue frees.
+    /// If we are leaving this source, waits until our poll cannot pop what unlocking a FIFO queue
+    /// frees.
     pub(super) async fn outwait_own_poll(&self, source: &Source) {
-        if self.closing.is_cancelled() && source.is_polling() {
-            self.polls.wait().await;
+        loop {
+            let news = pin!(self.news.notified());
+            if !(source.is_polling() && (self.closing.is_cancelled() || source.is_removed())) {
+                return;
+            }
+            news.await;
         }
     }
 
@@ -307,7 +310,6 @@ impl<C: Consumer> Prefetch<C> {
         self.deadlines.get_or_init(|| (deadline - left / 4, deadline));
         self.closing.cancel();
         self.update(run, |_| ());
-        self.polls.close();
         self.tasks.close();
         let _ = timeout_at(deadline, self.tasks.wait()).await;
         lock(&self.state).buffer.unfinished_count()
@@ -329,26 +331,13 @@ impl<C> Drop for ClearOnDrop<C> {
     }
 }
 
-fn release_unsubscribed<C>(run: &Run, state: &mut State<C>) {
-    let config = run.client.config();
-    let subscriptions = &config.options().subscriptions;
-    state.buffer.release_waiting(|held| !subscriptions.contains_key(&held.source.topic));
-}
-
-/// Sets how the source is polled next, and logs a failure.
-fn learn_from(run: &Run, outcome: &Result<Batch>, started: Instant, poll: &mut Poll) {
-    let poller = &mut poll.poller;
+/// Sets the limit and the pause for the source's next poll, and logs a failure.
+fn learn_from(run: &Run, outcome: &Result<Batch>, poller: &mut Poller) {
     match outcome {
         Ok(Batch { messages, batch_limit }) => {
             poller.delay = Default::default();
-            if messages.is_empty() {
-                return;
-            }
-            poller.batch_limit = *batch_limit;
-            // One message after a long wait is no sign of a backlog.
-            let round_trip = run.client.config().options().request_timeout / 3;
-            if messages.len() > 1 || started.elapsed() < round_trip {
-                poller.set_busy(messages.len());
+            if !messages.is_empty() {
+                poller.batch_limit = *batch_limit;
             }
         }
         Err(error) => {

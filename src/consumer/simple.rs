@@ -262,7 +262,7 @@ impl<'a> Receive<'a> {
         let messages = state.buffer.take_batch(self.max, self.invisible, is_oldest)?;
         let outcome = if !messages.is_empty() {
             Ok(messages)
-        } else if let Some(refusal) = state.sources.take_refusal() {
+        } else if let Some(refusal) = state.sources.take_refusal(self.invisible) {
             Err(refusal)
         } else if !is_over {
             return None;

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 
 use crate::config::Filter;
 use crate::error::{Error, ErrorKind};
@@ -33,6 +33,9 @@ const MAX_POLLS: usize = 4096;
 const MAX_YOUNG_WATCHES: usize = 128;
 /// A busy source asks for this many times what it last got, so a trickle reserves little credit.
 const BATCH_GROWTH: usize = 4;
+/// How fast the estimate of the round trip rises with each slower poll, and how far.
+const ROUND_TRIP_STEP: Duration = Duration::from_millis(25);
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(1);
 /// For each source, so that a broker that hangs delays only its own.
 const MAX_LEASE_RPCS: usize = 32;
 
@@ -41,11 +44,11 @@ pub(super) struct Source {
     pub(super) filter: Filter,
     pub(super) target: Target,
     pub(super) origin: Arc<Origin>,
-    /// Cancelled when the subscriptions or routes no longer have it.
-    pub(super) removed: CancellationToken,
     /// Bounds the renewals and releases of its messages.
     pub(super) lease_rpcs: Semaphore,
     is_polling: AtomicBool,
+    /// The subscriptions or routes no longer have it. An open poll still runs out.
+    is_removed: AtomicBool,
     /// How its last poll failed, until the next one starts.
     failure: Mutex<Option<Error>>,
 }
@@ -53,6 +56,10 @@ pub(super) struct Source {
 impl Source {
     pub(super) fn is_polling(&self) -> bool {
         self.is_polling.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_removed(&self) -> bool {
+        self.is_removed.load(Ordering::Relaxed)
     }
 
     fn current_failure(&self) -> Option<Error> {
@@ -90,17 +97,13 @@ pub(super) struct Poller {
     pub(super) batch_limit: usize,
 }
 
-impl Poller {
-    pub(super) fn set_busy(&mut self, received: usize) {
-        self.batch_size = received * BATCH_GROWTH;
-    }
-}
-
 pub(super) struct Poll {
     pub(super) poller: Poller,
     pub(super) batch_size: usize,
     /// Zero for a watch.
     credit: usize,
+    pub(super) invisible: Duration,
+    pub(super) started: Instant,
     is_first: bool,
     is_parked: bool,
 }
@@ -113,8 +116,10 @@ pub(super) struct Sources {
     busy: VecDeque<Poller>,
     quiet: VecDeque<Poller>,
     open: OpenPolls,
-    /// A permanent error that no receive has reported yet.
-    refusal: Option<(Arc<Source>, Error)>,
+    /// About the round trip: the quickest recent poll that brought messages.
+    round_trip: Duration,
+    /// A permanent error that no receive has reported yet, and the invisible time that met it.
+    refusal: Option<(Arc<Source>, Duration, Error)>,
 }
 
 #[derive(Default)]
@@ -148,9 +153,9 @@ impl Sources {
                 self.all.insert(key, source);
             }
         }
-        old.values().for_each(|source| source.removed.cancel());
+        old.values().for_each(|source| source.is_removed.store(true, Ordering::Relaxed));
         for queue in [&mut self.new, &mut self.busy, &mut self.quiet] {
-            queue.retain(|poller| !poller.source.removed.is_cancelled());
+            queue.retain(|poller| !poller.source.is_removed());
         }
         // Consumers that live for one receive must not all begin with the same source.
         let first = random() as usize % added.len().max(1);
@@ -179,8 +184,13 @@ impl Sources {
     /// `max_streams` is how many RPCs the proxy allows on a connection.
     pub(super) fn next_poll(&mut self, demand: &Demand, max_streams: usize) -> Option<Poll> {
         let open = &self.open;
-        let available = (demand.credit.saturating_sub(open.reserved))
-            .min(demand.cache_room.saturating_sub(open.asked).max(1));
+        // Parked polls may yet fill the cache, but most never do, so they cannot claim all of it.
+        let cache_room =
+            demand.cache_room.saturating_sub(open.asked).max(demand.cache_room.div_ceil(4));
+        let available = demand.credit.saturating_sub(open.reserved).min(cache_room);
+        if open.all >= (max_streams - max_streams / 16).max(1) {
+            return None;
+        }
         let may_watch = open.all < max_polls(max_streams) && open.young_watches < MAX_YOUNG_WATCHES;
         let takes_all = demand.is_awaited && self.all.len() == 1;
         let wanted = |poller: &Poller, takes_all: bool| {
@@ -198,10 +208,16 @@ impl Sources {
             may_watch.then(|| self.quiet.pop_front()).flatten()
         }?;
         let credit = available.min(wanted(&poller, takes_all || (is_first && demand.is_awaited)));
-        Some(self.start(poller, credit, is_first))
+        Some(self.start(poller, credit, is_first, demand.invisible))
     }
 
-    fn start(&mut self, mut poller: Poller, credit: usize, is_first: bool) -> Poll {
+    fn start(
+        &mut self,
+        mut poller: Poller,
+        credit: usize,
+        is_first: bool,
+        invisible: Duration,
+    ) -> Poll {
         poller.batch_size = 0;
         poller.source.is_polling.store(true, Ordering::Relaxed);
         *lock(&poller.source.failure) = None;
@@ -210,7 +226,8 @@ impl Sources {
         self.open.reserved += credit;
         self.open.young_watches += usize::from(credit == 0);
         self.open.young_firsts += usize::from(is_first);
-        Poll { poller, batch_size: credit.max(1), credit, is_first, is_parked: false }
+        let (batch_size, started) = (credit.max(1), Instant::now());
+        Poll { poller, batch_size, credit, invisible, started, is_first, is_parked: false }
     }
 
     pub(super) fn park(&mut self, poll: &mut Poll) {
@@ -222,30 +239,42 @@ impl Sources {
         }
     }
 
-    /// The source is not polled again until the poller is [put back](Self::put_back).
-    pub(super) fn end(&mut self, mut poll: Poll, failure: Option<Error>) -> Poller {
+    /// The source is not polled again until the poller is [put back](Self::put_back). `outcome`
+    /// has the number of messages.
+    pub(super) fn end(&mut self, mut poll: Poll, outcome: Result<usize, Error>) -> Poller {
         self.park(&mut poll);
         self.open.parked -= 1;
         self.open.all -= 1;
         self.open.asked -= poll.credit;
         let source = &poll.poller.source;
         source.is_polling.store(false, Ordering::Relaxed);
-        match failure {
-            Some(error) if !error.is_retriable() => self.refusal = Some((source.clone(), error)),
-            failure => *lock(&source.failure) = failure,
+        self.refusal.take_if(|(refused, ..)| Arc::ptr_eq(refused, source));
+        match outcome {
+            Ok(0) => {}
+            Ok(received) => {
+                // One message after a wait is no sign of a backlog.
+                let took = poll.started.elapsed();
+                if received > 1 || took < PARK_AFTER.max(2 * self.round_trip) {
+                    poll.poller.batch_size = received * BATCH_GROWTH;
+                }
+                self.round_trip = took.min(self.round_trip + ROUND_TRIP_STEP).min(MAX_ROUND_TRIP);
+            }
+            Err(error) if error.is_retriable() => *lock(&source.failure) = Some(error),
+            Err(error) => self.refusal = Some((source.clone(), poll.invisible, error)),
         }
         poll.poller
     }
 
     pub(super) fn put_back(&mut self, poller: Poller) {
-        if !poller.source.removed.is_cancelled() {
+        if !poller.source.is_removed() {
             if poller.batch_size > 0 { &mut self.busy } else { &mut self.quiet }.push_back(poller);
         }
     }
 
-    pub(super) fn take_refusal(&mut self) -> Option<Error> {
-        let (source, error) = self.refusal.take()?;
-        (!source.removed.is_cancelled()).then_some(error)
+    /// One that a poll for another invisible time met may be no concern of this caller's.
+    pub(super) fn take_refusal(&mut self, invisible: Duration) -> Option<Error> {
+        let (source, _, error) = self.refusal.take_if(|(_, asked, _)| *asked == invisible)?;
+        (!source.is_removed()).then_some(error)
     }
 
     /// One source's failure, if all of them are failing.
@@ -255,7 +284,8 @@ impl Sources {
     }
 }
 
-/// Leaves an eighth of a connection's streams to busy sources, acks and heartbeats.
+/// Leaves an eighth of a connection's streams to busy sources, and half of that to acks and
+/// heartbeats.
 fn max_polls(max_streams: usize) -> usize {
     (max_streams - max_streams.div_ceil(8)).clamp(1, MAX_POLLS)
 }
@@ -267,7 +297,7 @@ fn new_source(topic: &str, filter: &Filter, target: &Target) -> Arc<Source> {
         filter: filter.clone(),
         target: target.clone(),
         origin: Arc::new(origin),
-        removed: CancellationToken::new(),
+        is_removed: AtomicBool::new(false),
         lease_rpcs: Semaphore::new(MAX_LEASE_RPCS),
         is_polling: AtomicBool::new(false),
         failure: Mutex::default(),

@@ -2,6 +2,8 @@
 
 use std::ffi::c_char;
 
+use futures_util::future::BoxFuture;
+
 use super::config::{json, read_user_agent};
 use super::constants::{RMQ_EVENT_LOG, RMQ_EVENT_SESSION};
 use super::encode::{self, done, done_with};
@@ -29,9 +31,21 @@ fn start(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>
     Ok(async move { session.start().await })
 }
 
-fn close(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
-    let session = instance.session.clone();
-    Ok(async move { session.close().await })
+/// Begins during the call, so a send made right after it is refused.
+struct Close(Session);
+
+impl IntoFuture for Close {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Result<()>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let closing = self.0.begin_close();
+        Box::pin(async { closing?.await })
+    }
+}
+
+fn close(instance: &Instance) -> Result<Close> {
+    Ok(Close(instance.session.clone()))
 }
 
 fn route(instance: &Instance, topic: &str) -> Result<impl Future<Output = Result<String>> + use<>> {

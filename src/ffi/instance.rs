@@ -62,7 +62,7 @@ impl Instance {
     }
 }
 
-/// `work` is always polled first, so one that begins on its first poll, as a close does, begins.
+/// `work` is polled first, so a result that it already has is not lost.
 async fn unless_cancelled<T>(
     cancelled: &CancellationToken,
     work: impl Future<Output = Result<T>>,
@@ -99,15 +99,19 @@ fn wait_for<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Waits on the host's thread. The work itself still runs on the core's.
-pub(super) fn block<T, F: Future<Output = Result<T>>>(
+pub(super) fn block<T, F: IntoFuture<Output = Result<T>>>(
     client: rmq_client_t,
     prepare: impl FnOnce(&Instance) -> Result<F>,
 ) -> Result<T> {
     let instance = handle::get::<Instance>(client)?;
-    wait_for(unless_cancelled(&instance.released, prepare(&instance)?))
+    wait_for(unless_cancelled(&instance.released, prepare(&instance)?.into_future()))
 }
 
-pub(super) fn submit<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+/// `into_future` runs during the call, once nothing can make the call fail any more.
+pub(super) fn submit<
+    T: Send + 'static,
+    F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
+>(
     client: rmq_client_t,
     queue: rmq_queue_t,
     tag: u64,
@@ -118,6 +122,7 @@ pub(super) fn submit<T: Send + 'static, F: Future<Output = Result<T>> + Send + '
     let (runtime, work) = (runtime::handle()?, prepare(&instance)?);
     let cancelled = instance.released.child_token();
     let mut operation = mailbox.begin(tag, Some(cancelled.clone()))?;
+    let work = work.into_future();
     runtime.spawn(async move {
         operation.complete(unless_cancelled(&cancelled, work).await.map(encode))
     });

@@ -17,7 +17,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::completion::{Completion, Sent};
+use super::completion::{Completion, SendMany, Sent};
 use super::fair_queue::FairQueue;
 use super::sender::Sender;
 use crate::batching::{Batcher, Load};
@@ -41,6 +41,12 @@ pub(super) struct Draft {
     pub(super) size: usize,
     pub(super) group: Option<GroupKey>,
     pub(super) message: Box<v2::Message>,
+}
+
+impl Draft {
+    fn load(&self) -> Load {
+        Load { count: 1, bytes: self.size }
+    }
 }
 
 /// What a send does when the buffer has no room for it.
@@ -68,7 +74,8 @@ struct State {
     waiting_bytes: usize,
     has_expiry_task: bool,
     groups: HashMap<GroupKey, Group>,
-    last_confirmed_at: Instant,
+    /// Each topic's last confirmation, kept only while messages wait.
+    confirmed_at: BTreeMap<Arc<str>, Instant>,
     /// Sends that failed while their sender still wanted them.
     failures: usize,
 }
@@ -145,7 +152,7 @@ impl Admission {
             waiting_bytes: 0,
             has_expiry_task: false,
             groups: HashMap::new(),
-            last_confirmed_at: Instant::now(),
+            confirmed_at: BTreeMap::new(),
             failures: 0,
         };
         let batcher = Batcher::new(Sender::new());
@@ -163,7 +170,7 @@ impl Admission {
     ) -> Result<Option<u64>> {
         let config = self.client.config();
         self.update(|state, effects| {
-            if !state.buffer.has_room_for(&draft.topic, limit(config.options())) {
+            if !state.buffer.has_room_for(&draft.topic, draft.load(), limit(config.options())) {
                 match when_full {
                     WhenFull::Fail => return Err(buffer_full(config.options())),
                     WhenFull::Wait => state.check_waiting_bound()?,
@@ -174,22 +181,33 @@ impl Admission {
         })
     }
 
-    /// Takes all of a send-many or none, so no later send can come between its messages.
-    pub(super) fn submit_many<M: IntoIterator<Item = (Draft, Box<dyn Completion>)>>(
+    /// Takes all of a send-many or none, so no later send can come between its messages. Each has
+    /// its index in the call, and `gather` is called only if they are taken.
+    pub(super) fn submit_many(
         self: &Arc<Self>,
         run: &Arc<Run>,
-        messages: impl FnOnce() -> Result<M>,
+        drafts: Vec<(usize, Draft)>,
+        gather: impl FnOnce() -> Result<Arc<SendMany>>,
     ) -> Result<()> {
-        let config = self.client.config();
-        self.update(|state, effects| {
-            state.check_waiting_bound()?;
-            for (draft, completion) in messages()? {
+        let (config, is_many) = (self.client.config(), drafts.len() > 1);
+        let gathered = self.update(|state, effects| {
+            let has_room = |(_, draft): &(_, Draft)| {
+                state.buffer.has_room_for(&draft.topic, draft.load(), limit(config.options()))
+            };
+            if !drafts.iter().all(has_room) {
+                state.check_waiting_bound()?;
+            }
+            let gathered = gather()?;
+            for (index, draft) in drafts {
+                let completion = gathered.completion_of(index);
                 let mut message = self.pending(run, config.options(), draft, completion);
-                message.is_from_send_many = true;
+                message.is_from_send_many = is_many;
                 state.add(message, config.options(), effects);
             }
-            Ok(())
-        })
+            Ok(gathered)
+        });
+        // Only now, unlocked, since its last holder runs the completion.
+        gathered.map(drop)
     }
 
     fn pending(
@@ -307,8 +325,8 @@ impl State {
         if let Some(key) = &message.draft.group {
             self.groups.entry(key.clone()).or_default().messages += 1;
         }
-        let (topic, load) = (message.draft.topic.clone(), message.load());
-        if self.buffer.has_room_for(&topic, limit(options)) {
+        let (topic, load) = (message.draft.topic.clone(), message.draft.load());
+        if self.buffer.has_room_for(&topic, load, limit(options)) {
             self.buffer.take(&topic, load);
             self.accept(message, effects);
             return None;
@@ -340,7 +358,7 @@ impl State {
         while let Some(message) = self.buffer.admit_next(limit(options)) {
             match self.reason_to_drop(&message) {
                 Some(error) => {
-                    self.buffer.release(&message.draft.topic, message.load());
+                    self.buffer.release(&message.draft.topic, message.draft.load());
                     self.dismiss(message, error, effects);
                 }
                 None => {
@@ -360,13 +378,13 @@ impl State {
         (message.number <= *last).then(|| error.clone())
     }
 
-    /// Fails the messages that have waited for `send-timeout` with no send confirmed meanwhile.
-    /// A producer that is merely behind goes on, however long its queue is.
+    /// Fails the messages that have waited for `send-timeout` with no send to their topic
+    /// confirmed meanwhile. A topic that is merely behind goes on, however long its queue is.
     fn expire_waiting(&mut self, options: &Options, effects: &mut Effects) {
-        let confirmed_at = self.last_confirmed_at;
         let is_over = |message: &PendingMessage| {
-            message.is_withdrawn()
-                || message.since.max(confirmed_at).elapsed() >= message.send_timeout
+            let confirmed_at = self.confirmed_at.get(&message.draft.topic);
+            let since = confirmed_at.map_or(message.since, |at| message.since.max(*at));
+            message.is_withdrawn() || since.elapsed() >= message.send_timeout
         };
         for message in self.buffer.remove_first_while(is_over) {
             let error = self.reason_to_drop(&message).unwrap_or_else(|| {
@@ -392,6 +410,9 @@ impl State {
 
     fn end_wait(&mut self, message: &PendingMessage, outcome: Result<()>) {
         self.waiting_bytes -= message.draft.size;
+        if self.waiting.len() == 1 {
+            self.confirmed_at.clear();
+        }
         if let Some(watcher) = self.waiting.remove(&message.number).flatten() {
             let _ = watcher.send(outcome);
         }
@@ -410,7 +431,7 @@ impl State {
 
     /// Frees the room of a message that was sending, and goes on with its group unless it failed.
     fn settle(&mut self, message: &PendingMessage, failure: Option<&Error>, effects: &mut Effects) {
-        self.buffer.release(&message.draft.topic, message.load());
+        self.buffer.release(&message.draft.topic, message.draft.load());
         let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key))
         else {
             return;
@@ -418,7 +439,7 @@ impl State {
         group.is_sending = failure.is_none() && !group.queued.is_empty();
         if let Some(cause) = failure {
             for skipped in std::mem::take(&mut group.queued) {
-                self.buffer.release(&skipped.draft.topic, skipped.load());
+                self.buffer.release(&skipped.draft.topic, skipped.draft.load());
                 self.leave_group(&skipped);
                 effects.fail.push((skipped, skipped_after(cause.clone())));
             }
@@ -484,10 +505,6 @@ impl Role for Admission {
 }
 
 impl PendingMessage {
-    fn load(&self) -> Load {
-        Load { count: 1, bytes: self.draft.size }
-    }
-
     pub(super) fn message_type(&self) -> v2::MessageType {
         let system = self.draft.message.system_properties.as_ref();
         system.map(v2::SystemProperties::message_type).unwrap_or_default()
@@ -510,16 +527,16 @@ impl PendingMessage {
         if self.is_finished() {
             return;
         }
+        let is_closed = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Closed);
         // A message that its sender gave up on does not take its group with it.
-        let failure = (result.as_ref().err())
-            .filter(|error| error.kind() == ErrorKind::Closed || !self.is_withdrawn());
+        let failure = result.as_ref().err().filter(|_| is_closed || !self.is_withdrawn());
         // The group is settled first, as the sender may act on the result at once.
         let skipped = self.admission.update(|state, effects| {
-            if result.is_ok() {
-                state.last_confirmed_at = Instant::now();
-            }
             state.settle(self, failure, effects);
-            if !state.waiting.is_empty() {
+            if !state.waiting.is_empty() && !is_closed {
+                if result.is_ok() {
+                    state.confirmed_at.insert(self.draft.topic.clone(), Instant::now());
+                }
                 state.admit_waiting(self.run.client.config().options(), effects);
             }
             std::mem::take(&mut effects.fail)

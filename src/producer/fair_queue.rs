@@ -10,6 +10,8 @@ use std::sync::Arc;
 use crate::batching::Load;
 
 const SHARE_OF_FREE: usize = 4;
+/// An item is small if this many like it fit in the limit on bytes.
+const SMALL_ONE_IN: usize = 64;
 
 pub(super) struct FairQueue<T> {
     used: Load,
@@ -41,22 +43,26 @@ impl<T> FairQueue<T> {
     }
 
     /// Whether an item of this topic could take its room now, without overtaking another.
-    pub(super) fn has_room_for(&self, topic: &str, limit: Load) -> bool {
+    pub(super) fn has_room_for(&self, topic: &str, load: Load, limit: Load) -> bool {
         match self.topics.get(topic) {
-            Some(topic) => topic.waiting.is_empty() && self.allows(topic.used, limit),
-            None => self.allows(Load::default(), limit),
+            Some(topic) => topic.waiting.is_empty() && self.allows(topic.used, load, limit),
+            None => self.allows(Load::default(), load, limit),
         }
     }
 
     pub(super) fn has_room_for_any_topic(&self, limit: Load) -> bool {
-        self.order.is_empty() && self.topics.values().all(|topic| self.allows(topic.used, limit))
+        let allows_any = |own| self.allows(own, limit, limit);
+        self.order.is_empty() && self.topics.values().all(|topic| allows_any(topic.used))
     }
 
     /// The last item allowed may pass the limit on bytes. A topic that holds nothing is not bound
-    /// by the count, nor by the bytes if one other topic took them all before they were shared.
-    fn allows(&self, own: Load, limit: Load) -> bool {
+    /// by the count. Nor is it by the bytes, if one other topic took them all before they were
+    /// shared, or if its item is small: a few large ones that hang must not shut it out.
+    fn allows(&self, own: Load, item: Load, limit: Load) -> bool {
         if own.count == 0 {
-            return self.used.bytes < limit.bytes || self.holders == 1;
+            let is_small = item.bytes <= limit.bytes / SMALL_ONE_IN;
+            return self.used.bytes < limit.bytes * if is_small { 2 } else { 1 }
+                || self.holders == 1;
         }
         !self.used.reaches(limit) && !(self.is_shared && own.reaches(self.share(limit)))
     }
@@ -89,7 +95,8 @@ impl<T> FairQueue<T> {
             false => usize::MAX,
         };
         let mut names = self.order.range(..(counts, 0)).map(|(_, name)| name);
-        let name = names.find(|name| self.allows(self.topics[*name].used, limit))?.clone();
+        let has_room = |topic: &Topic<T>| self.allows(topic.used, topic.waiting[0].0, limit);
+        let name = names.find(|name| has_room(&self.topics[*name]))?.clone();
         self.change(&name, |topic| {
             let (load, item) = topic.waiting.pop_front()?;
             topic.used = topic.used.plus(load);
@@ -143,7 +150,7 @@ mod tests {
 
     fn fill(queue: &mut FairQueue<&str>, topic: &str, load: Load) -> usize {
         let mut taken = 0;
-        while queue.has_room_for(topic, LIMIT) {
+        while queue.has_room_for(topic, load, LIMIT) {
             queue.take(&topic.into(), load);
             taken += 1;
         }
@@ -157,6 +164,7 @@ mod tests {
         let mut queue = FairQueue::new(true);
         let large = Load { count: 1, bytes: 100 };
         assert_eq!(["a", "b", "c"].map(|topic| fill(&mut queue, topic, large)), [8, 2, 0]);
+        assert_eq!(fill(&mut queue, "c", SMALL), 1);
     }
 
     #[test]
@@ -173,7 +181,7 @@ mod tests {
         for item in ["a1", "a2", "b1", "b2", "c1"] {
             queue.wait(&item[..1].into(), whole, item);
         }
-        assert!(!queue.has_room_for("a", LIMIT));
+        assert!(!queue.has_room_for("a", SMALL, LIMIT));
         let mut admitted = Vec::new();
         while let Some(item) = queue.admit_next(LIMIT) {
             queue.release(&item[..1].into(), whole);

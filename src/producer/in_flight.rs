@@ -56,10 +56,13 @@ impl InFlight {
         permit
     }
 
-    pub(super) fn record_confirmation(&self, is_quick: bool) {
+    /// `max_streams` is how many RPCs the proxy allows on a connection. Past that, those of a
+    /// healthy topic would wait behind those that hang.
+    pub(super) fn record_confirmation(&self, is_quick: bool, max_streams: usize) {
         let state = &mut *lock(&self.0);
         let count = if is_quick { state.limit.count + 1 } else { state.limit.count - 1 };
-        state.limit.count = count.clamp(*WINDOW.start(), *WINDOW.end());
+        state.limit.count =
+            count.clamp(*WINDOW.start(), *WINDOW.end()).min(max_streams - max_streams / 8).max(1);
         state.was_last_quick = is_quick;
     }
 
@@ -70,7 +73,7 @@ impl InFlight {
 
 impl State {
     fn take_or_wait(&mut self, topic: &Arc<str>, load: Load) -> Option<oneshot::Receiver<()>> {
-        if self.rpcs.has_room_for(topic, self.limit) {
+        if self.rpcs.has_room_for(topic, load, self.limit) {
             self.rpcs.take(topic, load);
             return None;
         }

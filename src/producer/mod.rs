@@ -199,12 +199,8 @@ impl Producer {
         }
         // Groups take turns, or the first few would fill the buffer and leave one by one.
         drafts.sort_by_key(|(rank, ..)| *rank);
-        // Held until the admission is unlocked, since the last holder runs the completion.
-        let mut gathered = None;
-        self.admission.submit_many(&run, || {
-            let all = gathered.insert(SendMany::new(results, completion()?)).clone();
-            Ok(drafts.into_iter().map(move |(_, index, draft)| (draft, all.completion_of(index))))
-        })
+        let drafts = drafts.into_iter().map(|(_, index, draft)| (index, draft)).collect();
+        self.admission.submit_many(&run, drafts, || Ok(SendMany::new(results, completion()?)))
     }
 
     fn draft(&self, client: &Client, message: Message, transactional: bool) -> Result<Draft> {

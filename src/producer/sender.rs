@@ -183,7 +183,7 @@ impl Sender {
         metrics.topic(topic).send_cost_time.of(reply.is_ok()).record_many(took, count);
         let outcome = reply.and_then(|reply| {
             let is_quick = took < config.options().request_timeout / QUICK_ONE_IN;
-            self.in_flight.record_confirmation(is_quick);
+            self.in_flight.record_confirmation(is_quick, connection.max_streams());
             if count > 1 {
                 self.batch_guard.check_reply(&reply.entries, route, link, connection)?;
             }
@@ -194,9 +194,10 @@ impl Sender {
 
     /// A cluster-mode proxy picks the broker, and may pick one that hangs many times in a row. So
     /// after two timeouts, while healthy brokers answer quickly, attempts are made shorter and more
-    /// of them fit into `send-timeout`.
+    /// of them fit into `send-timeout`. Every fourth is whole, in case all brokers have slowed down.
     fn attempt_timeout(&self, options: &Options, batch: &SendBatch, route: &Route) -> Duration {
         let is_shortened = batch.attempts.timed_out >= 2
+            && batch.attempts.timed_out % 4 != 1
             && options.max_attempts.is_none()
             && batch.messages[0].draft.group.is_none()
             && bytes(batch) <= MAX_QUICK_BYTES
@@ -270,22 +271,17 @@ async fn back_off(run: &Run, batch: &mut SendBatch, failover: Option<&Link>) -> 
     Some(())
 }
 
-/// The queues that a message may go to; never empty.
+/// The queues that a message may go to, of a route that has some.
 fn candidates<'a>(
     run: &Run,
     route: &'a Route,
     group_hash: Option<i64>,
     message_type: v2::MessageType,
 ) -> Result<&'a [Target]> {
-    let candidates = match (route.writable.as_slice(), group_hash) {
-        ([], _) => {
-            let message = format!("topic {} has no writable queue", route.topic());
-            return Err(Error::new(ErrorKind::Unavailable, message)
-                .hint("check its permission and that its master broker is up"));
-        }
-        (all, None) => all,
-        (all, Some(hash)) => std::slice::from_ref(&all[hash.rem_euclid(all.len() as i64) as usize]),
-    };
+    let all = route.writable.as_slice();
+    let of_group =
+        |hash: i64| std::slice::from_ref(&all[hash.rem_euclid(all.len() as i64) as usize]);
+    let candidates = group_hash.map_or(all, of_group);
     if run.client.server().validate_message_type {
         check_type(route.topic(), &candidates[0], message_type)?;
     }

@@ -154,14 +154,20 @@ async fn reach(route: &Route, config: &Config, deadline: Instant) -> Result<()> 
         .hint("behind NAT or Docker, set use-route-endpoints=false to use `endpoints` alone"))
 }
 
-pub(super) async fn close(client: Arc<Client>) -> Result<()> {
+/// New work is refused from this call on, whenever the future is polled.
+pub(super) fn close(client: Arc<Client>) -> impl Future<Output = Result<()>> {
     let next = |phase: &Phase| match phase {
         Phase::Starting(run) | Phase::Running(run) => Some(Phase::Closing(run.clone())),
         _ => None,
     };
+    let before = advance(&client, next);
+    finish_close(client, before)
+}
+
+async fn finish_close(client: Arc<Client>, before: Phase) -> Result<()> {
     let limit = client.config().options().close_timeout;
     let deadline = Instant::now() + limit;
-    match advance(&client, next) {
+    match before {
         Phase::Idle | Phase::Closed => {}
         Phase::Closing(_) => {
             let _ = timeout(

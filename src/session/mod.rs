@@ -83,8 +83,12 @@ impl Session {
     /// legal in any state, and goes on if its future is dropped. An error reports unfinished work;
     /// the client is closed all the same, and every later close gives that error again.
     pub async fn close(&self) -> Result<()> {
+        self.begin_close()?.await
+    }
+
+    pub(crate) fn begin_close(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
         let closing = runtime::handle()?.spawn(lifecycle::close(self.client()?.clone()));
-        closing.await.map_err(runtime::task_failed)?
+        Ok(async { closing.await.map_err(runtime::task_failed)? })
     }
 
     /// The id that the server knows this instance by.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
@@ -18,6 +19,8 @@ use crate::settings::resource;
 use crate::wire::v2::{self, Permission};
 
 pub(super) const CONCURRENT_QUERIES: usize = 16;
+/// How often sends ask again for a route that has no writable queue.
+const UNWRITABLE_REFRESH: Duration = Duration::from_secs(1);
 const MAX_QUEUES: usize = 16_384;
 /// A consumer keeps a poll going for each.
 const MAX_BROKERS: usize = 1024;
@@ -64,6 +67,8 @@ pub struct Route {
     /// One queue for each broker, since a receive covers all of a broker's queues.
     #[serde(skip)]
     pub(crate) readable: Vec<Target>,
+    #[serde(skip)]
+    asked_at: Mutex<Instant>,
 }
 
 impl Route {
@@ -121,7 +126,13 @@ impl Route {
             }
         }
         let readable = readable.into_values().collect();
-        Ok(Self { topic: topic.to_owned(), queues, writable, readable })
+        Ok(Self {
+            topic: topic.to_owned(),
+            queues,
+            writable,
+            readable,
+            asked_at: Mutex::new(Instant::now()),
+        })
     }
 }
 
@@ -162,7 +173,11 @@ impl Routes {
 }
 
 pub(crate) fn unreadable(topic: &str) -> Error {
-    Error::new(ErrorKind::Unavailable, format!("topic {topic} has no readable queue"))
+    no_queue(topic, "readable")
+}
+
+fn no_queue(topic: &str, kind: &str) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("topic {topic} has no {kind} queue"))
         .hint("check its permission and that its master broker is up")
 }
 
@@ -175,6 +190,23 @@ pub(super) async fn get(run: &Arc<Run>, topic: &str) -> Result<Arc<Route>> {
     match run.routes.cached(topic) {
         Some(route) => Ok(route),
         None => fetch(run, &run.client.config(), topic).await,
+    }
+}
+
+/// A route loses its writable queues while a master fails over, which the next periodic refresh
+/// would notice too late for the sends that wait.
+pub(super) async fn get_writable(run: &Arc<Run>, topic: &str) -> Result<Arc<Route>> {
+    let mut route = get(run, topic).await?;
+    let is_our_turn = route.writable.is_empty() && {
+        let mut asked_at = lock(&route.asked_at);
+        (asked_at.elapsed() >= UNWRITABLE_REFRESH).then(|| *asked_at = Instant::now()).is_some()
+    };
+    if is_our_turn {
+        route = fetch(run, &run.client.config(), topic).await?;
+    }
+    match route.writable.is_empty() {
+        true => Err(no_queue(topic, "writable")),
+        false => Ok(route),
     }
 }
 

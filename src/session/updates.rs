@@ -113,7 +113,7 @@ pub(super) struct TopicRefusal {
 }
 
 impl Run {
-    /// The route for a send. The server hears of a new topic first, because it asks about open
+    /// A route with writable queues, for a send. The server hears of a new topic first, because it asks about open
     /// transactions only those producers whose Settings name the topic.
     pub(crate) async fn route_for_sending(self: &Arc<Self>, topic: &str) -> Result<Arc<Route>> {
         let client = &self.client;
@@ -142,7 +142,7 @@ impl Run {
                 return Err(error);
             }
         }
-        routes::get(self, topic).await
+        routes::get_writable(self, topic).await
     }
 
     async fn announce_topic(self: &Arc<Self>, topic: &str) -> Result<()> {

@@ -445,3 +445,14 @@ fn a_route_change_that_moves_fifo_groups_gets_one_warning() {
     let warnings = logs.all().into_iter().filter(|log| log.message.contains("FIFO topic orders"));
     assert_eq!(warnings.count(), 1);
 }
+
+#[test]
+fn a_send_waits_for_a_topic_to_have_a_writable_queue_again() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.permission = v2::Permission::Read);
+    let producer = producer(&proxy, &[("route-refresh-interval", "1h")]);
+    let pending = enqueue(&producer, order("x"));
+    proxy.wait_for_count::<v2::QueryRouteRequest>(2);
+    proxy.script(|script| script.permission = v2::Permission::ReadWrite);
+    pending.wait().unwrap();
+}

@@ -336,3 +336,32 @@ fn a_poll_that_is_never_answered_ends_at_the_deadline_that_the_server_was_told()
     let polls = proxy.seen::<v2::ReceiveMessageRequest>();
     assert_eq!(polls[0].header("grpc-timeout"), "6000000u");
 }
+
+#[test]
+fn a_broker_that_hangs_holds_up_a_receive_once_however_much_of_the_surplus_is_its() {
+    let proxy = Proxy::start();
+    let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
+    leave_a_poll_open(&proxy, &consumer, 8, 1);
+    proxy.put_together((0..8).map(|n| message("orders", &n.to_string(), "x")));
+    eventually("the surplus", || consumer.statistics().cached_messages == 8);
+    proxy.fail_all::<v2::ChangeInvisibleDurationRequest>(Fault::Status(Code::ProxyTimeout));
+    proxy.put(message("orders", "later", "x"));
+    let messages = consumer.receive_invisible_for(1, Duration::from_secs(99)).wait().unwrap();
+    let changes = proxy.seen::<v2::ChangeInvisibleDurationRequest>();
+    let renewals = changes.iter().filter(|change| !change.suspend()).count();
+    assert_eq!((ids(&messages), renewals), (vec!["later"], 1));
+}
+
+#[test]
+fn a_late_refusal_of_one_invisible_duration_does_not_fail_a_receive_with_another() {
+    let proxy = with_two_brokers();
+    proxy.fail_if(|poll: &ReceiveMessageRequest| {
+        let is_short = poll.invisible_duration.unwrap().seconds < 10;
+        is_short.then_some(Fault::Status(Code::IllegalInvisibleTime))
+    });
+    let consumer = simple_consumer(&proxy, &[LONG_WAIT, QUICK_HEARTBEAT]);
+    assert_fails(consumer.receive_invisible_for(1, Duration::from_secs(1)).wait(), Rejected, &[]);
+    pass_heartbeats(&proxy, 2);
+    proxy.put_on("a", message("orders", "m1", "x"));
+    assert_eq!(ids(&receive(&consumer, 1)), ["m1"]);
+}

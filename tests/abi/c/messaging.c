@@ -183,7 +183,10 @@ static void enqueued_sends_wait_for_room_in_order_and_a_close_covers_them(void) 
     CHECK(place != 0);
     OK(rmq_client_enqueue_async(producer, many, NULL, sends, 4, &error));
     OK(rmq_client_wait_admitted_async(producer, place, waits, 5, &error));
-    OK(rmq_client_close(producer, &error));
+    rmq_queue_t closes = new_queue();
+    OK(rmq_client_close_async(producer, closes, 6, &error));
+    FAILS(RMQ_ERR_CLOSED, rmq_client_enqueue_async(producer, many, NULL, sends, 7, &error));
+    expect_done(closes, 6, RMQ_OK);
     expect_done(waits, 5, RMQ_OK);
     for (uint64_t tag = 1; tag <= 4; tag++) {
         CHECK(!is_empty(sends));
