@@ -46,15 +46,14 @@ pub fn audit(records: &Records) -> Audit {
         }
     }
     audit.check_order(records);
-
-    let phases = records.phases.iter().zip(&audit.tallies);
-    let quiet = phases.filter(|(phase, _)| phase.conditions == Conditions::Quiet);
-    let quiet: usize = quiet.map(|(_, tally)| tally.confirmed).sum();
-    let all = records.entries().count();
-    if quiet * 2 < all {
-        audit.violations.push(format!("only {quiet} of {all} were confirmed in quiet phases"));
-    }
     audit
+}
+
+/// The strictest rules must have covered most of the run.
+pub fn is_half_quiet(records: &Records) -> bool {
+    let is_quiet = |entry: &Entry| records.phases[entry.sent_in].conditions == Conditions::Quiet;
+    let quiet = records.entries().filter(|(_, entry)| entry.id.is_some() && is_quiet(entry));
+    quiet.count() * 2 >= records.issued()
 }
 
 fn broken_rules(records: &Records, entry: &Entry, shared_failures: usize) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! Each rule of the audit can fail, and each exemption stops where it should.
 
-use crate::audit::{BATCH, audit};
+use crate::audit::{BATCH, audit, is_half_quiet};
 use crate::ledger::Conditions::{self, Faults, Quiet, Restarts};
 use crate::ledger::{Flow, Label, MESSAGE_GROUPS, Position, Records};
 
@@ -12,15 +12,8 @@ struct Case {
 }
 
 impl Case {
-    /// A quiet phase comes first, so that half of all messages are in one.
     fn new(conditions: Conditions) -> Self {
         let mut records = Records::default();
-        records.begin_phase(Quiet);
-        for _ in 0..2 * MESSAGE_GROUPS {
-            let label = records.issue(Flow::Push);
-            records.complete(label, Some("id".into()));
-            records.end_handling(label, true);
-        }
         records.begin_phase(conditions);
         let labels = Vec::from_iter((0..=MESSAGE_GROUPS).map(|_| records.issue(Flow::FifoSimple)));
         let (a, b) = (labels[0], labels[MESSAGE_GROUPS]);
@@ -160,18 +153,21 @@ fn duplicates_are_counted_in_the_phase_in_which_they_come() {
     let case = Case::new(Quiet).consume(a).consume(b).consume(a);
     let case = case.then(|records| records.begin_phase(Faults)).consume(a).consume(b);
     let tallies = audit(&case.records).tallies;
-    assert_eq!(Vec::from_iter(tallies.iter().map(|tally| tally.duplicates)), [0, 1, 2]);
+    assert_eq!(Vec::from_iter(tallies.iter().map(|tally| tally.duplicates)), [1, 2]);
     case.passes();
 }
 
 #[test]
-fn half_of_all_messages_must_be_in_quiet_phases() {
-    let (a, b) = labels();
-    let case = Case::new(Restarts).consume(a).consume(b).then(|records| {
-        for _ in 0..MESSAGE_GROUPS {
-            let label = records.issue(Flow::Push);
-            records.complete(label, None);
-        }
-    });
-    case.breaks("only 128 of 257");
+fn half_of_all_messages_must_be_confirmed_in_quiet_phases() {
+    let mut records = Records::default();
+    let mut send = |conditions, id: Option<&str>| {
+        records.begin_phase(conditions);
+        let label = records.issue(Flow::Push);
+        records.complete(label, id.map(String::from));
+        is_half_quiet(&records)
+    };
+    assert!(send(Quiet, Some("id")));
+    assert!(send(Faults, Some("id")));
+    assert!(!send(Restarts, Some("id")));
+    assert!(!send(Quiet, None));
 }

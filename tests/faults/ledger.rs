@@ -58,7 +58,7 @@ pub struct Phase {
 }
 
 /// Where a broker has stored a copy of a message.
-#[derive(Clone, Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Position {
     /// Names the broker too.
     pub queue: String,
@@ -113,6 +113,10 @@ impl Records {
 
     pub fn entry(&mut self, label: Label) -> &mut Entry {
         &mut self.entries[label.flow as usize][label.number]
+    }
+
+    pub fn issued(&self) -> usize {
+        self.entries.iter().map(Vec::len).sum()
     }
 
     pub fn pending_sends(&self) -> usize {
@@ -177,6 +181,13 @@ impl Records {
         let (group, sent_in) = (label.message_group()?, self.entry(label).sent_in);
         let is_counted = self.phases[sent_in].conditions != Conditions::Faults;
         is_counted.then(|| self.running.entry((label.flow, group)).or_default())
+    }
+
+    pub fn store(&mut self, label: Label, position: Position) {
+        let positions = &mut self.entry(label).positions;
+        if !positions.contains(&position) {
+            positions.push(position);
+        }
     }
 
     pub fn dead_letter(&mut self, label: Label) {

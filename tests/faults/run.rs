@@ -7,7 +7,7 @@ use rmqcore::Session;
 use rmqcore::wire::v2::{self, messaging_service_client::MessagingServiceClient};
 use tonic::transport::Channel;
 
-use crate::audit::audit;
+use crate::audit::{Audit, audit, is_half_quiet};
 use crate::clients::{Clients, Member, Setup, parse_body};
 use crate::ledger::{Conditions, Flow, Label, Position};
 use crate::plan::{Disturbance, Messages, Phase, Plan, Round, plain_turn};
@@ -16,7 +16,7 @@ use crate::scripted::{Harm, Relay, Wait};
 /// Only a hang reaches this, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Sends that may await their result. More would only use up `send-timeout` in the buffer.
-const WINDOW: usize = 1000;
+const WINDOW: usize = 500;
 
 /// What a server fault takes away while it lasts.
 #[derive(PartialEq)]
@@ -69,10 +69,13 @@ pub(crate) fn run<S: Server>(server: &S, plan: &Plan<S::Fault>) {
     let endpoints = relays.iter().map(Relay::address).collect();
     let clients = Clients::start(Setup { endpoints, options: S::OPTIONS, group: S::group });
     let mut run = Run { server, relays, clients };
-    // What a phase leaves outstanding is lost, which the audit reports.
-    let finished = plan.phases.iter().all(|phase| run.play_phase(phase));
-    run.judge();
-    assert!(finished, "a phase took more than {PATIENCE:?} to drain");
+    for phase in &plan.phases {
+        let drained = run.play_phase(phase);
+        // First, since it names what was lost.
+        run.judge();
+        assert!(drained, "the phase took more than {PATIENCE:?} to drain");
+    }
+    assert!(is_half_quiet(&run.clients.ledger.lock()), "under half was confirmed in quiet phases");
     run.clients.close();
 }
 
@@ -156,9 +159,11 @@ impl<S: Server> Run<'_, S> {
         }
     }
 
+    /// The window opens slowly: a burst on cold JVMs times out, which is a fault in a quiet phase.
     fn send(&self, messages: &Messages) -> Vec<Label> {
         let send = |&(flow, handling)| {
-            self.await_pending_sends(WINDOW);
+            let issued = self.clients.ledger.lock().issued();
+            self.await_pending_sends(WINDOW.min(issued / 8));
             self.clients.send(flow, handling)
         };
         messages.iter().map(send).collect()
@@ -215,17 +220,11 @@ impl<S: Server> Run<'_, S> {
         for flow in Flow::ALL.into_iter().filter(|flow| flow.is_fifo()) {
             for (body, position) in self.server.positions(flow) {
                 let (label, _) = parse_body(flow, &body);
-                self.clients.ledger.lock().entry(label).positions.push(position);
+                self.clients.ledger.lock().store(label, position);
             }
         }
-        let violations = {
-            let records = self.clients.ledger.lock();
-            let audit = audit(&records);
-            for (phase, tally) in records.phases.iter().zip(&audit.tallies) {
-                println!("{:?}: {tally:?}", phase.conditions);
-            }
-            audit.violations
-        };
+        let Audit { violations, tallies } = audit(&self.clients.ledger.lock());
+        println!("  {:?}", tallies.last().unwrap());
         let sample = violations.iter().step_by(violations.len() / 40 + 1);
         sample.for_each(|violation| println!("{violation}"));
         assert_eq!(violations.len(), 0, "the ledger found violations; a sample is above");
