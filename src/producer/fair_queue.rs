@@ -64,7 +64,8 @@ impl<T> FairQueue<T> {
             return self.used.bytes < limit.bytes * if is_small { 2 } else { 1 }
                 || self.holders == 1;
         }
-        !self.used.reaches(limit) && !(self.is_shared && own.reaches(self.share(limit)))
+        let has_its_share = self.is_shared && own.reaches(self.share(limit));
+        !has_its_share && !self.used.reaches(limit)
     }
 
     fn share(&self, limit: Load) -> Load {
