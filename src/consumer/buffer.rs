@@ -82,8 +82,8 @@ pub(super) struct Held {
     invisible: Duration,
     invisible_since: Instant,
     renewal: Renewal,
-    /// A receive waits for the renewal, so there is no time for a second try.
-    is_awaited: bool,
+    /// Its broker is failing renewals. Receives pass it over until one succeeds or it expires.
+    is_set_aside: bool,
 }
 
 impl Held {
@@ -182,7 +182,7 @@ impl PrefetchBuffer {
                 invisible,
                 invisible_since: now,
                 renewal: Renewal::Idle,
-                is_awaited: false,
+                is_set_aside: false,
             };
             held.count(&self.client, Counter::add);
             self.held.insert(self.last_id, held);
@@ -239,8 +239,8 @@ impl PrefetchBuffer {
         invisible: Duration,
         may_renew: bool,
     ) -> Option<Vec<ReceivedMessage>> {
-        let (mut ids, mut heads) = (Vec::new(), 0);
-        for id in &self.ready {
+        let mut ids = Vec::new();
+        for id in self.ready_for_receive() {
             let room = max - ids.len();
             match self.held[id].sequence.as_ref().map(|key| &self.sequences[key].messages) {
                 None if room > 0 => ids.push(*id),
@@ -250,20 +250,28 @@ impl PrefetchBuffer {
                 }
                 _ => break,
             }
-            heads += 1;
         }
         let stale = Vec::from_iter(ids.iter().filter(|id| !self.held[id].is_fresh_for(invisible)));
         if !stale.is_empty() {
             for id in stale.into_iter().filter(|_| may_renew) {
-                self.queue_renewal(*id, true);
+                self.queue_renewal(*id);
             }
             return None;
         }
-        self.ready.drain(..heads);
-        if heads > 0 {
+        let messages = Vec::from_iter(ids.into_iter().filter_map(|id| self.hand_out(id)));
+        if !messages.is_empty() {
+            self.ready.retain(|id| self.held.contains_key(id));
             self.last_taken_at = Instant::now();
         }
-        Some(ids.into_iter().filter_map(|id| self.hand_out(id)).collect())
+        Some(messages)
+    }
+
+    pub(super) fn ready_for_receive(&self) -> impl Iterator<Item = &Id> {
+        let is_set_aside = |id: &Id| self.held[id].is_set_aside;
+        self.ready.iter().filter(move |id| match &self.held[id].sequence {
+            Some(key) => !self.sequences[key].messages.iter().any(is_set_aside),
+            None => !is_set_aside(id),
+        })
     }
 
     fn hand_out(&mut self, id: Id) -> Option<ReceivedMessage> {
@@ -389,10 +397,11 @@ impl PrefetchBuffer {
         let now = Instant::now();
         self.release_waiting(|held| now >= held.invisible_since + held.invisible);
         self.release_behind_expired();
-        let is_due =
-            |held: &Held| now >= held.invisible_since + held.invisible / RENEW_AFTER_ONE_IN;
+        let is_due = |held: &Held| {
+            held.is_set_aside || now >= held.invisible_since + held.invisible / RENEW_AFTER_ONE_IN
+        };
         for id in Vec::from_iter(self.held.iter().filter(|(_, it)| is_due(it)).map(|(id, _)| *id)) {
-            self.queue_renewal(id, false);
+            self.queue_renewal(id);
         }
     }
 
@@ -403,10 +412,8 @@ impl PrefetchBuffer {
         self.release(Vec::from_iter(behind));
     }
 
-    fn queue_renewal(&mut self, id: Id, is_awaited: bool) {
-        let Some(held) = self.held.get_mut(&id) else { return };
-        held.is_awaited |= is_awaited;
-        if held.renewal == Renewal::Idle {
+    fn queue_renewal(&mut self, id: Id) {
+        if let Some(held) = self.held.get_mut(&id).filter(|held| held.renewal == Renewal::Idle) {
             held.renewal = Renewal::Queued;
             self.to_renew.push((id, held.source.clone()));
         }
@@ -422,25 +429,27 @@ impl PrefetchBuffer {
     /// `outcome` has the new receipt handle.
     pub(super) fn end_renewal(&mut self, id: Id, invisible: Duration, outcome: Result<String>) {
         let Some(held) = self.held.get_mut(&id) else { return };
-        held.renewal = Renewal::Idle;
-        match (outcome, std::mem::take(&mut held.is_awaited)) {
-            (Ok(handle), _) => {
+        (held.renewal, held.is_set_aside) = (Renewal::Idle, outcome.is_err());
+        match outcome {
+            Ok(handle) => {
                 held.message.set_receipt_handle(handle);
                 (held.invisible, held.invisible_since) = (invisible, Instant::now());
             }
-            (Err(error), is_awaited) if is_awaited || settle::is_final(&error) => {
+            Err(error) if settle::is_final(&error) => {
                 held.renewal = Renewal::Ended;
-                let origin = held.source.origin.clone();
                 match held.stage {
                     Stage::Taken => self.release_behind(id),
                     _ => self.release([id]),
                 }
-                // A receive would otherwise wait out a hung broker for one message after another.
-                if is_awaited && error.kind() == ErrorKind::Timeout {
-                    self.release_waiting(|held| held.source.origin.broker == origin.broker);
+            }
+            // A receive would otherwise wait out a hung broker for one message after another.
+            Err(error) if error.kind() == ErrorKind::Timeout => {
+                let origin = held.source.origin.clone();
+                for held in self.held.values_mut().filter(|held| held.stage == Stage::Waiting) {
+                    held.is_set_aside |= held.source.origin.broker == origin.broker;
                 }
             }
-            (Err(_), _) => {}
+            Err(_) => {}
         }
     }
 

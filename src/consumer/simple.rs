@@ -159,7 +159,7 @@ impl Consumer for Receives {
         // The broker pops a FIFO batch as a whole, so one receive must be able to take it whole.
         let batch_limit = if server.fifo { max } else { usize::MAX };
         Demand {
-            credit: if buffer.ready_count() == 0 { self.wanted } else { 0 },
+            credit: if buffer.ready_for_receive().next().is_none() { self.wanted } else { 0 },
             backlog: 0,
             cache_room: usize::MAX,
             max_batch_size: batch_limit.min(server.receive_batch_size as usize),

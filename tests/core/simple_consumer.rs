@@ -272,13 +272,13 @@ fn a_nack_drops_the_rest_of_a_split_fifo_batch_so_that_nothing_overtakes() {
 }
 
 #[test]
-fn a_failed_renewal_drops_a_fifo_message_with_all_behind_it() {
+fn a_refused_renewal_drops_a_fifo_message_with_all_behind_it() {
     let proxy = fifo_proxy(&[]);
     let (consumer, first) = with_a_split_batch(&proxy);
     consumer.ack(&first).wait().unwrap();
     proxy.fail_if(|change: &v2::ChangeInvisibleDurationRequest| {
         (change.message_id == "m2" && !change.suspend())
-            .then_some(Fault::Status(Code::TooManyRequests))
+            .then_some(Fault::Status(Code::InvalidReceiptHandle))
     });
     let messages = consumer.receive_invisible_for(3, Duration::from_secs(99)).wait();
     assert_eq!(messages.unwrap()[0].message_id(), "m2");
@@ -338,8 +338,8 @@ fn a_poll_that_is_never_answered_ends_at_the_deadline_that_the_server_was_told()
 }
 
 #[test]
-fn a_broker_that_hangs_holds_up_a_receive_once_however_much_of_the_surplus_is_its() {
-    let proxy = Proxy::start();
+fn a_surplus_whose_renewals_time_out_is_passed_over_and_keeps_its_attempts() {
+    let proxy = fifo_proxy(&[]);
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
     leave_a_poll_open(&proxy, &consumer, 8, 1);
     proxy.put_together((0..8).map(|n| message("orders", &n.to_string(), "x")));
@@ -347,9 +347,13 @@ fn a_broker_that_hangs_holds_up_a_receive_once_however_much_of_the_surplus_is_it
     proxy.fail_all::<v2::ChangeInvisibleDurationRequest>(Fault::Status(Code::ProxyTimeout));
     proxy.put(message("orders", "later", "x"));
     let messages = consumer.receive_invisible_for(1, Duration::from_secs(99)).wait().unwrap();
-    let changes = proxy.seen::<v2::ChangeInvisibleDurationRequest>();
-    let renewals = changes.iter().filter(|change| !change.suspend()).count();
-    assert_eq!((ids(&messages), renewals), (vec!["later"], 1));
+    assert_eq!(ids(&messages), ["later"]);
+    proxy.heal::<v2::ChangeInvisibleDurationRequest>();
+    let mut kept = Vec::new();
+    while kept.len() < 8 {
+        kept.extend(attempts(&receive(&consumer, 8)));
+    }
+    assert_eq!(kept, Vec::from_iter((0..8).map(|n| format!("{n}/1"))));
 }
 
 #[test]
