@@ -5,6 +5,7 @@
 //! ends in `fifo` is a FIFO topic.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
@@ -45,13 +46,14 @@ struct OpaqueSend {
 }
 
 struct Server {
+    address: SocketAddr,
     counts: Mutex<Counts>,
 }
 
 pub async fn run() -> Result {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let server = Arc::new(Server { counts: Mutex::default() });
-    println!("{}", listener.local_addr()?);
+    let server = Arc::new(Server { address: listener.local_addr()?, counts: Mutex::default() });
+    println!("{}", server.address);
     let reporter = server.clone();
     std::thread::spawn(move || {
         for _ in std::io::stdin().lines() {
@@ -187,8 +189,10 @@ impl Server {
                 let request = Message::decode(request)?;
                 self.receive(request).await?
             }
-            "QueryRoute" => framed(&replies::route(Message::decode(request)?))?,
-            "QueryAssignment" => framed(&replies::assignment(Message::decode(request)?))?,
+            "QueryRoute" => framed(&replies::route(Message::decode(request)?, self.address))?,
+            "QueryAssignment" => {
+                framed(&replies::assignment(Message::decode(request)?, self.address))?
+            }
             // Their replies have one shape.
             "Heartbeat" | "NotifyClientTermination" => {
                 framed(&v2::HeartbeatResponse { status: Some(Status::ok()) })?

@@ -36,28 +36,37 @@ pub fn message_id(serial: u64) -> String {
     format!("0102420A000002002A{:X}", serial | 1 << 63)
 }
 
-fn queue(topic: Option<v2::Resource>, id: i32, at: Option<v2::Endpoints>) -> v2::MessageQueue {
-    let is_fifo = topic.as_ref().is_some_and(|topic| topic.name.ends_with("fifo"));
-    let accepted = if is_fifo { v2::MessageType::Fifo } else { v2::MessageType::Normal };
+fn queue(topic: Option<v2::Resource>, id: i32, address: SocketAddr) -> v2::MessageQueue {
     v2::MessageQueue {
         topic,
         id,
         permission: v2::Permission::ReadWrite.into(),
-        broker: Some(v2::Broker { name: BROKER.into(), id: 0, endpoints: at }),
-        accept_message_types: vec![accepted.into()],
+        broker: Some(v2::Broker { name: BROKER.into(), id: 0, endpoints: endpoints(address) }),
+        accept_message_types: vec![v2::MessageType::Normal.into()],
     }
 }
 
-/// Like a cluster-mode proxy's, it names the address that the client used, which may be a relay's.
-pub fn route(request: v2::QueryRouteRequest) -> v2::QueryRouteResponse {
-    let queue = |id| queue(request.topic.clone(), id, request.endpoints.clone());
+pub fn route(request: v2::QueryRouteRequest, address: SocketAddr) -> v2::QueryRouteResponse {
+    let is_fifo = request.topic.as_ref().is_some_and(|topic| topic.name.ends_with("fifo"));
+    let queue = |id| {
+        let mut queue = queue(request.topic.clone(), id, address);
+        // Only this topic's route is a cluster-mode proxy's, which leads back through a relay.
+        // Elsewhere that would make the reply to a batch look like one for a single record.
+        if is_fifo {
+            queue.accept_message_types = vec![v2::MessageType::Fifo.into()];
+            queue.broker.get_or_insert_default().endpoints = request.endpoints.clone();
+        }
+        queue
+    };
     let message_queues = (0..QUEUES).map(queue).collect();
     v2::QueryRouteResponse { status: Some(Status::ok()), message_queues }
 }
 
-pub fn assignment(request: v2::QueryAssignmentRequest) -> v2::QueryAssignmentResponse {
-    let message_queue = Some(queue(request.topic, -1, request.endpoints));
-    let whole_broker = v2::Assignment { message_queue };
+pub fn assignment(
+    request: v2::QueryAssignmentRequest,
+    address: SocketAddr,
+) -> v2::QueryAssignmentResponse {
+    let whole_broker = v2::Assignment { message_queue: Some(queue(request.topic, -1, address)) };
     v2::QueryAssignmentResponse { status: Some(Status::ok()), assignments: vec![whole_broker] }
 }
 
