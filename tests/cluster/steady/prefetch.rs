@@ -75,6 +75,8 @@ async fn one_busy_topic_in_1000(client_type: ClientType) -> ConfigBuilder {
     let busy = topic("NORMAL", BOTH).await;
     send_all(numbered(&busy, BACKLOG)).await;
     let mut config = subscribed(client_type, &group("").await, &busy);
+    // Their polls keep a proxy busy for a while, so they stay off the one that other tests use.
+    config.set("endpoints", variable("RMQ_TEST_ENDPOINTS").rsplit(';').next().unwrap());
     for number in 1..=999 {
         config.subscribe(format!("quiet-{number}"), Filter::tag("*"));
     }
