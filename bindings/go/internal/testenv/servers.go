@@ -115,7 +115,7 @@ func RocketMQ(t testing.TB) (endpoint, caFile string) {
 	t.Helper()
 	endpoint, caFile = os.Getenv("RMQ_TEST_ENDPOINT"), os.Getenv("RMQ_TEST_CA_FILE")
 	if endpoint == "" || caFile == "" {
-		t.Fatal("this test needs RocketMQ: scripts/rocketmq run --tls -- make -C bindings/go test-rocketmq")
+		t.Fatal("this test needs RocketMQ: scripts/rocketmq run --mode local --tls -- make -C bindings/go test-rocketmq")
 	}
 	return endpoint, caFile
 }
