@@ -338,8 +338,8 @@ fn a_poll_that_is_never_answered_ends_at_the_deadline_that_the_server_was_told()
 }
 
 #[test]
-fn a_surplus_whose_renewals_time_out_is_passed_over_and_keeps_its_attempts() {
-    let proxy = fifo_proxy(&[]);
+fn a_surplus_whose_renewals_time_out_is_passed_over_but_kept() {
+    let proxy = Proxy::start();
     let consumer = simple_consumer(&proxy, &[LONG_WAIT]);
     leave_a_poll_open(&proxy, &consumer, 8, 1);
     proxy.put_together((0..8).map(|n| message("orders", &n.to_string(), "x")));
@@ -354,6 +354,7 @@ fn a_surplus_whose_renewals_time_out_is_passed_over_and_keeps_its_attempts() {
         kept.extend(attempts(&receive(&consumer, 8)));
     }
     assert_eq!(kept, Vec::from_iter((0..8).map(|n| format!("{n}/1"))));
+    assert!(!proxy.seen::<v2::ChangeInvisibleDurationRequest>().iter().any(|it| it.suspend()));
 }
 
 #[test]
