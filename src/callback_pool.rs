@@ -2,8 +2,9 @@
 //! every client of the process.
 //!
 //! Each poll of a callback's future is a job, so a future that awaits holds no thread. A worker
-//! that takes a job wakes one more if jobs remain and none is already waking. Quick callbacks are
-//! thus drained by one or two threads, and blocking ones spread over as many as they need.
+//! runs jobs until none is left, and then passes their results to the core together. Before each
+//! job it makes sure that another worker is waking if anything else is pending, in case this job
+//! blocks. Quick callbacks thus cost a few wake-ups for many, and blocking ones get a thread each.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,13 +16,17 @@ use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{Notify, oneshot};
 
-use crate::runtime::{after_ready_work, lock};
+use crate::runtime::{self, after_ready_work, lock};
 use crate::sys::PerProcess;
 
 /// More than one consumer's slots can be. Threads end after ten idle seconds.
 const MAX_THREADS: usize = 16_384;
 
 static POOL: PerProcess<OnceCell<Pool>> = PerProcess::new();
+
+type Job = Box<dyn FnOnce() -> Option<PassOn> + Send>;
+/// Gives a job's result to the task that waits for it.
+type PassOn = Box<dyn FnOnce() + Send>;
 
 struct Pool {
     /// Only its blocking threads are used.
@@ -31,7 +36,8 @@ struct Pool {
 
 #[derive(Default)]
 struct Queue {
-    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    jobs: VecDeque<Job>,
+    results: Vec<PassOn>,
     is_waking: bool,
 }
 
@@ -52,10 +58,10 @@ pub(crate) async fn run<T: Send + 'static>(mut future: BoxFuture<'static, T>) ->
         let (done, polled) = oneshot::channel();
         pool.submit(Box::new(move || {
             let _context = context.enter();
-            if !done.is_closed() {
+            (!done.is_closed()).then(|| {
                 let poll = future.as_mut().poll(&mut Context::from_waker(&waker));
-                let _ = done.send((poll, future));
-            }
+                Box::new(move || drop(done.send((poll, future)))) as PassOn
+            })
         }));
         future = match polled.await.ok()? {
             (Poll::Ready(output), _) => return Some(output),
@@ -72,7 +78,7 @@ impl Pool {
         Ok(Self { threads: threads.build()?, queue: Mutex::default() })
     }
 
-    fn submit(&'static self, job: Box<dyn FnOnce() + Send>) {
+    fn submit(&'static self, job: Job) {
         let mut queue = lock(&self.queue);
         queue.jobs.push_back(job);
         if !std::mem::replace(&mut queue.is_waking, true) {
@@ -88,15 +94,27 @@ impl Pool {
     fn work(&'static self) {
         let mut queue = lock(&self.queue);
         queue.is_waking = false;
+        queue.pass_on_results();
         while let Some(job) = queue.jobs.pop_front() {
-            let needs_help =
-                !queue.jobs.is_empty() && !std::mem::replace(&mut queue.is_waking, true);
+            let is_more_pending = !(queue.jobs.is_empty() && queue.results.is_empty());
+            let needs_help = is_more_pending && !std::mem::replace(&mut queue.is_waking, true);
             drop(queue);
             if needs_help {
                 self.wake_worker();
             }
-            let _ = catch_unwind(AssertUnwindSafe(job));
+            let result = catch_unwind(AssertUnwindSafe(job)).ok().flatten();
             queue = lock(&self.queue);
+            queue.results.extend(result);
+        }
+        queue.pass_on_results();
+    }
+}
+
+impl Queue {
+    fn pass_on_results(&mut self) {
+        if let (false, Ok(core)) = (self.results.is_empty(), runtime::handle()) {
+            let results = std::mem::take(&mut self.results);
+            core.spawn(async { results.into_iter().for_each(|pass_on| pass_on()) });
         }
     }
 }

@@ -91,9 +91,9 @@ impl Held {
         self.sequence.is_some()
     }
 
-    fn is_fresh_for(&self, invisible: Duration) -> bool {
+    fn is_fresh_for(&self, invisible: Duration, now: Instant) -> bool {
         (self.renewal, self.invisible) == (Renewal::Idle, invisible)
-            && self.invisible_since.elapsed() <= (invisible / FRESH_ONE_IN).max(MIN_FRESH_TIME)
+            && now <= self.invisible_since + (invisible / FRESH_ONE_IN).max(MIN_FRESH_TIME)
     }
 
     fn count(&self, client: &Client, change: fn(&Counter, usize)) {
@@ -116,7 +116,7 @@ pub(super) struct Position {
 pub(super) struct PrefetchBuffer {
     client: Arc<Client>,
     last_id: Id,
-    held: BTreeMap<Id, Held>,
+    held: BTreeMap<Id, Box<Held>>,
     bytes: usize,
     /// The waiting messages that nothing holds back, oldest first.
     ready: VecDeque<Id>,
@@ -185,12 +185,12 @@ impl PrefetchBuffer {
                 is_set_aside: false,
             };
             held.count(&self.client, Counter::add);
-            self.held.insert(self.last_id, held);
+            self.held.insert(self.last_id, Box::new(held));
         }
     }
 
     /// For a message that is in no sequence any more.
-    pub(super) fn remove(&mut self, id: Id) -> Option<Held> {
+    pub(super) fn remove(&mut self, id: Id) -> Option<Box<Held>> {
         let held = self.held.remove(&id)?;
         held.count(&self.client, Counter::subtract);
         self.bytes -= held.message.held_size();
@@ -239,7 +239,7 @@ impl PrefetchBuffer {
         invisible: Duration,
         may_renew: bool,
     ) -> Option<Vec<ReceivedMessage>> {
-        let mut ids = Vec::new();
+        let (mut ids, now) = (Vec::new(), Instant::now());
         for id in self.ready_for_receive() {
             let room = max - ids.len();
             match self.held[id].sequence.as_ref().map(|key| &self.sequences[key].messages) {
@@ -251,7 +251,8 @@ impl PrefetchBuffer {
                 _ => break,
             }
         }
-        let stale = Vec::from_iter(ids.iter().filter(|id| !self.held[id].is_fresh_for(invisible)));
+        let stale =
+            Vec::from_iter(ids.iter().filter(|id| !self.held[id].is_fresh_for(invisible, now)));
         if !stale.is_empty() {
             for id in stale.into_iter().filter(|_| may_renew) {
                 self.queue_renewal(*id);
@@ -261,7 +262,7 @@ impl PrefetchBuffer {
         let messages = Vec::from_iter(ids.into_iter().filter_map(|id| self.hand_out(id)));
         if !messages.is_empty() {
             self.ready.retain(|id| self.held.contains_key(id));
-            self.last_taken_at = Instant::now();
+            self.last_taken_at = now;
         }
         Some(messages)
     }
@@ -380,7 +381,8 @@ impl PrefetchBuffer {
             let sequence = held.sequence.as_ref().and_then(|key| self.sequences.get(key));
             sequence.is_some_and(|it| held.stage == Stage::Taken || !it.unacked.is_empty())
         };
-        let locked = BTreeSet::from_iter(self.held.values().filter(is_in_hand).map(queue));
+        let locked =
+            BTreeSet::from_iter(self.held.values().map(Box::as_ref).filter(is_in_hand).map(queue));
         let stalled = self.held.iter().filter(|(_, held)| {
             held.stage == Stage::Waiting
                 && held.arrived_at.elapsed() >= patience
