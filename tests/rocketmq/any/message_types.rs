@@ -31,6 +31,8 @@ async fn a_delayed_message_is_not_early_and_a_recalled_one_never_arrives() {
 
 #[tokio::test]
 async fn a_higher_priority_comes_first() {
+    // Each broker orders only its own messages.
+    server(&["create", "--topic", "rust-priority:PRIORITY", "--broker", "broker-a"]).await;
     let place = Place::new("rust-priority");
     let (producer, consumer) = tokio::join!(place.producer(), place.consumer());
     for priority in [1, 3, 0, 2] {

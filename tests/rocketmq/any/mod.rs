@@ -1,6 +1,6 @@
 //! What holds in local and in cluster mode, with or without ACL.
 
-mod coalescing;
+mod batching;
 mod examples;
 mod java;
 mod message_types;

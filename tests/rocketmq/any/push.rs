@@ -169,7 +169,7 @@ async fn a_stuck_consumer_holds_only_the_message_in_its_listener() {
 }
 
 #[tokio::test]
-async fn a_consumer_that_gets_stuck_gives_back_what_it_fetched_ahead() {
+async fn a_consumer_that_gets_stuck_releases_what_it_fetched_ahead() {
     one_of_eight_gets_stuck("rust-stuck-2", 50).await;
 }
 

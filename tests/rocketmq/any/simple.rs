@@ -137,15 +137,20 @@ async fn subscriptions_change_while_the_consumer_runs() {
 }
 
 #[tokio::test]
-async fn a_close_gives_back_what_the_application_never_saw() {
+async fn a_close_releases_what_the_application_never_saw() {
     let one = Place::new("rust-unseen");
     let other = Place { topic: "rust-unseen-too".into(), ..one.clone() };
-    tokio::join!(one.send(["1"]), other.send(["2"]));
     let mut config = one.config(ClientType::SimpleConsumer);
     config.subscribe(&other.topic, Filter::tag(&other.tag)).set("invisible-duration", "1h");
-    let first = consumer(&config).await;
-    let mut got = first.receive(1).await.unwrap();
+    let first = consumer(config.set("await-duration", "20s")).await;
+    // A receive that is given up leaves its polls open, and what they bring is a surplus.
+    let producer = one.producer().await;
+    assert!(tokio::time::timeout(seconds(2), first.receive(1)).await.is_err());
+    for (place, body) in [(&one, "1"), (&other, "2")] {
+        producer.send(place.message(body)).await.unwrap();
+    }
     eventually("both have arrived", async || first.statistics().received == 2).await;
+    let mut got = first.receive(1).await.unwrap();
     first.close().await.unwrap();
 
     let second = consumer(&config).await;

@@ -1,21 +1,22 @@
-//! Messages that share a call stay themselves.
+//! Messages that share an RPC stay themselves.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use futures_util::future::join_all;
-use rmqcore::{ClientType, ErrorKind, Filter, Message, Producer};
+use rmqcore::{ClientType, ErrorKind, Filter, Message, Producer, TransactionResolution};
 
 use crate::support::*;
 
-/// Its messages wait a second for each other, so all that may share a call do.
+/// Its messages wait a second for each other, so all that may share an RPC do.
 async fn lingering(place: &Place) -> Producer {
-    producer(place.config(ClientType::Producer).set("batch.linger", "1s")).await
+    let mut config = place.config(ClientType::Producer);
+    producer(config.set("batch.sends", "true").set("batch.linger", "1s")).await
 }
 
 #[tokio::test]
-async fn ids_tags_keys_properties_and_offsets_survive_a_shared_call() {
-    let place = Place::new("rust-coalesced");
+async fn ids_tags_keys_properties_and_offsets_survive_a_shared_rpc() {
+    let place = Place::new("rust-batched");
     let (producer, tags) = (lingering(&place).await, [0, 1].map(|n| format!("{}-{n}", place.tag)));
     let filter = Filter::tag(tags.join("||"));
     let mut config = place.config(ClientType::SimpleConsumer);
@@ -48,7 +49,7 @@ async fn ids_tags_keys_properties_and_offsets_survive_a_shared_call() {
 
 #[tokio::test]
 async fn a_message_that_the_proxy_refuses_fails_alone() {
-    let place = Place::new("rust-coalesced-bad");
+    let place = Place::new("rust-batched-bad");
     let (producer, consumer) = (lingering(&place).await, place.consumer().await);
     let reserved = place.message("bad").with_property("KEYS", "x");
     let results = producer.send_many([place.message("a"), reserved, place.message("c")]).await;
@@ -58,10 +59,11 @@ async fn a_message_that_the_proxy_refuses_fails_alone() {
 }
 
 #[tokio::test]
-async fn fifo_delayed_and_transactional_messages_never_share_a_call() {
+async fn fifo_delayed_and_transactional_messages_never_share_an_rpc() {
     let [fifo, delay, transaction] = ["fifo", "delay", "transaction"]
-        .map(|kind| Place::of(&format!("rust-alone-{kind}"), "rust-coalesced"));
+        .map(|kind| Place::of(&format!("rust-alone-{kind}"), "rust-batched"));
     let producer = lingering(&fifo).await;
+    producer.set_transaction_checker(|_| async { TransactionResolution::Rollback }).unwrap();
     let grouped = (0..5).map(|n| fifo.message("x").with_message_group(format!("group-{n}")));
     let delayed =
         (0..5).map(|_| delay.message("x").with_deliver_at(SystemTime::now() + seconds(5)));
