@@ -353,6 +353,7 @@ fn a_surplus_whose_renewals_time_out_is_passed_over_but_kept() {
     while kept.len() < 8 {
         kept.extend(attempts(&receive(&consumer, 8)));
     }
+    kept.sort();
     assert_eq!(kept, Vec::from_iter((0..8).map(|n| format!("{n}/1"))));
     assert!(!proxy.seen::<v2::ChangeInvisibleDurationRequest>().iter().any(|it| it.suspend()));
 }

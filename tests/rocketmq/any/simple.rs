@@ -143,13 +143,23 @@ async fn a_close_releases_what_the_application_never_saw() {
     let mut config = one.config(ClientType::SimpleConsumer);
     config.subscribe(&other.topic, Filter::tag(&other.tag)).set("invisible-duration", "1h");
     let first = consumer(config.set("await-duration", "20s")).await;
-    // A receive that is given up leaves its polls open, and what they bring is a surplus.
     let producer = one.producer().await;
-    assert!(tokio::time::timeout(seconds(2), first.receive(1)).await.is_err());
-    for (place, body) in [(&one, "1"), (&other, "2")] {
-        producer.send(place.message(body)).await.unwrap();
-    }
-    eventually("both have arrived", async || first.statistics().received == 2).await;
+    // A receive that is given up leaves its polls open, and what they bring is a surplus. A busy
+    // server may end a poll early, and then this takes another round.
+    eventually("a surplus of two", async || {
+        assert!(tokio::time::timeout(seconds(2), first.receive(1)).await.is_err());
+        let both = first.statistics().received + 2;
+        for (place, body) in [(&one, "1"), (&other, "2")] {
+            producer.send(place.message(body)).await.unwrap();
+        }
+        let arrival = eventually("both arrive", async || first.statistics().received == both);
+        let have_arrived = tokio::time::timeout(seconds(10), arrival).await.is_ok();
+        if !have_arrived {
+            take(&first, 2).await;
+        }
+        have_arrived
+    })
+    .await;
     let mut got = first.receive(1).await.unwrap();
     first.close().await.unwrap();
 
