@@ -31,7 +31,7 @@ each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
 RELEASE := $(CARGO_TARGET_DIR)/release
 # These need a server, so plain `cargo test` leaves them out.
 SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --test gateway_etcd \
-	--test faults_rocketmq --test cluster
+	--test faults_rocketmq --test cluster --test operations
 CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
@@ -74,7 +74,7 @@ release-library:
 
 test: tools lint test-core test-etcd test-sdks test-bench test-rocketmq test-docs
 
-test-full: test test-faults test-install
+test-full: test test-faults test-operations test-install
 	$(call each-sdk,test-full)
 	cargo bench --locked
 
@@ -139,6 +139,14 @@ test-faults:
 	cargo test --locked --no-run --test faults_rocketmq --test cluster
 	scripts/rocketmq run -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
 	scripts/rocketmq run -- $(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture java:: outages::
+
+# It needs nginx and HAProxy. The rolling restarts run apart, since a busy machine fails Java's sends.
+.PHONY: test-operations
+test-operations:
+	cargo test --locked --no-run --test operations
+	tests/gateway_rocketmq/peers/fetch-python
+	scripts/rocketmq run -- $(CARGO_TEST) --test operations -- --test-threads=1 --nocapture rolling
+	scripts/rocketmq run -- $(CARGO_TEST) --test operations -- --test-threads=3 --nocapture --skip rolling
 
 test-install:
 	tests/install/run

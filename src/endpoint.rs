@@ -45,6 +45,13 @@ impl Address {
         self.port == NAME_SERVER_PORT
     }
 
+    /// Whether traffic to it stays on this machine.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn is_loopback(&self) -> bool {
+        let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
+        self.host == "localhost" || self.host.parse().is_ok_and(is_loopback)
+    }
+
     fn parse(text: &str) -> Result<Self, &'static str> {
         let (host, port) = match text.rsplit_once(':') {
             Some(parts) if !text.ends_with(']') => parts,

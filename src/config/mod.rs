@@ -24,15 +24,18 @@ mod value;
 
 pub use builder::ConfigBuilder;
 pub use diagnostic::{Diagnostic, Report};
-pub(crate) use dynamic::Applier;
+pub(crate) use dynamic::{Applier, MIN_INVISIBLE};
 pub use dynamic::{Change, DynamicConfig, DynamicKey, Reloaded, Update};
-#[cfg(feature = "gateway")]
-pub(crate) use dynamic::{built_in_operator_keys, check_operator_key};
 pub use layer::Source;
-pub(crate) use options::{Options, TlsOptions};
+pub(crate) use options::{HttpProxy, Options, TlsOptions};
 pub use snapshot::{Config, Entry};
 pub use types::{ClientType, Credentials, Filter, FilterType, LogLevel};
 pub(crate) use value::{format_duration, format_size};
+#[cfg(feature = "gateway")]
+pub(crate) use {
+    dynamic::{built_in_operator_keys, check_operator_key, is_same_value},
+    suggest::closest,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/configuration.md")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::key::Key;
 use super::types::{Credentials, Filter, LogLevel, Secret};
 use super::value::Value;
-use crate::endpoint::Endpoints;
+use crate::endpoint::{Address, Endpoints};
 
 /// An option of the other role is zero or empty.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,7 @@ pub(crate) struct Options {
     pub(crate) use_route_endpoints: bool,
     /// `None` is plaintext.
     pub(crate) tls: Option<TlsOptions>,
+    pub(crate) http_proxy: Option<HttpProxy>,
     pub(crate) control: ControlOptions,
     pub(crate) credentials: Option<Credentials>,
     pub(crate) request_timeout: Duration,
@@ -28,6 +29,7 @@ pub(crate) struct Options {
     pub(crate) settings_sync_interval: Duration,
     pub(crate) reload_interval: Duration,
     pub(crate) metrics_export_interval: Duration,
+    pub(crate) metrics_trusted_endpoints: Option<Endpoints>,
     pub(crate) log_level: LogLevel,
     pub(crate) topics: BTreeSet<String>,
     pub(crate) max_attempts: Option<u32>,
@@ -62,12 +64,26 @@ pub(crate) struct TlsOptions {
     pub(crate) server_name: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct HttpProxy {
+    pub(crate) address: Address,
+    login: Option<(String, Secret)>,
+}
+
+impl HttpProxy {
+    /// The user and the password.
+    pub(crate) fn login(&self) -> Option<(&str, &str)> {
+        self.login.as_ref().map(|(user, password)| (user.as_str(), password.expose()))
+    }
+}
+
 /// How operators reach this client.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ControlOptions {
     /// A gateway beside the cluster.
     pub(crate) endpoints: Option<Endpoints>,
     pub(crate) tls: Option<TlsOptions>,
+    pub(crate) http_proxy: Option<HttpProxy>,
     token: Option<Secret>,
     allow_keys: BTreeSet<String>,
     pub(crate) startup_wait: Duration,
@@ -78,6 +94,7 @@ impl ControlOptions {
         Self {
             endpoints: values.endpoints(GATEWAY.endpoints).map(|(list, _)| list.clone()),
             tls: GATEWAY.tls(values),
+            http_proxy: GATEWAY.http_proxy(values),
             token: values.text("control.token").map(Secret::new),
             allow_keys: values.names("control.allow-keys"),
             startup_wait: values.duration("control.startup-wait"),
@@ -109,6 +126,7 @@ pub(super) struct PeerKeys {
     pub(super) cert_file: &'static str,
     key_file: &'static str,
     pub(super) server_name: &'static str,
+    http_proxy: &'static str,
 }
 
 macro_rules! peer_keys {
@@ -121,6 +139,7 @@ macro_rules! peer_keys {
             cert_file: concat!($prefix, "tls.cert-file"),
             key_file: concat!($prefix, "tls.key-file"),
             server_name: concat!($prefix, "tls.server-name"),
+            http_proxy: concat!($prefix, "http-proxy"),
         }
     };
 }
@@ -129,6 +148,12 @@ pub(super) const PROXY: PeerKeys = peer_keys!("");
 pub(super) const GATEWAY: PeerKeys = peer_keys!("control.");
 
 impl PeerKeys {
+    fn http_proxy(&self, values: &Values) -> Option<HttpProxy> {
+        let address = values.endpoints(self.http_proxy)?.0.addresses()[0].clone();
+        let password = values.text("http-proxy-password").map(Secret::new);
+        Some(HttpProxy { address, login: values.text("http-proxy-user").zip(password) })
+    }
+
     fn tls(&self, values: &Values) -> Option<TlsOptions> {
         values.flag(self.ssl_enabled).then(|| TlsOptions {
             verify: values.flag(self.verify),
@@ -150,6 +175,7 @@ impl Options {
             namespace: values.text("namespace").unwrap_or_default(),
             use_route_endpoints: values.flag("use-route-endpoints"),
             tls: PROXY.tls(values),
+            http_proxy: PROXY.http_proxy(values),
             control: ControlOptions::new(values),
             credentials: keys.map(|(id, key)| Credentials::new(id, key).with_security_token(token)),
             request_timeout: values.duration("request-timeout"),
@@ -161,6 +187,8 @@ impl Options {
             settings_sync_interval: values.duration("settings-sync-interval"),
             reload_interval: values.duration("reload-interval"),
             metrics_export_interval: values.duration("metrics.export-interval"),
+            metrics_trusted_endpoints: (values.endpoints("metrics.trusted-endpoints"))
+                .map(|(list, _)| list.clone()),
             log_level: LogLevel::ALL[values.number("log-level")],
             topics: values.names("topics"),
             max_attempts: u32::try_from(values.number("max-attempts")).ok().filter(|n| *n > 0),

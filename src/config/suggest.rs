@@ -30,7 +30,7 @@ pub(super) fn letters(name: &str) -> String {
     fold(name).filter(|c| *c != '.').collect()
 }
 
-fn closest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     const MAX_COMPARED: usize = 64;
     let typed = Some(letters(typed)).filter(|typed| typed.len() <= MAX_COMPARED)?;
     let distances = names.map(|name| (strsim::osa_distance(&typed, &letters(name)), name));

@@ -41,6 +41,8 @@ pub(super) enum Kind {
     },
     Choice(&'static [&'static str]),
     Endpoints,
+    /// One address, in plaintext.
+    HttpProxy,
     Topic,
     Topics,
     /// Keys that an operator may set, or their beginnings followed by `*`.
@@ -95,6 +97,7 @@ impl Kind {
             }
             Self::Choice(choices) => format!("one of {}", choices.join(", ")),
             Self::Endpoints => "a list of host:port".into(),
+            Self::HttpProxy => "host:port or http://host:port".into(),
             Self::Topic => "a topic name".into(),
             Self::Topics => "a list of topic names".into(),
             Self::OperatorKeys => "a list of keys, which may end in *".into(),
@@ -144,9 +147,10 @@ impl Kind {
             }
             Self::Topics if list_items(text).next().is_none() => return Ok(None),
             _ if text.is_empty() => return Ok(None),
-            Self::Endpoints => {
+            Self::Endpoints | Self::HttpProxy => {
                 let (list, tls) = Endpoints::parse_with_scheme(text).map_err(|e| e.to_string())?;
-                Some(Value::Endpoints(list, tls))
+                let is_one_plain = list.addresses().len() == 1 && tls != Some(true);
+                (self == Self::Endpoints || is_one_plain).then_some(Value::Endpoints(list, tls))
             }
             Self::Topic if text.contains(',') => {
                 return Err(

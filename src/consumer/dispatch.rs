@@ -19,15 +19,13 @@ use super::prefetch::{Arrival, Consumer, Prefetch, State};
 use super::settle;
 use super::sources::{Demand, Source};
 use crate::callback::AsyncCallback;
-use crate::config::Options;
+use crate::config::{MIN_INVISIBLE, Options};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::message::ReceivedMessage;
 use crate::metrics::TopicMetrics;
 use crate::session::{ConsumeResult, RetryDelay, Role, Run};
 use crate::settings::ServerSettings;
 
-/// The stock proxy refuses a poll that asks for less.
-const MIN_INVISIBLE: Duration = Duration::from_secs(10);
 /// A listener that never returns must not keep its message from the group for good.
 const MAX_LISTENER_TIME: Duration = Duration::from_secs(3 * 3600);
 /// How long an ack or a nack is retried. After that the server delivers the message again.

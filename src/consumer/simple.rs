@@ -106,6 +106,14 @@ impl SimpleConsumer {
         Ok(())
     }
 
+    /// For `rmqctl`, and no part of the stable API: lets another consumer have a message that
+    /// nobody has seen, at no cost of an attempt where the server allows that.
+    #[doc(hidden)]
+    pub async fn release(&self, message: &ReceivedMessage) -> Result<()> {
+        let (run, ticket) = (self.session.client()?.finishing()?, message.ticket());
+        runtime::run(async move { settle::release(&run, &ticket).map(Ok).await }).await
+    }
+
     pub(crate) async fn ack_tickets(&self, tickets: Vec<Ticket>) -> Result<Vec<Result<()>>> {
         let run = self.session.client()?.finishing()?;
         // Only a FIFO group holds messages back until earlier ones are acked.

@@ -128,6 +128,17 @@ impl AdminService for Admin {
         Ok(self.0.store.fleet().borrow().clone().into())
     }
 
+    async fn get_status(
+        &self,
+        request: Request<v1::GetStatusRequest>,
+    ) -> Result<Response<v1::GetStatusResponse>> {
+        let (mut fleet, request) = self.open(&request);
+        let own = v1::GetStatusResponse { gateways: vec![self.0.status()], ..Default::default() };
+        let answers = fleet.gather(own, |mut peer| async move { peer.get_status(*request).await });
+        let gateways = answers.await?.into_iter().flat_map(|answer| answer.gateways).collect();
+        Ok(v1::GetStatusResponse { gateways, missing_replicas: fleet.missing }.into())
+    }
+
     async fn set_override(
         &self,
         request: Request<v1::SetOverrideRequest>,

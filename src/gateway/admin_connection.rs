@@ -7,6 +7,7 @@ use http::HeaderValue;
 use http::header::AUTHORIZATION;
 use tower_service::Service;
 
+use super::fleet::Access;
 use super::grpc::Request;
 use super::remote::{ADMIN_FLAGS, REPLICA_FLAGS, Remote};
 use super::token::Token;
@@ -27,15 +28,34 @@ pub struct AdminConnection {
 
 impl AdminConnection {
     /// Connects to the one address in `remote`.
-    pub async fn open(remote: &Remote, token: Option<&Token>) -> Result<Self> {
-        Self::dial(remote, token, &ADMIN_FLAGS).await
+    pub async fn open(
+        remote: &Remote,
+        token: Option<&Token>,
+        allow_plaintext: bool,
+    ) -> Result<Self> {
+        Self::dial(remote, token, allow_plaintext, &ADMIN_FLAGS).await
     }
 
-    pub(super) async fn to_replica(remote: &Remote, token: Option<&Token>) -> Result<Self> {
-        Ok(Self { is_from_replica: true, ..Self::dial(remote, token, &REPLICA_FLAGS).await? })
+    pub(super) async fn to_replica(remote: &Remote, access: &Access) -> Result<Self> {
+        let token = access.token.as_ref().map(|token| token.load_full());
+        let connection =
+            Self::dial(remote, token.as_deref(), access.allow_plaintext, &REPLICA_FLAGS);
+        Ok(Self { is_from_replica: true, ..connection.await? })
     }
 
-    async fn dial(remote: &Remote, token: Option<&Token>, flags: &'static Names) -> Result<Self> {
+    async fn dial(
+        remote: &Remote,
+        token: Option<&Token>,
+        allow_plaintext: bool,
+        flags: &'static Names,
+    ) -> Result<Self> {
+        if token.is_some() && remote.is_exposed_plaintext() && !allow_plaintext {
+            let why = format!(
+                "the admin token would cross the network to {remote} in the clear: use https://, \
+                 or pass --allow-plaintext if the network is encrypted"
+            );
+            return Err(Error::new(ErrorKind::Config, why));
+        }
         let [address] = remote.endpoints.addresses() else {
             let why = "give each gateway an --admin of its own";
             return Err(Error::new(ErrorKind::InvalidArgument, why));

@@ -1,4 +1,5 @@
-//! The admin port: the admin service, reflection and health over gRPC, and `GET /metrics`.
+//! The admin port: the admin service, reflection and health over gRPC, and `/metrics`,
+//! `/healthz` and `/readyz` over HTTP.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -13,9 +14,11 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::body::Body;
 use tonic::service::Routes;
+use tonic_health::ServingStatus::{NotServing, Serving};
 use tonic_health::server::HealthReporter;
 use tower_service::Service;
 
@@ -24,7 +27,7 @@ use super::admin::Admin;
 use super::grpc::Response;
 use super::listener::Socket;
 use super::server::PING_INTERVAL;
-use super::token::Token;
+use super::upstream::Health;
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire::DESCRIPTORS;
 use crate::wire::v1::admin_service_server::{AdminServiceServer, SERVICE_NAME};
@@ -36,12 +39,11 @@ const PROBATION: Duration = Duration::from_secs(30);
 pub(super) struct AdminPort {
     shared: Arc<Shared>,
     routes: Routes,
-    token: Option<Token>,
     health: HealthReporter,
 }
 
 impl AdminPort {
-    pub(super) async fn new(shared: Arc<Shared>, token: Option<Token>) -> Result<Self> {
+    pub(super) async fn new(shared: Arc<Shared>) -> Result<Self> {
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -57,14 +59,23 @@ impl AdminPort {
             .add_service(reflection().build_v1().map_err(broken)?)
             .add_service(reflection().build_v1alpha().map_err(broken)?)
             .prepare();
-        let port = Self { shared, routes, token, health };
-        port.report_health(tonic_health::ServingStatus::Serving).await;
+        let port = Self { shared, routes, health };
+        port.report_health(false).await;
         Ok(port)
     }
 
-    pub(super) async fn report_health(&self, status: tonic_health::ServingStatus) {
-        for service in ["", SERVICE_NAME] {
+    /// In gRPC's health service, the server as a whole follows `/readyz`.
+    pub(super) async fn report_health(&self, is_stopping: bool) {
+        for (service, is_up) in [("", self.shared.not_ready().is_none()), (SERVICE_NAME, true)] {
+            let status = if is_up && !is_stopping { Serving } else { NotServing };
             self.health.set_service_status(service, status).await;
+        }
+    }
+
+    pub(super) async fn follow_health(self: Arc<Self>, mut upstream: watch::Receiver<Health>) {
+        loop {
+            self.report_health(false).await;
+            let Ok(()) = upstream.changed().await else { return };
         }
     }
 
@@ -89,7 +100,7 @@ impl AdminPort {
     fn allows(&self, request: &http::Request<Incoming>) -> bool {
         let presented = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
         let presented = presented.and_then(|value| value.strip_prefix(b"Bearer "));
-        self.token.as_ref().is_none_or(|token| token.accepts(presented))
+        self.shared.access.token.as_ref().is_none_or(|token| token.load().accepts(presented))
     }
 
     async fn answer(
@@ -97,19 +108,32 @@ impl AdminPort {
         request: http::Request<Incoming>,
         allowed: bool,
     ) -> Result<Response, Infallible> {
-        let path = request.uri().path();
-        Ok(if path == "/metrics" && allowed {
-            let Shared { metrics, registry, audit, .. } = &*self.shared;
-            page(StatusCode::OK, metrics.render(registry.len(), audit.lost()))
-        } else if path == "/metrics" {
-            page(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token\n".to_owned())
-        } else if request.version() != Version::HTTP_2 {
-            // This also keeps web pages, which can post to a loopback port, away from gRPC.
-            page(StatusCode::NOT_FOUND, "this port serves gRPC and /metrics\n".to_owned())
-        } else if allowed || path.starts_with("/grpc.health.v1.Health/") {
-            return self.routes.clone().call(request).await;
-        } else {
-            tonic::Status::unauthenticated("the admin token is missing or wrong").into_http()
+        // Requiring HTTP/2 also keeps web pages, which can post to a loopback port, away from gRPC.
+        let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+        let is_grpc = request.version() == Version::HTTP_2
+            && content_type.is_some_and(|value| value.starts_with(b"application/grpc"));
+        let shared = &self.shared;
+        Ok(match request.uri().path() {
+            "/healthz" => page(StatusCode::OK, "ok\n".to_owned()),
+            "/readyz" => match shared.not_ready() {
+                None => page(StatusCode::OK, "ok\n".to_owned()),
+                Some(why) => page(StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+            },
+            "/metrics" if allowed => {
+                page(StatusCode::OK, shared.metrics.render(&shared.status(), shared.audit.lost()))
+            }
+            "/metrics" => page(
+                StatusCode::UNAUTHORIZED,
+                "send the admin token as a bearer token\n".to_owned(),
+            ),
+            _ if !is_grpc => {
+                let known = "this port serves gRPC, /metrics, /healthz and /readyz\n";
+                page(StatusCode::NOT_FOUND, known.to_owned())
+            }
+            path if allowed || path.starts_with("/grpc.health.v1.Health/") => {
+                return self.routes.clone().call(request).await;
+            }
+            _ => tonic::Status::unauthenticated("the admin token is missing or wrong").into_http(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The audit log: one JSON object a line, written off the threads that serve clients.
 
+use std::fmt;
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::overrides::{Edited, Override};
 use super::selector::Selector;
 use super::{identity::Summary, text};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::v1::{Client, ClientOutcome};
 
 /// Room for a whole fleet of the default size to leave at once.
@@ -54,6 +55,9 @@ enum Action {
 
 impl OverrideEvent {
     pub(super) fn change(edited: &Edited, forced: bool) -> Option<Self> {
+        if edited.is_unchanged() {
+            return None;
+        }
         let value = |entry: &Arc<Override>| entry.value.clone();
         let (old_value, revision) = (edited.old.as_ref().map(value), edited.document.revision);
         let action = match edited.new.as_ref().map(value) {
@@ -70,6 +74,25 @@ impl OverrideEvent {
 
     fn of(entry: &Override, action: Action) -> Self {
         Self { action, key: entry.key.clone(), selector: entry.selector.clone() }
+    }
+}
+
+impl fmt::Display for OverrideEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { action, key, selector } = self;
+        let shown = |value: &Option<String>| value.as_deref().map_or("unset".to_owned(), printable);
+        match action {
+            Action::Set { value, old_value, revision, .. } => {
+                let (new, old) = (printable(value), shown(old_value));
+                write!(f, "set {key}={new} for {selector} (was {old}; revision {revision})")
+            }
+            Action::Delete { old_value, revision } => {
+                write!(f, "deleted {key}={} for {selector} (revision {revision})", shown(old_value))
+            }
+            Action::Veto { value, client_id, .. } => {
+                write!(f, "was refused {key}={} for {selector} by {client_id}", printable(value))
+            }
+        }
     }
 }
 
@@ -129,8 +152,10 @@ impl Audit {
     }
 
     /// Unlike a client, an operator waits for the disk, so a change is in the file before it is
-    /// acknowledged.
+    /// acknowledged. It is also logged, so that a gateway with no audit log leaves a trace of it.
     pub(super) async fn record_override(&self, event: OverrideEvent, from: Option<SocketAddr>) {
+        let at = from.map(|address| format!(" at {address}")).unwrap_or_default();
+        tracing::info!("an operator{at} {}", text::escape(&event.to_string()));
         let Some(jobs) = &self.jobs else { return };
         let operator = Operator { operator_address: from };
         let job = Job::WriteOverride(Timestamp::now(), Box::new(event), operator);
@@ -195,7 +220,7 @@ fn write(
     file.write_all((line + "\n").as_bytes())
 }
 
-fn count_loss(lost: &AtomicU64, cause: &dyn std::fmt::Display) {
+fn count_loss(lost: &AtomicU64, cause: &dyn fmt::Display) {
     let total = lost.fetch_add(1, Relaxed) + 1;
     if total.is_power_of_two() {
         tracing::error!("the audit log has lost {total} records: {cause}");

@@ -1,4 +1,4 @@
-//! Whatever answers one client connection's calls.
+//! Whatever answers one client connection's calls: the upstream, or the gateway itself.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,32 +8,31 @@ use super::method::Method;
 use super::relay::Relay;
 use super::{Shared, standalone};
 
-pub(super) enum Backend {
-    Standalone(Arc<Shared>),
-    Inline(Box<Relay>),
+pub(super) struct Backend {
+    shared: Arc<Shared>,
+    relay: Option<Box<Relay>>,
 }
 
 impl Backend {
     pub(super) fn new(shared: &Arc<Shared>, peer: SocketAddr) -> Self {
-        match &shared.upstream {
-            Some(upstream) => Self::Inline(Box::new(Relay::new(upstream.clone(), peer))),
-            None => Self::Standalone(shared.clone()),
-        }
+        let relay = shared.upstream.clone().map(|upstream| Box::new(Relay::new(upstream, peer)));
+        Self { shared: shared.clone(), relay }
     }
 
     pub(super) async fn call(&self, method: Method, request: Request) -> Response {
-        let result = match self {
-            Self::Standalone(shared) => Box::pin(standalone::call(shared, method, request)).await,
-            Self::Inline(relay) => relay.call(method, request).await,
+        let Self { shared, relay } = self;
+        let result = match relay.as_ref().filter(|_| shared.relays(request.headers())) {
+            Some(relay) => relay.call(method, request, &shared.registry).await,
+            None => Box::pin(standalone::call(shared, method, request)).await,
         };
         result.unwrap_or_else(tonic::Status::into_http)
     }
 
     /// Returns once the client should make a new connection.
     pub(super) async fn spent(&self) {
-        match self {
-            Self::Standalone(_) => std::future::pending().await,
-            Self::Inline(relay) => relay.spent().await,
+        match &self.relay {
+            Some(relay) => relay.spent().await,
+            None => std::future::pending().await,
         }
     }
 }

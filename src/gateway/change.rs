@@ -38,22 +38,26 @@ impl Change {
         let selector = Selector::for_override(selector).map_err(invalid)?;
         let mut entry = Override::new(storable_key(&key, &value, force)?, value, selector);
         // Nobody is asked about a change that cannot be stored.
-        self.shared.store.current()?.edited(&Edit::Set(entry.clone()))?;
+        let planned = self.shared.store.current()?.edited(&Edit::Set(entry.clone()))?;
+        let mut unchanged = planned.is_unchanged();
+        let is_checked = !force && !unchanged;
         let (mut verdict, mut polled) = (Verdict::WouldStore, PollClientsResponse::default());
-        if dry_run || !force {
+        if dry_run || is_checked {
             polled = self.poll(&entry, Question::Value(entry.value.clone()), wait).await?;
         }
         let veto = polled.clients.iter().find(|client| client.state() == State::Refused);
-        if let Some(veto) = veto.filter(|_| !force) {
+        if let Some(veto) = veto.filter(|_| is_checked) {
             verdict = Verdict::Vetoed;
             if !dry_run {
                 let event = OverrideEvent::veto(&entry, veto);
                 self.shared.audit.record_override(event, self.operator).await;
             }
-        } else if entry.key.starts_with("custom.") && !polled.has_key && !force {
-            verdict = Verdict::Unregistered;
+        } else if !polled.has_key && is_checked {
+            let is_custom = entry.key.starts_with("custom.");
+            verdict = if is_custom { Verdict::Unregistered } else { Verdict::Unmatched };
         } else if !dry_run {
             let edited = self.commit(Edit::Set(entry.clone()), force).await?;
+            unchanged = edited.is_unchanged();
             entry = edited.new.map_or(entry, Arc::unwrap_or_clone);
             verdict = Verdict::Stored;
             polled = self.follow(&entry, edited.document.revision, wait).await;
@@ -62,6 +66,8 @@ impl Change {
             verdict: verdict.into(),
             entry: Some(entry.to_wire()),
             clients: polled.clients,
+            unchanged,
+            suggestion: polled.suggestion,
             missing_replicas: self.fleet.missing,
         })
     }
@@ -72,8 +78,12 @@ impl Change {
     ) -> Result<v1::DeleteOverrideResponse> {
         let v1::DeleteOverrideRequest { key, selector, dry_run, wait } = request;
         survey::wait(wait)?;
-        let selector = Selector::for_override(selector).map_err(invalid)?;
-        let edit = Edit::Delete { key: canonical(key), selector };
+        let (key, stored) = (canonical(key), self.shared.store.current().unwrap_or_default());
+        let selector = match Selector::as_stored(selector.clone()) {
+            Ok(exact) if stored.get(&key, &exact).is_some() => exact,
+            _ => Selector::for_override(selector).map_err(invalid)?,
+        };
+        let edit = Edit::Delete { key, selector };
         let edited = match dry_run {
             true => self.shared.store.current()?.edited(&edit)?,
             false => self.commit(edit, false).await?,
@@ -127,6 +137,7 @@ impl Change {
         let answers = self.fleet.gather_within(survey::wait(wait)?, own, others).await?;
         Ok(PollClientsResponse {
             has_key: answers.iter().any(|answer| answer.has_key),
+            suggestion: answers.iter().find_map(|answer| answer.suggestion.clone()),
             clients: merge::outcomes(answers.into_iter().flat_map(|answer| answer.clients)),
         })
     }

@@ -11,7 +11,7 @@ use super::grpc::{Request, Response};
 use super::listener::Socket;
 use super::method::Method;
 use super::server::{Host, Server};
-use super::{Shared, control, telemetry};
+use super::{Shared, control, drain, telemetry};
 
 /// Telemetry streams that are read before they are accepted. More wait their turn, unread.
 const MAX_UNACCEPTED_STREAMS: usize = 16;
@@ -42,7 +42,7 @@ impl Host for Connection {
     async fn answer(&self, request: Request) -> Response {
         let Self { shared, backend, peer, unaccepted } = self;
         if request.uri().path() == control::PATH {
-            return control::serve(shared, *peer, request);
+            return control::serve(shared, request);
         }
         let method = Method::of(request.uri().path());
         let call = Call::begin(shared.clone(), method, request.headers(), *peer);
@@ -50,6 +50,10 @@ impl Host for Connection {
             "Telemetry" => {
                 let turn = unaccepted.clone().acquire_owned().await.ok();
                 Box::pin(telemetry::relay(shared.clone(), backend, *peer, request, turn)).await
+            }
+            "ReceiveMessage" => {
+                let poll = Box::pin(backend.call(method, request));
+                Box::pin(drain::poll_until(&shared.draining, poll)).await
             }
             _ => Box::pin(backend.call(method, request)).await,
         };

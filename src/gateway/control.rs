@@ -1,6 +1,6 @@
 //! `rmqcore.v1.ControlService` on the client port. It is never relayed.
 
-use std::net::SocketAddr;
+use std::time::Duration;
 
 use futures_util::stream;
 use http_body::Frame;
@@ -17,15 +17,16 @@ use crate::wire::v1::{CONTROL_OFFER_HEADER, ControlRequest, ControlResponse};
 pub(super) const PATH: &str = "/rmqcore.v1.ControlService/Control";
 /// A client's configuration may be 3 MiB.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// A load balancer ends a stream on which the server sends nothing for a minute.
+const KEEP_ALIVE: Duration = Duration::from_secs(25);
 
-pub(super) fn serve(shared: &Shared, peer: SocketAddr, request: Request) -> Response {
+pub(super) fn serve(shared: &Shared, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let id = identity::client_id(&head.headers).unwrap_or_default();
     let token = head.headers.get(CONTROL_OFFER_HEADER).map(|token| token.as_bytes());
     let documents = shared.store.documents();
-    let Some((link, channel)) = shared.registry.open_control(id, peer, token, documents.clone())
-    else {
-        let why = "a control stream needs the offer of an accepted session on the same connection";
+    let Some((link, channel)) = shared.registry.open_control(id, token, documents.clone()) else {
+        let why = "a control stream needs the offer of a session that this gateway has accepted";
         return Status::unauthenticated(why).into_http();
     };
     let held = Held(channel.clone());
@@ -35,10 +36,9 @@ pub(super) fn serve(shared: &Shared, peer: SocketAddr, request: Request) -> Resp
     });
     let frames = stream::unfold(Some(held), async |held| {
         let held = held?;
-        let (frame, held) = match held.0.next_to_send().await {
-            Ok(content) => {
-                (Packet::of(&ControlResponse { content: Some(content) }).into_frame(), Some(held))
-            }
+        let next = tokio::time::timeout(KEEP_ALIVE, held.0.next_to_send()).await;
+        let (frame, held) = match next.ok().transpose() {
+            Ok(content) => (Packet::of(&ControlResponse { content }).into_frame(), Some(held)),
             Err(ending) => (Frame::trailers(grpc::trailers(&ending)), None),
         };
         Some((Ok::<_, Status>(frame), held))

@@ -10,6 +10,7 @@ use tonic::{Code, Response, Result, Status};
 
 use super::admin_connection::{AdminConnection, THIS_REPLICA_HEADER};
 use super::options::Etcd;
+use super::reload::Reloaded;
 use super::token::Token;
 use super::{Remote, Shared};
 use crate::error::printable;
@@ -27,7 +28,8 @@ pub(super) type Peer = AdminServiceClient<AdminConnection>;
 /// How this replica gets into the others.
 #[derive(Clone)]
 pub(super) struct Access {
-    pub(super) token: Option<Token>,
+    pub(super) token: Option<Reloaded<Token>>,
+    pub(super) allow_plaintext: bool,
     pub(super) etcd: Option<Arc<Etcd>>,
 }
 
@@ -138,7 +140,7 @@ impl Access {
                 remote.ca_file.clone_from(&etcd.replica_ca_file);
                 remote.server_name.clone_from(&etcd.replica_server_name);
             }
-            let connection = AdminConnection::to_replica(&remote, self.token.as_ref()).await;
+            let connection = AdminConnection::to_replica(&remote, self).await;
             let peer = Peer::new(connection.map_err(unreachable)?);
             ask(peer.max_decoding_message_size(MAX_REPLY_BYTES)).await.map(Response::into_inner)
         };

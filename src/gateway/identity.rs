@@ -114,16 +114,16 @@ pub(super) fn unreadable_property(command: &[u8]) -> Option<Status> {
 }
 
 /// The header and the user agent spell some languages differently; operators get one name.
-fn language_name(spelling: &str) -> String {
-    match spelling {
-        "DOTNET" | "DOT_NET" => "csharp".to_owned(),
-        "GOLANG" => "go".to_owned(),
-        "NODE_JS" => "nodejs".to_owned(),
-        other => kebab(other),
+pub(super) fn language_name(spelling: &str) -> String {
+    match kebab(spelling).as_str() {
+        "dotnet" | "dot-net" => "csharp".to_owned(),
+        "golang" => "go".to_owned(),
+        "node-js" => "nodejs".to_owned(),
+        other => other.to_owned(),
     }
 }
 
-fn kebab(name: &str) -> String {
+pub(super) fn kebab(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
 }
 

@@ -5,7 +5,11 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use super::selector::{self, Selector};
-use crate::wire::v1::Client;
+use crate::config::closest;
+use crate::wire::v1::{Client, Term};
+
+/// How many keys, or values of one key, a misspelt one is compared with.
+const MAX_COMPARED: usize = 4096;
 
 type Ids = BTreeSet<Arc<str>>;
 
@@ -63,6 +67,40 @@ impl Index {
             selector.terms().iter().map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
         let rarest = sets.map(|ids| ids.unwrap_or(&NONE)).min_by_key(|ids| ids.len());
         rarest.unwrap_or(&self.all).range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
+    }
+
+    /// `terms` with each key and value that no client has replaced by the nearest that one has.
+    pub(super) fn correct(&self, terms: &[Term]) -> Vec<Term> {
+        let mut corrected = Vec::new();
+        for Term { key, value } in terms {
+            // As other tools take it: `app=billing,env=prod`.
+            let joined = format!("{key}={value}");
+            let parts: Option<Vec<_>> =
+                joined.split(',').map(|part| part.split_once('=')).collect();
+            let parts =
+                parts.filter(|_| !self.has(key, value)).unwrap_or_else(|| vec![(key, value)]);
+            corrected.extend(parts.into_iter().map(|(key, value)| self.nearest(key.trim(), value)));
+        }
+        corrected
+    }
+
+    fn has(&self, key: &str, value: &str) -> bool {
+        self.by_key.get(key).is_some_and(|known| known.by_value.contains_key(value))
+    }
+
+    fn nearest(&self, key: &str, value: &str) -> Term {
+        let keys = || self.by_key.keys().map(String::as_str).take(MAX_COMPARED);
+        let key = match self.by_key.contains_key(key) {
+            true => key,
+            // The second finds `rocketmq.topic` for `topic`.
+            false => closest(key, keys())
+                .or_else(|| keys().find(|it| self.has(it, value)))
+                .unwrap_or(key),
+        };
+        let values = self.by_key.get(key).filter(|_| !self.has(key, value));
+        let values = values.into_iter().flat_map(|known| known.by_value.keys().map(|it| &**it));
+        let value = closest(value, values.take(MAX_COMPARED)).unwrap_or(value);
+        Term { key: key.to_owned(), value: value.to_owned() }
     }
 
     /// How many clients have each value of `key`, and under `None` how many have none, if any.

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::grpc::Packet;
 use super::token::Token;
+use super::upstream::ProxyIndex;
 use crate::error::printable;
 use crate::runtime::lock;
 use crate::wire::v2::telemetry_command::Command;
@@ -36,6 +37,8 @@ impl From<tonic::Status> for Ending {
 pub(super) struct Link {
     /// What opens a control stream for this session.
     pub(super) offer: Option<Token>,
+    /// The proxy that it is relayed to.
+    pub(super) proxy: OnceLock<ProxyIndex>,
     /// Not a channel, which takes over a kilobyte even while it is empty.
     outbox: Mutex<VecDeque<Packet>>,
     posted: Notify,
@@ -55,6 +58,7 @@ impl Link {
     pub(super) fn new(drain: &CancellationToken) -> Self {
         Self {
             offer: Token::random(),
+            proxy: OnceLock::new(),
             outbox: Mutex::default(),
             posted: Notify::new(),
             questions: Mutex::default(),

@@ -1,25 +1,22 @@
-//! A listening port: its limit on connections, its TLS, and its tasks.
+//! A listening port: its limit on connections, how they begin, and its tasks.
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::file;
-use super::options::Certificate;
+use super::proxy_protocol;
+use super::reload::Reloaded;
 use super::throttle::Throttle;
+use super::tls::ServerTls;
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::crypto_provider;
 
 /// A whole fleet redials at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -33,7 +30,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 pub(super) struct Listener {
     socket: TcpListener,
-    tls: Option<TlsAcceptor>,
+    greeter: Greeter,
     pub(super) address: SocketAddr,
     /// The task that accepts, and one for each connection.
     pub(super) tasks: TaskTracker,
@@ -41,13 +38,13 @@ pub(super) struct Listener {
 
 impl Listener {
     /// `flag` is the option that chose `address`.
-    pub(super) fn bind(address: SocketAddr, tls: Option<TlsAcceptor>, flag: &str) -> Result<Self> {
+    pub(super) fn bind(address: SocketAddr, greeter: Greeter, flag: &str) -> Result<Self> {
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
             socket.bind(address)?;
             let (address, tasks) = (socket.local_addr()?, TaskTracker::new());
-            Ok(Self { socket: socket.listen(BACKLOG)?, tls, address, tasks })
+            Ok(Self { socket: socket.listen(BACKLOG)?, greeter, address, tasks })
         };
         bind().map_err(|cause: io::Error| {
             let why = format!("cannot listen on {address}: {cause}; choose another with {flag}");
@@ -78,12 +75,12 @@ impl Listener {
                 };
                 // Each stage is boxed, so that a long-lived task keeps only the room it needs.
                 let greeting =
-                    Box::pin(timeout(HANDSHAKE_TIMEOUT, greet(socket, self.tls.clone())));
+                    Box::pin(timeout(HANDSHAKE_TIMEOUT, self.greeter.clone().greet(socket, peer)));
                 let (close, cut, serve) = (close.clone(), cut.child_token(), serve.clone());
                 let warnings = warnings.clone();
                 self.tasks.spawn(async move {
                     match close.run_until_cancelled(greeting).await {
-                        Some(Ok(Ok(Some(socket)))) => {
+                        Some(Ok(Ok(Some((socket, peer))))) => {
                             cut.run_until_cancelled(Box::pin(serve(socket, peer))).await;
                         }
                         Some(Ok(Err(cause))) if warnings.admits() => {
@@ -100,10 +97,7 @@ impl Listener {
     async fn accept(&self) -> (TcpStream, SocketAddr) {
         loop {
             match self.socket.accept().await {
-                // On a dual-stack port IPv4 peers come as IPv6, which a local-mode proxy cannot read.
-                Ok((socket, peer)) => {
-                    return (socket, (peer.ip().to_canonical(), peer.port()).into());
-                }
+                Ok(accepted) => return accepted,
                 Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(cause) => {
                     tracing::error!("cannot accept on {}: {cause}; check ulimit -n", self.address);
@@ -114,38 +108,60 @@ impl Listener {
     }
 }
 
-/// `None` for a peer that only checked whether the port is open.
-async fn greet(socket: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<Option<Box<dyn Socket>>> {
-    let mut first = [0];
-    if socket.peek(&mut first).await.unwrap_or(0) == 0 {
-        return Ok(None);
-    }
-    socket.set_nodelay(true)?;
-    match (tls, first == [TLS_HANDSHAKE_RECORD]) {
-        (None, false) => Ok(Some(Box::new(socket))),
-        (Some(tls), true) => Ok(Some(Box::new(tls.accept(socket).await?))),
-        (None, true) => Err(io::Error::other(
-            "it speaks TLS and this port has no certificate; give it one, or turn TLS off in the client",
-        )),
-        (Some(_), false) => Err(io::Error::other("this port needs TLS; turn it on in the client")),
+/// What comes before HTTP on a connection.
+#[derive(Clone)]
+pub(super) struct Greeter {
+    pub(super) tls: Option<Reloaded<ServerTls>>,
+    /// Whether connections begin with the PROXY protocol's header. `None` if the port cannot be
+    /// told to take it.
+    pub(super) proxy_protocol: Option<bool>,
+}
+
+impl Greeter {
+    /// Also gives the client's address. `None` for a peer that only checked whether the port is open.
+    async fn greet(
+        self,
+        mut socket: TcpStream,
+        mut peer: SocketAddr,
+    ) -> io::Result<Option<(Box<dyn Socket>, SocketAddr)>> {
+        let refuse = |why| Err(io::Error::other(why));
+        let Some(mut start) = peek(&socket).await else { return Ok(None) };
+        match (self.proxy_protocol, proxy_protocol::may_begin(&start)) {
+            (Some(true), true) => {
+                peer = proxy_protocol::read(&mut socket).await?.unwrap_or(peer);
+                let Some(next) = peek(&socket).await else { return Ok(None) };
+                start = next;
+            }
+            (Some(true), false) => {
+                return refuse("it sent no PROXY protocol header, which --proxy-protocol requires");
+            }
+            (Some(false), true) if start.len() == proxy_protocol::PEEK_BYTES => {
+                return refuse(
+                    "it speaks the PROXY protocol; start the gateway with --proxy-protocol",
+                );
+            }
+            _ => {}
+        }
+        socket.set_nodelay(true)?;
+        let acceptor = self.tls.map(|tls| tls.load().acceptor.clone());
+        let socket: Box<dyn Socket> = match (acceptor, start[0] == TLS_HANDSHAKE_RECORD) {
+            (None, false) => Box::new(socket),
+            (Some(acceptor), true) => Box::new(acceptor.accept(socket).await?),
+            (None, true) => {
+                return refuse(
+                    "it speaks TLS and this port has no certificate; give it one, or turn TLS off in the client",
+                );
+            }
+            (Some(_), false) => return refuse("this port needs TLS; turn it on in the client"),
+        };
+        // On a dual-stack port IPv4 peers come as IPv6, which a local-mode proxy cannot read.
+        Ok(Some((socket, (peer.ip().to_canonical(), peer.port()).into())))
     }
 }
 
-/// Offers `protocols` by ALPN, the best first.
-pub(super) fn tls(certificate: &Certificate, protocols: &[&str]) -> Result<TlsAcceptor> {
-    let chain = file::read("certificate", &certificate.chain_file, |text| {
-        let chain = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
-        chain.ok().filter(|chain| !chain.is_empty()).ok_or("it holds no PEM certificate")
-    })?;
-    let mut config = file::read("private key", &certificate.key_file, |text| {
-        // The parser's own error could quote the key.
-        let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
-            .map_err(|_| "it holds no unencrypted PEM private key".to_owned())?;
-        rustls::ServerConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(|cause| format!("{cause}; it must be the certificate's own key"))
-    })?;
-    config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().to_vec()).collect();
-    Ok(Arc::new(config).into())
+/// The first bytes, left unread. `None` if the peer has hung up.
+async fn peek(socket: &TcpStream) -> Option<Vec<u8>> {
+    let mut start = [0; proxy_protocol::PEEK_BYTES];
+    let length = socket.peek(&mut start).await.ok().filter(|length| *length > 0)?;
+    Some(start[..length].to_vec())
 }

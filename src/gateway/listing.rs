@@ -27,7 +27,11 @@ pub(super) fn page(
 ) -> Result<ListClientsResponse> {
     let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
     let found = shared.registry.select(&selector, &request.page_token, page_size(request) + 1);
-    Ok(fill(request, found.into_iter().map(Arc::unwrap_or_clone)))
+    let mut page = fill(request, found.into_iter().map(Arc::unwrap_or_clone));
+    if page.clients.is_empty() {
+        page.suggested_selector = shared.registry.suggest(&selector);
+    }
+    Ok(page)
 }
 
 /// One page out of the same page of every replica.
@@ -38,6 +42,8 @@ pub(super) fn join_pages(
     // Beyond the first place where any replica stopped, some clients are still unknown.
     let tokens = pages.iter().map(|page| &page.next_page_token);
     let stop = tokens.filter(|token| !token.is_empty()).min().cloned();
+    let suggestion =
+        pages.iter().map(|page| &page.suggested_selector).find(|it| !it.is_empty()).cloned();
     let mut clients = Vec::from_iter(pages.into_iter().flat_map(|page| page.clients));
     clients.retain(|client| stop.as_ref().is_none_or(|stop| client.client_id <= *stop));
     clients.sort_by(|a, b| a.client_id.cmp(&b.client_id));
@@ -46,6 +52,7 @@ pub(super) fn join_pages(
     if page.next_page_token.is_empty() {
         page.next_page_token = stop.unwrap_or_default();
     }
+    page.suggested_selector = suggestion.filter(|_| page.clients.is_empty()).unwrap_or_default();
     page
 }
 

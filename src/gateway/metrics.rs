@@ -1,4 +1,5 @@
-//! Counts of calls by method and by chosen client properties, in Prometheus's text format.
+//! The gateway's health, and counts of calls by method and by chosen client properties, in
+//! Prometheus's text format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -10,7 +11,8 @@ use super::text;
 use crate::error::{Error, ErrorKind, Result};
 use crate::properties::ClientProperties;
 use crate::runtime::lock;
-use crate::wire::v1::Client;
+use crate::wire::v1::get_fleet_response::Storage;
+use crate::wire::v1::{Client, GatewayStatus};
 
 const MAX_LABELS: usize = 4;
 const MAX_LABEL_SETS: usize = 500;
@@ -82,10 +84,9 @@ impl Metrics {
         by_labels.entry(labels).or_default().clone()
     }
 
-    pub(super) fn render(&self, clients: usize, lost_audit_records: u64) -> String {
+    pub(super) fn render(&self, status: &GatewayStatus, lost_audit_records: u64) -> String {
         let mut page = String::new();
-        let name = describe(&mut page, "clients", "gauge", "Clients that are listed.");
-        let _ = writeln!(page, "{name} {clients}");
+        render_status(&mut page, status);
         let name = describe(&mut page, "audit_lost_total", "counter", "Audit records not written.");
         let _ = writeln!(page, "{name} {lost_audit_records}");
         let name = describe(&mut page, "requests_total", "counter", "Calls that have ended.");
@@ -105,6 +106,31 @@ impl Metrics {
             }
         }
     }
+}
+
+fn render_status(page: &mut String, status: &GatewayStatus) {
+    let mut gauge = |name, help, series: Vec<(String, i64)>| {
+        let name = describe(page, name, "gauge", help);
+        for (labels, value) in series {
+            let _ = writeln!(page, "{name}{labels} {value}");
+        }
+    };
+    let one = |value| vec![(String::new(), value)];
+    gauge("clients", "Clients that are listed.", one(status.clients as i64));
+    gauge("ready", "Whether /readyz succeeds.", one(status.not_ready.is_none().into()));
+    gauge("replicas", "Replicas that this one knows of, itself too.", one(status.replicas as i64));
+    let upstreams = status.upstreams.iter().map(|upstream| {
+        (format!("{{address=\"{}\"}}", upstream.address), upstream.fault.is_none().into())
+    });
+    gauge("upstream_up", "Whether the last attempt to connect succeeded.", upstreams.collect());
+    if status.storage() == Storage::Etcd {
+        gauge("etcd_up", "Whether etcd can be used.", one(status.storage_fault.is_none().into()));
+    }
+    let expiries = status.certificates.iter().filter_map(|certificate| {
+        Some((format!("{{port=\"{}\"}}", certificate.port), certificate.expire_time?.seconds))
+    });
+    let help = "When the port's certificate expires.";
+    gauge("certificate_expiry_timestamp_seconds", help, expiries.collect());
 }
 
 fn describe(page: &mut String, name: &str, kind: &str, help: &str) -> String {

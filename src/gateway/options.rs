@@ -1,7 +1,7 @@
 //! How a gateway is set up, and the combinations that it refuses as unsafe.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::remote::Remote;
@@ -29,10 +29,15 @@ pub struct Options {
     pub admin_certificate: Option<Certificate>,
     /// What operators must present. Required unless `admin` is a loopback address.
     pub admin_token: Option<Token>,
-    /// What the clients of a standalone gateway must present, as `x-rmq-control-token`.
+    /// What clients that are not relayed must present, as `x-rmq-control-token`: those beside the
+    /// cluster, and all of a standalone gateway's.
     pub client_token: Option<Token>,
-    /// Lets a standalone gateway listen beyond loopback with no `client_token`.
+    /// Takes such clients beyond loopback with no `client_token`.
     pub allow_anonymous: bool,
+    /// Lets tokens and etcd's password cross the network without TLS.
+    pub allow_plaintext: bool,
+    /// Expects the PROXY protocol's header on every client connection, and believes it.
+    pub proxy_protocol: bool,
     /// The directory that keeps operators' overrides. Without it or `etcd`, they are in memory only.
     pub state: Option<PathBuf>,
     /// Makes this gateway one of several replicas, in place of `state`.
@@ -95,9 +100,13 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// The files are read when the gateway starts.
+    /// The files are read when the gateway starts, and again when they change.
     pub fn new(chain_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
         Self { chain_file: chain_file.into(), key_file: key_file.into() }
+    }
+
+    pub(super) fn files(&self) -> [&Path; 2] {
+        [&self.chain_file, &self.key_file]
     }
 }
 
@@ -115,13 +124,15 @@ impl Default for Options {
             admin_token: None,
             client_token: None,
             allow_anonymous: false,
+            allow_plaintext: false,
+            proxy_protocol: false,
             state: None,
             etcd: None,
             audit_log: None,
             metric_labels: Vec::new(),
             max_clients: 50_000,
             idle_timeout: Duration::from_secs(120),
-            // Above the longest poll, and below the 30 s that Kubernetes allows.
+            // Below the 30 s that Kubernetes allows.
             drain_timeout: Duration::from_secs(25),
         }
     }
@@ -134,25 +145,49 @@ impl Options {
         Self { listen: any_port, admin: any_port, ..Self::default() }
     }
 
-    /// What the other replicas dial, given where the admin port listens.
-    pub(super) fn replica_address(&self, etcd: &Etcd, admin: SocketAddr) -> String {
+    /// The admin port as others know it, given where it listens.
+    pub(super) fn advertised_admin(&self, admin: SocketAddr) -> String {
+        let advertised = self.etcd.as_ref().and_then(|etcd| etcd.admin_advertise.as_ref());
+        advertised.map_or(admin.to_string(), Address::to_string)
+    }
+
+    /// What the other replicas dial.
+    pub(super) fn replica_address(&self, admin: SocketAddr) -> String {
         let scheme = if self.admin_certificate.is_some() { "https" } else { "http" };
-        let address = etcd.admin_advertise.as_ref().map_or(admin.to_string(), Address::to_string);
-        format!("{scheme}://{address}")
+        format!("{scheme}://{}", self.advertised_admin(admin))
+    }
+
+    /// A secret that would cross the network in the clear, and what would turn TLS on for it.
+    fn secret_in_plaintext(&self) -> Option<(&'static str, &'static str)> {
+        let sends_password = |etcd: &Etcd| {
+            etcd.user.is_some() && etcd.certificate.is_none() && etcd.remote.is_exposed_plaintext()
+        };
+        if is_exposed(self.admin) && self.admin_token.is_some() && self.admin_certificate.is_none()
+        {
+            Some(("the admin token", "--admin-cert-file and --admin-key-file"))
+        } else if is_exposed(self.listen)
+            && self.client_token.is_some()
+            && self.certificate.is_none()
+        {
+            Some(("the client token", "--cert-file and --key-file"))
+        } else if self.etcd.as_ref().is_some_and(sends_password) {
+            Some(("etcd's password", "--etcd https://..."))
+        } else {
+            None
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let exposed = |address: SocketAddr| !address.ip().to_canonical().is_loopback();
         let guarded = self.client_token.is_some() || self.allow_anonymous;
         let inline = self.upstream.is_some();
         let etcd = self.etcd.as_ref();
-        let fault = if exposed(self.admin) && self.admin_token.is_none() {
+        let fault = if is_exposed(self.admin) && self.admin_token.is_none() {
             format!(
                 "the admin port {} is not on loopback, so it needs a token: give \
                  --admin-token-file or set RMQCTL_ADMIN_TOKEN",
                 self.admin
             )
-        } else if exposed(self.listen) && !inline && !guarded {
+        } else if is_exposed(self.listen) && !inline && !guarded {
             format!(
                 "a standalone gateway on {} would list anyone who connects: give \
                  --client-token-file, set RMQCTL_CLIENT_TOKEN, or pass --allow-anonymous",
@@ -160,8 +195,13 @@ impl Options {
             )
         } else if self.client_token.is_some() && self.allow_anonymous {
             "a client token and --allow-anonymous contradict each other; give one".to_owned()
-        } else if inline && guarded {
-            "with --upstream the cluster's ACL alone decides access; remove the client token or --allow-anonymous".to_owned()
+        } else if let Some((secret, tls)) =
+            self.secret_in_plaintext().filter(|_| !self.allow_plaintext)
+        {
+            format!(
+                "{secret} would cross the network in the clear: give {tls}, or pass \
+                 --allow-plaintext if the network is encrypted"
+            )
         } else if !inline && self.advertise.is_some() {
             "--advertise needs --upstream".to_owned()
         } else if etcd.is_some() && self.state.is_some() {
@@ -179,4 +219,9 @@ impl Options {
         };
         Err(Error::new(ErrorKind::Config, fault))
     }
+}
+
+/// Whether other machines may reach a port that listens here.
+pub(super) fn is_exposed(address: SocketAddr) -> bool {
+    !address.ip().to_canonical().is_loopback()
 }

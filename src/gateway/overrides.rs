@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use super::selector::Selector;
+use crate::config::is_same_value;
 use crate::error::printable;
 use crate::wire::v1::{self, Client};
 
@@ -67,6 +68,13 @@ pub(super) struct Edited {
     pub(super) text: String,
     pub(super) old: Option<Arc<Override>>,
     pub(super) new: Option<Arc<Override>>,
+}
+
+impl Edited {
+    /// Whether the edit set the value that the override had, and so left the document as it was.
+    pub(super) fn is_unchanged(&self) -> bool {
+        self.old.as_ref().zip(self.new.as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(old, new))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -128,6 +136,14 @@ impl Document {
     }
 
     pub(super) fn edited(&self, edit: &Edit) -> tonic::Result<Edited> {
+        // A new revision would make the override win the ties that it now loses.
+        if let Edit::Set(Override { key, selector, value, .. }) = edit
+            && let Some(same) =
+                self.get(key, selector).filter(|it| is_same_value(key, &it.value, value))
+        {
+            let (old, new) = (Some(same.clone()), Some(same.clone()));
+            return Ok(Edited { document: Arc::new(self.clone()), text: String::new(), old, new });
+        }
         let mut next = Self { revision: self.revision + 1, ..self.clone() };
         let (old, new) = match edit {
             Edit::Set(entry) => {

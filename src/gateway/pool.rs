@@ -9,6 +9,7 @@ use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
 use super::grpc::{Request, Response};
+use super::reload::Reloaded;
 use super::server::MAX_CALLS_PER_CONNECTION;
 use super::trunk::{MAX_SILENCE, Trunk, Windows};
 use crate::endpoint::Address;
@@ -33,7 +34,7 @@ const _: () = assert!(SHARED.connection <= i32::MAX as u32, "HTTP/2's largest wi
 type SharedDial = OnceCell<Result<Arc<Trunk>>>;
 
 pub(super) struct Pool {
-    dialer: Dialer,
+    dialer: Reloaded<Dialer>,
     unshared: Arc<Semaphore>,
     /// For each address, the one connection that takes newcomers.
     filling: Mutex<HashMap<Address, Weak<SharedDial>>>,
@@ -51,7 +52,7 @@ enum Kind {
 }
 
 impl Pool {
-    pub(super) fn new(dialer: Dialer, unshared: usize) -> Self {
+    pub(super) fn new(dialer: Reloaded<Dialer>, unshared: usize) -> Self {
         let unshared = Arc::new(Semaphore::new(unshared.min(Semaphore::MAX_PERMITS)));
         Self { dialer, unshared, filling: Mutex::default() }
     }
@@ -70,6 +71,10 @@ impl Pool {
         }
         let trunk = self.dial(address, &UNSHARED).await?;
         Ok(Seat { trunk, kind: Kind::Unshared { _place: place } })
+    }
+
+    pub(super) async fn probe(&self, address: &Address) -> Result<()> {
+        self.dial(address, &UNSHARED).await.map(drop)
     }
 
     /// The shared connection to join, and how many clients are on it.
@@ -94,7 +99,8 @@ impl Pool {
     }
 
     async fn dial(&self, address: &Address, windows: &Windows) -> Result<Arc<Trunk>> {
-        Box::pin(self.dialer.dial_with(windows, address, CONNECT_TIMEOUT)).await.map(Arc::new)
+        let dialer = self.dialer.load_full();
+        Box::pin(dialer.dial_with(windows, address, CONNECT_TIMEOUT)).await.map(Arc::new)
     }
 }
 

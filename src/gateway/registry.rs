@@ -1,7 +1,6 @@
 //! The clients that are connected and accepted, keyed by client id.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -15,8 +14,9 @@ use super::link::Link;
 use super::metrics::{Metrics, Series};
 use super::selector::Selector;
 use super::store::Documents;
+use super::upstream::ProxyIndex;
 use crate::runtime::lock;
-use crate::wire::v1::Client;
+use crate::wire::v1::{Client, Term};
 use crate::wire::v2::{Code, Status};
 
 /// A client may hold a stream for each of its endpoints, and replace one before closing it.
@@ -147,16 +147,17 @@ impl Registry {
     }
 
     /// Forgets the clients not heard for `timeout`. Ending their streams makes any that is still
-    /// alive send its Settings again.
+    /// alive send its Settings again. The official Python client would take five minutes longer over
+    /// that than on a stream that stays open, as it does at a proxy.
     pub(super) fn expire(&self, timeout: Duration) {
         let mut state = lock(&self.state);
         let now = Instant::now();
-        let idle = state.entries.iter().filter(|(_, entry)| now - entry.last_heard >= timeout);
-        for id in idle.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            for stream in self.remove(&mut state, &id, "idle") {
-                stream
-                    .link
-                    .end(tonic::Status::unavailable(format!("no heartbeat for {timeout:?}")));
+        let idle = state.entries.values().filter(|entry| now - entry.last_heard >= timeout);
+        for client in idle.map(|entry| entry.client.clone()).collect::<Vec<_>>() {
+            for Stream { link, .. } in self.remove(&mut state, &client.client_id, "idle") {
+                if client.language != "python" || link.proxy.get().is_none() {
+                    link.end(tonic::Status::unavailable(format!("no heartbeat for {timeout:?}")));
+                }
             }
         }
     }
@@ -182,20 +183,26 @@ impl Registry {
         Some(lock(&self.state).entries.get(id)?.streams.last()?.link.clone())
     }
 
-    /// Gives a control stream, in place of any earlier one, to the accepted stream from `peer` that
-    /// was offered `token`.
+    /// The proxy that accepted the client's Settings last.
+    pub(super) fn proxy_of(&self, id: &str) -> Option<ProxyIndex> {
+        let state = lock(&self.state);
+        state.entries.get(id)?.streams.iter().rev().find_map(|it| it.link.proxy.get().copied())
+    }
+
+    /// Gives a control stream, in place of any earlier one, to the accepted stream that was offered
+    /// `token`. Behind an HTTP load balancer the two come on different connections.
     pub(super) fn open_control(
         &self,
         id: &str,
-        peer: SocketAddr,
         token: Option<&[u8]>,
         documents: Documents,
     ) -> Option<(Arc<Link>, Arc<Channel>)> {
-        let (mut state, peer) = (lock(&self.state), peer.to_string());
+        let mut state = lock(&self.state);
         let entry = state.entries.get_mut(id)?;
-        let stream = entry.streams.iter_mut().find(|stream| {
-            stream.address == peer && stream.link.offer.as_ref().is_some_and(|t| t.accepts(token))
-        })?;
+        let stream = entry
+            .streams
+            .iter_mut()
+            .find(|stream| stream.link.offer.as_ref().is_some_and(|t| t.accepts(token)))?;
         let channel = Arc::new(Channel::new(entry.client.clone(), documents));
         stream.control = Some(Held(channel.clone()));
         Some((stream.link.clone(), channel))
@@ -227,6 +234,14 @@ impl Registry {
     pub(super) fn count(&self, key: &str) -> Vec<(Option<String>, usize)> {
         let state = lock(&self.state);
         state.index.count(key).map(|(value, count)| (value.map(str::to_owned), count)).collect()
+    }
+
+    /// A selector that some clients match, and of which `selector` may be a misspelling.
+    pub(super) fn suggest(&self, selector: &Selector) -> Vec<Term> {
+        let state = lock(&self.state);
+        let similar = Selector::new(state.index.correct(selector.terms())).ok();
+        let similar = similar.filter(|it| it != selector && state.select(it, "").next().is_some());
+        similar.map(|similar| similar.terms().to_vec()).unwrap_or_default()
     }
 
     /// Up to `limit` matching clients whose ids sort above `after`, in order.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::options::Certificate;
 use crate::config::TlsOptions;
-use crate::endpoint::Endpoints;
+use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{Dialer, Names};
 
@@ -40,6 +40,16 @@ impl std::fmt::Display for Remote {
 }
 
 impl Remote {
+    /// Whether what is sent to it leaves this machine unencrypted.
+    pub(super) fn is_exposed_plaintext(&self) -> bool {
+        !self.scheme_is_tls.unwrap_or(self.has_tls_flags())
+            && !self.endpoints.addresses().iter().all(Address::is_loopback)
+    }
+
+    fn has_tls_flags(&self) -> bool {
+        self.ca_file.is_some() || self.server_name.is_some() || !self.verify
+    }
+
     /// A dialer that shows the server `certificate`, and whose errors name `flags`.
     pub(super) fn dialer(
         &self,
@@ -49,8 +59,7 @@ impl Remote {
         let (cert_file, key_file) =
             certificate.cloned().map(|c| (c.chain_file, c.key_file)).unzip();
         let Self { ca_file, server_name, verify, scheme_is_tls, .. } = self.clone();
-        let has_tls_flags =
-            ca_file.is_some() || server_name.is_some() || !verify || cert_file.is_some();
+        let has_tls_flags = self.has_tls_flags() || cert_file.is_some();
         if has_tls_flags && scheme_is_tls == Some(false) {
             let flag = flags.address;
             let why = format!("{flag} starts with http://, but TLS options are given for it");
@@ -73,6 +82,7 @@ macro_rules! flags {
             no_verify: Some(concat!($flag, "-no-verify")),
             certificate: None,
             timeout: None,
+            http_proxy: None,
             other_server: None,
         }
     };

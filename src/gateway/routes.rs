@@ -2,7 +2,8 @@
 //! encoding again would drop the fields that this version does not know.
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use http_body::Frame;
 use prost::encoding::{DecodeContext, WireType, bytes, decode_key, skip_field};
@@ -11,10 +12,13 @@ use prost::{DecodeError, Message};
 use super::grpc::{self, Packet, Reader, Request, Response};
 use super::method::Method;
 use super::upstream::Upstream;
+use crate::runtime::lock;
 use crate::wire::v2::{self, Code, Status};
 
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 const MAX_REPLY_BYTES: usize = 16 << 20;
+/// Clients refresh their routes every 30 s, so a broker that none has named for this long is gone.
+const BROKER_MEMORY: Duration = Duration::from_secs(70);
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -107,9 +111,14 @@ fn several_proxies() -> Packet {
 /// The first broker that a route gave a proxy of its own, and that proxy. Each topic may live on
 /// one broker, so no single route need show that a local-mode cluster has several.
 #[derive(Default)]
-pub(super) struct OwnProxy(OnceLock<v2::Broker>);
+pub(super) struct OwnProxy(Mutex<Option<(v2::Broker, Instant)>>);
 
 impl OwnProxy {
+    /// For when the upstream has gone: another broker may take its place.
+    pub(super) fn forget(&self) {
+        *lock(&self.0) = None;
+    }
+
     fn admits(&self, kind: Kind, reply: &Packet, asked_with: Option<&v2::Endpoints>) -> bool {
         let (Kind::Route, Ok(route)) = (kind, reply.decode::<v2::QueryRouteResponse>()) else {
             return true;
@@ -123,8 +132,16 @@ impl OwnProxy {
         // Cluster mode repeats the request's hosts, and a broker that moves keeps its name.
         brokers.all(|broker| {
             hosts(broker.endpoints.as_ref()) == hosts(asked_with) || {
-                let first = self.0.get_or_init(|| broker.clone());
-                first.name == broker.name || first.endpoints == broker.endpoints
+                let mut known = lock(&self.0);
+                let is_own = known.as_ref().is_none_or(|(own, named_at)| {
+                    own.name == broker.name
+                        || own.endpoints == broker.endpoints
+                        || named_at.elapsed() > BROKER_MEMORY
+                });
+                if is_own {
+                    *known = Some((broker, Instant::now()));
+                }
+                is_own
             }
         })
     }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::{kebab, language_name};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::properties::ClientProperties;
 use crate::wire::v1::{Client, Term};
@@ -28,6 +29,10 @@ pub(super) struct Selector(Vec<Term>);
 
 impl Selector {
     pub(super) fn new(terms: Vec<Term>) -> Result<Self> {
+        Self::checked(terms.into_iter().map(normalized).collect())
+    }
+
+    fn checked(terms: Vec<Term>) -> Result<Self> {
         if terms.len() > MAX_TERMS {
             let message =
                 format!("the selector has {} terms; the limit is {MAX_TERMS}", terms.len());
@@ -39,10 +44,15 @@ impl Selector {
 
     /// In one canonical order, since it is part of an override's identity. One that can never
     /// match is refused.
-    pub(super) fn for_override(mut terms: Vec<Term>) -> Result<Self> {
+    pub(super) fn for_override(terms: Vec<Term>) -> Result<Self> {
+        Self::as_stored(terms.into_iter().map(normalized).collect())
+    }
+
+    /// A stored selector is taken letter for letter, so that opening a store changes no client.
+    pub(super) fn as_stored(mut terms: Vec<Term>) -> Result<Self> {
         terms.sort_by(|a, b| pair(a).cmp(&pair(b)));
         terms.dedup();
-        let selector = Self::new(terms)?;
+        let selector = Self::checked(terms)?;
         let clashes = |both: &&[Term]| both[0].key == both[1].key && both[0].key != TOPIC;
         let fault = if let Some([term, _]) = selector.0.windows(2).find(clashes) {
             format!("no client has two values of {}; set an override for each", term.key)
@@ -72,6 +82,16 @@ impl Selector {
     }
 }
 
+/// mqadmin, and so `rmqctl producer-connection`, prints `PYTHON` and `DOTNET`.
+fn normalized(Term { key, value }: Term) -> Term {
+    let value = match key.as_str() {
+        LANGUAGE => language_name(&value),
+        TYPE => kebab(&value),
+        _ => value,
+    };
+    Term { key, value }
+}
+
 fn pair(term: &Term) -> (&str, &str) {
     (&term.key, &term.value)
 }
@@ -97,7 +117,7 @@ impl TryFrom<Vec<String>> for Selector {
             let (key, value) = text.split_once('=').ok_or_else(bad)?;
             Ok(Term { key: key.to_owned(), value: value.to_owned() })
         };
-        Self::for_override(spelled.iter().map(term).collect::<Result<_>>()?)
+        Self::as_stored(spelled.iter().map(term).collect::<Result<_>>()?)
     }
 }
 
@@ -121,6 +141,11 @@ pub fn spell(terms: &[Term]) -> Vec<String> {
 /// The clients that `terms` select, for people.
 pub fn audience(terms: &[Term]) -> String {
     if terms.is_empty() { "all clients".to_owned() } else { spell(terms).join(" ") }
+}
+
+/// The client's property `key`, or nothing.
+pub fn label(client: &Client, key: &str) -> String {
+    client.properties.get(key).cloned().unwrap_or_default()
 }
 
 /// Refuses a key that no client can have, so that a typo is not taken for an empty fleet.

@@ -22,7 +22,8 @@ pub(super) const MAX_CALLS_PER_CONNECTION: u32 = 2048;
 /// Pings find a peer that vanished without closing its socket.
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(60);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+/// After GOAWAY, a connection is closed once it has had no call for this long.
+const GOODBYE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 const WINDOW_BYTES: u32 = 1 << 20;
 

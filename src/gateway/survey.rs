@@ -1,6 +1,6 @@
 //! What this gateway's own clients say about overrides, keys and their configuration.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ use tonic::{Result, Status};
 
 use super::Shared;
 use super::channel::{Channel, Verdict};
-use super::selector::Selector;
+use super::selector::{Selector, label};
 use super::status::{invalid, unknown};
-use crate::config::built_in_operator_keys;
+use crate::config::{built_in_operator_keys, closest};
 use crate::error::printable;
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::control_response::Content;
@@ -39,7 +39,7 @@ pub(super) async fn poll(
 ) -> Result<v1::PollClientsResponse> {
     let deadline = Instant::now() + wait(request.wait)?;
     let key = request.key.as_str();
-    let selector = Selector::for_override(request.selector.clone()).map_err(invalid)?;
+    let selector = Selector::as_stored(request.selector.clone()).map_err(invalid)?;
     let question = request.question.as_ref();
     let question = question.ok_or_else(|| Status::invalid_argument("there is no question"))?;
     let mut is_stored = false;
@@ -65,7 +65,30 @@ pub(super) async fn poll(
     });
     let clients = join_all(verdicts).await;
     let has_key = channels(&found).any(|channel| channel.has_key(key));
-    Ok(v1::PollClientsResponse { clients, has_key })
+    let suggestion = (!has_key).then(|| suggest(shared, key, selector, &found)).flatten();
+    Ok(v1::PollClientsResponse { clients, has_key, suggestion })
+}
+
+/// Another selector if this one matches no client, or else another key.
+fn suggest(
+    shared: &Shared,
+    key: &str,
+    selector: &Selector,
+    found: &[(Arc<Client>, Option<Arc<Channel>>)],
+) -> Option<v1::Suggestion> {
+    let mut keys = BTreeSet::new();
+    for channel in channels(found) {
+        channel.for_each_key(|key| {
+            if keys.len() < MAX_LISTED_KEYS && !keys.contains(key) {
+                keys.insert(key.clone());
+            }
+        });
+    }
+    let suggestion = v1::Suggestion {
+        key: closest(key, keys.iter().map(String::as_str)).unwrap_or_default().to_owned(),
+        selector: if found.is_empty() { shared.registry.suggest(selector) } else { Vec::new() },
+    };
+    Some(suggestion).filter(|suggestion| *suggestion != v1::Suggestion::default())
 }
 
 pub(super) fn status(
@@ -146,5 +169,7 @@ fn no_control() -> Verdict {
 }
 
 fn outcome(client: &Client, (state, reason): Verdict) -> ClientOutcome {
-    ClientOutcome { client_id: client.client_id.clone(), state: state.into(), reason }
+    let [app, version, instance] = ["app", "version", "instance"].map(|key| label(client, key));
+    let (client_id, state) = (client.client_id.clone(), state.into());
+    ClientOutcome { client_id, state, reason, app, version, instance }
 }

@@ -3,9 +3,10 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 use http::{HeaderMap, HeaderName};
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -30,6 +31,12 @@ pub(super) const MAX_SETTINGS_BYTES: usize = 256 << 10;
 const MAX_CLIENT_COMMAND_BYTES: usize = 4 << 20;
 /// The server's commands can carry a whole message.
 const MAX_SERVER_COMMAND_BYTES: usize = 32 << 20;
+/// The official Python client sends its first Settings five minutes after it has reopened a stream.
+const MAX_WAIT_FOR_SETTINGS: Duration = Duration::from_secs(11 * 60);
+/// A stream that ends after this long without Settings may have met a load balancer's timeout.
+const QUIET_AFTER: Duration = Duration::from_secs(28);
+/// Such a stream's client stays listed this long, since the official SDKs reopen it after a second.
+const REOPEN_GRACE: Duration = Duration::from_secs(3);
 
 struct Session {
     shared: Arc<Shared>,
@@ -45,6 +52,8 @@ struct Progress {
     offered: Option<Box<Client>>,
     /// The proxy may answer out of order, so the latest Settings count only once all are answered.
     unanswered: usize,
+    /// When the first Settings came or, once the stream is accepted, the latest.
+    offered_at: Option<Instant>,
     accepted: bool,
     /// Its place among the connection's streams that are not accepted yet.
     turn: Option<OwnedSemaphorePermit>,
@@ -86,6 +95,7 @@ pub(super) async fn relay(
             response
         }
         Ok(mut response) => {
+            response.extensions().get().map(|proxy| session.link.proxy.set(*proxy));
             let offer = session.link.offer.as_ref().and_then(|token| token.header(""));
             response
                 .headers_mut()
@@ -141,14 +151,27 @@ fn last_frames(Ending { refusal, status }: Ending) -> Vec<Frame<Bytes>> {
 }
 
 impl Session {
-    /// Returns only if the stream is still not accepted after the idle timeout.
+    /// Returns only if the stream's Settings are not accepted within the idle timeout, or never come.
     async fn never_accepted(&self) -> tonic::Status {
-        let patience = self.shared.idle_timeout;
-        Box::pin(sleep(patience.saturating_sub(self.opened.elapsed()))).await;
-        if lock(&self.progress).accepted {
-            return std::future::pending().await;
+        let idle_timeout = self.shared.idle_timeout;
+        // A proxy waits for any client's Settings, so an inline gateway must too.
+        let may_be_late = self.shared.upstream.is_some() || self.caller.language == "python";
+        let patience = if may_be_late { MAX_WAIT_FOR_SETTINGS } else { idle_timeout };
+        loop {
+            let left = match &*lock(&self.progress) {
+                Progress { accepted: true, .. } => break,
+                Progress { offered_at: Some(at), .. } => idle_timeout.saturating_sub(at.elapsed()),
+                _ => patience.saturating_sub(self.opened.elapsed()),
+            };
+            if left.is_zero() {
+                let waited = self.opened.elapsed().as_secs();
+                return tonic::Status::unavailable(format!(
+                    "no Settings were accepted in {waited}s"
+                ));
+            }
+            Box::pin(sleep(left.min(idle_timeout))).await;
         }
-        tonic::Status::unavailable(format!("no Settings were accepted in {patience:?}"))
+        std::future::pending().await
     }
 
     async fn next_from_client(&self, reader: &mut Reader) -> tonic::Result<Option<Packet>> {
@@ -187,6 +210,10 @@ impl Session {
         let mut progress = lock(&self.progress);
         progress.offered = Some(Box::new(client));
         progress.unanswered += 1;
+        // Settings that are refused again and again do not put off the stream's end.
+        if progress.accepted || progress.offered_at.is_none() {
+            progress.offered_at = Some(Instant::now());
+        }
         Ok(())
     }
 
@@ -273,10 +300,23 @@ struct Attached(Arc<Session>);
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        let Session { shared, link, caller, .. } = &*self.0;
-        link.end(tonic::Status::cancelled("the stream has ended"));
-        lock(&self.0.progress).turn = None;
-        let reason = if shared.draining.is_cancelled() { "shutdown" } else { "disconnected" };
-        shared.registry.detach(&caller.client_id, link, reason);
+        let session = self.0.clone();
+        session.link.end(tonic::Status::cancelled("the stream has ended"));
+        let is_quiet = {
+            let mut progress = lock(&session.progress);
+            progress.turn = None;
+            progress.accepted && progress.offered_at.is_some_and(|at| at.elapsed() > QUIET_AFTER)
+        };
+        let is_draining = session.shared.draining.is_cancelled();
+        let detach = move || {
+            let reason = if is_draining { "shutdown" } else { "disconnected" };
+            session.shared.registry.detach(&session.caller.client_id, &session.link, reason);
+        };
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) if is_quiet && !is_draining => {
+                runtime.spawn(sleep(REOPEN_GRACE).map(move |()| detach()));
+            }
+            _ => detach(),
+        }
     }
 }

@@ -3,37 +3,74 @@
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use http::HeaderValue;
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::file;
+use super::reload::{Reloaded, Reloader};
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_TOKEN_LENGTH: usize = 1024;
+/// Beyond loopback, where a shorter one could be guessed.
+const MIN_EXPOSED_LENGTH: usize = 16;
 
 /// A secret that guards one of a gateway's ports. It is never printed.
 #[derive(Clone)]
-pub struct Token(SecretString);
+pub struct Token {
+    secret: SecretString,
+    /// Accepted too but never presented, so that a rotation locks nobody out.
+    second: Option<SecretString>,
+    file: Option<Arc<Path>>,
+}
 
 impl Token {
-    /// Reads a file that holds the token alone.
+    /// Reads a file that holds the token alone, or during a rotation a second one on the next line.
+    /// A gateway reads it again when it changes.
     pub fn from_file(path: &Path) -> Result<Self> {
-        file::read("token", path, str::parse::<Self>)
+        Ok(Self { file: Some(path.into()), ..file::read("token", path, str::parse::<Self>)? })
     }
 
     /// One that nobody can guess, unless the system has no randomness to give.
     pub(super) fn random() -> Option<Self> {
         let mut bytes = [0; 16];
         getrandom::getrandom(&mut bytes).ok()?;
-        Some(Self(hex::encode(bytes).into()))
+        hex::encode(bytes).parse().ok()
+    }
+
+    /// This token, and then whatever its file comes to hold.
+    pub(super) fn watch(
+        &self,
+        name: &'static str,
+        is_exposed: bool,
+        reloader: &Reloader,
+    ) -> Result<Reloaded<Self>> {
+        let check = move |token: Self| {
+            if is_exposed && token.secrets().any(|secret| secret.len() < MIN_EXPOSED_LENGTH) {
+                let rule = format!(
+                    "beyond loopback, {name} needs at least {MIN_EXPOSED_LENGTH} characters; make \
+                     one with `openssl rand -hex 32`"
+                );
+                return Err(Error::new(ErrorKind::Config, rule));
+            }
+            Ok(token)
+        };
+        let own = self.clone();
+        let load = move || check(own.file.as_deref().map_or(Ok(own.clone()), Self::from_file)?);
+        Ok(reloader.watch(name, self.file.as_deref(), check(self.clone())?, load))
     }
 
     /// Compares digests, so that the time taken tells nothing about the token.
     pub(super) fn accepts(&self, presented: Option<&[u8]>) -> bool {
-        let expected = digest(&SHA256, self.0.expose_secret().as_bytes());
-        presented.is_some_and(|presented| digest(&SHA256, presented).as_ref() == expected.as_ref())
+        let Some(presented) = presented.map(|token| digest(&SHA256, token)) else { return false };
+        self.secrets()
+            .any(|secret| digest(&SHA256, secret.as_bytes()).as_ref() == presented.as_ref())
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &str> {
+        [&self.secret].into_iter().chain(&self.second).map(ExposeSecret::expose_secret)
     }
 
     /// The value of an `authorization` header.
@@ -42,7 +79,8 @@ impl Token {
     }
 
     pub(super) fn header(&self, prefix: &str) -> Option<HeaderValue> {
-        let mut value = HeaderValue::try_from([prefix, self.0.expose_secret()].concat()).ok()?;
+        let mut value =
+            HeaderValue::try_from([prefix, self.secret.expose_secret()].concat()).ok()?;
         value.set_sensitive(true);
         Some(value)
     }
@@ -53,13 +91,18 @@ impl FromStr for Token {
 
     /// Ignores white space around the token, such as the newline that ends a file.
     fn from_str(text: &str) -> Result<Self> {
-        let token = text.trim();
-        if (1..=MAX_TOKEN_LENGTH).contains(&token.len())
-            && token.bytes().all(|b| b.is_ascii_graphic())
-        {
-            return Ok(Self(token.into()));
+        let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty()));
+        let is_token = |line: &&str| {
+            line.len() <= MAX_TOKEN_LENGTH && line.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        if (1..=2).contains(&lines.len()) && lines.iter().all(is_token) {
+            let second = lines.get(1).map(|&second| second.into());
+            return Ok(Self { secret: lines[0].into(), second, file: None });
         }
-        let rule = format!("a token is one word of 1 to {MAX_TOKEN_LENGTH} ASCII characters");
+        let rule = format!(
+            "a token is one word of 1 to {MAX_TOKEN_LENGTH} ASCII characters; a second may follow \
+             on the next line"
+        );
         Err(Error::new(ErrorKind::Config, rule))
     }
 }

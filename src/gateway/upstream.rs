@@ -1,31 +1,40 @@
-//! The proxies behind an inline gateway, and which of them a client gets.
+//! The proxies behind an inline gateway: which of them answer, and which one a client gets.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use siphasher::sip::SipHasher24;
-use tokio::time::Instant;
+use tokio::sync::watch;
 
 use super::options::Options;
 use super::pool::{Pool, Seat};
+use super::reload::Reloader;
 use super::remote::{Remote, UPSTREAM_FLAGS};
 use super::routes::OwnProxy;
 use crate::endpoint::{Address, Endpoints};
-use crate::error::Result;
-use crate::runtime::lock;
-use crate::transport::random;
+use crate::error::{Error, Result};
+use crate::transport::{race, random};
+use crate::wire::v1::gateway_status;
 use crate::wire::v2;
 
-/// For this long after a failed dial, an address is tried last and its failures are not logged.
-const DISGRACE: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+/// Long enough that a proxy which is merely busy keeps its clients, and well within their timeouts.
+const STAGGER: Duration = Duration::from_secs(1);
+
+/// A position in `--upstream`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct ProxyIndex(usize);
+
+/// How the last attempt to connect to each proxy went. `None` before the first.
+pub(super) type Health = Vec<Option<Result<()>>>;
 
 pub(super) struct Upstream {
     pool: Pool,
     endpoints: Endpoints,
-    failed_at: Mutex<HashMap<Address, Instant>>,
+    health: watch::Sender<Health>,
     channel_prefix: String,
     channels: AtomicU64,
     /// What routes name in place of the endpoints that each client asked with.
@@ -34,11 +43,14 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub(super) fn new(remote: &Remote, options: &Options) -> Result<Self> {
+    pub(super) fn new(remote: &Remote, options: &Options, reloader: &Reloader) -> Result<Self> {
+        let own = remote.clone();
+        let load = move || own.dialer(None, &UPSTREAM_FLAGS);
+        let dialer = reloader.watch("the upstream's CA", remote.ca_file.as_deref(), load()?, load);
         Ok(Self {
-            pool: Pool::new(remote.dialer(None, &UPSTREAM_FLAGS)?, options.share_upstream_after),
+            pool: Pool::new(dialer, options.share_upstream_after),
             endpoints: remote.endpoints.clone(),
-            failed_at: Mutex::default(),
+            health: watch::Sender::new(vec![None; remote.endpoints.addresses().len()]),
             channel_prefix: format!("rmqcore-{:016x}-", random()),
             channels: AtomicU64::new(0),
             advertise: options.advertise.as_ref().map(Endpoints::to_wire),
@@ -55,29 +67,87 @@ impl Upstream {
         id.starts_with(self.channel_prefix.as_bytes())
     }
 
-    /// A client's state lives in one proxy's memory, so its id fixes the order of the attempts.
-    pub(super) async fn seat(&self, client_id: &str) -> tonic::Result<Seat> {
-        let mut addresses = Vec::from_iter(self.endpoints.addresses());
-        addresses
-            .sort_by_cached_key(|address| (self.in_disgrace(address), rank(client_id, address)));
-        let mut causes = Vec::new();
-        for address in addresses {
-            let error = match self.pool.seat(address).await {
-                Ok(seat) => return Ok(seat),
-                Err(error) => error,
-            };
-            if !self.in_disgrace(address) {
-                lock(&self.failed_at).insert(address.clone(), Instant::now());
-                tracing::error!("cannot reach the upstream: {error}");
-            }
-            causes.push(error);
-        }
-        let cause = causes.first().map_or("", |error| error.message());
-        Err(tonic::Status::unavailable(format!("the gateway cannot reach its upstream: {cause}")))
+    pub(super) fn has_several(&self) -> bool {
+        self.endpoints.addresses().len() > 1
     }
 
-    fn in_disgrace(&self, address: &Address) -> bool {
-        lock(&self.failed_at).get(address).is_some_and(|failed| failed.elapsed() < DISGRACE)
+    /// A client's state lives in one proxy's memory. So of those that answer it gets the one with
+    /// its `session`, or else the one that its id picks.
+    pub(super) async fn seat(
+        &self,
+        client_id: &str,
+        session: Option<ProxyIndex>,
+    ) -> tonic::Result<(ProxyIndex, Seat)> {
+        let mut proxies = Vec::from_iter(self.proxies());
+        proxies.sort_by_cached_key(|&(proxy, address)| {
+            (self.is_down(proxy), Some(proxy) != session, rank(client_id, address))
+        });
+        let attempts = proxies.into_iter().map(|(proxy, address)| async move {
+            let seat = self.pool.seat(address).await;
+            seat.inspect_err(|error| self.record(proxy, Err(error.clone()))).map(|it| (proxy, it))
+        });
+        let mut causes = Vec::new();
+        let won = race(attempts.collect(), STAGGER, |error| causes.push(error)).await;
+        won.ok_or_else(|| {
+            let cause = causes.first().map_or("", Error::message);
+            tonic::Status::unavailable(format!("the gateway cannot reach its upstream: {cause}"))
+        })
+    }
+
+    /// Connects afresh each time: a frozen proxy keeps old connections open, and a stock one hangs
+    /// up on frequent pings.
+    pub(super) async fn keep_probing(self: Arc<Self>) {
+        let probe = async |(proxy, address)| {
+            loop {
+                self.record(proxy, self.pool.probe(address).await);
+                tokio::time::sleep(PROBE_INTERVAL).await;
+            }
+        };
+        join_all(Vec::from_iter(self.proxies().map(|proxy| probe(proxy)))).await;
+    }
+
+    pub(super) fn health(&self) -> watch::Receiver<Health> {
+        self.health.subscribe()
+    }
+
+    pub(super) fn is_down(&self, ProxyIndex(at): ProxyIndex) -> bool {
+        matches!(self.health.borrow()[at], Some(Err(_)))
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
+        self.health.borrow().contains(&Some(Ok(())))
+    }
+
+    pub(super) fn status(&self) -> Vec<gateway_status::Upstream> {
+        let status = |(address, health): (&Address, &Option<Result<()>>)| {
+            let fault = match health {
+                None => Some("it has not answered yet".to_owned()),
+                Some(outcome) => outcome.as_ref().err().map(Error::to_string),
+            };
+            gateway_status::Upstream { address: address.to_string(), fault }
+        };
+        self.endpoints.addresses().iter().zip(&*self.health.borrow()).map(status).collect()
+    }
+
+    fn proxies(&self) -> impl Iterator<Item = (ProxyIndex, &Address)> {
+        (0..).map(ProxyIndex).zip(self.endpoints.addresses())
+    }
+
+    /// Only a change between up and down is logged.
+    fn record(&self, ProxyIndex(at): ProxyIndex, outcome: Result<()>) {
+        self.health.send_if_modified(|health| {
+            let was_up = health[at].as_ref().map(Result::is_ok);
+            let is_news = was_up != Some(outcome.is_ok());
+            match &outcome {
+                Err(error) if is_news => tracing::error!("cannot reach the upstream: {error}"),
+                Ok(()) if was_up == Some(false) => {
+                    tracing::info!("the upstream {} is back", self.endpoints.addresses()[at]);
+                }
+                _ => {}
+            }
+            health[at] = Some(outcome);
+            is_news
+        });
     }
 }
 

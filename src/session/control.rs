@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use http::HeaderMap;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
@@ -104,6 +104,7 @@ async fn serve(
     tokio::select! {
         ended = read(client, inbound, &outbound, latest) => ended,
         ended = keep_applying(client, overrides, registrations, &outbound, applied) => ended,
+        ended = outbound.keep_alive(client) => ended,
     }
 }
 
@@ -112,6 +113,14 @@ struct Outbound(mpsc::Sender<v1::ControlRequest>);
 impl Outbound {
     async fn send(&self, content: Said) -> Result<()> {
         self.0.send(v1::ControlRequest { content: Some(content) }).await.map_err(|_| ended())
+    }
+
+    /// A load balancer ends a stream on which the client sends nothing for a minute.
+    async fn keep_alive(&self, client: &Client) -> Result<std::convert::Infallible> {
+        loop {
+            sleep(client.config().options().settings_sync_interval).await;
+            self.0.send(v1::ControlRequest { content: None }).await.map_err(|_| ended())?;
+        }
     }
 
     async fn send_keys(&self, client: &Client) -> Result<()> {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Client;
-use crate::endpoint::Endpoints;
-use crate::error::Result;
-use crate::transport::{Dialer, Names};
+use super::Run;
+use crate::endpoint::{Address, Endpoints};
+use crate::error::{ErrorKind, Result};
+use crate::transport::{Dialer, Names, STAGGER, race};
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) async fn keep_exporting(client: Arc<Client>) {
+pub(super) async fn keep_exporting(run: Arc<Run>) {
+    let client = &run.client;
     let mut changes = client.changes();
     let mut was_failing = false;
     loop {
@@ -20,7 +21,7 @@ pub(super) async fn keep_exporting(client: Arc<Client>) {
         }
         tokio::time::sleep(client.config().options().metrics_export_interval).await;
         let Some(collector) = client.server().metrics.clone() else { continue };
-        let outcome = export(&client, &collector).await;
+        let outcome = export(&run, &collector).await;
         if let (Err(error), false) = (&outcome, was_failing) {
             client.reporter.warn(format_args!(
                 "cannot export metrics to {collector}, which the server names: {error}"
@@ -31,20 +32,31 @@ pub(super) async fn keep_exporting(client: Arc<Client>) {
 }
 
 /// Dials each time: exports are rare, and an idle connection would only have to be supervised.
-async fn export(client: &Client, collector: &Endpoints) -> Result<()> {
-    let config = client.config();
-    let dialer = Dialer::load(config.options().tls.clone(), &Names::COLLECTOR).await?;
-    let mut outcome = Ok(());
-    for address in collector.addresses() {
-        let attempt = async {
-            let connection = dialer.dial(address, EXPORT_TIMEOUT).await?;
-            let request = client.metrics.to_otlp(client.identity.client_id(), &config);
-            connection.call(client.headers(&config)?, &request, EXPORT_TIMEOUT).await
-        };
-        outcome = attempt.await.map(drop);
-        if outcome.is_ok() {
-            break;
-        }
+async fn export(run: &Run, collector: &Endpoints) -> Result<()> {
+    let (client, config) = (&run.client, run.client.config());
+    let (tls, http_proxy) = (config.options().tls.clone(), config.options().http_proxy.clone());
+    let dialer = Dialer::load(tls, http_proxy, &Names::COLLECTOR).await?;
+    let dials = collector.addresses().iter().map(|address| dialer.dial(address, EXPORT_TIMEOUT));
+    let mut failure = Ok(());
+    let Some(connection) = race(dials.collect(), STAGGER, |error| failure = Err(error)).await
+    else {
+        return failure;
+    };
+    let is_signed = may_get_signature(run, connection.address());
+    let headers = if is_signed { client.headers(&config) } else { client.identity.headers(None) };
+    let request = client.metrics.to_otlp(client.identity.client_id(), &config);
+    match connection.call(headers?, &request, EXPORT_TIMEOUT).await {
+        Err(error) if error.kind() == ErrorKind::Unauthorized && !is_signed => Err(error
+            .hint("if it needs the cluster's signature, add it to `metrics.trusted-endpoints`")),
+        outcome => outcome.map(drop),
     }
-    outcome
+}
+
+/// A signature covers only a time that the proxy never checks, so whoever has one can act as this
+/// client for as long as its key is valid.
+fn may_get_signature(run: &Run, collector: &Address) -> bool {
+    let (links, config) = (run.links.all(), run.client.config());
+    let proxies = links.iter().map(|link| &link.endpoints);
+    let mut trusted = proxies.chain(&config.options().metrics_trusted_endpoints);
+    trusted.any(|endpoints| endpoints.addresses().contains(collector))
 }

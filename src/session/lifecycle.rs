@@ -51,7 +51,7 @@ pub(super) async fn start(client: Arc<Client>) -> Result<()> {
         return Err(Error::closed());
     };
     run.spawn_lasting(routes::keep_fresh);
-    run.spawn_lasting(|run| export::keep_exporting(run.client.clone()));
+    run.spawn_lasting(export::keep_exporting);
     run.spawn_lasting(|run| async move { run.client.dynamic.watch_files().await });
     client.reporter.emit(Event::Ready { client_id: client.identity.client_id().to_owned() });
     Ok(())

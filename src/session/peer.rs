@@ -5,7 +5,7 @@ use tokio::sync::Mutex;
 use super::client::Proof;
 use super::telemetry::advise;
 use super::{Client, Event, Link, Run};
-use crate::config::{Config, TlsOptions};
+use crate::config::{Config, HttpProxy, TlsOptions};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::lock;
 use crate::transport::Names;
@@ -14,6 +14,8 @@ use crate::wire::v2::{self, telemetry_command::Command};
 /// The default methods are those of a peer that has no say in messaging.
 pub(super) trait Peer: Send + Sync {
     fn tls(&self, config: &Config) -> Option<TlsOptions>;
+
+    fn http_proxy(&self, config: &Config) -> Option<HttpProxy>;
 
     /// The options that say how to reach it.
     fn names(&self) -> &'static Names;
@@ -62,6 +64,10 @@ pub(super) struct Proxy;
 impl Peer for Proxy {
     fn tls(&self, config: &Config) -> Option<TlsOptions> {
         config.options().tls.clone()
+    }
+
+    fn http_proxy(&self, config: &Config) -> Option<HttpProxy> {
+        config.options().http_proxy.clone()
     }
 
     fn names(&self) -> &'static Names {
@@ -125,6 +131,10 @@ pub(super) struct GatewayBeside;
 impl Peer for GatewayBeside {
     fn tls(&self, config: &Config) -> Option<TlsOptions> {
         config.options().control.tls.clone()
+    }
+
+    fn http_proxy(&self, config: &Config) -> Option<HttpProxy> {
+        config.options().control.http_proxy.clone()
     }
 
     fn names(&self) -> &'static Names {

@@ -11,10 +11,9 @@ use super::link::{MIN_REPAIR_INTERVAL, Proposal};
 use super::telemetry::Telemetry;
 use super::{Link, RetryDelay, Run};
 use crate::config::LogLevel;
-use crate::endpoint::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
-use crate::transport::{Connection, Dialer, random};
+use crate::transport::{Connection, Dialer, STAGGER, race, random};
 use crate::wire::v2::{self, Code};
 
 /// A connection that lasted this long resets the redial delay.
@@ -42,11 +41,11 @@ impl Supervisor<'_> {
     async fn supervise(&mut self) {
         let link = self.link;
         // Start anywhere, so that a fleet spreads over the addresses.
-        let mut next = random() as usize % link.endpoints.addresses().len();
+        let mut last = random() as usize % link.endpoints.addresses().len();
         let mut delay = RetryDelay::default();
         // An outage is a warning once for each kind of cause in turn.
         let mut reported = None;
-        while let Some(opened) = link.retired.run_until_cancelled(self.open_any(&mut next)).await {
+        while let Some(opened) = link.retired.run_until_cancelled(self.open_any(&mut last)).await {
             match opened {
                 Ok(telemetry) => {
                     reported = None;
@@ -66,47 +65,49 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Tries each address once. The failure is final only if every address's was.
-    async fn open_any(&mut self, next: &mut usize) -> Result<Telemetry> {
-        let addresses = self.link.endpoints.addresses();
-        let mut failures: Vec<Error> = Vec::new();
-        loop {
-            *next = (*next + 1) % addresses.len();
-            match self.open(&addresses[*next]).await {
+    /// Tries each address once, beginning after the one used last. Connections are raced, but only
+    /// the winner is sent Settings. The failure is final only if every address's was.
+    async fn open_any(&mut self, last: &mut usize) -> Result<Telemetry> {
+        let (link, addresses) = (self.link, self.link.endpoints.addresses());
+        let dialer = self.dialer().await.inspect_err(|error| link.set_down(error.clone()))?;
+        let in_turn = (1..=addresses.len()).map(|step| (*last + step) % addresses.len());
+        let (mut untried, mut failures) = (Vec::from_iter(in_turn), Vec::new());
+        while !untried.is_empty() {
+            let (dialer, limit) = (&dialer, self.run.link_timeout());
+            let dial = |at: usize| async move {
+                let connection = dialer.dial(&addresses[at], limit).await;
+                connection.map(|connection| (at, connection)).map_err(|error| (at, error))
+            };
+            let dials = untried.iter().copied().map(dial).collect();
+            let mut failed = |(at, error)| {
+                untried.retain(|other| *other != at);
+                failures.push(error);
+                link.set_down(summarize(&failures, untried.is_empty()));
+            };
+            let Some((at, connection)) = race(dials, STAGGER, &mut failed).await else { break };
+            *last = at;
+            link.set_first_obstacle(format!("sending Settings to {}: no reply", addresses[at]));
+            match Telemetry::open(self.run.clone(), link.clone(), connection).await {
                 Ok(telemetry) => return Ok(telemetry),
-                Err(error) => failures.push(error),
-            }
-            // A proxy's own refusal speaks for the cluster.
-            let refused = failures.last().filter(|error| {
-                !error.is_retriable()
-                    && !matches!(
-                        error.kind(),
-                        ErrorKind::Tls | ErrorKind::Unavailable | ErrorKind::Unsupported
-                    )
-            });
-            let is_final = refused.is_some() || failures.len() == addresses.len();
-            let summary = refused.cloned().unwrap_or_else(|| summarize(&failures, is_final));
-            self.link.set_down(summary.clone());
-            if is_final {
-                return Err(summary);
+                Err(refusal) if speaks_for_the_cluster(&refusal) => {
+                    link.set_down(refusal.clone());
+                    return Err(refusal);
+                }
+                Err(error) => failed((at, error)),
             }
         }
+        // After a TLS failure the files are read again: they may have been renewed.
+        self.dialer.take_if(|_| failures.iter().any(|error| error.kind() == ErrorKind::Tls));
+        Err(summarize(&failures, true))
     }
 
-    async fn open(&mut self, address: &Address) -> Result<Telemetry> {
-        let config = self.run.client.config();
+    async fn dialer(&mut self) -> Result<Dialer> {
+        let (config, peer) = (self.run.client.config(), self.link.peer);
         let dialer = match self.dialer.take() {
             Some(dialer) => dialer,
-            None => Dialer::load(self.link.peer.tls(&config), self.link.peer.names()).await?,
+            None => Dialer::load(peer.tls(&config), peer.http_proxy(&config), peer.names()).await?,
         };
-        let connection = dialer.dial(address, self.run.link_timeout()).await;
-        // After a TLS failure the files are read again: they may have been renewed.
-        if !matches!(&connection, Err(error) if error.kind() == ErrorKind::Tls) {
-            self.dialer = Some(dialer);
-        }
-        let connection = connection?;
-        self.link.set_first_obstacle(format!("sending Settings to {address}: no reply"));
-        Telemetry::open(self.run.clone(), self.link.clone(), connection).await
+        Ok(self.dialer.insert(dialer).clone())
     }
 
     async fn serve(&self, mut telemetry: Telemetry) {
@@ -209,6 +210,12 @@ impl Drop for Online<'_> {
         let reason = self.end.as_ref().map(Error::to_string);
         self.link.peer.disconnected(self.run, self.link, self.address.clone(), reason);
     }
+}
+
+/// Whether every other proxy would refuse the client too.
+fn speaks_for_the_cluster(error: &Error) -> bool {
+    use ErrorKind::{Tls, Unavailable, Unsupported};
+    !error.is_retriable() && !matches!(error.kind(), Tls | Unavailable | Unsupported)
 }
 
 fn summarize(failures: &[Error], is_final: bool) -> Error {

@@ -14,19 +14,20 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use super::names::Names;
-use super::{Connection, lookup, random, tls};
-use crate::config::{TlsOptions, format_duration};
+use super::{Connection, STAGGER, lookup, race, random, tls, tunnel};
+use crate::config::{HttpProxy, TlsOptions, format_duration};
 use crate::endpoint::Address;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::blocking;
 
 /// How many of a name's IP addresses one dial tries.
-const MAX_RESOLVED: usize = 4;
+const MAX_RESOLVED: usize = 16;
 
 /// Makes connections in one TLS mode.
 #[derive(Clone)]
 pub(crate) struct Dialer {
     tls: Option<(TlsConnector, Option<String>)>,
+    http_proxy: Option<HttpProxy>,
     names: &'static Names,
 }
 
@@ -58,6 +59,7 @@ impl Handshake for ForCalls {
 
 enum Failure {
     Connect(io::Error),
+    Tunnel(io::Error),
     Handshake(io::Error),
     Silence,
 }
@@ -71,18 +73,23 @@ impl Dialer {
                 options.server_name.clone(),
             ))
         };
-        Ok(Self { tls: options.map(tls).transpose()?, names })
+        Ok(Self { tls: options.map(tls).transpose()?, http_proxy: None, names })
     }
 
     /// [`Dialer::new`], off the runtime's worker thread.
-    pub(crate) async fn load(options: Option<TlsOptions>, names: &'static Names) -> Result<Self> {
-        match options {
+    pub(crate) async fn load(
+        options: Option<TlsOptions>,
+        http_proxy: Option<HttpProxy>,
+        names: &'static Names,
+    ) -> Result<Self> {
+        let dialer = match options {
             None => Self::new(None, names),
             tls => blocking(move || Self::new(tls.as_ref(), names)).await?,
-        }
+        };
+        Ok(Self { http_proxy, ..dialer? })
     }
 
-    /// Resolves the name afresh and tries its IP addresses, giving each step `limit`.
+    /// Resolves the name afresh and races its IP addresses, giving each step `limit`.
     pub(crate) async fn dial(&self, address: &Address, limit: Duration) -> Result<Connection> {
         self.dial_with(&ForCalls, address, limit).await
     }
@@ -94,37 +101,66 @@ impl Dialer {
         address: &Address,
         limit: Duration,
     ) -> Result<H::Connection> {
-        let setting = self.names.address;
+        let setting = self.first_hop_setting();
+        let first_hop = self.http_proxy.as_ref().map_or(address, |proxy| &proxy.address);
+        let ips = resolve(first_hop, limit, setting).await;
+        let attempt = |ip| async move {
+            self.attempt(handshake, address, ip, limit).await.map_err(|failure| (ip, failure))
+        };
+        let attempts = ips.map_err(|error| self.or_http_proxy(error))?.into_iter().map(attempt);
         let mut telling = None;
-        for ip in resolve(address, limit, setting).await? {
-            match self.attempt(handshake, address, ip, limit).await {
-                Ok(connection) => return Ok(connection),
-                // `localhost` often has one dead address, whose error says the least.
-                Err(Failure::Connect(_)) if telling.is_some() => {}
-                Err(failure) => telling = Some((ip, failure)),
+        let note = |(ip, failure)| {
+            // `localhost` often has one dead address, whose error says the least.
+            if telling.is_none() || !matches!(failure, Failure::Connect(_)) {
+                telling = Some((ip, failure));
             }
+        };
+        if let Some(connection) = race(attempts.collect(), STAGGER, note).await {
+            return Ok(connection);
         }
         let error = match telling {
             None => unavailable(format!("the name has no address; check {setting}")),
-            Some((_, Failure::Connect(cause))) => self.unreachable(
-                cause.to_string(),
-                format!(
-                    "check {setting}, and that the proxy is running (it listens on 8081 by default)"
-                ),
-            ),
+            Some((_, Failure::Connect(cause))) if self.http_proxy.is_none() => {
+                let running = "the proxy is running (it listens on 8081 by default)";
+                let hint = format!("check {setting}, and that {running}");
+                self.or_http_proxy(self.unreachable(cause.to_string(), hint))
+            }
+            Some((_, Failure::Connect(cause) | Failure::Tunnel(cause))) => {
+                unavailable(format!("the HTTP proxy in {setting}: {cause}"))
+            }
             Some((_, Failure::Silence)) => {
                 let or_wait = self.names.timeout.map(|name| format!(", or raise {name}"));
-                self.unreachable(
+                self.or_http_proxy(self.unreachable(
                     format!("no answer in {}", format_duration(limit)),
                     format!(
                         "check {setting} and any firewall between{}",
                         or_wait.unwrap_or_default()
                     ),
-                )
+                ))
             }
             Some((ip, Failure::Handshake(cause))) => self.explain(address, ip, &cause, limit).await,
         };
-        Err(error.context(format_args!("connecting to {address}")))
+        let through = self.http_proxy.as_ref().map(|_| format!(" through {first_hop}"));
+        Err(error.context(format_args!("connecting to {address}{}", through.unwrap_or_default())))
+    }
+
+    /// The setting that names the address to which the TCP connection goes.
+    fn first_hop_setting(&self) -> &'static str {
+        self.http_proxy.as_ref().and(self.names.http_proxy).unwrap_or(self.names.address)
+    }
+
+    /// The variable is meant for web traffic, and following it would send messages elsewhere
+    /// unasked. Its value may hold a password, so only its name is shown.
+    fn or_http_proxy(&self, error: Error) -> Error {
+        let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        match (self.names.http_proxy, ["https_proxy", "HTTPS_PROXY"].into_iter().find(is_set)) {
+            (Some(option), Some(variable)) if self.http_proxy.is_none() => {
+                error.hint(format_args!(
+                    "{variable} is set but not used: to connect through that proxy, set {option}"
+                ))
+            }
+            _ => error,
+        }
     }
 
     /// `for_proxy` is the hint if the server is RocketMQ's.
@@ -140,8 +176,11 @@ impl Dialer {
         limit: Duration,
     ) -> Result<H::Connection, Failure> {
         let steps = async {
-            let stream = TcpStream::connect(ip).await.map_err(Failure::Connect)?;
+            let mut stream = TcpStream::connect(ip).await.map_err(Failure::Connect)?;
             stream.set_nodelay(true).map_err(Failure::Connect)?;
+            if let Some(proxy) = &self.http_proxy {
+                tunnel::open(&mut stream, proxy, address).await.map_err(Failure::Tunnel)?;
+            }
             self.greet(handshake, address, stream).await.map_err(Failure::Handshake)
         };
         timeout(limit, steps).await.unwrap_or(Err(Failure::Silence))
@@ -218,6 +257,7 @@ impl Dialer {
         let Ok(other) = Self::new(self.tls.is_none().then_some(&unverified), self.names) else {
             return false;
         };
+        let other = Self { http_proxy: self.http_proxy.clone(), ..other };
         match other.attempt(&ForCalls, address, ip, limit).await {
             Ok(_) => true,
             Err(Failure::Handshake(cause)) => {
@@ -256,6 +296,11 @@ fn explain_tls(error: &rustls::Error, names: &Names) -> Option<String> {
     };
     let Names { address, tls_off, ca_file, server_name, .. } = names;
     let or_skip = names.or_skip_the_check();
+    if let rustls::Error::InvalidCertificate(cause) = error
+        && let Some(fix) = tls::obsolete_certificate(cause)
+    {
+        return Some(format!("TLS failed: {fix}{or_skip}"));
+    }
     let fix = match error {
         rustls::Error::InvalidMessage(_) => return None,
         rustls::Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {

@@ -70,6 +70,7 @@ impl Identity {
     /// could replay one for good.
     pub(crate) fn gateway_headers(&self, token: Option<&str>) -> Result<HeaderMap> {
         let mut headers = self.headers(None)?;
+        headers.insert(v1::BESIDE_HEADER, HeaderValue::from_static("1"));
         if let Some(token) = token {
             let mut value = header_value(v1::CLIENT_TOKEN_HEADER, token)?;
             value.set_sensitive(true);

@@ -5,16 +5,19 @@ mod dial;
 mod identity;
 mod lookup;
 mod names;
+mod race;
 mod reply;
 mod rpc;
 mod socket;
 mod tls;
+mod tunnel;
 mod unary;
 
 pub(crate) use connection::Connection;
 pub(crate) use dial::Dialer;
 pub(crate) use identity::{Identity, random};
 pub(crate) use names::Names;
+pub(crate) use race::{STAGGER, race};
 pub(crate) use reply::Weighed;
 pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
@@ -22,6 +25,6 @@ pub(crate) use {
     connection::Reply,
     dial::Handshake,
     socket::Socket,
-    tls::crypto_provider,
+    tls::{crypto_provider, obsolete_certificate},
     unary::{PREFIX_BYTES, frame, start_frame},
 };

@@ -11,6 +11,7 @@ pub(crate) struct Names {
     /// The client certificate's file, and its key's.
     pub(crate) certificate: Option<[&'static str; 2]>,
     pub(crate) timeout: Option<&'static str>,
+    pub(crate) http_proxy: Option<&'static str>,
     /// For a server that is not RocketMQ's proxy: the likely fix when it cannot be reached.
     pub(crate) other_server: Option<&'static str>,
 }
@@ -26,6 +27,7 @@ impl Names {
         no_verify: Some("tls.verify=false"),
         certificate: Some(["tls.cert-file", "tls.key-file"]),
         timeout: Some("`request-timeout`"),
+        http_proxy: Some("`http-proxy`"),
         other_server: None,
     };
 
@@ -38,6 +40,7 @@ impl Names {
         server_name: "control.tls.server-name",
         no_verify: Some("control.tls.verify=false"),
         certificate: Some(["control.tls.cert-file", "control.tls.key-file"]),
+        http_proxy: Some("`control.http-proxy`"),
         other_server: Some(
             "check `control.endpoints`, and that the gateway is running (it listens on 8091 by default)",
         ),

@@ -51,7 +51,8 @@ pub(super) fn client_config(options: &TlsOptions, names: &Names) -> Result<Clien
             builder.with_client_auth_cert(certificates(cert_name, cert_file)?, key).map_err(
                 |cause| match cause {
                     rustls::Error::InvalidCertificate(cause) => {
-                        bad_file(cert_name, cert_file, cause)
+                        let fix = obsolete_certificate(&cause).map(str::to_owned);
+                        bad_file(cert_name, cert_file, fix.unwrap_or_else(|| cause.to_string()))
                     }
                     rustls::Error::InconsistentKeys(_) => bad_file(
                         key_name,
@@ -66,6 +67,26 @@ pub(super) fn client_config(options: &TlsOptions, names: &Names) -> Result<Clien
     };
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(config)
+}
+
+/// What is wrong with a certificate that no setting can make acceptable, though older tools issue
+/// such ones by default.
+pub(crate) fn obsolete_certificate(error: &CertificateError) -> Option<&'static str> {
+    match error {
+        CertificateError::NotValidForNameContext { presented, .. } if presented.is_empty() => Some(
+            "the certificate has no subjectAltName, and its common name does not count; reissue it \
+             with the host's name or address as a subjectAltName",
+        ),
+        CertificateError::Other(other)
+            if matches!(other.0.downcast_ref(), Some(webpki::Error::UnsupportedCertVersion)) =>
+        {
+            Some(
+                "the certificate is X.509 version 1, as `openssl x509 -req` makes without \
+                 extensions; reissue it as version 3, with a subjectAltName",
+            )
+        }
+        _ => None,
+    }
 }
 
 fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {

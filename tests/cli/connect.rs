@@ -94,3 +94,17 @@ async fn log_level_decides_what_goes_to_stderr() {
     let debug = expect(connect("debug"), 0, &["DEBUG the server's settings"]).await.stderr;
     assert!(debug.lines().all(|line| line.contains("client_id=")), "{debug}");
 }
+
+#[tokio::test]
+async fn a_failure_to_connect_names_the_option_when_https_proxy_is_set() {
+    let closed = crate::scripted::ClosedPort::new();
+    let line = format!(
+        "connect --type producer --set startup-timeout=1s --set endpoints=http://{}",
+        closed.address()
+    );
+    assert!(!expect(rmqctl(&line), 1, &["refused"]).await.stderr.contains("http-proxy"));
+    let mut command = rmqctl(&line);
+    command.env("https_proxy", format!("http://me:{MARKER}@127.0.0.1:1"));
+    let failed = expect(command, 1, &["https_proxy is set but not used", "`http-proxy`"]).await;
+    assert!(!failed.stderr.contains(MARKER));
+}

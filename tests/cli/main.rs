@@ -4,6 +4,10 @@
 mod config;
 mod connect;
 mod messages;
+mod pipes;
+#[allow(dead_code, unused_imports)]
+#[path = "../scripted/mod.rs"]
+mod scripted;
 mod support;
 
 #[allow(dead_code)]

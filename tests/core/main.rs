@@ -10,6 +10,7 @@ mod control;
 mod credentials;
 mod fake_gateway;
 mod guarantees;
+mod http_proxy;
 mod incoming;
 mod metrics;
 mod outgoing;

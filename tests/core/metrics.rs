@@ -45,7 +45,7 @@ fn next_export(collector: &Proxy, session: &Session) -> Vec<String> {
 }
 
 #[test]
-fn a_producer_exports_each_attempt_signed_to_where_the_server_says() {
+fn a_producer_exports_each_attempt_to_where_the_server_says() {
     let (proxy, collector) = (Proxy::start(), Proxy::start());
     proxy.script(|script| script.metrics = Some(collector.address()));
     let producer = producer(&proxy, &[QUICK_EXPORT, ("access-key", "ak"), ("secret-key", "sk")]);
@@ -60,7 +60,21 @@ fn a_producer_exports_each_attempt_signed_to_where_the_server_says() {
             "rocketmq_send_cost_time topic=orders,invocation_status=failure 1/5/10/20/50/200/500 1",
         ]
     );
-    assert!(signature_is_valid(&collector.seen::<Export>()[0].headers, "ak", "sk"));
+    assert!(collector.seen::<Export>().iter().all(|it| !it.headers.contains_key("authorization")));
+}
+
+#[test]
+fn only_a_proxy_or_a_trusted_collector_gets_the_signature() {
+    for is_the_proxy in [true, false] {
+        let (proxy, other) = (Proxy::start(), Proxy::start());
+        let (collector, trusted) =
+            if is_the_proxy { (&proxy, "".into()) } else { (&other, other.address()) };
+        proxy.script(|script| script.metrics = Some(collector.address()));
+        let keys =
+            [("access-key", "ak"), ("secret-key", "sk"), ("metrics.trusted-endpoints", &trusted)];
+        let _producer = producer(&proxy, &[&keys[..], &[QUICK_EXPORT]].concat());
+        assert!(signature_is_valid(&collector.wait_for::<Export>(|_| true).headers, "ak", "sk"));
+    }
 }
 
 #[test]

@@ -211,3 +211,17 @@ fn a_cancelled_start_leaves_nothing_behind_and_can_be_repeated() {
     eventually("the connection to close", || proxy.open_connections() == 0);
     session.start().wait().unwrap();
 }
+
+/// In turn, a single silent address would take an hour.
+#[test]
+fn silent_addresses_do_not_keep_a_client_from_the_live_one() {
+    let (proxy, silent) =
+        (Proxy::start(), [(); 4].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap()));
+    let silent = silent.each_ref().map(|it| it.local_addr().unwrap().to_string()).join(";");
+    let start = |_| {
+        let session =
+            new_session(&format!("{silent};{}", proxy.address()), &[("request-timeout", "1h")]);
+        async move { session.start().await }
+    };
+    futures_util::future::try_join_all((0..20).map(start)).wait().unwrap();
+}

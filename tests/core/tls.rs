@@ -79,6 +79,26 @@ fn an_expired_certificate_points_to_the_clock() {
 }
 
 #[test]
+fn a_certificate_of_version_1_or_without_a_name_must_be_reissued() {
+    let authority = Authority::new();
+    let nameless = authority.issue_without_names();
+    let version_1 = Identity::self_signed_version_1();
+    for (identity, cause) in [(&nameless, "no subjectAltName"), (&version_1, "version 1")] {
+        let (proxy, ca) = (Proxy::start_tls(identity, None), Pem::new(&authority.certificate));
+        let error =
+            assert_fails(start(&proxy, &[("tls.ca-file", ca.path())]), Tls, &[cause, "reissue"]);
+        assert!(
+            !error.message().contains("tls.ca-file")
+                && !error.message().contains("tls.server-name")
+        );
+    }
+    let [cert, key] = [&version_1.certificate, &version_1.key].map(|pem| Pem::new(pem));
+    let own =
+        [("tls.verify", "false"), ("tls.cert-file", cert.path()), ("tls.key-file", key.path())];
+    assert_fails(start(&Proxy::start(), &own), Config, &["tls.cert-file", "reissue"]);
+}
+
+#[test]
 fn a_ca_file_may_be_a_bundle_saved_on_windows() {
     let authority = Authority::new();
     let proxy = Proxy::start_tls(&authority.issue(HOST), None);

@@ -40,7 +40,7 @@ class Reader:
 
     def __init__(self, folder):
         self.folder = folder
-        self.gateway = None
+        self.running = []
         self.output = ""
 
     def follow(self, language, code):
@@ -66,15 +66,20 @@ class Reader:
             elif line.startswith("export "):
                 exports += f"{line}; "
             elif line.startswith("rmqctl gateway "):
-                self.start_gateway(re.sub(r"--state \S+", "--state state", line))
+                self.start_gateway(line)
             elif line not in (START, STOP):
                 self.output += run(exports + line, self.folder)
 
     def start_gateway(self, line):
-        self.gateway = subprocess.Popen(
-            ["bash", "-c", f"exec {line} --json"], cwd=self.folder, stdout=subprocess.PIPE
-        )
-        assert b"ready" in self.gateway.stdout.readline()
+        """Also starts the client that the pages go on to change."""
+        labels = "--set properties.app=order-service --set properties.env=canary"
+        client = f"rmqctl connect --type producer --set endpoints=http://127.0.0.1:8091 {labels}"
+        for command in (line, client):
+            process = subprocess.Popen(
+                ["bash", "-c", f"exec {command} --json"], cwd=self.folder, stdout=subprocess.PIPE
+            )
+            self.running.append(process)
+            assert b"ready" in process.stdout.readline()
 
 
 def prepare(folder):
@@ -86,6 +91,7 @@ def prepare(folder):
     (folder / "my-test").chmod(0o755)
     os.environ.update(
         HOME=str(folder),
+        XDG_STATE_HOME=str(folder),
         PATH=f"{PREFIX}/bin:{os.environ['PATH']}",
         PYTHONPATH=str(ROOT / "bindings/python/src"),
         RMQCORE_LIBRARY=f"{PREFIX}/lib/librmqcore.so.1",
@@ -105,9 +111,9 @@ def main():
                     reader.follow(*block)
             hello = run("./a.out examples/config", folder, RMQ_ENDPOINT="127.0.0.1:8081")
         finally:
-            if reader.gateway:
-                reader.gateway.terminate()
-                reader.gateway.wait()
+            for process in reversed(reader.running):
+                process.terminate()
+                process.wait()
             run(STOP, folder)
         assert hello.startswith("sent "), hello
         for line in ("hello", "invoices", "my test: app"):

@@ -98,7 +98,7 @@ def operate(clients, admin):
     change("delete custom.rate --where env=prod", "0.1", members("prod"))
 
     if "python" in clients:
-        result, errors = rmqctl("dynamic set custom.rate 7 --wait 30s", status=1)
+        result, errors = rmqctl("dynamic set custom.rate 7 --all --wait 30s", status=1)
         assert result["result"] == "vetoed" and "a rate is below 1" in errors, errors
         assert rmqctl("dynamic get-all")[0] == []
 

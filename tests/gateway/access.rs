@@ -1,12 +1,13 @@
 //! Tokens, and the set-ups that the gateway refuses to start with.
 
 use rmqcore::ErrorKind;
-use rmqcore::gateway::{Gateway, Options, Token};
+use rmqcore::gateway::{Certificate, Etcd, Gateway, Options, Token};
 use rmqcore::wire::v2::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::fixtures::standalone;
+use crate::support::certificate::TestCertificate;
 use crate::support::raw::{RawClient, producer};
 use crate::support::rmqctl::{GatewayProcess, command, finish};
 use crate::support::{channel, http_get, listed_ids};
@@ -14,20 +15,39 @@ use crate::support::{channel, http_get, listed_ids};
 #[tokio::test]
 async fn an_unsafe_or_contradictory_set_up_is_refused_before_any_port_opens() {
     type Change<'a> = &'a dyn Fn(&mut Options);
-    let token = || Some("secret".parse::<Token>().unwrap());
+    let token = || Some("secret-of-16-chars".parse::<Token>().unwrap());
+    let short = || "secret".parse().ok();
+    let etcd = |address: &str| {
+        let mut etcd = Etcd::new(address.parse().unwrap());
+        (etcd.user, etcd.password_file) = (Some("me".into()), Some("password".into()));
+        Some(etcd)
+    };
+    let TestCertificate { cert_file, key_file, .. } = &TestCertificate::generate();
+    let tls = || Some(Certificate::new(cert_file, key_file));
     let upstream = || Some("127.0.0.1:1".parse().unwrap());
     let exposed = "0.0.0.0:0".parse().unwrap();
     // A set-up that passes is stopped by its audit log, so that no port is ever exposed.
     let passes = "cannot open the audit log";
-    let cases: [(Change, &str); 12] = [
+    let cases: [(Change, &str); 20] = [
         (&|o| o.admin = exposed, "--admin-token-file"),
-        (&|o| (o.admin, o.admin_token) = (exposed, token()), passes),
+        (&|o| (o.admin, o.admin_token) = (exposed, token()), "--admin-cert-file"),
+        (&|o| (o.admin, o.admin_token, o.admin_certificate) = (exposed, token(), tls()), passes),
+        (&|o| (o.admin, o.admin_token, o.allow_plaintext) = (exposed, token(), true), passes),
+        (
+            &|o| (o.admin, o.admin_token, o.allow_plaintext) = (exposed, short(), true),
+            "at least 16",
+        ),
+        (&|o| o.etcd = etcd("etcd.test:2379"), "etcd's password"),
+        (&|o| o.etcd = etcd("https://etcd.test:2379"), passes),
+        (&|o| o.etcd = etcd("localhost:2379"), passes),
         (&|o| o.listen = exposed, "--allow-anonymous"),
-        (&|o| (o.listen, o.client_token) = (exposed, token()), passes),
+        (&|o| (o.listen, o.client_token) = (exposed, token()), "--allow-plaintext"),
+        (&|o| (o.listen, o.client_token, o.certificate) = (exposed, token(), tls()), passes),
+        (&|o| (o.listen, o.client_token, o.certificate) = (exposed, short(), tls()), "at least 16"),
         (&|o| (o.listen, o.allow_anonymous) = (exposed, true), passes),
         (&|o| (o.listen, o.upstream) = (exposed, upstream()), passes),
         (&|o| (o.client_token, o.allow_anonymous) = (token(), true), "contradict"),
-        (&|o| (o.client_token, o.upstream) = (token(), upstream()), "ACL alone"),
+        (&|o| (o.client_token, o.upstream) = (token(), upstream()), passes),
         (&|o| o.advertise = "a:1".parse().ok(), "needs --upstream"),
         (&|o| o.max_clients = 0, "above zero"),
         (&|o| o.metric_labels = vec!["a.b".into(), "a-b".into()], "client_a_b"),
@@ -114,7 +134,7 @@ async fn a_token_file_is_read_as_editors_save_it() {
         assert_eq!(client.terminate().await, Code::Unauthorized);
         assert_eq!(client.with("x-rmq-control-token", "s3cret").terminate().await, Code::Ok);
     }
-    for bad in ["", "\n", "s3cret\nanother"] {
+    for bad in ["", "\n", "s3cret\nsecond\nthird", "s3cret # ours"] {
         std::fs::write(&file, bad).unwrap();
         let message = Token::from_file(file.path()).unwrap_err().to_string();
         assert!(
@@ -122,4 +142,11 @@ async fn a_token_file_is_read_as_editors_save_it() {
             "{message}"
         );
     }
+}
+
+#[tokio::test]
+async fn rmqctl_sends_no_token_to_another_machine_in_the_clear() {
+    let mut clients = command(&["clients", "--admin", "gateway.test:8092"]);
+    clients.env("RMQCTL_ADMIN_TOKEN", "s3cret");
+    finish(clients).await.assert_failed("use https://, or pass --allow-plaintext");
 }

@@ -48,12 +48,27 @@ async fn the_connection_views_have_mqadmins_columns_or_the_properties() {
     let admin = gateway.admin_address();
     let [c1, c2, p1, _] =
         Vec::from_iter(listed(admin).await.into_iter().map(|c| c.address)).try_into().unwrap();
-    let header = vec!["#ClientId", "#ClientAddr", "#Language", "#Version"];
+    let header = vec![
+        "#ClientId",
+        "#ClientAddr",
+        "#Language",
+        "#Version",
+        "#App",
+        "#AppVersion",
+        "#Instance",
+    ];
 
     let table = ask(admin, &["producerConnection", "-t", "orders"]).await;
-    assert_eq!(words(&table), [header.clone(), vec!["p1", &p1, "GO", "1.2.3"]]);
+    assert_eq!(
+        words(&table),
+        [header.clone(), vec!["p1", &p1, "GO", "1.2.3", "orders", "2.3.7", "-"]]
+    );
     let table = ask(admin, &["consumerConnection", "-g", "order-workers"]).await;
-    let members = [header, vec!["c1", &c1, "GO", "1.2.3"], vec!["c2", &c2, "GO", "1.2.3"]];
+    let members = [
+        header,
+        vec!["c1", &c1, "GO", "1.2.3", "orders", "-", "-"],
+        vec!["c2", &c2, "GO", "1.2.3", "a=b", "-", "-"],
+    ];
     let filters = [vec![], vec!["#Topic", "#SubExpression"], vec!["orders", "*"]];
     assert_eq!(words(&table), [members, filters].concat());
 

@@ -86,11 +86,12 @@ async fn a_control_stream_needs_its_own_sessions_offer() {
     assert!(is_refused(&client, Some("")).await);
     assert!(is_refused(&client, Some(&"0".repeat(32))).await);
     assert!(is_refused(&client, others).await);
-    assert!(is_refused(&other.with("x-mq-client-id", "a"), token).await);
-    assert!(is_refused(&RawClient::connect(listen, "a").await, token).await);
+    assert!(is_refused(&other, token).await);
     assert!(is_refused(&RawClient::connect(listen, "stranger").await, token).await);
 
-    Control::open(&client, token).await.unwrap().overrides().await;
+    // Behind nginx, each call has a connection of its own.
+    let elsewhere = RawClient::connect(listen, "a").await;
+    Control::open(&elsewhere, token).await.unwrap().overrides().await;
     assert_eq!(control.next().await.unwrap_err().code(), Code::Unavailable, "it was replaced");
 }
 

@@ -36,8 +36,8 @@ async fn the_examples_work() {
     let file = |name: &str| folder.path().join(name);
     std::fs::copy(&certificate.cert_file, file("gateway.pem")).unwrap();
     std::fs::copy(&certificate.key_file, file("gateway.key")).unwrap();
-    std::fs::write(file("admin.token"), "s3cret\n").unwrap();
-    std::fs::write(file("client.token"), "s3cret\n").unwrap();
+    std::fs::write(file("admin.token"), "a-token-that-is-long\n").unwrap();
+    std::fs::write(file("client.token"), "a-token-that-is-long\n").unwrap();
     std::fs::create_dir(file("state")).unwrap();
     let state = OPERATIONS.split("```").find_map(|block| block.strip_prefix("json")).unwrap();
     std::fs::write(file("state/overrides.json"), state).unwrap();
@@ -57,7 +57,7 @@ async fn the_examples_work() {
         let args = Vec::from_iter(example.iter().map(String::as_str));
         if args[0] == "gateway" {
             let mut start = GatewayProcess::command(&args[1..]);
-            start.current_dir(&folder);
+            start.current_dir(&folder).env("XDG_STATE_HOME", folder.path());
             GatewayProcess::start(start).await;
             continue;
         }
@@ -72,4 +72,34 @@ async fn the_examples_work() {
         );
     }
     eventually("the roll-out is undone", async || canary.value("request-timeout") == "30s").await;
+}
+
+/// In an empty folder on loopback, with the files that the deployment would mount.
+#[tokio::test]
+async fn the_deployment_examples_have_flags_that_start_a_gateway() {
+    let unit = include_str!("../../examples/gateway/rmqcore-gateway.service").replace("\\\n", "");
+    let unit = unit.lines().find_map(|line| line.split_once("rmqctl gateway ")).unwrap().1;
+    let manifest = include_str!("../../examples/kubernetes/gateway.yaml").lines();
+    let manifest = Vec::from_iter(manifest.filter_map(|line| line.trim().strip_prefix("- --")));
+    let ((closed, _held), certificate) = (closed_port(), TestCertificate::generate());
+    for flags in [unit.to_owned(), format!("--{}", manifest.join(" --").replace('=', " "))] {
+        let folder = tempfile::TempDir::new().unwrap();
+        std::fs::write(folder.path().join("token"), "a-token-that-is-long").unwrap();
+        let mut start = GatewayProcess::command(&[]);
+        let words = Vec::from_iter(flags.split_whitespace());
+        assert!(words.len() >= 12, "{flags}");
+        for [flag, value] in words.as_chunks().0 {
+            let value = match *flag {
+                "--listen" | "--admin" => continue,
+                "--upstream" | "--etcd" | "--admin-advertise" => closed.to_string(),
+                _ if flag.ends_with("token-file") => "token".to_owned(),
+                _ if flag.ends_with("key-file") => certificate.key_file.clone(),
+                _ if flag.ends_with("-file") => certificate.cert_file.clone(),
+                _ => value.rsplit('/').next().unwrap().to_owned(),
+            };
+            start.args([*flag, &value]);
+        }
+        start.current_dir(&folder);
+        GatewayProcess::start(start).await;
+    }
 }

@@ -92,12 +92,7 @@ async fn a_client_that_does_not_read_holds_the_upstream_back() {
 #[tokio::test]
 async fn the_headers_that_a_proxy_trusts_are_the_gateways_own() {
     let (mut upstream, gateway, mut forger) = scene().await;
-    let dropped = [
-        "x-mq-authorization-ak",
-        "rpc-local-address",
-        "proxy_protocol_addr",
-        "x-rmq-control-token",
-    ];
+    let dropped = ["x-mq-authorization-ak", "rpc-local-address", "proxy_protocol_addr"];
     for name in dropped.into_iter().chain(["rpc-remote-address", "x-mq-channel-id"]) {
         forger.headers.append(name, "forged".parse().unwrap());
         forger.headers.append(name, "forged again".parse().unwrap());
@@ -270,4 +265,20 @@ async fn a_gateway_that_is_its_own_upstream_says_so() {
     let fault =
         RawClient::connect(gateway.listen_address(), "a").await.route("t").await.unwrap_err();
     assert!(fault.message().contains("leads back to itself"), "{fault}");
+}
+
+#[tokio::test]
+async fn a_local_mode_broker_may_be_replaced_by_one_of_another_name() {
+    let (mut upstream, gateway, client) = scene().await;
+    let on =
+        |name, address| [status_reply(Code::Ok), field(2, &queue(name, &at(address)))].concat();
+    upstream.serve(client.route("orders"), &on("old", "127.0.0.8:8081")).await.0.unwrap();
+    let address = upstream.address;
+    drop(upstream);
+    eventually("the loss is noticed", async || client.route("orders").await.is_err()).await;
+
+    let mut upstream = Scripted::at(address, None).await;
+    let client = RawClient::connect(gateway.listen_address(), "a").await;
+    let reply = upstream.serve(client.route("orders"), &on("new", "127.0.0.9:8081")).await.0;
+    assert_eq!(reply.unwrap().status.unwrap().code(), Code::Ok);
 }

@@ -92,7 +92,7 @@ async fn a_late_joiner_has_its_overrides_when_start_returns_and_its_veto_shows_i
     let gateway = standalone().await;
     let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
     done(admin, "set custom.rate 500 --force").await;
-    done(admin, "set max-attempts 9").await;
+    done(admin, "set max-attempts 9 --force").await;
     let easy = App::start(listen, &CANARY).await;
     assert_eq!([easy.value(RATE), easy.value("max-attempts")], ["500", "9"]);
     let strict = App::strict(listen, &PROD).await;

@@ -60,7 +60,11 @@ impl Scripted {
 
     /// One with a limit on the calls of each connection, which a stock proxy does not have.
     pub async fn allowing(max_calls: Option<u32>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::at(([127, 0, 0, 1], 0).into(), max_calls).await
+    }
+
+    pub async fn at(address: SocketAddr, max_calls: Option<u32>) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
         let address = listener.local_addr().unwrap();
         let (sender, calls) = mpsc::unbounded_channel();
         let going_away = CancellationToken::new();

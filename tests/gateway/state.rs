@@ -66,7 +66,10 @@ async fn version_1_opens_however_an_editor_saved_it() {
             "2026-03-01T17:05:12.250Z"
         );
 
-        assert_eq!(done(gateway.admin_address(), "set max-attempts 5").await["revision"], 8);
+        assert_eq!(
+            done(gateway.admin_address(), "set max-attempts 5 --force").await["revision"],
+            8
+        );
         done(gateway.admin_address(), "delete max-attempts").await;
         let written = fs::read_to_string(state.path().join("overrides.json")).unwrap();
         assert_eq!(written, VERSION_1.replacen("\"revision\": 7", "\"revision\": 9", 1));
@@ -105,7 +108,7 @@ async fn one_gateway_at_a_time_holds_a_directory() {
     let first = open(&state).await.unwrap();
     let error = open(&state).await.unwrap_err().to_string();
     assert!(error.contains("another gateway is using it"), "{error}");
-    let set = dynamic(&[first.admin_address()], "set max-attempts 5").await;
+    let set = dynamic(&[first.admin_address()], "set max-attempts 5 --force").await;
     assert_eq!((set.status, set.stderr.as_str()), (Some(0), ""));
     first.shutdown().await;
     let second = open(&state).await.unwrap();
@@ -115,7 +118,7 @@ async fn one_gateway_at_a_time_holds_a_directory() {
 #[tokio::test]
 async fn without_a_directory_a_change_says_that_it_will_not_last() {
     let gateway = standalone().await;
-    let set = dynamic(&[gateway.admin_address()], "set max-attempts 5").await;
+    let set = dynamic(&[gateway.admin_address()], "set max-attempts 5 --force").await;
     assert!(set.status == Some(0) && set.stderr.contains("in memory only"), "{set:?}");
 }
 
@@ -236,10 +239,42 @@ async fn replica_options_that_cannot_work_are_refused_before_a_port_opens() {
     let (etcd, _port) = closed_port();
     for (mistake, why) in mistakes {
         let mut options = Options::ephemeral();
-        options.admin_token = Some("s3cret".parse().unwrap());
+        (options.admin_token, options.allow_plaintext) = ("s3cret".parse().ok(), true);
         options.etcd = Some(Etcd::new(etcd.to_string().parse().unwrap()));
         mistake(&mut options);
         let error = Gateway::start(options).await.unwrap_err().to_string();
         assert!(error.contains(why), "{error}");
     }
+}
+
+#[tokio::test]
+async fn by_default_each_listen_address_has_a_store_and_the_log_tells_of_it_and_of_each_change() {
+    let home = tempfile::TempDir::new().unwrap();
+    let log = home.path().join("log");
+    let [first, second] = [(); 2].map(|()| crate::fixtures::closed_port().0.to_string());
+    // Gives the log of a gateway that ran `line`, and the overrides that it had then.
+    let run = async |listen: &str, flags: &[&str], line: &str| {
+        let mut start =
+            command(&["gateway", "--json", "--listen", listen, "--admin", "127.0.0.1:0"]);
+        start.args(flags).env("HOME", home.path()).stderr(std::fs::File::create(&log).unwrap());
+        let gateway = GatewayProcess::start(start).await;
+        done(gateway.admin, line).await;
+        let count = done(gateway.admin, "get-all").await.as_array().unwrap().len();
+        (std::fs::read_to_string(&log).unwrap(), count)
+    };
+    let (said, _) = run(&first, &[], "set max-attempts 5 --where app=a --force").await;
+    let folder = home.path().join(".local/state/rmqcore/gateway").join(first.replace(':', "_"));
+    assert!(
+        said.contains(&format!("new, empty store of overrides in {}", folder.display())),
+        "{said}"
+    );
+    assert!(said.contains("set max-attempts=5 for app=a (was unset; revision 1)"), "{said}");
+
+    assert_eq!(run(&second, &[], "list").await.1, 0);
+    assert_eq!(run(&first, &["--ephemeral"], "list").await.1, 0);
+    let (said, _) = run(&first, &[], "delete max-attempts --where app=a").await;
+    assert!(
+        said.contains("deleted max-attempts=5 for app=a") && !said.contains("new, empty"),
+        "{said}"
+    );
 }

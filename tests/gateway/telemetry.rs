@@ -1,11 +1,13 @@
 //! Inline, the upstream alone decides who is listed.
 
+use std::time::Duration;
+
 use prost::Message;
 use rmqcore::wire::v1::GetStackTraceRequest;
 use rmqcore::wire::v2::telemetry_command::Command;
 use rmqcore::wire::v2::{self, Code, Status, TelemetryCommand};
 
-use crate::fixtures::inline;
+use crate::fixtures::{closed_port, gateway_with, inline};
 use crate::inline::{SERVICE, status_reply};
 use crate::scripted::{Scripted, call_raw, field, packet};
 use crate::support::raw::{RawClient, producer};
@@ -127,4 +129,33 @@ async fn bad_properties_and_answers_to_the_gateway_never_reach_the_upstream() {
     assert_eq!(stream.refusal().await.code(), Code::InvalidClientProperties);
     let rest = in_time(http_body_util::BodyExt::frame(&mut call.body)).await;
     assert!(!matches!(rest, Some(Ok(_))), "{rest:?}");
+}
+
+/// As the official Python client does after a proxy's restart.
+#[tokio::test]
+async fn settings_may_come_long_after_their_stream_and_after_an_outage() {
+    let (address, held) = closed_port();
+    let gateway = gateway_with(|options| {
+        options.upstream = address.to_string().parse().ok();
+        options.idle_timeout = Duration::from_millis(500);
+    })
+    .await;
+    let client = RawClient::connect(gateway.listen_address(), "a").await;
+    let (commands, outgoing) = tokio::sync::mpsc::channel(1);
+    let request = client.request(tokio_stream::wrappers::ReceiverStream::new(outgoing));
+    let mut stub = client.stub();
+    let late = async {
+        client.route("orders").await.unwrap_err();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        drop(held);
+        let upstream = gateway_with(|options| options.listen = address).await;
+        let command = Some(Command::Settings(producer("orders", &[])));
+        commands.send(TelemetryCommand { status: None, command }).await.unwrap();
+        upstream
+    };
+    let (reply, upstream) = in_time(async { tokio::join!(stub.telemetry(request), late) }).await;
+    let mut replies = reply.unwrap().into_inner();
+    let accepted = replies.message().await.unwrap().unwrap();
+    assert!(matches!(accepted.command, Some(Command::Settings(_))), "{accepted:?}");
+    assert_eq!(listed_ids(upstream.admin_address()).await, ["a"]);
 }

@@ -64,7 +64,7 @@ async fn etcd_can_demand_tls_and_a_client_certificate() {
     let trust = ["--etcd-ca-file", &server.cert_file, "--etcd-server-name", "localhost"];
     let identity = ["--etcd-cert-file", &client.cert_file, "--etcd-key-file", &client.key_file];
     let gateway = GatewayProcess::start(etcd.gateway(&[trust, identity].concat())).await;
-    assert_eq!(done(gateway.admin, "set max-attempts 5").await["result"], "stored");
+    assert_eq!(done(gateway.admin, "set max-attempts 5 --force").await["result"], "stored");
 }
 
 #[tokio::test]
@@ -91,4 +91,14 @@ async fn replicas_ask_each_other_over_tls_with_the_admin_token() {
     let status = async || dynamic(&[near.admin], &format!("status {access}")).await;
     let is_named = async || status().await.stderr.contains("token is missing or wrong");
     eventually("the replica with another token is named", is_named).await;
+}
+
+#[tokio::test]
+async fn a_user_may_be_given_before_etcd_demands_one() {
+    let (etcd, password) = (Etcd::start().await, tempfile::NamedTempFile::new().unwrap());
+    fs::write(&password, "open sesame").unwrap();
+    let login =
+        ["--etcd-user", "gateway", "--etcd-password-file", password.path().to_str().unwrap()];
+    let gateway = GatewayProcess::start(etcd.gateway(&login)).await;
+    assert_eq!(done(gateway.admin, "set max-attempts 5 --force").await["result"], "stored");
 }

@@ -23,6 +23,12 @@ async fn a_change_at_one_replica_is_checked_with_and_reaches_the_clients_of_both
     let both = [(easy.id(), "applied"), (strict.id(), "applied")].into();
     assert_eq!(states(&done(a.admin, "set custom.rate 50").await), both);
     assert_eq!(states(&done(b.admin, "status").await[0]), both);
+    assert_eq!(done(b.admin, "set custom.rate 50").await["unchanged"], true);
+    let status = ask_json(a.admin, &["status"]).await;
+    for (status, replica) in status.as_array().unwrap().iter().zip([&a, &b]) {
+        assert_eq!([&status["admin"], &status["replicas"]], [&json!(replica.admin), &json!(2)]);
+    }
+    assert_eq!(status[1]["storage"]["up"], true);
     let keys = done(b.admin, "list").await;
     assert!(keys.as_array().unwrap().contains(&json!({"key": RATE, "clients": 2})), "{keys}");
     let deleted = dynamic(&[a.admin, b.admin], "delete custom.rate --json").await.json(0);
@@ -94,7 +100,9 @@ async fn changes_made_at_once_on_both_replicas_are_all_kept() {
     let etcd = Etcd::start().await;
     let replicas = etcd.replicas(&[]).await;
     let set = async |n: usize| {
-        let set = done(replicas[n % 2].admin, &format!("set max-attempts 5 --where pod={n}")).await;
+        let set =
+            done(replicas[n % 2].admin, &format!("set max-attempts 5 --where pod={n} --force"))
+                .await;
         set["revision"].as_u64().unwrap()
     };
     let mut revisions = join_all((0..12).map(set)).await;
@@ -116,7 +124,7 @@ async fn a_silent_replica_is_named_blocks_no_change_and_catches_up_after_a_compa
     let (clients, shown, set) = tokio::join!(
         at_a(&["clients"]),
         at_a(&["client", "show", far.id()]),
-        at_a(&["dynamic", "set", RATE, "50", "--force", "--wait", "1s", "--json"]),
+        at_a(&["dynamic", "set", RATE, "50", "--all", "--force", "--wait", "1s", "--json"]),
     );
     let absence = format!("no answer from http://{}", b.admin);
     clients.assert_failed(&absence);

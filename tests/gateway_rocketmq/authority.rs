@@ -2,8 +2,10 @@
 
 use ring::hmac;
 use rmqcore::wire::v2::Code;
+use rmqcore::{ClientType, Config, Session};
 
 use crate::server::{credentials, gateway, variable};
+use crate::support::app::{done, states};
 use crate::support::raw::{RawClient, consumer, producer};
 use crate::support::{listed, listed_ids};
 
@@ -82,4 +84,21 @@ async fn an_unknown_group_is_listed_only_in_the_mode_that_accepts_it() {
     let accepted = variable("RMQ_TEST_MODE") == "cluster";
     assert_eq!(outcome.is_ok(), accepted, "{:?}", outcome.as_ref().err());
     assert_eq!(listed(gateway.admin).await.len(), usize::from(accepted));
+}
+
+#[tokio::test]
+async fn a_client_beside_the_cluster_is_steered_by_an_inline_gateway_without_a_signature() {
+    let gateway = gateway(&[]).await;
+    let (access_key, secret_key) = credentials().unwrap_or_default();
+    let mut config = Config::builder(ClientType::Producer);
+    config.set("endpoints", format!("http://{}", variable("RMQ_TEST_ENDPOINT")));
+    config.set("control.endpoints", format!("http://{}", gateway.listen));
+    config.set("access-key", access_key).set("secret-key", secret_key);
+    for patience in ["request-timeout", "startup-timeout", "control.startup-wait"] {
+        config.set(patience, "60s");
+    }
+    let session = Session::new(config.build().unwrap()).unwrap();
+    session.start().await.unwrap();
+    let set = done(gateway.admin, "set send-timeout 9s").await;
+    assert_eq!(states(&set), [(session.client_id(), "applied")].into());
 }

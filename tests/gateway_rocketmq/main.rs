@@ -2,6 +2,7 @@
 
 mod authority;
 mod official;
+mod peers;
 mod server;
 mod sharing;
 #[allow(dead_code)]

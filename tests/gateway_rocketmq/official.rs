@@ -2,18 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::server::{credentials, gateway, variable};
+use crate::peers::{java, python};
+use crate::server::{credentials, gateway};
 use crate::support::certificate::TestCertificate;
-use crate::support::rmqctl::{GatewayProcess, Running, ask, ask_json, finish};
+use crate::support::rmqctl::{GatewayProcess, Running, ask, ask_json};
 use crate::support::{eventually, listed, metric};
 
-const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway_rocketmq/peers");
+const PEERS: &str = "gateway_rocketmq/peers";
 
 /// Gives a peer its arguments, a home for its logs, and a stdin that stays open.
 fn start(mut peer: Command, gateway: &GatewayProcess, home: &Path, args: &[&str]) -> Running {
@@ -21,34 +22,6 @@ fn start(mut peer: Command, gateway: &GatewayProcess, home: &Path, args: &[&str]
     peer.args([gateway.listen.to_string(), access_key, secret_key]).args(args);
     peer.env("HOME", home).stdin(Stdio::piped());
     Running::start(peer)
-}
-
-async fn java(home: &Path) -> Command {
-    let jar = variable("RMQ_JAVA_CLIENT_JAR");
-    let mut javac = Command::new("javac");
-    javac.args(["-proc:none", "-Xlint:all,-path,-classfile", "-Werror", "-cp", &jar, "-d"]);
-    javac.arg(home).arg(format!("{PEERS}/Peer.java"));
-    let compiled = finish(javac).await;
-    assert_eq!(compiled.status, Some(0), "{compiled:?}");
-    let (mut java, home) = (Command::new("java"), home.display());
-    // With a hosts file of its own, the client's look-up of its host name asks no name server.
-    java.args([format!("-Duser.home={home}"), "-Djdk.net.hosts.file=/etc/hosts".to_owned()]);
-    java.args([
-        "-XX:TieredStopAtLevel=1",
-        "-XX:+UseSerialGC",
-        "-cp",
-        &format!("{jar}:{home}"),
-        "Peer",
-    ]);
-    java
-}
-
-fn python() -> Command {
-    let python = PathBuf::from(variable("RMQCORE_CACHE")).join("official-python/bin/python");
-    assert!(python.exists(), "run {PEERS}/fetch-python first");
-    let mut command = Command::new(python);
-    command.args(["-B", &format!("{PEERS}/peer.py")]);
-    command
 }
 
 /// The ports to which a process has TCP connections.
@@ -91,7 +64,8 @@ async fn java_sends_and_receives_over_tls_and_shows_its_properties_and_threads()
         gateway(&["--cert-file", &certificate.cert_file, "--key-file", &certificate.key_file])
             .await;
     let (topic, group) = ("java-normal-6", "java-group-12");
-    let mut peer = start(java(home.path()).await, &gateway, home.path(), &[topic, group]);
+    let mut peer =
+        start(java(PEERS, "Peer", home.path()).await, &gateway, home.path(), &[topic, group]);
     let calls = ["SendMessage", "QueryAssignment", "ReceiveMessage", "AckMessage"];
     assert_relayed(&mut peer, &gateway, "orders", &calls).await;
 
@@ -124,7 +98,8 @@ async fn java_with_bad_properties_fails_without_waiting_for_its_timeout() {
     let gateway =
         gateway(&["--cert-file", &certificate.cert_file, "--key-file", &certificate.key_file])
             .await;
-    let mut peer = start(java(home.path()).await, &gateway, home.path(), &["java-normal-6"]);
+    let mut peer =
+        start(java(PEERS, "Peer", home.path()).await, &gateway, home.path(), &["java-normal-6"]);
     while peer.line().await != "refused" {}
     let refusals = "errors_total{method=\"Telemetry\",client_app=\"\"}";
     eventually("a counted refusal", async || metric(gateway.admin, refusals).await > 0).await;
@@ -134,7 +109,8 @@ async fn java_with_bad_properties_fails_without_waiting_for_its_timeout() {
 #[tokio::test]
 async fn python_sends_and_receives_and_is_listed_without_properties() {
     let (home, gateway) = (TempDir::new().unwrap(), gateway(&[]).await);
-    let mut peer = start(python(), &gateway, home.path(), &["python-normal-6", "python-group-12"]);
+    let mut peer =
+        start(python("peer.py"), &gateway, home.path(), &["python-normal-6", "python-group-12"]);
     assert_relayed(&mut peer, &gateway, "", &["SendMessage", "ReceiveMessage", "AckMessage"]).await;
 
     let clients = listed(gateway.admin).await;

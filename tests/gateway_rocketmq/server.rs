@@ -2,12 +2,8 @@
 
 use std::env;
 
+pub use crate::peers::variable;
 use crate::support::rmqctl::GatewayProcess;
-
-pub fn variable(name: &str) -> String {
-    env::var(name)
-        .unwrap_or_else(|_| panic!("{name} is not set; run this under `scripts/rocketmq run`"))
-}
 
 /// The access key and the secret key, if the server asks for them.
 pub fn credentials() -> Option<(String, String)> {

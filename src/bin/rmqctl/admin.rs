@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use rmqcore::gateway::Remote;
-use rmqcore::gateway::cli::{AdminConnection, absence, escape};
+use rmqcore::gateway::cli::{AdminConnection, absence, escape, spell};
 use rmqcore::wire::v1::admin_service_client::AdminServiceClient;
 use rmqcore::wire::v1::{
     Client, GetFleetRequest, ListClientsRequest, ListClientsResponse, MissingReplica, Term,
@@ -41,6 +41,9 @@ pub struct Args {
     /// Use TLS, and accept any certificate
     #[arg(long, conflicts_with = "admin_ca_file")]
     admin_no_verify: bool,
+    /// Send the token to another machine without TLS
+    #[arg(long)]
+    allow_plaintext: bool,
 }
 
 /// What the gateways said, and why any of them said nothing.
@@ -104,7 +107,8 @@ impl Args {
             let (ca_file, name) =
                 (self.admin_ca_file.as_deref(), self.admin_server_name.as_deref());
             let remote = flags::with_tls(remote.clone(), ca_file, name, self.admin_no_verify);
-            let connection = AdminConnection::open(&remote, token.as_ref()).await;
+            let connection =
+                AdminConnection::open(&remote, token.as_ref(), self.allow_plaintext).await;
             let admin = Admin::new(connection.map_err(|error| error.to_string())?);
             let answer = ask_fleet(admin.max_decoding_message_size(MAX_REPLY_BYTES), &remote);
             let late = |_| Err(tonic::Status::unavailable(format!("no answer in {limit:?}")));
@@ -130,6 +134,12 @@ impl Args {
         let request = ListClientsRequest { selector, ..Default::default() };
         let answers = self.ask(async |admin, _| all_pages(admin, request.clone()).await).await?;
         answers.lacking(|list| &list.missing_replicas).show(|lists| {
+            let suggested =
+                lists.iter().map(|list| &list.suggested_selector).find(|it| !it.is_empty());
+            if let Some(terms) = suggested.filter(|_| lists.iter().all(|it| it.clients.is_empty()))
+            {
+                warn(&format!("no client matches; did you mean {}?", where_flags(terms)));
+            }
             let clients = lists.into_iter().flat_map(|list| list.clients);
             let by_id = clients.map(|client| (client.client_id.clone(), client));
             print(BTreeMap::from_iter(by_id).into_values().collect())
@@ -145,6 +155,7 @@ async fn all_pages(
     loop {
         let page = admin.list_clients(request.clone()).await?.into_inner();
         all.clients.extend(page.clients);
+        all.suggested_selector = page.suggested_selector;
         all.missing_replicas.extend(page.missing_replicas);
         if page.next_page_token.is_empty() {
             all.missing_replicas.sort_by(|a, b| a.address.cmp(&b.address));
@@ -161,6 +172,11 @@ pub async fn warn_if_stale(admin: &mut Admin, remote: &Remote) -> tonic::Result<
         warn(&format!("{remote} may be out of date: {fault}"));
     }
     Ok(())
+}
+
+/// `terms` as they are typed.
+pub fn where_flags(terms: &[Term]) -> String {
+    format!("`--where {}`", spell(terms).join(" --where "))
 }
 
 pub fn warn(text: &str) {

@@ -10,7 +10,7 @@ use rmqcore::wire::v1::get_fleet_response::Storage;
 use rmqcore::wire::v1::set_override_response::Verdict;
 use rmqcore::wire::v1::{
     ClientOutcome, DeleteOverrideRequest, GetFleetRequest, MissingReplica, Override,
-    SetOverrideRequest, SetOverrideResponse,
+    SetOverrideRequest, SetOverrideResponse, Suggestion,
 };
 use serde_json::json;
 
@@ -21,13 +21,15 @@ use crate::output::Output;
 use crate::{flags, outcomes};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("audience").args(["selector", "all"]).required(true))]
 pub struct Set {
     /// A built-in key, or custom.NAME
     key: String,
     /// Taken literally
     #[arg(allow_negative_numbers = true)]
     value: String,
-    /// Store it despite a veto, a value of the wrong type or an unknown key
+    /// Store it despite a veto, a value of the wrong type, an unknown key, or no client online that
+    /// would take it
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -43,6 +45,9 @@ pub struct Delete {
 
 #[derive(clap::Args)]
 struct Manner {
+    /// Every client of the gateway, in place of --where
+    #[arg(long, conflicts_with = "selector")]
+    all: bool,
     /// Show what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -72,13 +77,14 @@ struct Done {
     entry: Override,
     clients: Vec<ClientOutcome>,
     missing: Vec<MissingReplica>,
+    unchanged: bool,
 }
 
 pub async fn set(Set { key, value, force, manner }: Set, output: Output) -> Outcome {
     let (selector, dry_run) = (manner.scope.selector.clone(), manner.dry_run);
     let request = SetOverrideRequest { key, value, selector, dry_run, force, wait: manner.wait() };
-    // A custom key that the clients of one gateway have is no typo on the others.
-    let mut unregistered = Vec::new();
+    // A change that the clients of one gateway take is no typo on the others.
+    let mut without_takers = Vec::new();
     if manner.scope.admin.has_several() {
         let trial = SetOverrideRequest { dry_run: true, ..request.clone() };
         let tried = manner.ask(async |admin, remote| store(admin, remote, trial.clone()).await);
@@ -86,11 +92,11 @@ pub async fn set(Set { key, value, force, manner }: Set, output: Output) -> Outc
         if dry_run || overall(&tried) != Verdict::WouldStore {
             return report_set(tried, output);
         }
-        let lacking = tried.into_iter().filter(|(_, r)| r.verdict() == Verdict::Unregistered);
-        unregistered.extend(lacking.map(|(gateway, _)| gateway));
+        let lacking = tried.into_iter().filter(|(_, r)| r.verdict() != Verdict::WouldStore);
+        without_takers.extend(lacking.map(|(gateway, _)| gateway));
     }
     let answers = manner.ask(async |admin, remote| {
-        let force = force || unregistered.contains(&remote.to_string());
+        let force = force || without_takers.contains(&remote.to_string());
         store(admin, remote, SetOverrideRequest { force, ..request.clone() }).await
     });
     answers.await?.show(|replies| report_set(replies, output))
@@ -114,7 +120,13 @@ async fn store(
 
 fn overall(replies: &[(String, SetOverrideResponse)]) -> Verdict {
     let given = |verdict: &Verdict| replies.iter().any(|(_, reply)| reply.verdict() == *verdict);
-    let by_weight = [Verdict::Vetoed, Verdict::Stored, Verdict::WouldStore, Verdict::Unregistered];
+    let by_weight = [
+        Verdict::Vetoed,
+        Verdict::Stored,
+        Verdict::WouldStore,
+        Verdict::Unregistered,
+        Verdict::Unmatched,
+    ];
     by_weight.into_iter().find(given).unwrap_or_default()
 }
 
@@ -128,7 +140,9 @@ fn report_set(replies: Vec<(String, SetOverrideResponse)>, output: Output) -> Ou
         true => "nothing was stored, and --force would store it anyway".to_owned(),
         false => format!("it was stored only on {}", stored.join(", ")),
     };
+    let suggestion = replies.iter().find_map(|(_, reply)| reply.suggestion.clone());
     let done = replies.into_iter().map(|(_, reply)| Done {
+        unchanged: reply.unchanged,
         entry: reply.entry.unwrap_or_default(),
         clients: reply.clients,
         missing: reply.missing_replicas,
@@ -138,7 +152,8 @@ fn report_set(replies: Vec<(String, SetOverrideResponse)>, output: Output) -> Ou
         Verdict::Stored => "stored",
         Verdict::WouldStore => "would-store",
         Verdict::Vetoed => "vetoed",
-        Verdict::Unregistered | Verdict::Unspecified => "unregistered",
+        Verdict::Unregistered => "unregistered",
+        Verdict::Unmatched | Verdict::Unspecified => "unmatched",
     };
     let printed = print(result, &done, output);
     let veto = done.clients.iter().find(|client| client.state() == State::Refused);
@@ -146,9 +161,14 @@ fn report_set(replies: Vec<(String, SetOverrideResponse)>, output: Output) -> Ou
         (Verdict::WouldStore, _) => return printed,
         (Verdict::Stored, _) if is_everywhere => return printed,
         (Verdict::Vetoed, Some(veto)) => format!("vetoed by {}: {}", veto.client_id, veto.reason),
+        _ if done.clients.is_empty() => "no matching client is online".to_owned(),
         _ => format!("no matching client that is online lets an operator set {}", done.entry.key),
     };
-    Err(Failure::Failed(format!("{}; {extent}", escape(&refusal))))
+    let meant = suggestion.map(|Suggestion { key, selector }| match selector.is_empty() {
+        true => format!(" (did you mean `{key}`?)"),
+        false => format!(" (did you mean {}?)", admin::where_flags(&selector)),
+    });
+    Err(Failure::Failed(format!("{}; {extent}", escape(&(refusal + &meant.unwrap_or_default())))))
 }
 
 pub async fn delete(Delete { key, manner }: Delete, output: Output) -> Outcome {
@@ -171,6 +191,7 @@ pub async fn delete(Delete { key, manner }: Delete, output: Output) -> Outcome {
             return Err(Failure::Failed(absences.join("\n")));
         }
         let done = join(replies.into_iter().flatten().map(|reply| Done {
+            unchanged: false,
             entry: reply.entry.unwrap_or_default(),
             clients: reply.clients,
             missing: reply.missing_replicas,
@@ -192,20 +213,25 @@ fn join(all: impl Iterator<Item = Done>) -> Done {
     let joined = all.reduce(|mut joined, done| {
         joined.clients.extend(done.clients);
         joined.missing.extend(done.missing);
+        joined.unchanged &= done.unchanged;
         joined
     });
-    let Done { entry, clients, missing } = joined.unwrap_or_default();
+    let Done { entry, clients, missing, unchanged } = joined.unwrap_or_default();
     missing.iter().for_each(|replica| admin::warn(&absence(replica)));
-    Done { entry, clients: cli::outcomes(clients), missing }
+    Done { entry, clients: cli::outcomes(clients), missing, unchanged }
 }
 
-fn print(result: &str, Done { entry, clients, missing }: &Done, output: Output) -> Outcome {
+fn print(result: &str, done: &Done, output: Output) -> Outcome {
+    let Done { entry, clients, missing, unchanged } = done;
     if !output.json {
-        let headline = format!("{} {}", result.replace('-', " "), outcomes::title(entry));
+        let result =
+            if *unchanged { "already stored".to_owned() } else { result.replace('-', " ") };
+        let headline = format!("{result} {}", outcomes::title(entry));
         return outcomes::print(&headline, clients, output);
     }
     let mut whole = outcomes::json(entry, clients);
     whole["result"] = result.into();
+    whole["unchanged"] = (*unchanged).into();
     let absent = |it: &MissingReplica| json!({"address": it.address, "reason": it.reason});
     whole["missing_replicas"] = missing.iter().map(absent).collect();
     output.json_line(&whole)

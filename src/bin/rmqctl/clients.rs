@@ -7,7 +7,7 @@ use rmqcore::wire::v1::{Client, CountClientsRequest, Term, WatchClientsRequest};
 use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
-use crate::output::Output;
+use crate::output::{Output, or_dash};
 use crate::{admin, flags};
 
 const COLUMNS: [&str; 7] = ["CLIENT ID", "TYPE", "SDK", "ADDRESS", "GROUP", "TOPICS", "PROPERTIES"];
@@ -70,7 +70,7 @@ fn row(client: &Client) -> [String; 7] {
         client.topics.join(","),
         Vec::from_iter(properties).join(" "),
     ];
-    cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
+    cells.map(or_dash)
 }
 
 async fn count(admin: &admin::Args, request: CountClientsRequest, output: Output) -> Outcome {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use rmqcore::gateway::cli::label;
 use rmqcore::wire::v1::{Client, Term};
 
 use crate::failure::Outcome;
-use crate::output::Output;
+use crate::output::{Output, or_dash};
 use crate::{admin, clients};
 
 #[derive(clap::Args)]
@@ -70,9 +71,15 @@ fn columns(client: &Client) -> [String; 4] {
 }
 
 fn print_tables(clients: &[Client], output: Output) -> Outcome {
+    let row = |client| {
+        let [id, address, language, sdk] = columns(client);
+        let [app, version, instance] =
+            ["app", "version", "instance"].map(|key| or_dash(label(client, key)));
+        [id, address, language, sdk, app, version, instance]
+    };
     output.table(
-        ["#ClientId", "#ClientAddr", "#Language", "#Version"],
-        clients.iter().map(columns),
+        ["#ClientId", "#ClientAddr", "#Language", "#Version", "#App", "#AppVersion", "#Instance"],
+        clients.iter().map(row),
     )?;
     // Members that disagree about a filter lose messages, so every distinct one is shown.
     let filters = BTreeSet::from_iter(clients.iter().flat_map(|client| client.filters.clone()));

@@ -7,8 +7,9 @@ use std::time::Duration;
 use rmqcore::gateway::{Certificate, Etcd, Gateway, Options, Remote};
 use rmqcore::{Address, Endpoints};
 use serde::Serialize;
+use tokio::signal::unix::SignalKind;
 
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::{flags, interrupt};
 
@@ -17,12 +18,19 @@ pub struct Args {
     /// Where clients connect; port 0 takes a free one
     #[arg(long, value_name = "ADDR", value_parser = local_address, default_value_t = Options::default().listen)]
     listen: SocketAddr,
-    /// Where the admin service and /metrics are served
+    /// Where the admin service, /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDR", value_parser = local_address, default_value_t = Options::default().admin)]
     admin: SocketAddr,
-    /// Keep operators' overrides in this directory [default: in memory only]
+    /// Keep operators' overrides in this directory [default: one for this --listen address, in
+    /// the user's state folder]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// Keep overrides in memory only, so that a restart reverts the clients
+    #[arg(long, conflicts_with_all = ["state", "etcd"])]
+    ephemeral: bool,
+    /// Expect the PROXY protocol's header, version 1 or 2, on every client connection
+    #[arg(long)]
+    proxy_protocol: bool,
     /// Append what clients and operators do to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
@@ -87,13 +95,16 @@ struct Access {
     /// The file with the token for the admin port [default: the variable RMQCTL_ADMIN_TOKEN]
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
-    /// The file with the token for a standalone gateway's clients [default: the variable
-    /// RMQCTL_CLIENT_TOKEN]
-    #[arg(long, value_name = "FILE", conflicts_with = "upstream")]
+    /// The file with the token for clients that are not relayed: those beside the cluster, and a
+    /// standalone gateway's [default: the variable RMQCTL_CLIENT_TOKEN]
+    #[arg(long, value_name = "FILE")]
     client_token_file: Option<PathBuf>,
-    /// Let a standalone gateway listen beyond loopback with no client token
-    #[arg(long, conflicts_with_all = ["upstream", "client_token_file"])]
+    /// Take such clients beyond loopback with no client token
+    #[arg(long, conflicts_with = "client_token_file")]
     allow_anonymous: bool,
+    /// Let tokens and etcd's password cross the network without TLS
+    #[arg(long)]
+    allow_plaintext: bool,
 }
 
 #[derive(clap::Args)]
@@ -159,8 +170,14 @@ impl Args {
         let mut options = Options::default();
         options.listen = self.listen;
         options.admin = self.admin;
-        options.state = self.state;
         options.etcd = self.replicas.into_etcd();
+        // No client finds a gateway again that takes another free port at each start.
+        let has_no_store = self.ephemeral || options.etcd.is_some() || self.listen.port() == 0;
+        options.state = match self.state {
+            None if !has_no_store => Some(default_state(self.listen)?),
+            given => given,
+        };
+        options.proxy_protocol = self.proxy_protocol;
         options.audit_log = self.audit_log;
         options.metric_labels = self.metric_label;
         options.max_clients = self.max_clients;
@@ -180,6 +197,7 @@ impl Args {
         options.client_token =
             flags::token(access.client_token_file.as_deref(), "RMQCTL_CLIENT_TOKEN")?;
         options.allow_anonymous = access.allow_anonymous;
+        options.allow_plaintext = access.allow_plaintext;
         Ok(options)
     }
 }
@@ -196,7 +214,7 @@ pub async fn run(args: Args, output: Output) -> Outcome {
     if options.state.is_none() && options.etcd.is_none() {
         tracing::info!("overrides are kept in memory only; --state or --etcd makes them last");
     }
-    let stop = interrupt::watch()?;
+    let (stop, mut hangup) = (interrupt::watch()?, interrupt::catch(SignalKind::hangup())?);
     let gateway = Gateway::start(options).await?;
     let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
     // A server goes on serving though nobody reads its stdout.
@@ -204,9 +222,20 @@ pub async fn run(args: Args, output: Output) -> Outcome {
         true => output.json_line(&Ready { listen, admin }),
         false => output.line(&format!("gateway ready: clients on {listen}, admin on {admin}")),
     };
-    stop.cancelled().await;
+    while stop.run_until_cancelled(hangup.recv()).await.is_some() {
+        gateway.reload().await;
+    }
     gateway.shutdown().await;
     Ok(())
+}
+
+/// One for each address, so that gateways on one machine do not share their overrides.
+fn default_state(listen: SocketAddr) -> Outcome<PathBuf> {
+    let folder = dirs::state_dir().or_else(dirs::data_local_dir).ok_or_else(|| {
+        Failure::Failed("this user has no state folder; give --state DIR or --ephemeral".into())
+    })?;
+    let name = format!("{}_{}", listen.ip(), listen.port()).replace(':', "-");
+    Ok(folder.join("rmqcore/gateway").join(name))
 }
 
 fn certificate(chain: Option<PathBuf>, key: Option<PathBuf>) -> Option<Certificate> {

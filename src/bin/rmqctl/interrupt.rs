@@ -1,24 +1,38 @@
-//! SIGINT and SIGTERM, for the commands that run until they are stopped.
+//! Signals, for the commands that run until they are stopped.
+
+use std::time::Duration;
 
 use rmqcore::Session;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
 
-/// A token that the first signal cancels. A second signal ends the process, even while a write to
+/// `timeout` signals a command and then its process group, and `sudo` relays what a terminal has
+/// sent already. Signals this close together are one request.
+const ECHO_TIME: Duration = Duration::from_millis(500);
+
+pub fn catch(kind: SignalKind) -> Outcome<Signal> {
+    signal(kind).map_err(|cause| Failure::Failed(format!("cannot catch signals: {cause}")))
+}
+
+/// A token that SIGINT or SIGTERM cancels. A second signal ends the process, even while a write to
 /// stdout is blocked.
 pub fn watch() -> Outcome<CancellationToken> {
-    let watch =
-        |kind| signal(kind).map_err(|e| Failure::Failed(format!("cannot catch signals: {e}")));
     let (mut terminate, mut interrupt) =
-        (watch(SignalKind::terminate())?, watch(SignalKind::interrupt())?);
+        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let trigger = stop.clone();
     tokio::spawn(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        trigger.cancel();
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        let mut first = None;
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            trigger.cancel();
+            if first.get_or_insert_with(Instant::now).elapsed() > ECHO_TIME {
+                break;
+            }
+        }
         Failure::Failed("stopped by a second signal before the close ended".into()).report();
         std::process::exit(1);
     });

@@ -1,14 +1,15 @@
-//! The lines of stdin, as bytes.
+//! The lines of stdin, as bytes. Text with a byte order mark, as PowerShell writes, becomes UTF-8.
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
 
 /// Sixteen times the body limit of a stock server.
 const MAX_LINE_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 256 << 10;
 const MAX_TOGETHER: usize = 256;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A line without its ending, or why it cannot be had.
 pub type Line = Result<Vec<u8>, String>;
@@ -18,10 +19,10 @@ pub type Line = Result<Vec<u8>, String>;
 pub fn from_stdin() -> mpsc::Receiver<Vec<Line>> {
     let (sender, lines) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let mut input = BufReader::with_capacity(READ_BYTES, io::stdin().lock());
-        let (mut prefix, mut arrived) = (BYTE_ORDER_MARK, Vec::new());
+        let mut input = BufReader::with_capacity(READ_BYTES, decoded(io::stdin().lock()));
+        let mut arrived = Vec::new();
         loop {
-            let line = next(&mut input, std::mem::take(&mut prefix));
+            let line = next(&mut input);
             let is_last = !matches!(line, Ok(Some(_)));
             arrived.extend(
                 line.unwrap_or_else(|cause| Some(Err(format!("cannot read stdin: {cause}")))),
@@ -37,9 +38,19 @@ pub fn from_stdin() -> mpsc::Receiver<Vec<Line>> {
     lines
 }
 
-fn next(input: &mut impl BufRead, prefix: &[u8]) -> io::Result<Option<Line>> {
+/// The decoder waits for a fourth byte, which would hold up a short first line that has no mark.
+fn decoded(mut input: impl BufRead + 'static) -> Box<dyn Read> {
+    match input.fill_buf().ok().and_then(Encoding::for_bom) {
+        Some(_) => Box::new(
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
+        ),
+        None => Box::new(input),
+    }
+}
+
+fn next(input: &mut impl BufRead) -> io::Result<Option<Line>> {
     let mut line = Vec::new();
-    let limit = MAX_LINE_BYTES + prefix.len() + "\r\n".len();
+    let limit = MAX_LINE_BYTES + "\r\n".len();
     if input.take(limit as u64).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
@@ -47,9 +58,6 @@ fn next(input: &mut impl BufRead, prefix: &[u8]) -> io::Result<Option<Line>> {
         line.pop_if(|last| *last == b'\r');
     } else if line.len() == limit {
         input.skip_until(b'\n')?;
-    }
-    if line.starts_with(prefix) {
-        line.drain(..prefix.len());
     }
     Ok(Some(match line.len() {
         ..=MAX_LINE_BYTES => Ok(line),

@@ -15,10 +15,12 @@ mod interrupt;
 mod lines;
 mod outcomes;
 mod output;
+mod pipe;
 mod receive;
 mod send;
 mod shown;
 mod sources;
+mod status;
 
 use std::process::ExitCode;
 
@@ -53,6 +55,8 @@ enum Command {
     Receive(receive::Args),
     /// Run the gateway
     Gateway(Box<gateway::Args>),
+    /// Show each gateway's upstreams, storage, replicas and certificates
+    Status(admin::Args),
     /// List the connected clients
     Clients(clients::Args),
     /// Ask one connected client for something
@@ -93,6 +97,7 @@ async fn main() -> ExitCode {
         Command::Send(args) => send::run(args, output).await,
         Command::Receive(args) => receive::run(args, output).await,
         Command::Gateway(args) => gateway::run(*args, output).await,
+        Command::Status(admin) => status::run(admin, output).await,
         Command::Clients(args) => clients::run(args, output).await,
         Command::Client(command) => client::run(command, output).await,
         Command::Dynamic(command) => dynamic::run(command, output).await,

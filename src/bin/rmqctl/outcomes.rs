@@ -6,7 +6,7 @@ use rmqcore::wire::v1::{ClientOutcome, Override};
 use serde_json::{Value, json};
 
 use crate::failure::Outcome;
-use crate::output::Output;
+use crate::output::{Output, or_dash};
 
 const MAX_ROWS_PER_STATE: usize = 20;
 
@@ -31,8 +31,17 @@ pub fn entry_json(entry: &Override) -> Value {
 
 pub fn json(entry: &Override, clients: &[ClientOutcome]) -> Value {
     let client = |client: &ClientOutcome| {
-        let reason = Some(&client.reason).filter(|reason| !reason.is_empty());
-        json!({"client_id": client.client_id, "state": name(client.state()), "reason": reason})
+        let ClientOutcome { client_id, app, version, instance, reason, .. } = client;
+        let [app, version, instance, reason] =
+            [app, version, instance, reason].map(|text| Some(text).filter(|text| !text.is_empty()));
+        json!({
+            "client_id": client_id,
+            "app": app,
+            "version": version,
+            "instance": instance,
+            "state": name(client.state()),
+            "reason": reason,
+        })
     };
     let mut whole = entry_json(entry);
     whole["clients"] = clients.iter().map(client).collect();
@@ -51,13 +60,18 @@ pub fn print(headline: &str, clients: &[ClientOutcome], output: Output) -> Outco
         let state = name(group[0].state());
         totals.push(format!("{} {state}", group.len()));
         let shown = group.iter().take(MAX_ROWS_PER_STATE);
-        rows.extend(shown.map(|client| [client.client_id.clone(), state.into(), reason(client)]));
+        rows.extend(shown.map(|client| {
+            let labels = [&client.app, &client.version, &client.instance];
+            let [app, version, instance] = labels.map(|label| or_dash(label.clone()));
+            [client.client_id.clone(), app, version, instance, state.into(), reason(client)]
+        }));
         if let hidden @ 1.. = group.len().saturating_sub(MAX_ROWS_PER_STATE) {
-            rows.push([format!("({hidden} more)"), state.into(), "--json lists them all".into()]);
+            let more = format!("({hidden} more)");
+            rows.push([&more, "", "", "", state, "--json lists them all"].map(str::to_owned));
         }
     }
     output.line(&format!("{headline}: {}", totals.join(", ")))?;
-    output.table(["CLIENT ID", "STATE", "REASON"], rows)
+    output.table(["CLIENT ID", "APP", "VERSION", "INSTANCE", "STATE", "REASON"], rows)
 }
 
 fn name(state: State) -> &'static str {

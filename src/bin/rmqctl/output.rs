@@ -8,6 +8,11 @@ use serde::Serialize;
 
 use crate::failure::{Failure, Outcome};
 
+/// A cell that is never empty, so that `awk` counts the columns right.
+pub fn or_dash(cell: String) -> String {
+    if cell.is_empty() { "-".to_owned() } else { cell }
+}
+
 #[derive(Clone, Copy)]
 pub struct Output {
     /// Whether `--json` was given.

@@ -6,16 +6,23 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use rmqcore::{ClientType, ReceivedMessage, SimpleConsumer};
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::{interrupt, sources};
+use crate::{interrupt, pipe, sources};
 
 /// The most that a stock server gives in one poll.
 const BATCH: u32 = 32;
 /// Keeps `await-duration=0` from becoming a busy loop.
 const PAUSE_WHEN_EMPTY: Duration = Duration::from_millis(50);
+/// Messages that wait for the reader are renewed this often, well inside the proxy's minimum of 10 s.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(4);
+const RENEWED_FOR: Duration = Duration::from_secs(30);
+/// After a signal, how long the reader has to take what is being written.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +35,10 @@ pub struct Args {
     /// The consumer group, as `--set group=GROUP`
     #[arg(long, short)]
     group: Option<String>,
+    /// On a pipe, acknowledge up to 32 lines as soon as they are written: faster, but lines that
+    /// the reader leaves unread are lost
+    #[arg(long)]
+    batch: bool,
     /// Both kinds read the same options, and either connects as a simple consumer
     #[arg(long = "type", value_name = "TYPE", default_value = "simple-consumer",
         value_parser = sources::one_of(&["simple-consumer", "push-consumer"]))]
@@ -46,40 +57,93 @@ pub async fn run(args: Args, output: Output) -> Outcome {
     }
     let consumer = SimpleConsumer::new(builder.build()?)?;
     let stop = interrupt::start(&consumer).await?;
-    let outcome = print_messages(&consumer, args.count.unwrap_or(u64::MAX), &stop, output).await;
+    let waits_for_reader = pipe::is_stdout() && !args.batch;
+    let printer = Printer { consumer: &consumer, stop: &stop, output, waits_for_reader };
+    let outcome = printer.run(args.count.unwrap_or(u64::MAX)).await;
     consumer.close().await?;
     outcome
 }
 
-async fn print_messages(
-    consumer: &SimpleConsumer,
-    mut wanted: u64,
-    stop: &CancellationToken,
+struct Printer<'a> {
+    consumer: &'a SimpleConsumer,
+    stop: &'a CancellationToken,
     output: Output,
-) -> Outcome {
-    while wanted > 0 && !stop.is_cancelled() {
-        let max = u32::try_from(wanted).unwrap_or(BATCH).min(BATCH);
-        let messages = match stop.run_until_cancelled(consumer.receive(max)).await {
-            Some(Ok(messages)) => messages,
-            Some(Err(refusal)) if !refusal.is_retriable() => return Err(refusal.into()),
-            // The core logs an outage, and redials.
-            Some(Err(_)) | None => Vec::new(),
-        };
-        if messages.is_empty() {
-            tokio::time::sleep(PAUSE_WHEN_EMPTY).await;
-            continue;
+    /// Whether a line counts as delivered only once it has been read from the pipe.
+    waits_for_reader: bool,
+}
+
+impl Printer<'_> {
+    async fn run(&self, mut wanted: u64) -> Outcome {
+        let batch = if self.waits_for_reader { 1 } else { BATCH };
+        while wanted > 0 {
+            let received = tokio::select! {
+                biased;
+                () = self.stop.cancelled() => break,
+                () = pipe::reader_leaves() => break,
+                received = self.consumer.receive(wanted.min(batch.into()) as u32) => received,
+            };
+            let messages = match received {
+                Err(refusal) if !refusal.is_retriable() => return Err(refusal.into()),
+                // The core logs an outage, and reconnects.
+                received => received.unwrap_or_default(),
+            };
+            if messages.is_empty() {
+                sleep(PAUSE_WHEN_EMPTY).await;
+                continue;
+            }
+            let (count, printed) = self.deliver(&messages).await;
+            let (done, unseen) = messages.split_at(count);
+            // First, since in a FIFO group a release brings the unacknowledged ones back too.
+            let acknowledged = acknowledge(self.consumer, done).await;
+            join_all(unseen.iter().map(|message| self.consumer.release(message))).await;
+            acknowledged.and(printed)?;
+            wanted -= count as u64;
         }
-        let mut written = 0;
-        let printed = messages.iter().try_for_each(|m| print(m, output).map(|()| written += 1));
-        let (done, unseen) = messages.split_at(written);
-        // One that cannot be handed back reappears when its invisible time is up.
-        join_all(unseen.iter().map(|m| consumer.change_invisible_duration(m, Duration::ZERO)))
-            .await;
-        acknowledge(consumer, done).await?;
-        printed?;
-        wanted -= written as u64;
+        Ok(())
     }
-    Ok(())
+
+    /// How many of `messages` were delivered. All stay invisible for as long as that takes.
+    async fn deliver(&self, messages: &[ReceivedMessage]) -> (usize, Outcome) {
+        let (mut results, mut count) = (self.start_writing(messages.to_vec()), 0);
+        let mut renew_at = Instant::now() + RENEWAL_INTERVAL;
+        let mut last_chance = std::pin::pin!(async {
+            self.stop.cancelled().await;
+            sleep(LAST_CHANCE).await;
+        });
+        loop {
+            tokio::select! {
+                biased;
+                result = results.recv() => match result {
+                    Some(Ok(())) => count += 1,
+                    ended => return (count, ended.unwrap_or(Ok(()))),
+                },
+                () = &mut last_chance => return (count, Ok(())),
+                () = sleep_until(renew_at) => {
+                    renew_at = Instant::now() + RENEWAL_INTERVAL;
+                    // A renewal that fails shows as a failed acknowledgement.
+                    let renew = |it| self.consumer.change_invisible_duration(it, RENEWED_FOR);
+                    join_all(messages.iter().map(renew)).await;
+                }
+            }
+        }
+    }
+
+    /// Gives each line's result. A thread of its own can stay blocked without holding up the exit.
+    fn start_writing(&self, messages: Vec<ReceivedMessage>) -> mpsc::Receiver<Outcome> {
+        let (sender, results) = mpsc::channel(messages.len());
+        let Self { output, waits_for_reader, .. } = *self;
+        let taken = move |()| if waits_for_reader { pipe::wait_until_empty() } else { Ok(()) };
+        std::thread::spawn(move || {
+            for message in &messages {
+                let result = print(message, output).and_then(taken);
+                let has_failed = result.is_err();
+                if sender.try_send(result).is_err() || has_failed {
+                    break;
+                }
+            }
+        });
+        results
+    }
 }
 
 async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) -> Outcome {

@@ -16,8 +16,9 @@ use futures_util::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::operator::MIN_INVISIBLE;
 #[cfg(feature = "gateway")]
-pub(crate) use self::operator::{built_in_operator_keys, check_operator_key};
+pub(crate) use self::operator::{built_in_operator_keys, check_operator_key, is_same_value};
 pub use self::registry::DynamicKey;
 use self::registry::Validator;
 pub use self::reload::Reloaded;

@@ -1,25 +1,51 @@
 //! Operators' overrides: the top layer. The client alone decides what may be set in it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::update::{Step, check_size};
+use super::update::{Step, check_size, refused};
 use super::{DynamicConfig, Edit};
 use crate::config::key::Key;
 use crate::config::layer::Setting;
+use crate::config::value::{Value, format_duration};
 use crate::error::{Error, ErrorKind, Result, printable};
+
+/// The stock proxy refuses a receive with a shorter invisible duration.
+pub(crate) const MIN_INVISIBLE: Duration = Duration::from_secs(10);
 
 /// The canonical spelling of a key that operators may set on some client, for one that has no
 /// client at hand. With a `value`, also checks it against a built-in option's type. An unknown key
 /// is `InvalidArgument`, and a known one that is not for operators is `NotDynamic`.
 #[cfg(feature = "gateway")]
 pub(crate) fn check_operator_key(spelled: &str, value: Option<&str>) -> Result<String> {
-    let key = Key::parse_for_operator(spelled)?;
+    let key = Key::parse_for_operator(spelled).map_err(|error| {
+        if error.kind() != ErrorKind::InvalidArgument {
+            return error;
+        }
+        let advice = match crate::config::closest(spelled, built_in_operator_keys()) {
+            Some(key) => format!("did you mean `{key}`?"),
+            None => {
+                "`rmqctl dynamic list` shows the keys; an application's start with `custom.`".into()
+            }
+        };
+        error.with_message(format!("{}: unknown key; {advice}", printable(spelled)))
+    })?;
     if let Some(value) = value {
         check_size(&key, value)?;
         let parsed = key.kind().map(|kind| kind.parse(value)).transpose();
-        parsed.map_err(|problem| super::update::refused(format!("{key}: {problem}")))?;
+        parsed.map_err(|problem| refused(format!("{key}: {problem}")))?;
     }
     Ok(key.to_string())
+}
+
+/// Whether two texts mean the same for `key`, as `5s` and `5000ms` do.
+#[cfg(feature = "gateway")]
+pub(crate) fn is_same_value(key: &str, first: &str, second: &str) -> bool {
+    let canonical = |text| {
+        let kind = Key::parse_for_operator(key).ok()?.kind()?;
+        Some(kind.format(&kind.parse(text).ok()??))
+    };
+    first == second || canonical(first).is_some_and(|first| Some(first) == canonical(second))
 }
 
 /// The options that operators may set on a client that has them.
@@ -73,6 +99,7 @@ impl DynamicConfig {
         check_size(&key, value)?;
         let step = || Step::Impose(key.clone(), value.to_owned());
         self.0.state.load().edited(&Edit::Steps(vec![step()]))?;
+        self.check_server_limits(&key, value)?;
         self.validate(self.question(
             &key,
             &Setting::by_operator(value),
@@ -80,5 +107,26 @@ impl DynamicConfig {
         ))
         .await?;
         Ok(step())
+    }
+
+    /// The option's own range is wider than the stock proxy's, whose limit can be lowered. The
+    /// proxy never tells it, so only the client's own shorter value shows that it was.
+    fn check_server_limits(&self, key: &Key, value: &str) -> Result<()> {
+        let duration = |text: &str| match key.kind()?.parse(text) {
+            Ok(Some(Value::Duration(duration))) => Some(duration),
+            _ => None,
+        };
+        if *key != Key::Option("invisible-duration") {
+            return Ok(());
+        }
+        let own = self.loaded().stacks.get(key).and_then(|stack| duration(&stack.top.text));
+        let least = own.map_or(MIN_INVISIBLE, |own| own.min(MIN_INVISIBLE));
+        match duration(value).is_some_and(|wanted| wanted < least) {
+            true => Err(refused(format!(
+                "{key}: the proxy would refuse every receive; its minimum is {}",
+                format_duration(least)
+            ))),
+            false => Ok(()),
+        }
     }
 }

@@ -13,7 +13,9 @@ use crate::error::printable;
 use crate::properties::ClientProperties;
 
 /// The first is of no use without the second.
-const NEEDS: [(&str, &str); 7] = [
+const NEEDS: [(&str, &str); 9] = [
+    ("http-proxy-user", "http-proxy-password"),
+    ("http-proxy-password", "http-proxy-user"),
     ("access-key", "secret-key"),
     ("secret-key", "access-key"),
     ("security-token", "access-key"),

@@ -23,17 +23,19 @@ impl Directory {
         let unusable = |cause: io::Error| {
             let path = printable(&path.to_string_lossy());
             Error::new(ErrorKind::Config, format!("cannot keep state in {path}: {cause}"))
+                .hint("choose a directory with --state")
         };
         let directory = Self::lock(path).map_err(unusable)?;
+        let shown = printable(&directory.path.to_string_lossy());
         if directory.path.join(DOCUMENT).try_exists().map_err(unusable)? {
-            return Ok((
-                directory,
-                file::read_bytes("state", &path.join(DOCUMENT), Document::parse)?,
-            ));
+            let document = file::read_bytes("state", &path.join(DOCUMENT), Document::parse)?;
+            tracing::info!("overrides are kept in {shown}, which has {}", document.overrides.len());
+            return Ok((directory, document));
         }
         let empty = Document::default();
         let text = empty.to_text().map_err(io::Error::from);
         text.and_then(|text| directory.write(&text)).map_err(unusable)?;
+        tracing::warn!("starting a new, empty store of overrides in {shown}");
         Ok((directory, empty))
     }
 

@@ -17,6 +17,7 @@ use super::etcd_client::{Cluster, Member};
 use crate::error::printable;
 use crate::gateway::options::Etcd;
 use crate::gateway::overrides::{Document, Edit, Edited};
+use crate::gateway::reload::Reloader;
 use crate::runtime::lock;
 use crate::transport::random;
 
@@ -41,10 +42,10 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub(super) fn new(etcd: &Etcd, address: String) -> crate::Result<Self> {
+    pub(super) fn new(etcd: &Etcd, address: String, reloader: &Reloader) -> crate::Result<Self> {
         let (prefix, instance) = (etcd.prefix.trim_end_matches('/').to_owned(), random_name());
         Ok(Self {
-            cluster: Cluster::new(etcd)?,
+            cluster: Cluster::new(etcd, reloader)?,
             prefix,
             address,
             instance,
@@ -89,7 +90,11 @@ impl Replica {
             view.documents.send_replace(self.parse(stored.as_ref()).ok().map(Arc::new));
         }
         // etcd's own cluster id comes from its addresses, which separate clusters can share.
-        member.replace(&self.key("id"), 0, &random_name()).await?;
+        if member.replace(&self.key("id"), 0, &random_name()).await?
+            && member.get(&self.key("overrides")).await?.is_none()
+        {
+            tracing::warn!("starting a new, empty store of overrides below etcd's {}", self.prefix);
+        }
         let lease = member.grant(LEASE_TERM).await?;
         member.lend(&self.own_key(REPLICAS), &self.instance, lease).await?;
         *lock(&self.lease) = Some(lease);
@@ -159,6 +164,9 @@ impl Replica {
         for _ in 0..MAX_ATTEMPTS {
             let stored = member.get(&key).await.map_err(unchanged)?;
             let edited = self.parse(stored.as_ref()).map_err(Status::data_loss)?.edited(edit)?;
+            if edited.is_unchanged() {
+                return Ok(edited);
+            }
             let written_at = stored.map_or(0, |stored| stored.written_at);
             match member.replace(&key, written_at, &edited.text).await {
                 Ok(true) => return Ok(edited),

@@ -17,9 +17,10 @@ use self::wire::{
 use crate::endpoint::Address;
 use crate::error::{ErrorKind, printable};
 use crate::gateway::file;
-use crate::gateway::options::Etcd;
+use crate::gateway::options::{Certificate, Etcd};
+use crate::gateway::reload::{Reloaded, Reloader};
 use crate::gateway::remote::ETCD_FLAGS;
-use crate::transport::{Connection, Dialer};
+use crate::transport::{Connection, Dialer, STAGGER, race};
 
 pub(super) mod wire {
     tonic::include_proto!("etcdserverpb");
@@ -27,13 +28,19 @@ pub(super) mod wire {
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// etcd tells its errors apart by their text alone.
+const AUTH_IS_OFF: &str = "etcdserver: authentication is not enabled";
 
 /// The members of one etcd, and the way into them.
 pub(super) struct Cluster {
-    dialer: Dialer,
+    credentials: Reloaded<Credentials>,
     members: Vec<Address>,
     /// The member to try first.
     favourite: AtomicUsize,
+}
+
+struct Credentials {
+    dialer: Dialer,
     login: Option<(String, SecretString)>,
 }
 
@@ -44,8 +51,8 @@ pub(super) struct Member {
     position: usize,
 }
 
-impl Cluster {
-    pub(super) fn new(etcd: &Etcd) -> crate::Result<Self> {
+impl Credentials {
+    fn load(etcd: &Etcd) -> crate::Result<Self> {
         let password = |text: &str| match text.trim_end_matches(['\r', '\n']) {
             "" => Err("it is empty"),
             password => Ok(SecretString::from(password)),
@@ -54,9 +61,22 @@ impl Cluster {
             etcd.password_file.as_ref().map(|path| file::read("etcd password", path, password));
         Ok(Self {
             dialer: etcd.remote.dialer(etcd.certificate.as_ref(), &ETCD_FLAGS)?,
+            login: etcd.user.clone().zip(password.transpose()?),
+        })
+    }
+}
+
+impl Cluster {
+    pub(super) fn new(etcd: &Etcd, reloader: &Reloader) -> crate::Result<Self> {
+        let own = etcd.clone();
+        let load = move || Credentials::load(&own);
+        let files = etcd.certificate.iter().flat_map(Certificate::files);
+        let files =
+            files.chain(etcd.remote.ca_file.as_deref()).chain(etcd.password_file.as_deref());
+        Ok(Self {
+            credentials: reloader.watch("the credentials for etcd", files, load()?, load),
             members: etcd.remote.endpoints.addresses().to_vec(),
             favourite: AtomicUsize::new(0),
-            login: etcd.user.clone().zip(password.transpose()?),
         })
     }
 
@@ -64,16 +84,10 @@ impl Cluster {
     pub(super) async fn connect(&self) -> Result<Member> {
         let (first, count) = (self.favourite.load(Relaxed), self.members.len());
         let mut fault = Status::unavailable("--etcd names no member");
-        for position in (first..first + count).map(|at| at % count) {
-            match self.enter(position).await {
-                Ok(member) => {
-                    self.favourite.store(position, Relaxed);
-                    return Ok(member);
-                }
-                Err(cause) => fault = cause,
-            }
-        }
-        Err(fault)
+        let attempts = (first..first + count).map(|at| self.enter(at % count)).collect();
+        let member = race(attempts, STAGGER, |cause| fault = cause).await.ok_or(fault)?;
+        self.favourite.store(member.position, Relaxed);
+        Ok(member)
     }
 
     /// Starts with another member next time, since one that accepts connections may have no leader.
@@ -82,7 +96,8 @@ impl Cluster {
     }
 
     async fn enter(&self, position: usize) -> Result<Member> {
-        let dialled = self.dialer.dial(&self.members[position], CONNECT_TIMEOUT).await;
+        let credentials = self.credentials.load_full();
+        let dialled = credentials.dialer.dial(&self.members[position], CONNECT_TIMEOUT).await;
         let connection = dialled.map_err(|error| match error.kind() {
             ErrorKind::Tls => Status::failed_precondition(error.message()),
             _ => Status::unavailable(error.message()),
@@ -90,11 +105,15 @@ impl Cluster {
         let mut member = Member { connection, headers: MetadataMap::new(), position };
         // A member that is cut off from the others then fails calls and watches, and does not idle.
         member.headers.insert("hasleader", AsciiMetadataValue::from_static("true"));
-        if let Some((user, password)) = &self.login {
+        if let Some((user, password)) = &credentials.login {
             let login =
                 wire::Login { user: user.clone(), password: password.expose_secret().into() };
             let mut auth = AuthClient::new(member.connection.clone());
-            let pass = in_time(auth.authenticate(member.request(login))).await?;
+            let pass = match in_time(auth.authenticate(member.request(login))).await {
+                // As etcd's own client does, so that clients get their logins before it needs them.
+                Err(fault) if fault.message() == AUTH_IS_OFF => return Ok(member),
+                pass => pass?,
+            };
             let token =
                 pass.token.parse().map_err(|_| Status::internal("its token is not ASCII"))?;
             member.headers.insert("token", token);

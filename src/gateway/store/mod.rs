@@ -19,6 +19,7 @@ use self::directory::Directory;
 use self::etcd::Replica;
 use super::options::Options;
 use super::overrides::{Document, Edit, Edited};
+use super::reload::Reloader;
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::random;
 use crate::wire::v1::GetFleetResponse;
@@ -26,11 +27,15 @@ use crate::wire::v1::get_fleet_response::Storage;
 
 /// How long start-up waits for etcd, and a change for its own echo from there.
 const ETCD_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a shutdown waits to be taken off etcd's list of replicas.
+const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// `None` until the overrides have been read, which is not the same as there being none.
 pub(super) type Documents = watch::Receiver<Option<Arc<Document>>>;
 
 pub(super) struct Store {
+    /// The directory, or etcd's addresses.
+    pub(super) location: String,
     view: Arc<View>,
     /// Held for the whole of a change. `None` once closed.
     backend: Mutex<Option<Backend>>,
@@ -57,11 +62,14 @@ impl Store {
     pub(super) async fn open(
         options: &Options,
         admin: SocketAddr,
+        reloader: &Reloader,
         stopped: &CancellationToken,
     ) -> Result<Self> {
+        let directory = || options.state.as_ref().map(|path| path.display().to_string());
+        let location = options.etcd.as_ref().map(|etcd| etcd.remote.to_string()).or_else(directory);
         let (backend, storage, document) = match (&options.etcd, &options.state) {
             (Some(etcd), _) => {
-                let replica = Replica::new(etcd, options.replica_address(etcd, admin))?;
+                let replica = Replica::new(etcd, options.replica_address(admin), reloader)?;
                 (Backend::Etcd(Arc::new(replica)), Storage::Etcd, None)
             }
             (None, Some(path)) => {
@@ -86,7 +94,8 @@ impl Store {
         if let Backend::Etcd(replica) = &backend {
             join(replica.clone(), view.clone(), &following).await?;
         }
-        Ok(Self { view, backend: Mutex::new(Some(backend)), following })
+        let location = location.unwrap_or_default();
+        Ok(Self { location, view, backend: Mutex::new(Some(backend)), following })
     }
 
     pub(super) fn documents(&self) -> Documents {
@@ -137,6 +146,9 @@ impl Store {
             }
         };
         let edited = self.current()?.edited(edit)?;
+        if edited.is_unchanged() {
+            return Ok(edited);
+        }
         if let Some(directory) = directory {
             let (writer, text) = (directory.clone(), edited.text.clone());
             let written = tokio::task::spawn_blocking(move || writer.write(&text)).await;
@@ -162,8 +174,9 @@ impl Store {
     pub(super) async fn close(&self) {
         self.following.cancel();
         let backend = self.backend.lock().await.take();
+        let late = |_| Err(Status::unavailable("it did not answer"));
         if let Some(Backend::Etcd(replica)) = backend
-            && let Err(fault) = replica.leave().await
+            && let Err(fault) = timeout(LEAVE_TIMEOUT, replica.leave()).await.unwrap_or_else(late)
         {
             tracing::warn!("etcd lists this replica until its lease ends: {}", fault.message());
         }

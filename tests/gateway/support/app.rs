@@ -81,12 +81,16 @@ impl App {
     }
 }
 
-/// Runs `rmqctl dynamic` with the words of `line`. Clients get the time that a busy machine needs.
+/// Runs `rmqctl dynamic` with the words of `line`. Clients get the time that a busy machine needs,
+/// and a `set` that names none is for all.
 pub async fn dynamic(admins: &[SocketAddr], line: &str) -> Finished {
     let mut run = command(&["dynamic"]);
     run.args(line.split(' '));
     if (line.starts_with("set ") || line.starts_with("delete ")) && !line.contains("--wait") {
         run.args(["--wait", "60s"]);
+    }
+    if line.starts_with("set ") && !line.contains("--where") && !line.contains("--all") {
+        run.arg("--all");
     }
     for admin in admins {
         run.args(["--admin", &admin.to_string()]);

@@ -45,6 +45,10 @@ pub async fn http_get(address: SocketAddr, path: &str, headers: &str) -> String 
     answer
 }
 
+pub async fn http_status(address: SocketAddr, path: &str) -> u16 {
+    http_get(address, path, "").await.split(' ').nth(1).unwrap().parse().unwrap()
+}
+
 /// The value of one series, given with its labels; zero if there is none.
 pub async fn metric(admin_address: SocketAddr, series: &str) -> u64 {
     let page = http_get(admin_address, "/metrics", "").await;

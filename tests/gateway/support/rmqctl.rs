@@ -62,7 +62,11 @@ impl Running {
     }
 
     pub async fn line(&mut self) -> String {
-        let line = tokio::time::timeout(PATIENCE, self.lines.recv()).await;
+        self.line_within(PATIENCE).await
+    }
+
+    pub async fn line_within(&mut self, limit: std::time::Duration) -> String {
+        let line = tokio::time::timeout(limit, self.lines.recv()).await;
         line.expect("a line in time").expect("a line before the process ends")
     }
 
