@@ -72,7 +72,7 @@ stage:
 release-library:
 	cargo build --release --locked --no-default-features --lib
 
-test: tools lint test-core test-etcd test-sdks test-bench test-rocketmq test-docs
+test: tools lint test-core test-spring test-etcd test-sdks test-bench test-rocketmq test-docs
 
 test-full: test test-faults test-operations test-install
 	$(call each-sdk,test-full)
@@ -86,7 +86,7 @@ lint: stage
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo update --workspace --locked --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked $(SERVER_TESTS) -- -D warnings
+	cargo clippy --locked $(SERVER_TESTS) --test spring -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
 	$(call each-sdk,lint)
 	$(if $(filter python,$(SDKS)),$(MAKE) -C bindings/python -f Makefile \
@@ -100,6 +100,11 @@ test-core: stage
 		-o "$(CARGO_TARGET_DIR)/conformance-runner"
 	tests/conformance/run.py --language cpp -- "$(CARGO_TARGET_DIR)/conformance-runner"
 	scripts/demo
+
+# It needs Java, so plain `cargo test` leaves it out.
+.PHONY: test-spring
+test-spring:
+	cargo test --locked --test spring -- --nocapture
 
 test-etcd: stage
 	cargo test --locked --test gateway_etcd

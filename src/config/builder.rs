@@ -53,7 +53,8 @@ impl ConfigBuilder {
         self
     }
 
-    /// Chooses the profile, in place of `ROCKETMQ_PROFILE`. An empty one means none.
+    /// Chooses the profile, or several split by commas, in place of `ROCKETMQ_PROFILE` and
+    /// `spring.profiles.active`. An empty one means none.
     pub fn profile(&mut self, profile: impl Into<String>) -> &mut Self {
         self.profile = Some(profile.into());
         self
@@ -193,14 +194,11 @@ impl ConfigBuilder {
     fn evaluate(&self) -> (Option<Config>, Report) {
         let sources = Arc::new(self.sources());
         let mut loaded = load(&sources);
-        for (what, name) in [("instance", &sources.target.name), ("profile", &sources.profile)] {
-            let is_allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
-            if let Some(name) = name.as_ref().filter(|name| !name.chars().all(is_allowed)) {
-                let name = printable(name);
-                let problem =
-                    format!("{what} \"{name}\" may hold only letters, digits, `-` and `_`");
-                loaded.report.error(Diagnostic::new(&Source::Code, None, problem));
-            }
+        let is_allowed = |c: char| c.is_alphanumeric() || c == '-' || c == '_';
+        if let Some(name) = sources.target.name.as_ref().filter(|n| !n.chars().all(is_allowed)) {
+            let name = printable(name);
+            let problem = format!("instance \"{name}\" may hold only letters, digits, `-` and `_`");
+            loaded.report.error(Diagnostic::new(&Source::Code, None, problem));
         }
         resolve(&Arc::new(loaded), &Overrides::default())
     }
@@ -224,10 +222,11 @@ impl ConfigBuilder {
         };
         let properties = (self.properties.iter())
             .map(|(name, value)| (Key::Property(name.to_owned()).to_string(), value.to_owned()));
-        let profile = self.profile.clone().or_else(|| variable(PROFILE_VARIABLE));
+        let profile = (self.profile.clone().map(|profile| (profile, Source::Code)))
+            .or_else(|| Some((variable(PROFILE_VARIABLE)?, Source::Env(PROFILE_VARIABLE.into()))));
         Sources {
             target: self.target.clone(),
-            profile: profile.filter(|profile| !profile.is_empty()),
+            profile,
             defaults: self.defaults.clone(),
             inputs,
             variables,

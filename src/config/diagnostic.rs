@@ -1,17 +1,19 @@
-//! Errors and warnings about a configuration, each with its place.
+//! Errors, warnings and notices about a configuration, each with its place.
 
 use std::fmt::{self, Display};
 use std::path::Path;
 
 use super::key::Key;
 use super::layer::Source;
+use super::suggest::letters;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::v2::Code;
 
-/// Of errors, and of warnings. A file with more is not a configuration file.
+/// Of each kind. A file with more is not a configuration file.
 const MAX_LISTED: usize = 100;
+const MAX_HINTS: usize = 3;
 
-/// One error or warning. It never holds a secret, and prints as one line.
+/// One error, warning or notice. It never holds a secret, and prints as one line.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Diagnostic {
     message: String,
@@ -20,6 +22,8 @@ pub struct Diagnostic {
     line: Option<usize>,
     #[serde(skip)]
     about_properties: bool,
+    #[serde(skip)]
+    is_hint: bool,
 }
 
 impl Diagnostic {
@@ -36,7 +40,14 @@ impl Diagnostic {
             Source::Env(_) | Source::Pairs(_) => message = format!("{source}: {message}"),
             _ => {}
         }
-        Self { message, key: key.map(printable), file, line, about_properties: false }
+        Self {
+            message,
+            key: key.map(printable),
+            file,
+            line,
+            about_properties: false,
+            is_hint: false,
+        }
     }
 
     pub(super) fn about(source: &Source, key: &Key, problem: impl Display) -> Self {
@@ -51,6 +62,11 @@ impl Diagnostic {
     pub(super) fn about_properties(source: &Source, key: Option<&Key>, rule: impl Display) -> Self {
         let key = key.map(|key| printable(&key.to_string()));
         Self { key, about_properties: true, ..Self::new(source, None, rule) }
+    }
+
+    /// Marks it as a possible reason for any value's being missing.
+    pub(super) fn into_hint(self) -> Self {
+        Self { is_hint: true, ..self }
     }
 
     /// The problem and its fix, without the file and line.
@@ -90,6 +106,8 @@ impl Display for Diagnostic {
 pub struct Report {
     errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notices: Vec<Diagnostic>,
 }
 
 impl Report {
@@ -103,6 +121,26 @@ impl Report {
         &self.warnings
     }
 
+    /// How the sources were read: the active profiles and why, and the files that they led to.
+    pub fn notices(&self) -> &[Diagnostic] {
+        &self.notices
+    }
+
+    /// What may explain why `option`, or some other value, is missing, to end an error with.
+    pub(super) fn hints(&self, option: Option<&str>) -> String {
+        let names_it = |warning: &&Diagnostic| {
+            !warning.is_hint
+                && option.is_some_and(|o| letters(&warning.message).contains(&letters(o)))
+        };
+        let general = self.warnings.iter().chain(&self.notices).filter(|other| other.is_hint);
+        let hints = self.warnings.iter().filter(names_it).chain(general).take(MAX_HINTS);
+        hints.map(|hint| format!(" (hint: {hint})")).collect()
+    }
+
+    pub(super) fn note(&mut self, diagnostic: Diagnostic) {
+        Self::push(&mut self.notices, || diagnostic);
+    }
+
     pub(super) fn error(&mut self, diagnostic: Diagnostic) {
         self.add(true, || diagnostic);
     }
@@ -113,7 +151,10 @@ impl Report {
 
     /// Makes the diagnostic only if there is room for it.
     pub(super) fn add(&mut self, is_error: bool, make: impl FnOnce() -> Diagnostic) {
-        let list = if is_error { &mut self.errors } else { &mut self.warnings };
+        Self::push(if is_error { &mut self.errors } else { &mut self.warnings }, make);
+    }
+
+    fn push(list: &mut Vec<Diagnostic>, make: impl FnOnce() -> Diagnostic) {
         if list.len() < MAX_LISTED {
             list.push(make());
         } else if list.len() == MAX_LISTED {

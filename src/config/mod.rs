@@ -9,6 +9,7 @@ mod diagnostic;
 mod dynamic;
 mod key;
 mod layer;
+mod literal;
 mod load;
 pub(crate) mod names;
 mod options;

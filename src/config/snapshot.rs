@@ -148,6 +148,11 @@ impl Config {
         &self.0.warnings
     }
 
+    /// How the sources were read: the active profiles and why, and the files that they led to.
+    pub fn notices(&self) -> &[Diagnostic] {
+        self.0.loaded.report.notices()
+    }
+
     /// What `rmqctl config show --json` prints, with secrets masked.
     pub fn to_json(&self) -> String {
         let [mut options, mut properties, mut custom, mut sources] = [(); 4].map(|()| Map::new());
@@ -164,12 +169,14 @@ impl Config {
             sources.insert(entry.key.clone(), entry.to_json());
         }
         let warnings: Vec<_> = self.warnings().iter().map(Diagnostic::to_string).collect();
+        let notices: Vec<_> = self.notices().iter().map(Diagnostic::to_string).collect();
         let all = json!({
             "options": options,
             "properties": properties,
             "custom": custom,
             "sources": sources,
             "warnings": warnings,
+            "notices": notices,
         });
         all.to_string()
     }

@@ -5,6 +5,7 @@ use super::table::{OPTIONS, SERVER_KEYS};
 use crate::error::printable;
 
 const PROXY: &str = "set `endpoints` to the RocketMQ proxy (port 8081 by default)";
+const OFFICIAL: &str = "RocketMQ 5 SDK";
 const CREDENTIALS: &str = "set `access-key` and `secret-key`";
 
 /// Keys of other clients, by their letters alone: whose they are, and what to do here.
@@ -23,6 +24,15 @@ const FOREIGN_KEYS: &[(&[&str], &str, &str)] = &[
     (&["selectorexpression"], "RocketMQ 4", "set `tag`"),
     (&["selectortype"], "RocketMQ 4", "set `filter-expression-type`"),
     (&["tlsenable", "usetls"], "RocketMQ 4", "set `ssl-enabled`"),
+    (&["consumethreadmin", "consumethreadmax"], "RocketMQ 4", "set `consumption-thread-count`"),
+    (&["enablessl", "enabletls", "usessl", "withssl"], OFFICIAL, "set `ssl-enabled`"),
+    (&["ak", "accesskeyid", "credentialsaccesskey"], OFFICIAL, "set `access-key`"),
+    (&["sk", "accesssecret", "accesskeysecret"], OFFICIAL, "set `secret-key`"),
+    (&["credentials", "credentialsaccesssecret", "credentialprovider"], OFFICIAL, CREDENTIALS),
+    (&["sessiontoken"], OFFICIAL, "set `security-token`"),
+    (&["filterexpression"], OFFICIAL, "set `tag`"),
+    (&["subscriptionexpressions"], OFFICIAL, "write `subscriptions.<topic>.expression`"),
+    (&["maxstartupattempts"], OFFICIAL, "set `startup-timeout`"),
 ];
 
 /// Lower-case letters and digits alone, which is all that a variable's name keeps of a key.
@@ -43,10 +53,16 @@ pub(super) fn closest_option(typed: &str) -> Option<&'static str> {
     closest(typed, OPTIONS.iter().flat_map(|spec| spec.names()).chain(SERVER_KEYS.iter().copied()))
 }
 
-fn advice(bare: &str) -> Option<String> {
+/// What to write in place of another client's key.
+pub(super) fn foreign_key_advice(bare: &str) -> Option<String> {
     let typed = letters(bare);
-    if let Some((_, owner, fix)) = FOREIGN_KEYS.iter().find(|(keys, ..)| keys.contains(&&*typed)) {
-        return Some(format!("this is a {owner} key; {fix}"));
+    let (_, owner, fix) = FOREIGN_KEYS.iter().find(|(keys, ..)| keys.contains(&&*typed))?;
+    Some(format!("this is a {owner} key; {fix}"))
+}
+
+fn advice(bare: &str) -> Option<String> {
+    if let Some(advice) = foreign_key_advice(bare) {
+        return Some(advice);
     }
     if let Some(option) = closest_option(bare) {
         return Some(format!("did you mean `{option}`?"));

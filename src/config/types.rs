@@ -83,6 +83,19 @@ impl LogLevel {
     pub(super) const ALL: [Self; 6] =
         [Self::Off, Self::Error, Self::Warn, Self::Info, Self::Debug, Self::Trace];
     pub(super) const NAMES: [&'static str; 6] = ["off", "error", "warn", "info", "debug", "trace"];
+
+    /// Our name for a level of Python's, .NET's or Java's logging.
+    pub(super) fn synonym(name: &str) -> Option<&'static str> {
+        Some(match name.to_ascii_lowercase().as_str() {
+            "none" => "off",
+            "critical" | "fatal" | "severe" => "error",
+            "warning" => "warn",
+            "information" => "info",
+            "fine" => "debug",
+            "finer" | "finest" | "all" => "trace",
+            _ => return None,
+        })
+    }
 }
 
 impl fmt::Display for LogLevel {

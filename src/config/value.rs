@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use super::key::Key;
 use super::key::same_name;
 use super::names::{check_group, check_topic};
+use super::types::LogLevel;
 use crate::endpoint::Endpoints;
 use crate::error::printable;
 
@@ -133,7 +134,10 @@ impl Kind {
                     .filter(|time| range.contains(time) || (may_be_off && time.is_zero()))
                     .map(Value::Duration)
             }
-            Self::Choice(all) => all.iter().position(|c| same_name(c, text)).map(Value::Choice),
+            Self::Choice(all) => {
+                let find = |text| all.iter().position(|choice| same_name(choice, text));
+                find(text).or_else(|| find(LogLevel::synonym(text)?)).map(Value::Choice)
+            }
             Self::Expression if text.is_empty() => as_text("*"),
             Self::Expression => as_text(text),
             // An empty list is a value here, and the opposite of the default.

@@ -12,7 +12,7 @@ use super::client::{Phase, invalid_state};
 use super::{
     Client, Event, Link, RetryDelay, Route, Run, control, credentials, export, routes, supervisor,
 };
-use crate::config::{Config, format_duration};
+use crate::config::{Config, LogLevel, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
 use crate::wire::v2;
@@ -32,6 +32,7 @@ pub(super) async fn start(client: Arc<Client>) -> Result<()> {
     }
     let _unless_started = Abandon(&run);
     let config = client.config();
+    config.notices().iter().for_each(|notice| client.reporter.log(LogLevel::Info, notice));
     config.warnings().iter().for_each(|warning| client.reporter.warn(warning));
     let deadline = Instant::now() + config.options().startup_timeout;
     if let Err(error) = run.until_stopped(connect(&run, &config, deadline)).await {

@@ -46,6 +46,23 @@ async fn the_environment_can_name_the_directory() {
 }
 
 #[tokio::test]
+async fn every_command_says_which_profile_is_active_and_why() {
+    let gateway = gateway().await;
+    let files = folder(&[("application.yml", "spring.profiles.active: dev\n")]);
+    let run = |line: &str| {
+        let line = format!("{line} --type producer -f application.yml");
+        let mut command = fed(within(&files, client(&gateway, &line)), b"");
+        command.env("SPRING_PROFILES_ACTIVE", "prod");
+        command
+    };
+    let notice = "active profiles: prod (from env SPRING_PROFILES_ACTIVE)";
+    assert_eq!(shown(run("config show")).await["notices"], json!([notice]));
+    assert_eq!(expect(run("config check"), 0, &[]).await.stdout, format!("notice: {notice}\nok\n"));
+    expect(run("config show"), 0, &[notice]).await;
+    expect(run("send --topic t"), 0, &[notice]).await;
+}
+
+#[tokio::test]
 async fn the_table_has_origins_and_no_control_character() {
     let mut command = rmqctl("config show --type producer --set endpoints=127.0.0.1:1");
     command.args(["--set", "send-timeout=5s", "--set", "custom.note=a\x1b[2J\nb"]);

@@ -74,7 +74,7 @@ fn the_files_in_the_manual_load_without_a_warning() {
     for (name, content) in blocks {
         for kind in [Producer, SimpleConsumer, PushConsumer] {
             let report = valid(kind).load_file(files.write(name, content)).check();
-            assert_eq!(report, Report::default(), "{name}");
+            assert_eq!([report.errors(), report.warnings()].concat(), [], "{name}");
         }
     }
 }

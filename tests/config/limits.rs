@@ -77,3 +77,26 @@ fn diagnostics_and_history_are_bounded() {
         ("5000", 16, 101)
     );
 }
+
+#[test]
+fn springs_imports_profiles_and_documents_are_bounded() {
+    let files = Files::new();
+    for n in 1..100 {
+        files.write(&format!("f{n}.yml"), format!("spring.config.import: f{}.yml", n + 1));
+    }
+    let ninefold = lines(30, |n| format!("a{n}: {}", format!("${{a{}}}", n - 1).repeat(9)));
+    let large =
+        format!("a: '{}'\nspring.profiles.active: ${{a}}${{a}}${{a}}${{a}}", ",".repeat(MIB / 2));
+    let groups = lines(100, |n| format!("spring.profiles.group.p{n}: p{}", n + 1));
+    for (content, limit) in [
+        ("spring.config.import: f1.yml".to_owned(), "64 Spring files"),
+        (format!("spring.config.import: {}", "optional:a.yml,".repeat(65)), "64 imports"),
+        (format!("spring.profiles.active: p1\n{groups}---\nspring.profiles: a"), "64 profiles"),
+        ("---\na: 1\n".repeat(1025), "1024 Spring documents"),
+        (format!("spring.profiles.active: ${{a30}}\n{ninefold}"), "1024 placeholders"),
+        (large, "1048576 bytes"),
+        (format!("spring.profiles: '{}a'", "!(".repeat(10_000)), "32 levels"),
+    ] {
+        assert_refused(&files.load(Producer, "application.yml", content), limit);
+    }
+}

@@ -9,6 +9,7 @@ mod layers;
 mod limits;
 mod placeholders;
 mod secrets;
+mod slips;
 mod spring;
 mod support;
 mod values;

@@ -64,3 +64,10 @@ pub fn all_values(builder: &ConfigBuilder) -> Vec<String> {
     let entries = builder.build().unwrap().entries();
     entries.iter().map(|entry| format!("{}={}", entry.key(), entry.value())).collect()
 }
+
+#[track_caller]
+pub fn assert_noted(builder: &ConfigBuilder, text: &str) {
+    let config = builder.build().unwrap();
+    let notices = config.notices();
+    assert!(notices.iter().any(|n| n.to_string().contains(text)), "{text:?}: {notices:?}");
+}

@@ -78,7 +78,7 @@ fn doubtful_values_warn() {
     assert_warned(with("tls.ca-file", "a").set("ssl-enabled", "0"), "no effect");
     assert_warned(&with("properties.db-password", "x"), "named like a secret");
     assert_warned(&with("properties.requestTimeout", "x"), "only a label");
-    assert_warned(valid(PushConsumer).load_env_from([("ROCKETMQ_TAG", "\"*\"")]), "quotes");
+    assert_warned(valid(PushConsumer).load_env_from([("ROCKETMQ_NAMESPACE", "\"n\"")]), "quotes");
 }
 
 #[test]

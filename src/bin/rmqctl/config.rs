@@ -36,13 +36,17 @@ fn check(report: &Report, output: Output) -> Outcome {
 }
 
 fn list(report: &Report, output: Output) -> Outcome {
-    for (label, found) in [("error", report.errors()), ("warning", report.warnings())] {
+    let (errors, warnings, notices) = (report.errors(), report.warnings(), report.notices());
+    for (label, found) in [("error", errors), ("warning", warnings), ("notice", notices)] {
         found.iter().try_for_each(|problem| output.line(&format!("{label}: {problem}")))?;
     }
     if report.errors().is_empty() { output.line("ok") } else { Ok(()) }
 }
 
 fn show(config: &Config, output: Output) -> Outcome {
+    if !output.json {
+        config.notices().iter().for_each(|notice| tracing::info!("{notice}"));
+    }
     let shown = Shown::parse(&config.to_json());
     shown.map_err(|cause| Failure::Failed(cause.to_string()))?.print(output)
 }

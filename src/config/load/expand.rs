@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::{Sources, Written};
-use crate::config::key::{Key, Scope};
+use super::{Sources, Written, spring};
+use crate::config::diagnostic::Diagnostic;
+use crate::config::key::{Key, Scope, fold, strip_root};
 use crate::config::layer::{Source, Stacks};
 use crate::config::read::{MAX_DEPTH, MAX_EXPANSION_BYTES, Reads, UNDECODABLE};
 use crate::error::printable;
@@ -16,6 +17,8 @@ const MAX_FILES: usize = 64;
 pub(super) struct Expanded {
     pub(super) text: String,
     pub(super) holds_secret: bool,
+    /// A default was taken from `${NAME:-default}` or the like.
+    pub(super) used_shell_default: bool,
 }
 
 type Outcome = Result<Expanded, String>;
@@ -28,6 +31,10 @@ pub(super) struct Expander<'a> {
     in_force: HashMap<Key, usize>,
     by_scope: HashMap<&'a (Scope, Key), usize>,
     foreign: HashMap<&'a str, usize>,
+    foreign_folded: HashMap<String, usize>,
+    /// What may explain a name that has no value.
+    hints: String,
+    pub(super) notices: Vec<Diagnostic>,
     in_progress: Vec<usize>,
     done: HashMap<usize, Outcome>,
     files: HashMap<PathBuf, Outcome>,
@@ -40,14 +47,19 @@ impl<'a> Expander<'a> {
         written: &'a [Written],
         stacks: &Stacks,
         reads: &'a mut Reads,
+        hints: String,
     ) -> Self {
         let mut ascending: Vec<_> = written.iter().collect();
         ascending.sort_by_key(|value| value.setting.precedence);
         let (mut by_scope, mut foreign) = (HashMap::new(), HashMap::new());
+        let mut foreign_folded = HashMap::new();
         for Written { key, spelled, setting, .. } in ascending {
             match key {
                 Some(scoped) => by_scope.insert(scoped, setting.precedence.sequence),
-                None => foreign.insert(spelled.as_str(), setting.precedence.sequence),
+                None => {
+                    foreign_folded.insert(fold(spelled).collect(), setting.precedence.sequence);
+                    foreign.insert(spelled.as_str(), setting.precedence.sequence)
+                }
             };
         }
         let winners =
@@ -59,6 +71,9 @@ impl<'a> Expander<'a> {
             in_force: winners.collect(),
             by_scope,
             foreign,
+            foreign_folded,
+            hints,
+            notices: Vec::new(),
             in_progress: Vec::new(),
             done: HashMap::new(),
             files: HashMap::new(),
@@ -107,6 +122,7 @@ impl<'a> Expander<'a> {
             self.check_budget()?;
             whole.text.extend([before, &part.text]);
             whole.holds_secret |= part.holds_secret;
+            whole.used_shell_default |= part.used_shell_default;
             rest = &after[end + 1..];
         }
         whole.text.push_str(rest);
@@ -121,7 +137,10 @@ impl<'a> Expander<'a> {
     }
 
     fn placeholder(&mut self, body: &str, owner: &Written, depth: usize) -> Outcome {
-        let (name, default) = body.split_once(':').map_or((body, None), |(n, d)| (n, Some(d)));
+        let (name, default) = match owner.in_spring_file {
+            true => split_default(body),
+            false => body.split_once(':').map_or((body, None), |(n, d)| (n, Some(d))),
+        };
         if let ("file", Some(path)) = (name, default) {
             let path = self.text(path, owner, depth)?;
             if path.holds_secret {
@@ -135,8 +154,23 @@ impl<'a> Expander<'a> {
             true => "a placeholder".to_owned(),
             false => format!("${{{}}}", printable(name)),
         };
-        let name = name.trim();
-        if let Some(value) = self.variable(name).filter(|v| !v.is_empty() || default.is_none()) {
+        let filled = match owner.in_spring_file {
+            true => self.text(name, owner, depth)?.text,
+            false => name.to_owned(),
+        };
+        let name = filled.trim();
+        if let Some((own, _)) = self.sources.profile.as_ref().filter(|_| name == spring::ACTIVE) {
+            return Ok(plain(own));
+        }
+        let note_spelling = |notices: &mut Vec<_>, found: &str| {
+            if found != name {
+                let text = format!("{shown} is {}", printable(found));
+                notices.push(Diagnostic::new(&owner.setting.source, None, text));
+            }
+        };
+        let variable = self.variable(name, owner);
+        if let Some((found, value)) = variable.filter(|(_, v)| !v.is_empty() || default.is_none()) {
+            note_spelling(&mut self.notices, found);
             return match value.contains(char::REPLACEMENT_CHARACTER) {
                 true => Err(format!("{shown} {UNDECODABLE}")),
                 false => Ok(plain(value)),
@@ -144,23 +178,39 @@ impl<'a> Expander<'a> {
         }
         let candidates = self.candidates(name);
         match (candidates.iter().find(|index| !self.in_progress.contains(index)), default) {
-            (Some(index), _) => self.value(*index, depth),
+            (Some(index), _) => {
+                if let Written { key: None, spelled, .. } = &self.written[*index] {
+                    note_spelling(&mut self.notices, spelled);
+                }
+                self.value(*index, depth)
+            }
             (None, _) if !candidates.is_empty() => Err(format!("{shown} refers back to itself")),
-            (None, Some(default)) => self.text(default, owner, depth),
+            (None, Some(default)) => {
+                let mut value = self.text(default, owner, depth)?;
+                value.used_shell_default |= default.starts_with(['-', '=', '?']);
+                Ok(value)
+            }
             (None, None) => Err(format!(
                 "{shown} is not set; set it, give a default as in ${{NAME:default}}, or write \
-                 `$${{` for the text"
+                 `$${{` for the text{}",
+                self.hints
             )),
         }
     }
 
-    /// As in Spring, the variable `APP_NAME` also answers to `app.name`.
-    fn variable(&self, name: &str) -> Option<&'a str> {
-        let variables = &self.sources.variables;
-        let is_foreign_key = name.contains('.') && self.parse(name).is_none();
-        let relaxed = || name.replace(['.', '-'], "_").to_ascii_uppercase();
-        let value = variables.get(name).or_else(|| variables.get(&is_foreign_key.then(relaxed)?));
-        value.map(String::as_str)
+    /// As in Spring, the variable `APP_NAME` also answers to `app.name`. Our own keys get their
+    /// variables from the environment layer.
+    fn variable(&self, name: &str, owner: &Written) -> Option<(&'a String, &'a String)> {
+        let is_foreign_key = match self.parse(name) {
+            Some(_) if strip_root(name).is_none() => owner.in_spring_file,
+            Some(_) if self.sources.use_variables => return None,
+            Some(_) => false,
+            None => owner.in_spring_file || name.contains('.'),
+        };
+        match is_foreign_key {
+            true => spring::variable(&self.sources.variables, name),
+            false => self.sources.variables.get_key_value(name),
+        }
     }
 
     fn parse(&self, name: &str) -> Option<(Scope, Key)> {
@@ -170,7 +220,11 @@ impl<'a> Expander<'a> {
     /// The values that `name` may mean, best first. There are several so that a narrow scope can
     /// build on a wider one, as in `producer.namespace=${namespace}-out`.
     fn candidates(&self, name: &str) -> Vec<usize> {
-        let mut found = vec![self.foreign.get(name)];
+        // Spring relaxes only a name in its canonical form, `app.proxy-host`.
+        let mut found = vec![match name.contains(|c: char| c.is_uppercase() || c == '_') {
+            true => self.foreign.get(name),
+            false => self.foreign_folded.get(&fold(name).collect::<String>()),
+        }];
         // Capitals mean a variable: `group=${GROUP:orders}` is no cycle.
         if let Some(scoped) = self.parse(name).filter(|_| name.contains(char::is_lowercase)) {
             let (scope, key) = &scoped;
@@ -205,14 +259,30 @@ impl<'a> Expander<'a> {
 }
 
 fn plain(text: &str) -> Expanded {
-    Expanded { text: text.to_owned(), holds_secret: false }
+    Expanded { text: text.to_owned(), ..Expanded::default() }
 }
 
 fn is_secret(value: &Written) -> bool {
     value.key.as_ref().is_some_and(|(_, key)| key.is_secret())
 }
 
-fn closing_brace(text: &str) -> Option<usize> {
+/// Splits a placeholder at the first colon that is not inside another.
+pub(super) fn split_default(body: &str) -> (&str, Option<&str>) {
+    let mut open = 0_isize;
+    let colon = body.bytes().position(|byte| {
+        open += isize::from(byte == b'{') - isize::from(byte == b'}');
+        byte == b':' && open == 0
+    });
+    colon.map_or((body, None), |at| (&body[..at], Some(&body[at + 1..])))
+}
+
+/// The names in the placeholders of `text`, nested ones too.
+pub(super) fn names_in(text: &str) -> impl Iterator<Item = &str> {
+    let opened = text.match_indices("${").filter(|(at, _)| !text[..*at].ends_with('$'));
+    opened.filter_map(|(at, _)| text[at + 2..].split([':', '}', '$']).next()).map(str::trim)
+}
+
+pub(super) fn closing_brace(text: &str) -> Option<usize> {
     let mut open = 1_usize;
     text.bytes().position(|byte| {
         match byte {

@@ -1,38 +1,70 @@
 //! Which files are read, and what a file's name and profile guards mean.
 
-use std::io::ErrorKind::NotFound;
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Context, Input, Item, Loader, split_index};
+use super::profiles::{Profile, is_guard};
+use super::{Context, Input, Item, Loader, Written, spring};
 use crate::config::diagnostic::Diagnostic;
-use crate::config::key::{Role, Scope, same_name};
+use crate::config::key::{Role, Scope, fold};
 use crate::config::layer::{Layer, Source};
 use crate::config::read::{Document, Malformed, Pair, Text};
-use crate::error::printable;
 
 const EXTENSIONS: [&str; 3] = ["properties", "yaml", "yml"];
-const PROFILE_GUARDS: [&str; 2] = ["spring.config.activate.on-profile", "spring.profiles"];
 
 impl Loader<'_> {
     pub(super) fn add_inputs(&mut self) {
+        // Spring's files are read first, since they can choose the profiles of all.
+        let applications: Vec<_> = self.sources.inputs.iter().filter_map(application).collect();
+        let mut documents = Vec::new().into_iter();
+        match applications.is_empty() {
+            true => self.use_own_profiles(),
+            false => documents = spring::documents(self, &applications).into_iter(),
+        }
         for input in &self.sources.inputs {
             match input {
-                Input::File { path, is_application } => match self.reads.read(path) {
-                    Ok(text) => self.add_file(path, &text, *is_application),
-                    Err(cause) => self.give_up(path, None, format!("cannot be read: {cause}")),
-                },
+                _ if application(input).is_some() => {
+                    self.add_application(documents.next().unwrap_or_default());
+                }
+                Input::File { path, .. } => {
+                    let text = self.reads.read(path);
+                    self.add_file(path, text);
+                }
                 Input::Directory(path) => self.add_directory(path),
                 Input::Pairs { origin, pairs } => {
                     self.add_pairs(Layer::File, &Source::Pairs(Arc::clone(origin)), pairs);
                 }
             }
         }
+        let notice = match self.profiles.describe() {
+            Some(profiles) => format!("active profiles: {profiles}"),
+            None if self.skipped_document => {
+                "no profile is active, so documents for a profile are skipped".to_owned()
+            }
+            None => return,
+        };
+        self.report.note(Diagnostic::new(&Source::Code, None, notice).into_hint());
+    }
+
+    fn use_own_profiles(&mut self) {
+        let own = self.sources.own_profiles().filter(|own| !own.is_empty());
+        for profile in own.unwrap_or_else(|| vec![Profile::implied()]) {
+            if let Err(problem) = self.profiles.add(&profile) {
+                self.report.error(Diagnostic::new(&profile.source, None, problem));
+            }
+        }
+    }
+
+    /// An error after which a key's absence proves nothing.
+    pub(super) fn fail(&mut self, error: Diagnostic) {
+        self.complete = false;
+        self.report.error(error);
     }
 
     fn give_up(&mut self, path: &Path, line: Option<usize>, problem: String) {
-        self.complete = false;
-        self.report.error(Diagnostic::about_file(path, line, problem));
+        self.fail(Diagnostic::about_file(path, line, problem));
     }
 
     fn add_directory(&mut self, directory: &Path) {
@@ -45,86 +77,129 @@ impl Loader<'_> {
             }
         }
         let role = self.sources.target.role().name();
-        let profile = self.sources.profile.as_ref().map(|profile| format!("-{profile}"));
-        for suffix in [String::new()].into_iter().chain(profile) {
+        // A profile that Spring's keys chose need not be one of this directory's.
+        let suffixes = self.profiles.named().map(|p| (format!("-{}", p.name), p.key.is_none()));
+        let suffixes = Vec::from_iter([(String::new(), true)].into_iter().chain(suffixes));
+        for (suffix, is_expected) in suffixes {
             let mut found = false;
             for stem in ["client", role] {
                 for extension in EXTENSIONS {
                     let path = directory.join(format!("{stem}{suffix}.{extension}"));
                     match self.reads.read(&path) {
-                        Ok(text) => self.add_file(&path, &text, false),
-                        Err(cause) if cause.kind() == NotFound && !path.is_symlink() => continue,
-                        Err(cause) => self.give_up(&path, None, format!("cannot be read: {cause}")),
+                        Err(cause) if is_absent(&path, &cause) => continue,
+                        text => self.add_file(&path, text),
                     }
                     found = true;
                 }
             }
-            if !found && self.complete {
-                let suffix = printable(&suffix);
+            if !found && is_expected && self.complete {
                 let problem =
                     format!("has no client{suffix} or {role}{suffix} .properties or .yaml");
-                self.report.warn(Diagnostic::about_file(directory, None, problem));
+                self.report.warn(Diagnostic::about_file(directory, None, problem).into_hint());
             }
         }
     }
 
-    fn add_file(&mut self, path: &Path, text: &Text, is_application: bool) {
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let base = stem.split('-').next().unwrap_or_default();
-        let scope = match base.to_ascii_lowercase().as_str() {
-            _ if is_application => None,
-            "application" | "bootstrap" => None,
-            "producer" => Some(Scope::Role(Role::Producer)),
-            "consumer" => Some(Scope::Role(Role::Consumer)),
-            _ => Some(Scope::Client),
+    /// The documents of `path`, in the format of a file called `format`. A fault is reported.
+    pub(super) fn parse(
+        &mut self,
+        path: &Path,
+        format: &Path,
+        text: io::Result<Text>,
+    ) -> Vec<Document> {
+        match text.map(|text| text.parse(format)) {
+            Ok(Ok(documents)) => return documents,
+            Ok(Err(Malformed { line, problem })) => self.give_up(path, Some(line), problem),
+            Err(cause) => self.give_up(path, None, format!("cannot be read: {cause}")),
+        }
+        Vec::new()
+    }
+
+    /// Whether a document with these profile guards is active.
+    pub(super) fn admits(&mut self, path: &Path, guards: &[Pair]) -> bool {
+        let mut admits = guards.is_empty();
+        for guard in guards {
+            match guard.flaw.map_or_else(|| self.profiles.satisfy(&guard.value), Err) {
+                Ok(holds) => admits |= holds,
+                Err(problem) => self.give_up(path, Some(guard.line), problem.to_owned()),
+            }
+        }
+        self.skipped_document |= !admits;
+        admits
+    }
+
+    fn add_file(&mut self, path: &Path, text: io::Result<Text>) {
+        let scope = match base_name(path).as_str() {
+            "producer" => Scope::Role(Role::Producer),
+            "consumer" => Scope::Role(Role::Consumer),
+            _ => Scope::Client,
         };
-        let is_profile_file = self
-            .sources
-            .profile
-            .as_ref()
-            .is_some_and(|profile| stem.ends_with(&format!("-{profile}")));
-        let documents = match text.parse(path) {
-            Ok(documents) => documents,
-            Err(Malformed { line, problem }) => return self.give_up(path, Some(line), problem),
-        };
-        let shared_path = Arc::<Path>::from(path);
-        for document in documents {
+        let is_profile_file = self.profiles.name_file(path);
+        let shared_path = Arc::from(path);
+        for document in self.parse(path, path, text) {
             let (guards, pairs): (Document, Document) = document.into_iter().partition(is_guard);
-            if let Some((line, problem)) = guards.iter().find_map(guard_problem) {
-                self.give_up(path, Some(line), problem.to_owned());
-                continue;
+            if self.admits(path, &guards) {
+                let is_profiles = is_profile_file || !guards.is_empty();
+                let layer = if is_profiles { Layer::ProfileFile } else { Layer::File };
+                self.add_document(
+                    &Context { layer, scope: Some(scope.clone()) },
+                    &shared_path,
+                    pairs,
+                );
             }
-            let profile = self.sources.profile.as_deref().unwrap_or("default");
-            let is_guarded = !guards.is_empty();
-            if is_guarded && !guards.iter().any(|guard| admits(&guard.value, profile)) {
-                continue;
+        }
+    }
+
+    fn add_document(&mut self, context: &Context, path: &Arc<Path>, pairs: Document) {
+        let items = pairs.into_iter().map(|Pair { key, value, line, flaw }| {
+            let source = Source::File { path: Arc::clone(path), line: Some(line) };
+            Item { spelled: key, text: value, source, flaw }
+        });
+        self.add_items(context, items);
+    }
+
+    /// Spring has no layers: for one key the later document wins, even over a profile's. Such a
+    /// value is raised to the layer of the one that it replaces.
+    fn add_application(&mut self, documents: Vec<spring::Active>) {
+        let first = self.written.len();
+        for spring::Active { path, pairs, layer } in documents {
+            self.add_document(&Context { layer, scope: None }, &path, pairs);
+        }
+        let mut of_profiles = HashMap::new();
+        for Written { key, spelled, setting, in_spring_file, .. } in &mut self.written[first..] {
+            *in_spring_file = true;
+            let name = key.clone().ok_or_else(|| fold(spelled).collect::<String>());
+            if setting.precedence.layer == Layer::ProfileFile {
+                of_profiles.insert(name, setting.source.clone());
+            } else if let Some(earlier) = of_profiles.get(&name) {
+                setting.precedence.layer = Layer::ProfileFile;
+                let problem = format!(
+                    "comes later than the profile's value at {earlier}, so it wins over it"
+                );
+                let diagnostic = Diagnostic::new(&setting.source, Some(spelled), problem);
+                match key {
+                    Some(_) => self.report.warn(diagnostic),
+                    None => self.report.note(diagnostic),
+                }
             }
-            let layer =
-                if is_profile_file || is_guarded { Layer::ProfileFile } else { Layer::File };
-            let items = pairs.into_iter().map(|Pair { key, value, line, flaw }| {
-                let source = Source::File { path: Arc::clone(&shared_path), line: Some(line) };
-                Item { spelled: key, text: value, source, flaw }
-            });
-            self.add_items(&Context { layer, scope: scope.clone() }, items);
         }
     }
 }
 
-fn is_guard(pair: &Pair) -> bool {
-    let key = split_index(&pair.key).map_or(pair.key.as_str(), |(name, _)| name);
-    (!pair.value.is_empty() || pair.flaw.is_some())
-        && PROFILE_GUARDS.iter().any(|guard| same_name(guard, key))
+/// The path of an input that is an application's file.
+fn application(input: &Input) -> Option<&Path> {
+    let Input::File { path, is_application } = input else { return None };
+    (*is_application || matches!(base_name(path).as_str(), "application" | "bootstrap"))
+        .then_some(path)
 }
 
-fn guard_problem(guard: &Pair) -> Option<(usize, &'static str)> {
-    let brackets = "a profile expression may use `!`, `&`, `|` and `,`, but no brackets";
-    Some((guard.line, guard.flaw.or(guard.value.contains('(').then_some(brackets))?))
+/// A file's name without its profile and extension, in lower case.
+fn base_name(path: &Path) -> String {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    stem.split('-').next().unwrap_or_default().to_ascii_lowercase()
 }
 
-fn admits(expression: &str, profile: &str) -> bool {
-    let holds = |term: &str| match term.trim().strip_prefix('!') {
-        Some(excluded) => excluded.trim() != profile,
-        None => term.trim() == profile,
-    };
-    expression.split([',', '|']).any(|terms| terms.split('&').all(holds))
+/// A dangling link is not absent: it was meant to be a file.
+pub(super) fn is_absent(path: &Path, cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) && !path.is_symlink()
 }

@@ -3,14 +3,19 @@
 mod env;
 mod expand;
 mod files;
+mod profiles;
+mod spring;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use self::expand::Expanded;
+use self::profiles::{Profile, Profiles, split_list};
 use super::diagnostic::{Diagnostic, Report};
 use super::key::{Key, NotAKey, Scope, Target, strip_root};
 use super::layer::{Layer, Precedence, Setting, Source, Stack, Stacks};
+use super::literal::{check_filled, unescape, with_escape};
 use super::read::Reads;
 use super::suggest::explain;
 use super::table::OPTIONS;
@@ -18,6 +23,8 @@ use super::value::Kind;
 
 /// Every value is searched for each of them.
 const MAX_OTHER_SECRETS: usize = 64;
+const SHELL_DEFAULT: &str = "a shell's `:-`, `:=` or `:?` leaves its last sign in the default; \
+                             write ${NAME:default}";
 
 pub(super) type Pairs = Vec<(String, String)>;
 pub(super) type Variables = BTreeMap<String, String>;
@@ -33,7 +40,8 @@ pub(super) enum Input {
 /// All that a load needs besides the files' content, so that a reload differs in nothing else.
 pub(super) struct Sources {
     pub(super) target: Target,
-    pub(super) profile: Option<String>,
+    /// The client's own profiles, split by commas, and who gave them.
+    pub(super) profile: Option<(String, Source)>,
     pub(super) defaults: Pairs,
     pub(super) inputs: Vec<Input>,
     /// For placeholders, and for the environment layer if `use_variables`.
@@ -65,6 +73,7 @@ struct Written {
     spelled: String,
     setting: Setting,
     flaw: Option<&'static str>,
+    in_spring_file: bool,
 }
 
 /// A pair before its key is understood.
@@ -86,6 +95,9 @@ struct Loader<'a> {
     sources: &'a Sources,
     /// Each at the index of its precedence's sequence.
     written: Vec<Written>,
+    profiles: Profiles,
+    /// A profile guard has left a document out.
+    skipped_document: bool,
     report: Report,
     complete: bool,
     reads: Reads,
@@ -93,8 +105,9 @@ struct Loader<'a> {
 
 /// Reads the files, so it may block.
 pub(super) fn load(sources: &Arc<Sources>) -> Loaded {
-    let (report, reads) = Default::default();
-    let mut loader = Loader { sources, written: Vec::new(), report, complete: true, reads };
+    let (written, profiles, skipped_document, report, reads) = Default::default();
+    let mut loader =
+        Loader { sources, written, profiles, skipped_document, report, complete: true, reads };
     for spec in OPTIONS {
         if let Some(default) = spec.default {
             let item = Item::new(spec.name, default, Source::Default);
@@ -185,7 +198,7 @@ impl Loader<'_> {
         let narrowness = key.as_ref().map_or(0, |(scope, _)| scope.narrowness());
         let precedence = Precedence { layer, narrowness, sequence: self.written.len() };
         let setting = Setting { text, source, precedence, built_from_secret: false };
-        self.written.push(Written { key, spelled, setting, flaw });
+        self.written.push(Written { key, spelled, setting, flaw, in_spring_file: false });
     }
 
     /// Picks the winners and expands them. What they overrode stays as it was written, so a
@@ -201,26 +214,57 @@ impl Loader<'_> {
                 other_secrets.push(setting.text.clone());
             }
         }
-        let mut expander = expand::Expander::new(&sources, &written, &stacks, &mut reads);
+        let hints = report.hints(None);
+        let mut expander = expand::Expander::new(&sources, &written, &stacks, &mut reads, hints);
         let mut broken = BTreeSet::new();
         for (key, Stack { top, .. }) in &mut stacks {
-            match expander.expand(top.precedence.sequence) {
-                Ok(value) => (top.text, top.built_from_secret) = (value.text, value.holds_secret),
-                Err(problem) => {
-                    report.error(Diagnostic::about(&top.source, key, problem));
-                    broken.insert(key.clone());
+            let outcome = expander.expand(top.precedence.sequence).and_then(|value| {
+                let Expanded { text, holds_secret, used_shell_default } = value;
+                (top.text, top.built_from_secret) = (text, holds_secret);
+                if used_shell_default && matches!(key, Key::Property(_)) {
+                    report.warn(Diagnostic::about(&top.source, key, SHELL_DEFAULT));
                 }
+                settle_literal(key, top, used_shell_default)
+            });
+            if let Err(problem) = outcome {
+                report.error(Diagnostic::about(&top.source, key, problem));
+                broken.insert(key.clone());
             }
             if key.kind() == Some(Kind::Path) && !top.text.trim().is_empty() {
                 let path = sources.locate(top.text.trim(), &top.source);
                 top.text = path.to_string_lossy().into_owned();
             }
         }
+        expander.notices.into_iter().for_each(|notice| report.note(notice));
         Loaded { sources, stacks, other_secrets, report, broken, complete, reads }
     }
 }
 
+/// Refuses an option's value that is not ready for use, or drops its escape. Code means what it
+/// sets. A filter is checked, and keeps its escape, until its type is known.
+fn settle_literal(key: &Key, top: &mut Setting, used_shell_default: bool) -> Result<(), String> {
+    let (Some(kind), Source::File { .. } | Source::Env(_) | Source::Pairs(_)) =
+        (key.kind(), &top.source)
+    else {
+        return Ok(());
+    };
+    match unescape(&top.text) {
+        None if used_shell_default => return Err(with_escape(SHELL_DEFAULT)),
+        _ if kind == Kind::Expression => {}
+        Some(text) => top.text = text.to_owned(),
+        None => check_filled(&top.text, key.is_secret() || top.built_from_secret, &top.source)?,
+    }
+    Ok(())
+}
+
 impl Sources {
+    /// `None` if the client was given none, and empty if it was told to use none.
+    fn own_profiles(&self) -> Option<Vec<Profile>> {
+        let (list, source) = self.profile.as_ref()?;
+        let profile = |name: &str| Profile { name: name.into(), key: None, source: source.clone() };
+        Some(split_list(list).map(profile).collect())
+    }
+
     /// A relative path starts at the file that declares it.
     fn locate(&self, path: &str, declared_in: &Source) -> PathBuf {
         match declared_in {

@@ -42,15 +42,17 @@ impl Resolver<'_> {
             if !self.is_given(spec.name) {
                 let (doc, variable) =
                     (spec.doc[..1].to_lowercase() + &spec.doc[1..], spec.name.to_uppercase());
+                let hints = self.loaded.report.hints(Some(spec.name));
                 let problem = format!(
-                    "is required: {doc}; set it in a file, in code or as ROCKETMQ_{variable}"
+                    "is required: {doc}; set it in a file, in code or as ROCKETMQ_{variable}{hints}"
                 );
                 self.error(&Key::Option(spec.name), problem);
             }
         }
         for (given, needed) in NEEDS {
             if self.is_given(given) && !self.is_given(needed) {
-                self.error(&Key::Option(given), format!("needs `{needed}` too"));
+                let hints = self.loaded.report.hints(Some(needed));
+                self.error(&Key::Option(given), format!("needs `{needed}` too{hints}"));
             }
         }
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Resolver;
 use crate::config::key::{Key, TAG, TAG_TYPE, TOPIC};
 use crate::config::layer::{Layer, Overrides, Precedence, Setting, Source, Stack};
+use crate::config::literal::{check_filled, check_tags, unescape};
 use crate::config::names::check_topic;
 use crate::config::types::{Filter, FilterType};
 use crate::config::value::Value;
@@ -68,7 +69,18 @@ impl Resolver<'_> {
         else {
             return None;
         };
-        match FilterType::ALL[*index] {
+        let (filter_type, top) = (FilterType::ALL[*index], &self.stacks[expression].top);
+        if unescape(text).is_none()
+            && let Err(problem) =
+                check_filled(text, self.secrets.hide(expression, top), &top.source).and_then(|()| {
+                    if filter_type == FilterType::Tag { check_tags(text) } else { Ok(()) }
+                })
+        {
+            self.error(expression, problem);
+            return None;
+        }
+        let text = unescape(text).unwrap_or(text);
+        match filter_type {
             FilterType::Tag => Some(Filter::tag(text)),
             FilterType::Sql92 if text != "*" => Some(Filter::sql92(text)),
             FilterType::Sql92 => {
