@@ -13,15 +13,20 @@ import (
 // server and disconnects, all within "close-timeout". An error reports unfinished work, and every
 // later Close gives it again; the client is closed all the same. It may be called in any state.
 //
-// If ctx ends first, Close returns and the closing goes on: call Close again to wait for it, or
-// [Session.Abort] to cut it short. Inside its own [MessageListener], closing a [PushConsumer] begins the
-// close and returns nil, because the close waits for the listeners.
+// If ctx ends meanwhile, Close returns and the closing goes on: call Close again to wait for it, or
+// [Session.Abort] to cut it short. A ctx that has already ended is ignored. Inside its own
+// [MessageListener], closing a [PushConsumer] begins the close and returns nil, because the close waits
+// for the listeners.
 func (s *Session) Close(ctx context.Context) error {
 	cl := s.client
 	runtime.SetFinalizer(s, nil)
 	cl.closeOnce.Do(s.beginClose)
 	if cl.isInListener(ctx) {
 		return nil
+	}
+	if ctx.Err() != nil {
+		// Its end is usually why the program stops. Returning now would let it exit with messages unsent.
+		ctx = context.WithoutCancel(ctx)
 	}
 	if err := awaitSignal(ctx, cl.closed); err != nil {
 		return err

@@ -86,6 +86,16 @@ func TestACancelledCloseGoesOnUntilAborted(t *testing.T) {
 	Is(t, err, rmqcore.ErrCancelled)
 }
 
+func TestCloseFlushesEvenIfItsContextHasAlreadyEnded(t *testing.T) {
+	producer := stranded(t, rmqcore.WithDuration("close-timeout", 100*time.Millisecond))
+	ctx, cancel := context.WithCancel(Context(t))
+	Must(producer.SendAsync(ctx, order))
+	cancel()
+	err := producer.Close(ctx)
+	Is(t, err, rmqcore.ErrTimeout)
+	Equal(t, errors.Is(err, context.Canceled), false)
+}
+
 func TestAbortWarnsOfBufferedAndWaitingMessages(t *testing.T) {
 	var logs Logs
 	producer, _ := full(t, rmqcore.WithLogger(logs.Logger()))

@@ -61,20 +61,24 @@ func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) 
 		return consumer
 	}
 	own, other := closing(), closing()
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	own.client.work(context.WithValue(ended, listenerKey{}, own.client), delivery{decide: func(ctx context.Context) (reply, error) {
+	closeBriefly := func(ctx context.Context, consumer *PushConsumer) error {
+		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		defer cancel()
+		return consumer.Close(ctx)
+	}
+	plain := context.Background()
+	own.client.work(context.WithValue(plain, listenerKey{}, own.client), delivery{decide: func(ctx context.Context) (reply, error) {
 		defer func() { go own.Abort() }()
-		OK(t, own.Close(ended))
-		Is(t, other.Close(ended), context.Canceled)
-		Is(t, other.Close(ctx), context.Canceled)
+		OK(t, closeBriefly(plain, own))
+		Is(t, closeBriefly(plain, other), context.DeadlineExceeded)
+		Is(t, closeBriefly(ctx, other), context.DeadlineExceeded)
 		apart := make(chan error)
 		go func() {
-			apart <- own.Close(ctx)
-			apart <- own.Close(ended)
+			apart <- closeBriefly(ctx, own)
+			apart <- closeBriefly(plain, own)
 		}()
 		OK(t, Next(t, apart))
-		Is(t, Next(t, apart), context.Canceled)
+		Is(t, Next(t, apart), context.DeadlineExceeded)
 		return answerOK, nil
 	}})
 }
