@@ -35,22 +35,49 @@ TEST(full, two_hundred_exits_without_close_are_clean) {
     for (int i = 0; i < 200; ++i) scenario("exit_without_close", gateway).finish();
 }
 
-TEST(scenario, exit_with_unsent_messages) {
-    auto producer = Producer::connect(scenario_config());
+/// Gives each of four producers a message that the server never answers, and exits.
+inline void exit_with_unsent_messages(std::chrono::seconds close_timeout) {
+    auto builder = Server{variable("ENDPOINT")}.producer();
+    const auto config =
+        builder.set("log-level", "warn").set("close-timeout", close_timeout).build();
+    std::vector<Producer> producers;
+    for (int i = 0; i < 4; ++i) producers.push_back(Producer::connect(config));
     std::cout << "may freeze" << std::endl;
     std::cin.get();
-    producer.add_send_hook([](auto&) { return [](auto&) { std::abort(); }; });
-    producer.set_logger([](auto, auto&) {});
-    producer.send_async({"orders", "a"});
+    for (auto& producer : producers) {
+        producer.add_send_hook([](auto&) { return [](auto&) { std::abort(); }; });
+        producer.set_logger([](auto, auto&) {});
+        producer.send_async({"orders", "a"});
+    }
+    std::atexit([] { std::cout << "exiting" << std::endl; });
     std::exit(0);
 }
 
-TEST(local, exit_with_unsent_messages_warns_on_stderr_and_runs_no_callback) {
+TEST(scenario, brief_exit) { exit_with_unsent_messages(8s); }
+
+TEST(local, exit_with_a_dead_server_takes_one_close_timeout_counts_the_unsent_and_calls_nothing) {
     const Gateway gateway;
-    auto program = scenario("exit_with_unsent_messages", gateway);
+    auto program = scenario("brief_exit", gateway);
     program.output.await("may freeze");
     gateway.freeze();
-    CHECK_HAS(program.finish(), "1 unsent");
+    program.finish(0, 20s);
+    const auto lines = program.output.lines();
+    CHECK(std::count_if(lines.begin(), lines.end(), [](const auto& line) {
+              return line.find("closed with 1 messages not sent") != std::string::npos;
+          }) == 4);
+}
+
+TEST(scenario, endless_exit) { exit_with_unsent_messages(30min); }
+
+TEST(local, ctrl_c_ends_the_flush_at_exit) {
+    const Gateway gateway;
+    auto program = scenario("endless_exit", gateway);
+    program.output.await("may freeze");
+    gateway.freeze();
+    program.type("\n");
+    program.output.await("exiting");
+    program.signal(SIGINT);
+    program.finish(SIGINT);
 }
 
 static std::unique_ptr<Producer> global_producer;

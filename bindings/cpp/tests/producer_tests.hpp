@@ -74,6 +74,38 @@ TEST(rocketmq, backpressure_keeps_the_order_of_each_sender) {
     }
 }
 
+/// One FIFO group is sent one message at a time, so most are unsent when this returns.
+inline void send_twenty_without_waiting(Producer& producer) {
+    Message message("a");
+    message.tag = message.message_group = variable("TAG");
+    for (int i = 0; i < 20; ++i) producer.send_async(message);
+}
+
+TEST(scenario, send_and_exit) {
+    const auto config = Channel("exit", "exit")
+                            .builder(ClientType::Producer)
+                            .set("close-timeout", patience)
+                            .build();
+    {
+        auto destroyed = Producer::connect(config);
+        send_twenty_without_waiting(destroyed);
+    }
+    auto first = Producer::connect(config);
+    auto second = Producer::connect(config);
+    send_twenty_without_waiting(first);
+    send_twenty_without_waiting(second);
+    std::exit(0);
+}
+
+TEST(rocketmq, an_exit_flushes_producers_that_were_never_closed) {
+    const Channel channel("exit", "exit");
+    auto variables = own_variables();
+    variables.push_back("TAG=" + channel.tag);
+    Process({"/proc/self/exe", "scenario", "send_and_exit"}, variables).finish();
+    auto consumer = channel.consumer();
+    CHECK(take(consumer, 60).size() == 60);
+}
+
 /// Ten messages of one FIFO group, for a producer whose buffer holds two.
 struct Backlog {
     Backlog() {

@@ -6,7 +6,7 @@ namespace RmqCore;
 
 /// <summary>
 /// A message to send. A message group, a delivery time, a priority and a transaction exclude each other, and must
-/// suit the topic's type. Leave its body and collections unchanged until the send has completed.
+/// suit the topic's type. A send copies it before it returns, unless a send hook awaits first.
 /// </summary>
 public sealed record Message
 {

@@ -108,21 +108,16 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
             static view => Route.Read(Results.Parse(view.Bytes(view.Head.data))),
             cancellationToken);
 
-    internal Task LogAtExitAsync()
-    {
-        try
-        {
-            if (!Handle.IsClosed && GetStatistics() is var levels && levels.BufferedMessages + levels.WaitingMessages is > 0 and var unsent)
-            {
-                Notices.Log(LogSeverity.Warning, $"the process is exiting with {unsent} unsent messages; dispose of the producer first");
-            }
-        }
-        catch (ObjectDisposedException)
-        {
-            // Another thread has just done so.
-        }
+    /// <summary>Begins a close whose task needs neither the thread pool nor the application's callbacks.</summary>
+    internal Task BeginClose() => RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None);
 
-        return Notices.FlushAsync();
+    /// <summary>Logs what a close left unfinished, unless the application has heard of it.</summary>
+    internal void ReportUnfinished(RmqException unfinished)
+    {
+        if (!_hasCloseThrown)
+        {
+            Notices.Log(LogSeverity.Warning, unfinished.Message);
+        }
     }
 
     private protected static async Task<T> StartNewAsync<T>(T client, CancellationToken cancellationToken)
@@ -153,7 +148,7 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         Handle.Forgotten = null;
         try
         {
-            await RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None).ConfigureAwait(false);
+            await BeginClose().ConfigureAwait(false);
         }
         catch (ObjectDisposedException)
         {
@@ -174,11 +169,8 @@ public abstract partial class RmqClient : IAsyncDisposable, IDisposable
         }
         catch (RmqException unfinished)
         {
-            if (!_hasCloseThrown)
-            {
-                Notices.Log(LogSeverity.Warning, unfinished.Message);
-                await Notices.FlushAsync().ConfigureAwait(false);
-            }
+            ReportUnfinished(unfinished);
+            await Notices.FlushAsync().ConfigureAwait(false);
         }
         finally
         {

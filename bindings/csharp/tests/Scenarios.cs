@@ -13,8 +13,10 @@ internal static class Scenarios
         {
             "load" => LoadAsync(),
             "exit-busy" => ExitBusyAsync(endpoint),
-            "exit-unsent" => LeaveUnsentAsync(endpoint),
-            "abort-unsent" => LeaveUnsentAsync(endpoint).ContinueWith(leaving => leaving.Result.Abort()),
+            "exit-unsent" => Task.WhenAll(Enumerable.Range(0, 4).Select(_ => LeaveUnsentAsync(endpoint, "8s"))),
+            "exit-interrupted" => InterruptExitAsync(endpoint),
+            "exit-sending" => ExitSendingAsync(endpoint),
+            "abort-unsent" => LeaveUnsentAsync(endpoint, "1h").ContinueWith(leaving => leaving.Result.Abort()),
             "many-waits" => ManyWaitsAsync(endpoint),
             "forget" => ForgetAsync(endpoint),
             "fleet-client" => FleetClientAsync(),
@@ -56,10 +58,10 @@ internal static class Scenarios
         await entered.Task;
     }
 
-    private static async Task<Producer> LeaveUnsentAsync(string endpoint)
+    private static async Task<Producer> LeaveUnsentAsync(string endpoint, string closeTimeout)
     {
         var relay = new Relay(endpoint);
-        Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 2));
+        Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("buffer.max-messages", 2).Set("close-timeout", closeTimeout));
         relay.Stall();
         for (int count = 0; count < 3; count++)
         {
@@ -67,6 +69,44 @@ internal static class Scenarios
         }
 
         return producer;
+    }
+
+    private static async Task InterruptExitAsync(string endpoint)
+    {
+        Producer producer = await LeaveUnsentAsync(endpoint, "1h");
+        _ = Task.Run(async () =>
+        {
+            // Until the close begins, an empty message is refused as invalid.
+            await Until(() => producer.SendAsync(new Message("")).Exception?.InnerException is RmqException { Code: ErrorCode.Closed });
+            await Child.RunAsync("sh", ["-c", $"kill -INT {Environment.ProcessId}"]);
+        });
+    }
+
+    /// <summary>One FIFO group is sent one message at a time, so most are unsent at the exit.</summary>
+    private static async Task ExitSendingAsync(string ending)
+    {
+        string tag = Child.Variable("TAG");
+        async Task SendAndForgetAsync()
+        {
+            Producer producer = await Producer.ConnectAsync(config => config.LoadEnvironment().Set("close-timeout", Promptly));
+            for (int count = 0; count < 20; count++)
+            {
+                _ = producer.SendAsync(new Message("unawaited") { Tag = tag, MessageGroup = tag });
+            }
+        }
+
+        await Task.WhenAll(SendAndForgetAsync(), SendAndForgetAsync());
+        GC.Collect();
+        GC.WaitForPendingFinalizers();
+        if (ending == "exit")
+        {
+            Environment.Exit(0);
+        }
+        else if (ending == "sigterm")
+        {
+            await Child.RunAsync("sh", ["-c", $"kill -TERM {Environment.ProcessId}"]);
+            await Task.Delay(Timeout.Infinite);
+        }
     }
 
     private static async Task ManyWaitsAsync(string endpoint)
@@ -81,6 +121,7 @@ internal static class Scenarios
         True(ThisProcess.Threads < before + 20);
         await cancel.CancelAsync();
         await Throws<OperationCanceledException>(() => Task.WhenAll(waits));
+        producer.Abort();
     }
 
     private static async Task ForgetAsync(string endpoint)

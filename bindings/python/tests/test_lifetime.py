@@ -4,6 +4,7 @@ import gc
 import signal
 import subprocess
 import threading
+import time
 import weakref
 
 import pytest
@@ -56,6 +57,7 @@ def test_ctrl_c_ends_a_producers_waits(gateway, call):
             producer.{call}
         except KeyboardInterrupt:
             print("interrupted")
+            producer.abort()
     """
     with child_running(source, options=gateway.options | PATIENT, NEVER=NEVER) as child:
         child.stdout.readline()
@@ -301,28 +303,33 @@ def test_exit_without_close_is_clean(gateway):
     assert run(*script(EXIT_WITHOUT_CLOSE, options=options)).stderr == ""
 
 
-@pytest.mark.parametrize("submit", ["producer.submit(hello)", "asyncio.run(aio.submit(hello))"])
-def test_exit_with_unsent_messages_logs_a_warning(gateway, submit):
-    source = f"""
-        import asyncio, logging, rmqcore, rmqcore.aio, sys
-        logging.basicConfig()
-        producer, aio = rmqcore.Producer(**options), rmqcore.aio.Producer(**options)
-        producer.start(), asyncio.run(aio.start())
+def test_exit_with_a_dead_server_takes_one_close_timeout_and_counts_the_unsent(gateway):
+    source = """
+        import asyncio, gc, rmqcore, rmqcore.aio, sys
+        blocking = [rmqcore.Producer(**options) for _ in range(3)]
+        kept, dropped = rmqcore.aio.Producer(**options), rmqcore.aio.Producer(**options)
+        [each.start() for each in blocking], asyncio.run(kept.start()), asyncio.run(dropped.start())
         print(flush=True), sys.stdin.readline()
         hello = rmqcore.Message("orders", "hello")
-        {submit}
+        [each.submit(hello) for each in blocking]
+        asyncio.run(kept.submit(hello)), asyncio.run(dropped.submit(hello))
+        del dropped
+        gc.collect()
     """
-    with child_running(source, options=gateway.options | PATIENT) as child:
+    options = gateway.options | PATIENT | {"close_timeout": "4s"}
+    with child_running(source, options=options) as child:
         child.stdout.readline()
         gateway.freeze()
+        began = time.monotonic()
         _, errors = child.communicate("\n", timeout=PATIENCE)
-    assert errors.startswith("WARNING:rmqcore:the client ends with 1 unsent")
+    assert time.monotonic() - began < 8
+    assert (errors.count("closed with 1 messages not sent"), child.returncode) == (5, 0)
 
 
-def test_the_warning_at_exit_counts_messages_that_wait_for_room(gateway):
+def test_ctrl_c_ends_the_flush_at_exit_and_counts_the_unsent(gateway):
     source = """
-        import logging, rmqcore, sys, threading, time
-        logging.basicConfig()
+        import rmqcore, signal, sys, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         producer = rmqcore.Producer(**options, buffer={"max_messages": 1})
         producer.start()
         print(flush=True), sys.stdin.readline()
@@ -330,12 +337,47 @@ def test_the_warning_at_exit_counts_messages_that_wait_for_room(gateway):
         threading.Thread(target=producer.send_many, args=[batch], daemon=True).start()
         while not producer.statistics().waiting_messages:
             time.sleep(0.01)
+
+        def tell_when_closing():
+            while True:
+                try:
+                    producer.route("orders")
+                except rmqcore.ClosedError:
+                    return print(flush=True)
+        threading.Thread(target=tell_when_closing, daemon=True).start()
     """
-    with child_running(source, options=gateway.options | PATIENT) as child:
+    options = gateway.options | PATIENT | {"close_timeout": NEVER}
+    with child_running(source, options=options) as child:
         child.stdout.readline()
         gateway.freeze()
-        _, errors = child.communicate("\n", timeout=PATIENCE)
+        print(file=child.stdin, flush=True)
+        child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        _, errors = child.communicate(timeout=PATIENCE)
     assert "the client ends with 3 unsent" in errors
+    assert "KeyboardInterrupt" not in errors
+
+
+def test_a_forked_child_exits_without_waiting_for_its_parents_messages(gateway):
+    source = """
+        import multiprocessing, os, rmqcore, sys, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        producer = rmqcore.Producer(**options)
+        producer.start()
+        print(flush=True), sys.stdin.readline()
+        producer.submit(rmqcore.Message("orders", "hello"))
+        worker = multiprocessing.get_context("fork").Process()
+        worker.start(), worker.join()
+        if os.fork():
+            unsent = producer.statistics().buffered_messages
+            print(worker.exitcode, os.wait()[1], unsent, flush=True)
+            os._exit(0)
+    """
+    options = gateway.options | PATIENT | {"close_timeout": NEVER}
+    with child_running(source, options=options) as child:
+        child.stdout.readline()
+        gateway.freeze()
+        assert child.communicate("\n", timeout=PATIENCE) == ("0 0 1\n", "")
 
 
 def test_an_exit_hook_can_still_close(gateway):

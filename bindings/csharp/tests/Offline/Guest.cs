@@ -20,7 +20,18 @@ public static class Guest
 
     public static async Task ExitWithoutCloseIsPromptAndQuiet() => Equal(new Child(0, "", ""), await Scenarios.StartAsync("exit-busy", Gateway.Endpoint));
 
-    public static async Task ExitWithUnsentMessagesWarns() => Contains("exiting with 3 unsent messages", (await RunAsync("exit-unsent")).Error);
+    public static async Task ExitWithADeadServerTakesOneCloseTimeoutAndCountsTheUnsent()
+    {
+        Child child = (await Scenarios.StartAsync("exit-unsent", Gateway.Endpoint, patience: TimeSpan.FromSeconds(22))).Succeeded();
+        Equal(4, child.Error.Split('\n').Count(line => line.Contains("closed with 3 messages not sent")));
+    }
+
+    public static async Task CtrlCEndsTheFlushAtExit()
+    {
+        // A shell has its background jobs ignore the signal.
+        string[] command = ["--default-signal=INT", Child.Dotnet, typeof(Scenarios).Assembly.Location, "scenario", "exit-interrupted", Gateway.Endpoint];
+        Equal(130, (await Child.RunAsync("env", command)).ExitCode);
+    }
 
     public static async Task TheWarningOfAnAbortIsLoggedBeforeExit() => Contains("3 unsent messages", (await RunAsync("abort-unsent")).Error);
 

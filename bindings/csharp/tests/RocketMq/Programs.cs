@@ -8,6 +8,17 @@ public static class Programs
         (await Child.FinishAsync(app.Start(new Stage("normal-5", "group-12").Variables, "from the package"))).Succeeded();
     }
 
+    public static async Task AnExitFlushesProducersThatWereNeverClosed()
+    {
+        foreach ((string ending, int exitCode) in new[] { ("return", 0), ("exit", 0), ("sigterm", 143) })
+        {
+            var stage = new Stage("exit", "exit");
+            Equal(new Child(exitCode, "", ""), await Scenarios.StartAsync("exit-sending", ending, new(stage.Variables) { ["TAG"] = stage.Tag }));
+            await using SimpleConsumer consumer = await stage.ConsumerAsync();
+            Equal(40, (await Stage.ReceiveAsync(consumer, 40)).Count);
+        }
+    }
+
     public static async Task TheSendReceiveAndPushExamplesRun()
     {
         Dictionary<string, string?> variables = new Stage("single-1", "group-12").Variables;

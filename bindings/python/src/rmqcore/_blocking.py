@@ -88,6 +88,7 @@ class Producer(_producer.Sender, Session):
 
     def _make_callbacks(self) -> Callbacks:
         made: Callbacks = vars(self).setdefault("_callbacks", Callbacks(self._host))
+        self._host.settle = made.settle
         return made
 
     async def _settle(self) -> None:

@@ -116,7 +116,7 @@ class SendFuture(Future[SendReceipt]):
     ) -> None:
         if len(callbacks.waiting) >= _MAX_WAITING_CALLBACKS:
             raise QueueFullError(f"{_MAX_WAITING_CALLBACKS} done-callbacks wait behind a slow one")
-        # Dropping the producer would abort it, so it lives until the result is in.
+        # Dropping the producer would close it, so it lives until the result is in.
         self._owner, self._callbacks, self._ready = owner, callbacks, False
         self._done_callbacks: list[Callback] = []
         self._tag = callbacks.host.pump.queue.begin(self._complete, function, arguments)

@@ -13,12 +13,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from . import _abi as abi
-from ._config import duration_seconds
+from ._config import ClientType, Config, duration_seconds
 from ._errors import Error
 from ._lanes import Gate, Lane
 from ._native import USER_AGENT, Function, Handle, call, lib, read, uint64
 from ._queue import Event, answer, next_tag
-from ._scheduler import Responder, Scheduler, Signal
+from ._scheduler import Job, Responder, Scheduler, Signal
 from ._threads import THREADS, OwnThread, finish
 
 T = TypeVar("T")
@@ -88,15 +88,19 @@ class Watch:
 class Host:
     """Its threads do not hold the public client, so dropping that one can end them."""
 
-    def __init__(self, config: int, scheduler: Scheduler) -> None:
-        self._owned = Handle(lib.rmq_client_release, lib.rmq_client_new, config, USER_AGENT)
+    def __init__(self, config: Config, scheduler: Scheduler) -> None:
+        options = config._handle.value
+        self._owned = Handle(lib.rmq_client_release, lib.rmq_client_new, options, USER_AGENT)
         self.handle, self.scheduler = self._owned.value, scheduler
         self.client_id = read(lib.rmq_client_get_id, self.handle).decode()
         self.parameter = uint64(self.handle)
         # How long a close or an exit waits for a logger or a callback that makes no progress.
-        self.grace_seconds = duration_seconds(config, "callback-timeout")
+        self.grace_seconds = duration_seconds(options, "callback-timeout")
         self._process, self._lock = os.getpid(), threading.RLock()
-        self.stopped = self._closing = False
+        self._is_producer = config.client_type is ClientType.PRODUCER
+        self.stopped = self._closing = self._abandoned = False
+        # Waits for the done-callbacks of a blocking producer.
+        self.settle: Job | None = None
         self._closed = Signal()
         self._close_result: Event | None = None
         self._served: dict[int, Callable[[], object]] = {}
@@ -230,6 +234,8 @@ class Host:
 
         def closed(event: Event) -> None:
             self._close_result = event
+            if self._abandoned and event.code not in (abi.RMQ_OK, abi.RMQ_ERR_CANCELLED):
+                self.warn(event.data().decode())
             self._stop()
             self._closed.set()
 
@@ -245,8 +251,18 @@ class Host:
         await self.scheduler.wait(self._logs.caught_up(), self.grace_seconds)
         return self._close_result.failure() if self._close_result else None
 
+    def abandon(self) -> None:
+        """Ends a client that nobody will close. A producer flushes first, and logs a failure.
+
+        It never blocks, so a finalizer may call it.
+        """
+        if self._is_producer and self._process == os.getpid():
+            self._abandoned = True
+            self.begin_close()
+        else:
+            self.abort()
+
     def abort(self) -> None:
-        """Never blocks, so a finalizer may call it."""
         if self._process != os.getpid():
             return
         with self._lock:
@@ -264,6 +280,7 @@ class Host:
                 return
             self.stopped = True
         _hosts.discard(self)
+        self.settle = None
         for tag in list(self._served):
             self.stop_serving(tag)
         if self._listeners:
@@ -273,12 +290,43 @@ class Host:
 
 
 @atexit.register
-def _abort_at_exit() -> None:
-    """Has the core's warning about unsent messages written before `logging` shuts down."""
-    for host in list(_hosts):
-        host.abort()
-    if shared := _Shared.current:
-        finish(THREADS.wait(shared.logs.caught_up(), shared.grace_seconds))
+def _close_at_exit() -> None:
+    """Flushes all producers side by side, and has any loss logged before `logging` shuts down."""
+    hosts = list(_hosts)
+    settlers = [settle for host in hosts if (settle := host.settle)]
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            for host in hosts:
+                host.abandon()
+            for host in hosts:
+                finish(THREADS.wait(host._closed))
+            for settle in settlers:
+                finish(settle())
+    finally:
+        # After an interrupt, this has the core count what is unsent.
+        for host in hosts:
+            host.abort()
+        if shared := _Shared.current:
+            finish(THREADS.wait(shared.logs.caught_up(), shared.grace_seconds))
+
+
+def _close_after_threads(join_threads: Callable[[], None]) -> None:
+    """A forked `multiprocessing` worker ends by `os._exit`, without our `atexit` hook.
+
+    Its own finalizers come too early before Python 3.12.4, while its threads may still send.
+    There, joining those threads is its last step, so this wraps that.
+    """
+    join_threads()
+    workers = sys.modules.get("multiprocessing")
+    if not workers or not workers.parent_process() or workers.get_start_method() == "spawn":
+        return
+    if workers.util.is_exiting():
+        _close_at_exit()
+    else:
+        workers.util.Finalize(None, _close_at_exit, exitpriority=0)
+
+
+threading._shutdown = functools.partial(_close_after_threads, threading._shutdown)  # type: ignore[attr-defined]
 
 
 def _forget_the_parent() -> None:

@@ -116,7 +116,7 @@ class Client:
             raise TypeError(f"give a {name} either a Config or options, not both")
         elif wanted not in (None, config.client_type):
             raise InvalidArgumentError(f"a {name} cannot use a Config for {config.client_type}")
-        self._host = Host(config._handle.value, self._scheduler)
+        self._host = Host(config, self._scheduler)
         self._served_tags: dict[int, int] = {}
         # An asyncio client may be made before its loop runs, so callbacks wait for `start`.
         self._before_start: list[Callable[[], None]] | None = []
@@ -125,7 +125,7 @@ class Client:
 
     def __del__(self) -> None:
         if hasattr(self, "_host"):
-            self._host.abort()
+            self._host.abandon()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.client_id}>"

@@ -109,7 +109,7 @@ class Producer(_producer.Sender, Session):
     def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> _SendFuture:
         channel = current_channel()
         future = _SendFuture(loop=channel.loop)
-        # Dropping the producer would abort it, so it lives until the result is in.
+        # Dropping the producer would close it, so it lives until the result is in.
         future.owner, future.queue = self, channel.queue
         future.tag = channel.queue.begin(future.complete, function, arguments)
         return future

@@ -18,7 +18,9 @@ public:
     static constexpr Pump::Shape side_by_side{8, false};
 
     Client(const Config& config, std::shared_ptr<Watcher> watcher)
-        : grace(duration_of(config, "callback-timeout")), watcher_(std::move(watcher)) {
+        : grace(duration_of(config, "callback-timeout")),
+          is_producer_(config.client_type() == ClientType::Producer),
+          watcher_(std::move(watcher)) {
         const auto agent = user_agent();
         call(rmq_client_new, config.native_handle(), &agent, handle_.out());
         auto pump = start_pump(in_order,
@@ -136,13 +138,7 @@ public:
 
     /// What a destructor does. The handle is released only once the close is over.
     void close_and_release() {
-        if (!*closed_ && !released_) {
-            try {
-                call(rmq_client_close, handle());
-            } catch (const Error& error) {
-                log_.warn(error.what());
-            }
-        }
+        close_unattended();
         release();
     }
 
@@ -164,11 +160,23 @@ public:
         log_.pump().abandon();
     }
 
-    /// Waits for nothing but the last log records, such as the warning about unsent messages.
-    void release_at_exit() {
+    /// Has a producer begin its close, and aborts a consumer. No callback starts from here on,
+    /// since what it refers to may have been destroyed.
+    void begin_exit() {
         log_sink->use_stderr();
         for (const auto& pump : callbacks()) pump->abandon();
         if (const std::lock_guard lock(mutex_); observed_) observed_->abandon();
+        // The log's queue ignores the completion; `finish_exit` asks for the result again.
+        if (is_producer_) {
+            rmq_client_close_async(handle(), log_.pump().queue(), 1U, nullptr);
+        } else {
+            handle_.release();
+        }
+    }
+
+    /// Waits for that close, and for the last log records.
+    void finish_exit() {
+        if (is_producer_) close_unattended();
         handle_.release();
         log_.pump().finish(Clock::now() + grace);
         log_.pump().join();
@@ -191,6 +199,16 @@ private:
     }
 
     static Error gone() { return {ErrorCode::Closed, "the client has been aborted or destroyed"}; }
+
+    /// Nobody takes the result of this close, so a failure is logged.
+    void close_unattended() {
+        if (*closed_ || released_) return;
+        try {
+            call(rmq_client_close, handle());
+        } catch (const Error& error) {
+            log_.warn(error.what());
+        }
+    }
 
     bool in_callback() const noexcept {
         return Pump::current() && Pump::current()->owner() == this;
@@ -230,6 +248,7 @@ private:
         log_.pump().join(wait);
     }
 
+    const bool is_producer_;
     const std::shared_ptr<Watcher> watcher_;
     Handle<rmq_client_release> handle_;
     Log log_;

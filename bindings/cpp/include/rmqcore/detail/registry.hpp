@@ -30,13 +30,15 @@ public:
         registry.clients_.erase(client);
     }
 
-    static void release_all() {
+    /// Producers flush side by side, so that all take one `close-timeout`.
+    static void close_all() {
         auto* registry = newest_.load();
         if (!registry || registry->process_ != getpid()) return;
         std::unique_lock lock(registry->mutex_);
         const auto clients = registry->clients_;
         lock.unlock();
-        for (const auto& client : clients) client->release_at_exit();
+        for (const auto& client : clients) client->begin_exit();
+        for (const auto& client : clients) client->finish_exit();
     }
 
 private:
@@ -61,7 +63,7 @@ private:
 };
 
 struct ExitHook {
-    ~ExitHook() { Registry::release_all(); }
+    ~ExitHook() { Registry::close_all(); }
 };
 
 /// Made before any static client, so it sees only those that no destructor will close.
