@@ -162,6 +162,8 @@ type ConfigReport struct {
 	_        growable
 	Errors   []ConfigDiagnostic `json:"errors"`
 	Warnings []ConfigDiagnostic `json:"warnings"`
+	// Notices say how the sources were read, such as which profiles are active and why.
+	Notices []ConfigDiagnostic `json:"notices"`
 }
 
 // Check reads the files and lists the problems.

@@ -49,6 +49,13 @@ func TestCheckNamesTheFileAndLine(t *testing.T) {
 	Contains(t, err.Error(), problems[0].Message)
 }
 
+func TestCheckNamesTheActiveProfile(t *testing.T) {
+	path := writeFile(t, t.TempDir(), "application.properties", "spring.profiles.active=prod\nrocketmq.endpoints=localhost:8081\n")
+	builder := Must(rmqcore.NewConfigBuilder(rmqcore.ProducerType))
+	OK(t, builder.LoadFile(path))
+	Contains(t, Must(builder.Check()).Notices[0].Message, "prod")
+}
+
 func TestValuesOfAnyLengthComeBackWhole(t *testing.T) {
 	for _, length := range []int{0, 1022, 1023, 1024, 60_000} {
 		value := strings.Repeat("v", length)

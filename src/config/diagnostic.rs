@@ -106,7 +106,6 @@ impl Display for Diagnostic {
 pub struct Report {
     errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     notices: Vec<Diagnostic>,
 }
 

@@ -247,8 +247,9 @@ pub unsafe extern "C" fn rmq_builder_load_external(
     })
 }
 
-/// Blocks while it reads the files. Gives every problem as JSON: `errors` and `warnings`, each a
-/// list of objects with `message`, `key`, `file` and `line`.
+/// Blocks while it reads the files. Gives every problem as JSON: `errors`, `warnings` and
+/// `notices` (such as the active profiles), each a list of objects with `message`, `key`, `file`
+/// and `line`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_builder_check(
     builder: rmq_builder_t,

@@ -209,7 +209,7 @@ async fn wrong_usage_exits_2_and_a_failure_exits_1() {
         (&["gateway", "--listen", "8091"], 2, "host:port"),
         (&["gateway", "--advertise", "a:1"], 2, "--upstream"),
         (&["gateway", "--idle-timeout", "5"], 2, "with its unit"),
-        (&["gateway", "--listen", &listen], 1, "choose another with --listen"),
+        (&["gateway", "--ephemeral", "--listen", &listen], 1, "choose another with --listen"),
         (
             &["gateway", "--upstream", "http://127.0.0.1:1", "--upstream-no-verify"],
             1,

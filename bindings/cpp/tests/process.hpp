@@ -137,7 +137,7 @@ class Gateway : public Server {
 public:
     explicit Gateway(const std::string& address = "127.0.0.1:0")
         : process_({variable("RMQCTL"), "gateway", "--listen", address, "--admin", "127.0.0.1:0",
-                    "--json"}) {
+                    "--ephemeral", "--json"}) {
         const auto ready = process_.output.await("\"listen\"");
         endpoint = field(ready, "listen");
         admin_ = field(ready, "admin");

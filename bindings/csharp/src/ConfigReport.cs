@@ -12,8 +12,15 @@ public sealed record ConfigReport
     /// <summary>What is probably a mistake.</summary>
     public IReadOnlyList<ConfigDiagnostic> Warnings { get; init; } = [];
 
-    internal static ConfigReport Read(JsonElement json) =>
-        new() { Errors = json.List("errors", ConfigDiagnostic.Read), Warnings = json.List("warnings", ConfigDiagnostic.Read) };
+    /// <summary>How the sources were read, such as which profiles are active and why.</summary>
+    public IReadOnlyList<ConfigDiagnostic> Notices { get; init; } = [];
+
+    internal static ConfigReport Read(JsonElement json) => new()
+    {
+        Errors = json.List("errors", ConfigDiagnostic.Read),
+        Warnings = json.List("warnings", ConfigDiagnostic.Read),
+        Notices = json.List("notices", ConfigDiagnostic.Read),
+    };
 }
 
 /// <summary>An error or a warning in a configuration.</summary>

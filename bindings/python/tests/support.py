@@ -67,7 +67,8 @@ class Api:
 
 class Gateway:
     def __init__(self, address="127.0.0.1:0"):
-        command = [RMQCTL, "gateway", "--listen", address, "--admin", "127.0.0.1:0", "--json"]
+        ports = ["--listen", address, "--admin", "127.0.0.1:0"]
+        command = [RMQCTL, "gateway", "--ephemeral", "--json", *ports]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         addresses = json.loads(self.process.stdout.readline())
         self.address, self.admin = addresses["listen"], addresses["admin"]

@@ -82,6 +82,13 @@ def test_check_lists_problems_with_their_places(offline, tmp_path):
     assert set(problem) == set(rmqcore.ConfigDiagnostic.__annotations__)
 
 
+def test_check_names_the_active_profile(offline, tmp_path):
+    file = tmp_path / "application.properties"
+    file.write_text("spring.profiles.active=prod\nrocketmq.max-attempts=2\n")
+    builder = ConfigBuilder(ClientType.PRODUCER).options(**offline).load_file(file)
+    assert "prod" in builder.check()["notices"][0]["message"]
+
+
 def test_a_long_value_is_read_whole(offline):
     value = "é" * 20_000
     assert rmqcore.Producer(**offline, custom={"long": value}).config.get("custom.long") == value

@@ -199,7 +199,7 @@ public:
         return apply(rmq_builder_load_pairs, detail::str(origin), pairs.data(), pairs.size());
     }
 
-    /// Reads the files, and gives the `errors` and `warnings` as JSON.
+    /// Reads the files, and gives the `errors`, `warnings` and `notices` as JSON.
     std::string check_json() const { return detail::read(rmq_builder_check, handle_.get()); }
 
     /// Reads the files. The exception lists every error, one a line. The builder stays usable.

@@ -52,6 +52,14 @@ public static class Configuration
         Contains("max-attempts", (await Fails(ErrorCode.Config, () => Task.FromResult(builder.Build()))).Message);
     }
 
+    public static Task CheckNamesTheActiveProfile()
+    {
+        using var folder = new Folder();
+        string file = folder.Write("application.properties", "spring.profiles.active=prod\nrocketmq.max-attempts=2\n");
+        Contains("prod", NewBuilder().LoadFile(file).Check().Notices[0].Message);
+        return Task.CompletedTask;
+    }
+
     public static async Task MistakesInTheCallAreArgumentExceptions()
     {
         Equal("key", (await Throws<ArgumentNullException>(() => Task.FromResult(NewBuilder().Set(null!, "x")))).ParamName);

@@ -43,7 +43,7 @@ func StartGateway() *Gateway { return StartGatewayAt("127.0.0.1:0") }
 
 // StartGatewayAt starts one in the place of one that has been stopped.
 func StartGatewayAt(address string) *Gateway {
-	g := &Gateway{process: rmqctl("gateway", "--listen", address, "--admin", "127.0.0.1:0", "--json")}
+	g := &Gateway{process: rmqctl("gateway", "--ephemeral", "--listen", address, "--admin", "127.0.0.1:0", "--json")}
 	// A test that panics or times out runs no cleanup.
 	g.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	output := Must(g.process.StdoutPipe())

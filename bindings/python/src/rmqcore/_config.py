@@ -72,6 +72,7 @@ class ConfigReport(TypedDict):
 
     errors: list[ConfigDiagnostic]
     warnings: list[ConfigDiagnostic]
+    notices: list[ConfigDiagnostic]
 
 
 def milliseconds(duration: timedelta) -> int:
