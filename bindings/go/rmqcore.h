@@ -602,8 +602,9 @@ int32_t rmq_builder_load_external(rmq_builder_t builder,
                                   size_t count,
                                   rmq_error_t *error);
 
-// Blocks while it reads the files. Gives every problem as JSON: `errors` and `warnings`, each a
-// list of objects with `message`, `key`, `file` and `line`.
+// Blocks while it reads the files. Gives every problem as JSON: `errors`, `warnings` and
+// `notices` (such as the active profiles), each a list of objects with `message`, `key`, `file`
+// and `line`.
 int32_t rmq_builder_check(rmq_builder_t builder,
                           char *buffer,
                           size_t capacity,
