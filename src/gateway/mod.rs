@@ -275,6 +275,9 @@ impl Shared {
         let admin_token = token("the admin token", &options.admin_token, options.admin)?;
         let client_token = token("the client token", &options.client_token, options.listen)?;
         let audit = options.audit_log.as_deref().map(Audit::open).transpose()?.unwrap_or_default();
+        // Behind a balancer, the port is reachable by clients that the cluster's ACL would refuse.
+        let is_public =
+            is_exposed(options.listen) || (upstream.is_some() && options.proxy_protocol);
         let stopped = CancellationToken::new();
         Ok(Self {
             registry: Registry::new(options.max_clients, audit.clone(), metrics.clone()),
@@ -290,7 +293,7 @@ impl Shared {
             metrics,
             upstream,
             client_token,
-            allows_anonymous: options.allow_anonymous || !is_exposed(options.listen),
+            allows_anonymous: options.allow_anonymous || !is_public,
             certificates,
             admin_address: options.advertised_admin(admin),
             idle_timeout: options.idle_timeout,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, SetOnce};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -31,6 +31,8 @@ pub(super) struct Relay {
     upstream: Arc<Upstream>,
     seat: Arc<SetOnce<tonic::Result<(ProxyIndex, Seat)>>>,
     dial: Once,
+    /// For clients on this connection whose sessions are on other proxies. One for each at most.
+    other_seats: Mutex<Vec<(ProxyIndex, Arc<Seat>)>>,
     /// The client's address and a channel id.
     own_headers: Vec<(HeaderName, HeaderValue)>,
 }
@@ -39,7 +41,8 @@ impl Relay {
     pub(super) fn new(upstream: Arc<Upstream>, peer: SocketAddr) -> Self {
         let own = [(REMOTE_ADDRESS, peer.to_string()), (CHANNEL_ID, upstream.new_channel_id())];
         let own = own.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?)));
-        Self { upstream, seat: Arc::default(), dial: Once::new(), own_headers: own.collect() }
+        let (seat, other_seats) = Default::default();
+        Self { upstream, seat, dial: Once::new(), other_seats, own_headers: own.collect() }
     }
 
     /// A Telemetry reply carries its [`ProxyIndex`] as an extension.
@@ -161,13 +164,30 @@ impl Relay {
         session: Option<ProxyIndex>,
     ) -> tonic::Result<(ProxyIndex, Response)> {
         let id = identity::client_id(request.headers()).unwrap_or_default();
-        let (proxy, seat) = self.upstream.seat(id, session).await?;
+        let (proxy, seat) = self.other_seat(id, session).await?;
         let response = seat.call(request).await?;
         let keep_seat = move |frame| {
             let _until_the_reply_ends = &seat;
             frame
         };
         Ok((proxy, response.map(|body| Body::new(body.map_frame(keep_seat)))))
+    }
+
+    async fn other_seat(
+        &self,
+        client_id: &str,
+        session: Option<ProxyIndex>,
+    ) -> tonic::Result<(ProxyIndex, Arc<Seat>)> {
+        let mut seats = self.other_seats.lock().await;
+        seats.retain(|(_, seat)| !seat.trunk.spent.is_cancelled());
+        if let Some(open) = seats.iter().find(|(proxy, _)| Some(*proxy) == session) {
+            return Ok(open.clone());
+        }
+        let (proxy, seat) = self.upstream.seat(client_id, session).await?;
+        let seat = Arc::new(seat);
+        seats.retain(|(other, _)| *other != proxy);
+        seats.push((proxy, seat.clone()));
+        Ok((proxy, seat))
     }
 }
 

@@ -3,9 +3,10 @@
 //! Each value is reloaded on its own, and stays as it was if its files cannot be used. Connections
 //! that are open keep the certificate of their handshake.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 
@@ -18,8 +19,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The value as it was last loaded.
 pub(super) type Reloaded<T> = Arc<ArcSwap<T>>;
 
-/// Each file's time of change and length.
-type Stamps = Vec<Option<(SystemTime, u64)>>;
+/// Each file's inode, length and ctime. Unlike mtime, that also moves when its permissions are mended.
+type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
 
 #[derive(Clone, Default)]
 pub(super) struct Reloader(Arc<Mutex<Vec<Source>>>);
@@ -85,7 +86,7 @@ impl Reloader {
 fn stamps(files: &[PathBuf]) -> Stamps {
     let stamp = |file: &PathBuf| {
         let metadata = file.metadata().ok()?;
-        Some((metadata.modified().ok()?, metadata.len()))
+        Some((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
     };
     files.iter().map(stamp).collect()
 }

@@ -95,6 +95,10 @@ impl FromStr for Token {
         let is_token = |line: &&str| {
             line.len() <= MAX_TOKEN_LENGTH && line.bytes().all(|byte| byte.is_ascii_graphic())
         };
+        if lines.len() > 1 && lines.iter().any(|line| line.starts_with('#')) {
+            let rule = "a token file has no comments; delete the line that starts with #";
+            return Err(Error::new(ErrorKind::Config, rule));
+        }
         if (1..=2).contains(&lines.len()) && lines.iter().all(is_token) {
             let second = lines.get(1).map(|&second| second.into());
             return Ok(Self { secret: lines[0].into(), second, file: None });

@@ -1,6 +1,8 @@
 //! What `rmqctl receive` acknowledges when its stdout is a pipe, and how it takes signals.
 
 use std::io::{PipeReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
@@ -48,6 +50,19 @@ fn only_the_lines_that_the_reader_took_are_acknowledged() {
     assert_eq!(acked(&proxy), ["100", "101"]);
     let release = proxy.seen::<ChangeInvisibleDurationRequest>().pop().unwrap();
     assert_eq!((&*release.message_id, release.suspend), ("102", Some(true)));
+}
+
+#[test]
+fn a_socket_is_treated_as_a_pipe() {
+    let proxy = Proxy::start();
+    proxy.put_together((100..160).map(|n| message("orders", &n.to_string(), n.to_string())));
+    let (mut reader, writer) = UnixStream::pair().unwrap();
+    let mut child = client(&proxy, "receive --group g").stdout(OwnedFd::from(writer)).spawn();
+    // One line, and the start of the next.
+    reader.read_exact(&mut [0; 5]).unwrap();
+    drop(reader);
+    assert!(child.as_mut().unwrap().wait().unwrap().success());
+    assert_eq!(acked(&proxy), ["100"]);
 }
 
 #[test]

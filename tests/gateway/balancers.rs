@@ -1,11 +1,14 @@
-//! What a load balancer in front of the gateway changes. The real ones are in `gateway_rocketmq`.
+//! What a load balancer in front of the gateway changes. The real ones are in `operations`.
 
 use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hyper_util::rt::TokioIo;
 use rmqcore::wire::v2::Code;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tonic::transport::Endpoint;
 
 use crate::fixtures::{gateway_with, standalone};
@@ -23,7 +26,7 @@ fn v2() -> Vec<u8> {
 }
 
 #[derive(Clone)]
-struct WithHeader(std::net::SocketAddr, Vec<u8>);
+struct WithHeader(SocketAddr, Vec<u8>);
 
 impl tonic::codegen::Service<http::Uri> for WithHeader {
     type Response = TokioIo<TcpStream>;
@@ -63,6 +66,23 @@ async fn with_the_proxy_protocol_a_client_has_its_own_address() {
 }
 
 #[tokio::test]
+async fn behind_a_balancer_an_inline_gateway_lists_no_anonymous_client_beside_the_cluster() {
+    let proxy = standalone().await;
+    for (allow_anonymous, expected) in [(false, Code::Unauthorized), (true, Code::Ok)] {
+        let gateway = gateway_with(|options| {
+            options.upstream = proxy.listen_address().to_string().parse().ok();
+            (options.proxy_protocol, options.allow_anonymous) = (true, allow_anonymous);
+        });
+        let gateway = gateway.await;
+        let (listen, channel) = (gateway.listen_address(), Endpoint::from_static("http://gateway"));
+        let channel = channel.connect_with_connector(WithHeader(listen, v2())).await.unwrap();
+        let reply =
+            RawClient::over(channel, listen, "a").with("x-rmq-beside", "1").route("t").await;
+        assert_eq!(reply.unwrap().status.unwrap().code(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_header_that_is_unexpected_missing_or_malformed_is_logged_with_the_fix() {
     let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
     let endless = [&b"PROXY "[..], &[b'x'; 200]].concat();
@@ -84,10 +104,27 @@ async fn a_header_that_is_unexpected_missing_or_malformed_is_logged_with_the_fix
     }
 }
 
+/// Forwards to `target`, and counts the connections.
+async fn counted(target: SocketAddr, count: Arc<AtomicUsize>) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            count.fetch_add(1, Relaxed);
+            let mut far = TcpStream::connect(target).await.unwrap();
+            [&near, &far].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    address
+}
+
 #[tokio::test]
 async fn clients_that_share_a_connection_each_reach_the_proxy_that_has_their_session() {
     let proxies = [standalone().await, standalone().await];
-    let list = format!("{},{}", proxies[0].listen_address(), proxies[1].listen_address());
+    let connections = Arc::new(AtomicUsize::new(0));
+    let [a, b] = [0, 1].map(|at| counted(proxies[at].listen_address(), connections.clone()));
+    let list = format!("{},{}", a.await, b.await);
     let gateway = gateway_with(|options| options.upstream = list.parse().ok()).await;
     let shared = RawClient::connect(gateway.listen_address(), "first").await;
     let mut sessions = Vec::new();
@@ -95,8 +132,12 @@ async fn clients_that_share_a_connection_each_reach_the_proxy_that_has_their_ses
         let own = RawClient::connect(gateway.listen_address(), &id).await;
         sessions.push(own.session(producer("t", &[])).await);
         // A proxy without the client's Settings refuses its heartbeat.
-        assert_eq!(shared.clone().with("x-mq-client-id", &id).heartbeat().await, Code::Ok, "{id}");
+        for _ in 0..20 {
+            assert_eq!(shared.clone().with("x-mq-client-id", &id).heartbeat().await, Code::Ok);
+        }
     }
+    // One for each client connection, and the probes: not one for each call.
+    assert!(connections.load(Relaxed) < 60, "{connections:?}");
     for proxy in proxies {
         assert_ne!(listed_ids(proxy.admin_address()).await, [""; 0]);
     }

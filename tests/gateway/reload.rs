@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use rmqcore::wire::v2::Code;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::support::certificate::TestCertificate;
 use crate::support::raw::{RawClient, producer};
@@ -34,13 +34,12 @@ async fn a_token_is_rotated_through_its_file_and_a_broken_file_changes_nothing()
     fs::write(&file, "new\n").unwrap();
     eventually("the first is gone", async || opens_both_ports("old").await == [false; 2]).await;
 
-    fs::write(&file, "").unwrap();
-    let is_logged = async || fs::read_to_string(&log).unwrap().contains("keeping the admin token");
-    eventually("the fault is logged", is_logged).await;
-    assert_eq!(
-        [opens_both_ports("new").await, opens_both_ports("").await],
-        [[true; 2], [false; 2]]
-    );
+    for (broken, cause) in [("", "a token is one word"), ("#old\nnew\n", "has no comments")] {
+        fs::write(&file, broken).unwrap();
+        eventually(cause, async || fs::read_to_string(&log).unwrap().contains(cause)).await;
+        assert_eq!(opens_both_ports("new").await, [true; 2]);
+        assert_eq!([opens_both_ports("").await, opens_both_ports("#old").await], [[false; 2]; 2]);
+    }
 }
 
 #[tokio::test]
@@ -53,7 +52,9 @@ async fn a_new_certificate_is_served_after_a_change_or_sighup_and_sessions_stay(
     };
     install(&first);
     let flags = ["--admin-cert-file", &live.cert_file, "--admin-key-file", &live.key_file];
-    let gateway = GatewayProcess::start(GatewayProcess::command(&flags)).await;
+    let (mut start, log) = (GatewayProcess::command(&flags), NamedTempFile::new().unwrap());
+    start.stderr(File::create(&log).unwrap());
+    let gateway = GatewayProcess::start(start).await;
     let admin = format!("localhost:{}", gateway.admin.port());
     let lists_a = async |trusted: &TestCertificate| {
         let clients =
@@ -66,12 +67,17 @@ async fn a_new_certificate_is_served_after_a_change_or_sighup_and_sessions_stay(
     install(&second);
     eventually("the second certificate", async || lists_a(&second).await).await;
 
-    // With the lengths and times of the files as they were, only the signal can cause a reload.
+    // As `cp -p` or `rsync -t` can leave them: with their old lengths and times.
     for (from, to) in [(&third.cert_file, &live.cert_file), (&third.key_file, &live.key_file)] {
         let (text, old) = (fs::read_to_string(from).unwrap(), fs::metadata(to).unwrap());
         fs::write(to, format!("{text:\n<width$}", width = old.len() as usize)).unwrap();
         File::open(to).unwrap().set_modified(old.modified().unwrap()).unwrap();
     }
-    gateway.process.signal("HUP");
     eventually("the third certificate", async || lists_a(&third).await).await;
+
+    let reloads = || fs::read_to_string(&log).unwrap().matches("reloaded the admin").count();
+    eventually("both reloads are logged", async || reloads() == 2).await;
+    gateway.process.signal("HUP");
+    eventually("a reload with no change", async || reloads() == 3).await;
+    assert!(lists_a(&third).await);
 }

@@ -26,7 +26,11 @@ fn every_dependency_is_used() {
 }
 
 fn crate_name(package: &str) -> String {
-    if package == "md-5" { "md5".to_owned() } else { package.replace('-', "_") }
+    match package {
+        "md-5" => "md5".to_owned(),
+        "rustls-webpki" => "webpki".to_owned(),
+        _ => package.replace('-', "_"),
+    }
 }
 
 /// A derived `PartialEq` reads every field, so the compiler takes them all as used.

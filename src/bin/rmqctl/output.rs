@@ -61,7 +61,7 @@ impl Output {
     pub fn bytes(self, bytes: &[u8]) -> Outcome {
         let mut stdout = std::io::stdout().lock();
         stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|cause| match cause.kind() {
-            ErrorKind::BrokenPipe => Failure::OutputClosed,
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Failure::OutputClosed,
             _ => Failure::Failed(format!("cannot write to stdout: {cause}")),
         })
     }
