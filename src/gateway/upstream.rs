@@ -103,7 +103,7 @@ impl Upstream {
                 tokio::time::sleep(PROBE_INTERVAL).await;
             }
         };
-        join_all(Vec::from_iter(self.proxies().map(|proxy| probe(proxy)))).await;
+        join_all(Vec::from_iter(self.proxies().map(probe))).await;
     }
 
     pub(super) fn health(&self) -> watch::Receiver<Health> {

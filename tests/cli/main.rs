@@ -5,7 +5,6 @@ mod config;
 mod connect;
 mod messages;
 mod pipes;
-#[allow(dead_code, unused_imports)]
 #[path = "../scripted/mod.rs"]
 mod scripted;
 mod support;
