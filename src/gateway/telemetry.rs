@@ -35,8 +35,8 @@ const MAX_SERVER_COMMAND_BYTES: usize = 32 << 20;
 const MAX_WAIT_FOR_SETTINGS: Duration = Duration::from_secs(11 * 60);
 /// A stream that ends after this long without Settings may have met a load balancer's timeout.
 const QUIET_AFTER: Duration = Duration::from_secs(28);
-/// Such a stream's client stays listed this long, since the official SDKs reopen it after a second.
-const REOPEN_GRACE: Duration = Duration::from_secs(3);
+/// Such a stream's client stays listed this long. Java reopens it after a second, or five when busy.
+const REOPEN_GRACE: Duration = Duration::from_secs(10);
 
 struct Session {
     shared: Arc<Shared>,
