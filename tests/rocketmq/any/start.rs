@@ -33,7 +33,8 @@ async fn a_refused_update_changes_nothing_and_the_session_goes_on() {
     let subscribe = async |topic: &str, filter| {
         consumer.dynamic().update([Update::subscribe(topic, filter)]).await
     };
-    let refusal = subscribe(&place.topic, Filter::tag("||")).await.unwrap_err();
+    // The escape gets it past our own check, to the proxy's.
+    let refusal = subscribe(&place.topic, Filter::tag("literal:||")).await.unwrap_err();
     assert_error(&refusal, ErrorKind::Rejected, &["Settings", "subscriptions"]);
     let refusal = subscribe("rust-absent", Filter::tag("*")).await.unwrap_err();
     assert_error(&refusal, ErrorKind::TopicNotFound, &["rust-absent"]);
