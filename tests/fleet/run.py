@@ -102,7 +102,7 @@ def operate(clients, admin):
         assert result["result"] == "vetoed" and "a rate is below 1" in errors, errors
         assert rmqctl("dynamic get-all")[0] == []
 
-    change("set custom.rate 0.4", "0.4", list(clients))
+    change("set custom.rate 0.4 --all", "0.4", list(clients))
     for client_id in listed:
         shown = rmqctl(f"client show {client_id}")[0]["sources"]["custom.rate"]
         assert (shown["value"], shown["source"]) == ("0.4", "operator"), shown
