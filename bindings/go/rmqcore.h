@@ -243,8 +243,11 @@
 // Discard the transactional message.
 #define RMQ_ANSWER_ROLLBACK 4
 
-// A configuration being put together.
-typedef uint64_t rmq_builder_t;
+// Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
+typedef struct {
+    const char *ptr;
+    size_t len;
+} rmq_str_t;
 
 // The detail of a call's result. Every call that is given one fills it in.
 typedef struct {
@@ -259,11 +262,8 @@ typedef struct {
     char message[4080];
 } rmq_error_t;
 
-// Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
-typedef struct {
-    const char *ptr;
-    size_t len;
-} rmq_str_t;
+// A configuration being put together.
+typedef uint64_t rmq_builder_t;
 
 // A key and its value.
 typedef struct {
@@ -528,6 +528,15 @@ const char *rmq_library_version(void);
 // The name of a code, such as "RMQ_ERR_TIMEOUT". The string is static and never NULL.
 const char *rmq_error_name(int32_t code);
 
+// Reads JSON that this library gave, for a host that has no parser. Gives a path and a value for
+// each string, number and boolean in it, in order, each followed by a NUL. A path is the keys and
+// indexes on the way, each after a slash, as in `/queues/0/broker`. Since version 2.
+int32_t rmq_json_flatten(rmq_str_t json,
+                         char *buffer,
+                         size_t capacity,
+                         size_t *length,
+                         rmq_error_t *error);
+
 // Starts a configuration for an RMQ_CLIENT_* type. It reads no file or variable unless told to.
 int32_t rmq_builder_new(uint32_t client_type, rmq_builder_t *builder, rmq_error_t *error);
 
@@ -722,6 +731,16 @@ int32_t rmq_client_close_async(rmq_client_t client,
                                uint64_t tag,
                                rmq_error_t *error);
 
+// Blocks until a close, made by another thread, has ended. It begins none, and does not report
+// the close's result. Since version 2.
+int32_t rmq_client_wait_closed(rmq_client_t client, rmq_error_t *error);
+
+// `rmq_client_wait_closed`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_wait_closed_async(rmq_client_t client,
+                                     rmq_queue_t queue,
+                                     uint64_t tag,
+                                     rmq_error_t *error);
+
 // Releases the client. If it has not been closed it is aborted: the server is not told, unsent
 // messages are lost, and operations under way end as RMQ_ERR_CANCELLED.
 int32_t rmq_client_release(rmq_client_t client, rmq_error_t *error);
@@ -735,6 +754,10 @@ int32_t rmq_client_get_id(rmq_client_t client,
 
 // Gives a snapshot of the values in force, the server's `server.*` included.
 int32_t rmq_client_get_config(rmq_client_t client, rmq_config_t *config, rmq_error_t *error);
+
+// Gives `log-level` as it is now: an RMQ_LOG_* constant, or 0 for off. An SDK drops those records
+// of its own whose level is above it. It works on a closed client too. Since version 2.
+int32_t rmq_client_get_log_level(rmq_client_t client, uint32_t *level, rmq_error_t *error);
 
 // Gives the protobuf bytes of the `Settings` that the client sends now.
 int32_t rmq_client_get_settings(rmq_client_t client,
@@ -898,6 +921,13 @@ int32_t rmq_client_serve(rmq_client_t client,
                          rmq_queue_t queue,
                          uint64_t tag,
                          rmq_error_t *error);
+
+// Bounds the callbacks that are stuck. A host that runs each request on a thread or a task calls
+// this first, and after RMQ_OK must answer the request, however late. On any error it must not run
+// it: the request has expired, or, with RMQ_ERR_QUEUE_FULL, 256 claimed ones of its kind and client
+// are unanswered and it has been answered as FAILED. RMQ_EVENT_CONSUME needs no claim, since
+// `consumption-thread-count` bounds it. Since version 2.
+int32_t rmq_request_claim(rmq_request_t request, rmq_error_t *error);
 
 // Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
 // Bytes that are not UTF-8 are replaced. A request that has expired gives RMQ_ERR_INVALID_HANDLE,

@@ -12,7 +12,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::batching::{BatchSink, Batcher, Load};
 use crate::error::{Error, Result};
-use crate::message::Ticket;
+use crate::message::MessageHandle;
 use crate::session::Run;
 use crate::settings::{self, resource};
 use crate::transport::AckReply;
@@ -29,7 +29,7 @@ struct AckSink;
 
 /// Tickets of one proxy, topic and broker that one caller acknowledges together; never none.
 struct Bundle {
-    tickets: Vec<Ticket>,
+    tickets: Vec<MessageHandle>,
     results: oneshot::Sender<Vec<Result<()>>>,
     _close_waits: Option<TaskTrackerToken>,
 }
@@ -42,7 +42,7 @@ impl Acker {
     pub(super) fn ack_one(
         &self,
         run: &Arc<Run>,
-        ticket: Ticket,
+        ticket: MessageHandle,
         may_wait: bool,
     ) -> impl Future<Output = Result<()>> + use<> {
         let linger = if may_wait { LINGER } else { Duration::ZERO };
@@ -55,7 +55,7 @@ impl Acker {
     pub(super) async fn ack(
         &self,
         run: &Arc<Run>,
-        tickets: Vec<Ticket>,
+        tickets: Vec<MessageHandle>,
         under_way: &TaskTracker,
     ) -> Vec<Result<()>> {
         let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
@@ -81,13 +81,13 @@ impl Acker {
     fn submit(
         &self,
         run: &Arc<Run>,
-        tickets: Vec<Ticket>,
+        tickets: Vec<MessageHandle>,
         linger: Duration,
         close_waits: Option<TaskTrackerToken>,
     ) -> oneshot::Receiver<Vec<Result<()>>> {
         let (results, receiver) = oneshot::channel();
         // No topic or link has a space in its name.
-        let Ticket { topic, link, broker, .. } = &tickets[0];
+        let MessageHandle { topic, link, broker, .. } = &tickets[0];
         let destination = [topic.as_str(), link, broker].join(" ");
         self.0.push(
             run,
@@ -115,7 +115,7 @@ impl BatchSink for AckSink {
         let Some(first) = bundles.first().map(|bundle| &bundle.tickets[0]) else { return };
         let (config, link) = (run.client.config(), run.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
-        let entry = |ticket: &mut Ticket| v2::AckMessageEntry {
+        let entry = |ticket: &mut MessageHandle| v2::AckMessageEntry {
             message_id: std::mem::take(&mut ticket.message_id),
             receipt_handle: std::mem::take(&mut ticket.handle),
             lite_topic: None,

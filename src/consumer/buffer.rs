@@ -21,7 +21,7 @@ use super::settle;
 use super::sources::Source;
 use crate::batching::Load;
 use crate::error::{ErrorKind, Result};
-use crate::message::{ReceivedMessage, Ticket};
+use crate::message::{MessageHandle, ReceivedMessage};
 use crate::metrics::{Counter, TopicMetrics};
 use crate::session::Client;
 
@@ -422,7 +422,7 @@ impl PrefetchBuffer {
     }
 
     /// `None` if the lease has ended since the renewal was queued.
-    pub(super) fn start_renewal(&mut self, id: Id) -> Option<Ticket> {
+    pub(super) fn start_renewal(&mut self, id: Id) -> Option<MessageHandle> {
         let held = self.held.get_mut(&id).filter(|held| held.renewal == Renewal::Queued)?;
         held.renewal = Renewal::Sent;
         Some(held.message.ticket())

@@ -13,10 +13,10 @@ use super::settle;
 use super::sources::Source;
 use crate::config::{LogLevel, format_size};
 use crate::error::{ErrorKind, Result};
-use crate::message::{ReceivedMessage, Ticket};
+use crate::message::{MessageHandle, ReceivedMessage};
 use crate::session::Run;
 use crate::settings::{self, resource, wire_duration};
-use crate::transport::{Connection, Weighed, grpc_error, no_reply};
+use crate::transport::{Connection, WithSize, grpc_error, no_reply};
 use crate::wire::v2::{self, Code, receive_message_response::Content};
 
 /// The stock proxy stretches every poll to at least this, and refuses a shorter deadline.
@@ -86,7 +86,7 @@ async fn read_stream(
     request: Request,
     limit: Duration,
     give_up: impl Future<Output = ()>,
-    arrived: &mut Vec<Weighed<v2::Message>>,
+    arrived: &mut Vec<WithSize<v2::Message>>,
 ) -> Result<()> {
     let (config, queue) = (run.client.config(), &source.target.queue);
     let request = v2::ReceiveMessageRequest {
@@ -119,10 +119,10 @@ async fn read_stream(
         () = give_up => return Ok(()),
     };
     let (mut status, mut responses, mut total) = (None, 0, 0);
-    while let Some(Weighed { message: response, bytes }) = next {
+    while let Some(WithSize { message: response, bytes }) = next {
         match response.content {
             Some(Content::Status(reported)) => status = Some(reported),
-            Some(Content::Message(message)) => arrived.push(Weighed { message, bytes }),
+            Some(Content::Message(message)) => arrived.push(WithSize { message, bytes }),
             Some(Content::DeliveryTimestamp(sent_at)) => {
                 // Clocks that disagree give no sample rather than a wrong one.
                 if let Some(latency) =
@@ -147,14 +147,14 @@ async fn read_stream(
 }
 
 /// Inflates no more than the cache may hold, and releases the rest.
-async fn decode(run: &Run, source: &Source, arrived: Vec<Weighed<v2::Message>>) -> Batch {
+async fn decode(run: &Run, source: &Source, arrived: Vec<WithSize<v2::Message>>) -> Batch {
     let (client, config) = (&run.client, run.client.config());
     let options = config.options();
     warn_of_server_limits(run, source, &arrived);
     let (mut messages, mut inflated, mut largest) = (Vec::with_capacity(arrived.len()), 0, 1);
     let mut arrived = arrived.into_iter();
     while inflated < options.max_cache_message_size
-        && let Some(Weighed { mut message, bytes }) = arrived.next()
+        && let Some(WithSize { mut message, bytes }) = arrived.next()
     {
         // Whatever the server calls a retried message's topic, it is settled under ours.
         message.topic.get_or_insert_default().name.clone_from(&source.topic);
@@ -174,9 +174,9 @@ async fn decode(run: &Run, source: &Source, arrived: Vec<Weighed<v2::Message>>) 
         messages.push(message);
     }
     client.metrics.totals.received.add(messages.len());
-    let release = |Weighed { message, .. }: Weighed<v2::Message>| async {
+    let release = |WithSize { message, .. }: WithSize<v2::Message>| async {
         let system = message.system_properties.unwrap_or_default();
-        let ticket = Ticket {
+        let ticket = MessageHandle {
             link: source.origin.link.clone(),
             topic: source.topic.clone(),
             broker: source.origin.broker.clone(),
@@ -191,7 +191,7 @@ async fn decode(run: &Run, source: &Source, arrived: Vec<Weighed<v2::Message>>) 
 }
 
 /// What the server does that a client can see but not prevent.
-fn warn_of_server_limits(run: &Run, source: &Source, arrived: &[Weighed<v2::Message>]) {
+fn warn_of_server_limits(run: &Run, source: &Source, arrived: &[WithSize<v2::Message>]) {
     let (client, topic) = (&run.client, &source.topic);
     let any = |is: &dyn Fn(&v2::Message) -> bool| arrived.iter().any(|it| is(&it.message));
     let has_group = |it: &v2::Message| {

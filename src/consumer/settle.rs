@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{ReceivedMessage, Ticket};
+use crate::message::{MessageHandle, ReceivedMessage};
 use crate::session::Run;
 use crate::settings::{self, resource, wire_duration};
 use crate::wire::v2;
@@ -17,7 +17,7 @@ pub(super) fn is_final(error: &Error) -> bool {
 /// is both the renewal and the nack.
 pub(super) async fn change_invisible(
     run: &Run,
-    ticket: &Ticket,
+    ticket: &MessageHandle,
     duration: Duration,
 ) -> Result<String> {
     send_change(run, ticket, duration, None).await
@@ -26,13 +26,13 @@ pub(super) async fn change_invisible(
 /// Lets another consumer have a message that the application has not seen. It asks that this not
 /// count as an attempt, which FIFO groups and servers before 5.5 ignore. If it fails, the message
 /// reappears when its invisible time is up.
-pub(super) async fn release(run: &Run, ticket: &Ticket) {
+pub(super) async fn release(run: &Run, ticket: &MessageHandle) {
     let _ = send_change(run, ticket, Duration::ZERO, Some(true)).await;
 }
 
 async fn send_change(
     run: &Run,
-    ticket: &Ticket,
+    ticket: &MessageHandle,
     duration: Duration,
     suspend: Option<bool>,
 ) -> Result<String> {

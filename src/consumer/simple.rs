@@ -17,7 +17,7 @@ use super::settle;
 use super::sources::Demand;
 use crate::config::{ClientType, Config, Options};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{ReceivedMessage, Ticket};
+use crate::message::{MessageHandle, ReceivedMessage};
 use crate::runtime;
 use crate::session::{Role, Run, Session, unreadable};
 use crate::settings::ServerSettings;
@@ -114,7 +114,7 @@ impl SimpleConsumer {
         runtime::run(async move { settle::release(&run, &ticket).map(Ok).await }).await
     }
 
-    pub(crate) async fn ack_tickets(&self, tickets: Vec<Ticket>) -> Result<Vec<Result<()>>> {
+    pub(crate) async fn ack_tickets(&self, tickets: Vec<MessageHandle>) -> Result<Vec<Result<()>>> {
         let run = self.session.client()?.finishing()?;
         // Only a FIFO group holds messages back until earlier ones are acked.
         let fifo_tickets = tickets.iter().filter(|_| run.client.server().fifo);
@@ -130,7 +130,11 @@ impl SimpleConsumer {
         Ok(results)
     }
 
-    pub(crate) async fn renew_ticket(&self, ticket: Ticket, duration: Duration) -> Result<Ticket> {
+    pub(crate) async fn renew_ticket(
+        &self,
+        ticket: MessageHandle,
+        duration: Duration,
+    ) -> Result<MessageHandle> {
         let (run, prefetch) = (self.session.client()?.finishing()?, self.prefetch.clone());
         runtime::run(self.prefetch.tasks.track_future(async move {
             let handle =
@@ -140,7 +144,7 @@ impl SimpleConsumer {
                 state.buffer.note_settled(&ticket.message_id, Some(visible_at));
                 state.buffer.release_behind_expired();
             });
-            Ok(Ticket { handle, ..ticket })
+            Ok(MessageHandle { handle, ..ticket })
         }))
         .await
     }

@@ -4,13 +4,13 @@ use std::ffi::c_char;
 
 use futures_util::future::BoxFuture;
 
+use super::completion_queue::CompletionQueue;
 use super::config::{json, read_user_agent};
 use super::constants::{RMQ_EVENT_LOG, RMQ_EVENT_SESSION};
 use super::encode::{self, done, done_with};
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
 use super::instance::{Instance, block, submit};
-use super::mailbox::Mailbox;
 use super::memory::{Out, invalid, text, write_result};
 use super::types::*;
 use crate::callback::Watch;
@@ -46,6 +46,11 @@ impl IntoFuture for Close {
 
 fn close(instance: &Instance) -> Result<Close> {
     Ok(Close(instance.session.clone()))
+}
+
+fn wait_closed(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
+    let session = instance.session.clone();
+    Ok(async move { session.wait_closed().await })
 }
 
 fn route(instance: &Instance, topic: &str) -> Result<impl Future<Output = Result<String>> + use<>> {
@@ -112,6 +117,27 @@ pub unsafe extern "C" fn rmq_client_close_async(
     guard(error, || submit(client, queue, tag, done, close))
 }
 
+/// Blocks until a close, made by another thread, has ended. It begins none, and does not report
+/// the close's result. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_wait_closed(
+    client: rmq_client_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || block(client, wait_closed))
+}
+
+/// `rmq_client_wait_closed`, completing as RMQ_EVENT_DONE. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_wait_closed_async(
+    client: rmq_client_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || submit(client, queue, tag, done, wait_closed))
+}
+
 /// Releases the client. If it has not been closed it is aborted: the server is not told, unsent
 /// messages are lost, and operations under way end as RMQ_ERR_CANCELLED.
 #[unsafe(no_mangle)]
@@ -143,6 +169,21 @@ pub unsafe extern "C" fn rmq_client_get_config(
     guard(error, || {
         let config = Out::cleared("config", config, 0)?;
         config.set(handle::insert(session(client)?.config()));
+        Ok(())
+    })
+}
+
+/// Gives `log-level` as it is now: an RMQ_LOG_* constant, or 0 for off. An SDK drops those records
+/// of its own whose level is above it. It works on a closed client too. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_get_log_level(
+    client: rmq_client_t,
+    level: *mut u32,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let level = Out::cleared("level", level, 0)?;
+        level.set(session(client)?.config().options().log_level as u32);
         Ok(())
     })
 }
@@ -234,13 +275,13 @@ pub unsafe extern "C" fn rmq_client_watch(
 ) -> i32 {
     guard(error, || {
         hand_out_watch(watch, || {
-            let (session, mailbox) = (session(client)?, handle::get::<Mailbox>(queue)?);
+            let (session, queue) = (session(client)?, handle::get::<CompletionQueue>(queue)?);
             match kind {
                 RMQ_EVENT_LOG => {
-                    session.on_log(move |record| mailbox.notify(tag, encode::log(record)))
+                    session.on_log(move |record| queue.notify(tag, encode::log(record)))
                 }
                 RMQ_EVENT_SESSION => session.on_event(move |event| {
-                    mailbox.notify(
+                    queue.notify(
                         tag,
                         encode::plain(kind, Some(json(event).unwrap_or_default().as_bytes())),
                     );

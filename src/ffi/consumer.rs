@@ -13,7 +13,7 @@ use super::instance::{Instance, block, submit};
 use super::memory::{self, Out, array, invalid, too_small, write_result};
 use super::types::*;
 use crate::error::Result;
-use crate::message::{ReceivedMessage, Ticket};
+use crate::message::{MessageHandle, ReceivedMessage};
 
 /// A renewed receipt is longer than the old by at most this.
 const RECEIPT_GROWTH: usize = 256;
@@ -63,7 +63,8 @@ unsafe fn ack(
     receipts: *const rmq_str_t,
     count: usize,
 ) -> Result<impl Future<Output = Result<Vec<Result<()>>>> + use<>> {
-    let read = |receipt: &rmq_str_t| Ticket::from_bytes(memory::bytes("receipts", *receipt)?);
+    let read =
+        |receipt: &rmq_str_t| MessageHandle::from_bytes(memory::bytes("receipts", *receipt)?);
     let tickets = array("receipts", receipts, count)?.iter().map(read).collect::<Result<_>>()?;
     let consumer = instance.simple_consumer()?.clone();
     Ok(async move { consumer.ack_tickets(tickets).await })
@@ -74,7 +75,8 @@ fn change_invisible(
     receipt: &[u8],
     duration_ms: u64,
 ) -> Result<impl Future<Output = Result<Vec<u8>>> + use<>> {
-    let (consumer, ticket) = (instance.simple_consumer()?.clone(), Ticket::from_bytes(receipt)?);
+    let (consumer, ticket) =
+        (instance.simple_consumer()?.clone(), MessageHandle::from_bytes(receipt)?);
     Ok(async move {
         Ok(consumer.renew_ticket(ticket, Duration::from_millis(duration_ms)).await?.to_bytes())
     })

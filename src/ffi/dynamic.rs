@@ -3,15 +3,15 @@
 use std::ffi::c_char;
 
 use super::client::{hand_out_watch, session};
+use super::completion_queue::CompletionQueue;
 use super::config::json;
 use super::constants::*;
 use super::encode::{self, done, done_with};
 use super::guard::guard;
 use super::handle;
 use super::instance::{Instance, block, submit};
-use super::mailbox::Mailbox;
 use super::memory::{array, invalid, pairs, sized, text, write_result};
-use super::request::{Asker, read_credentials};
+use super::request::{HostRequester, read_credentials};
 use super::types::*;
 use crate::callback::AsyncCallback;
 use crate::config::{Filter, Update};
@@ -24,12 +24,14 @@ fn register(
     queue: rmq_queue_t,
     tag: u64,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
-    let asker = (queue != 0).then(|| Asker::new(queue, tag)).transpose()?;
+    let requester = (queue != 0)
+        .then(|| HostRequester::new(instance, RMQ_EVENT_VALIDATE, queue, tag))
+        .transpose()?;
     let (dynamic, key) = (instance.session.dynamic().clone(), key.to_owned());
     Ok(async move {
-        let validator = asker.map(|asker| {
+        let validator = requester.map(|requester| {
             let key = key.clone();
-            AsyncCallback::non_blocking(move |value: String| asker.validate(&key, &value))
+            AsyncCallback::non_blocking(move |value: String| requester.validate(&key, &value))
         });
         dynamic.register_with(&key, validator).await
     })
@@ -127,10 +129,10 @@ pub unsafe extern "C" fn rmq_client_listen(
 ) -> i32 {
     guard(error, || {
         hand_out_watch(watch, || {
-            let (session, mailbox) = (session(client)?, handle::get::<Mailbox>(queue)?);
-            session.dynamic().listen(text("key", key)?, move |change| {
-                mailbox.notify(tag, encode::change(change))
-            })
+            let (session, queue) = (session(client)?, handle::get::<CompletionQueue>(queue)?);
+            session
+                .dynamic()
+                .listen(text("key", key)?, move |change| queue.notify(tag, encode::change(change)))
         })
     })
 }

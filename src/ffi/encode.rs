@@ -145,17 +145,9 @@ fn set_codes(head: &mut rmq_event_t, error: &Error) {
 }
 
 pub(super) fn log(record: &LogRecord) -> Encoded {
-    use crate::config::LogLevel::{Debug, Error, Info, Off, Trace, Warn};
-    let level = match record.level {
-        Off | Error => RMQ_LOG_ERROR,
-        Warn => RMQ_LOG_WARN,
-        Info => RMQ_LOG_INFO,
-        Debug => RMQ_LOG_DEBUG,
-        Trace => RMQ_LOG_TRACE,
-    };
     event(RMQ_EVENT_LOG, |writer, head| {
         head.data = writer.put(&record.message);
-        rmq_log_event_t { level, ..Default::default() }
+        rmq_log_event_t { level: record.level as u32, ..Default::default() }
     })
 }
 

@@ -4,11 +4,12 @@ use std::pin::pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::completion_queue::CompletionQueue;
 use super::encode::Encoded;
 use super::handle::{self, Kind, Object};
-use super::mailbox::Mailbox;
 use super::types::{rmq_client_t, rmq_queue_t};
 use crate::config::ClientType;
 use crate::consumer::SimpleConsumer;
@@ -17,11 +18,16 @@ use crate::producer::Producer;
 use crate::runtime::{self, lock};
 use crate::session::Session;
 
+/// How many claimed requests of one kind may be unanswered.
+pub(super) const MAX_CALLBACKS: usize = 256;
+
 pub(super) struct Instance {
     pub(super) session: Session,
     producer: Option<Producer>,
     simple_consumer: Option<SimpleConsumer>,
     pub(super) released: CancellationToken,
+    /// For each kind of request, from RMQ_EVENT_VALIDATE on.
+    pub(super) callbacks: [Arc<Semaphore>; 6],
 }
 
 impl Object for Instance {
@@ -40,6 +46,7 @@ impl Instance {
                 .transpose()?,
             session,
             released: CancellationToken::new(),
+            callbacks: std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLBACKS))),
         })
     }
 
@@ -78,8 +85,8 @@ async fn unless_cancelled<T>(
 /// handlers and static destructors close their clients.
 fn wait_for<T>(work: impl Future<Output = T>) -> T {
     #[derive(Default)]
-    struct Bell(Mutex<bool>, Condvar);
-    impl Wake for Bell {
+    struct ThreadWaker(Mutex<bool>, Condvar);
+    impl Wake for ThreadWaker {
         fn wake(self: Arc<Self>) {
             runtime::after_ready_work(move || {
                 *lock(&self.0) = true;
@@ -87,14 +94,16 @@ fn wait_for<T>(work: impl Future<Output = T>) -> T {
             });
         }
     }
-    let bell = Arc::new(Bell::default());
-    let (waker, mut work) = (Waker::from(bell.clone()), pin!(work));
+    let signal = Arc::new(ThreadWaker::default());
+    let (waker, mut work) = (Waker::from(signal.clone()), pin!(work));
     loop {
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(&waker)) {
             return result;
         }
-        *bell.1.wait_while(lock(&bell.0), |rung| !*rung).unwrap_or_else(PoisonError::into_inner) =
-            false;
+        *signal
+            .1
+            .wait_while(lock(&signal.0), |is_woken| !*is_woken)
+            .unwrap_or_else(PoisonError::into_inner) = false;
     }
 }
 
@@ -118,10 +127,11 @@ pub(super) fn submit<
     encode: fn(T) -> Encoded,
     prepare: impl FnOnce(&Instance) -> Result<F>,
 ) -> Result<()> {
-    let (instance, mailbox) = (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+    let (instance, queue) =
+        (handle::get::<Instance>(client)?, handle::get::<CompletionQueue>(queue)?);
     let (runtime, work) = (runtime::handle()?, prepare(&instance)?);
     let cancelled = instance.released.child_token();
-    let mut operation = mailbox.begin(tag, Some(cancelled.clone()))?;
+    let mut operation = queue.begin(tag, Some(cancelled.clone()))?;
     let work = work.into_future();
     runtime.spawn(async move {
         operation.complete(unless_cancelled(&cancelled, work).await.map(encode))

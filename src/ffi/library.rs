@@ -2,7 +2,13 @@
 
 use std::ffi::{CStr, c_char};
 
+use serde_json::Value;
+
 use super::constants::*;
+use super::guard::guard;
+use super::memory::{invalid, text, write_result};
+use super::types::{rmq_error_t, rmq_str_t};
+use crate::config::LogLevel;
 use crate::error::ErrorKind;
 
 const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
@@ -35,8 +41,9 @@ const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
     (ErrorKind::NoValue, RMQ_ERR_NO_VALUE, c"RMQ_ERR_NO_VALUE"),
 ];
 
-// A kind is returned as its own number, so each must equal its constant.
+// Error kinds and log levels cross as their own numbers, so each must equal its constant.
 const _: () = {
+    assert!(LogLevel::Error as u32 == RMQ_LOG_ERROR && LogLevel::Trace as u32 == RMQ_LOG_TRACE);
     let mut index = 0;
     while index < ERRORS.len() {
         assert!(ERRORS[index].0 as i32 == ERRORS[index].1);
@@ -65,4 +72,33 @@ pub extern "C" fn rmq_error_name(code: i32) -> *const c_char {
         None => c"RMQ_ERR_UNKNOWN",
     }
     .as_ptr()
+}
+
+/// Reads JSON that this library gave, for a host that has no parser. Gives a path and a value for
+/// each string, number and boolean in it, in order, each followed by a NUL. A path is the keys and
+/// indexes on the way, each after a slash, as in `/queues/0/broker`. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_json_flatten(
+    json: rmq_str_t,
+    buffer: *mut c_char,
+    capacity: usize,
+    length: *mut usize,
+    error: *mut rmq_error_t,
+) -> i32 {
+    let read = || {
+        let value = serde_json::from_str(text("json", json)?);
+        Ok(flatten("", &value.map_err(|cause| invalid(format!("`json` is not JSON: {cause}")))?))
+    };
+    guard(error, || write_result(buffer, capacity, length, read))
+}
+
+fn flatten(path: &str, value: &Value) -> String {
+    let below = |key: &dyn ToString, value| flatten(&format!("{path}/{}", key.to_string()), value);
+    match value {
+        Value::Null => String::new(),
+        Value::Array(items) => items.iter().zip(0..).map(|(it, index)| below(&index, it)).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, it)| below(key, it)).collect(),
+        Value::String(text) => format!("{path}\0{}\0", text.replace('\0', "\u{fffd}")),
+        other => format!("{path}\0{other}\0"),
+    }
 }

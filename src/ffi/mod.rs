@@ -22,12 +22,12 @@ mod producer;
 
 mod consumer;
 
+mod completion_queue;
 mod constants;
 mod encode;
 mod events;
 mod guard;
 mod handle;
 mod instance;
-mod mailbox;
 mod memory;
 mod types;

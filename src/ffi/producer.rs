@@ -6,18 +6,18 @@ use std::time::{Duration, UNIX_EPOCH};
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
+use super::completion_queue::{CompletionQueue, Operation};
 use super::constants::*;
 use super::encode::{self, Encoded, done};
 use super::guard::{error_flags, guard};
 use super::handle;
 use super::instance::{Instance, block, submit};
-use super::mailbox::{Mailbox, Operation};
 use super::memory::{
     self, Out, array, invalid, optional_text, pairs, sized, sized_array, text, write_fixed,
 };
 use super::types::*;
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{Message, Ticket};
+use crate::message::{Message, MessageHandle};
 use crate::producer::{Completion, SendReceipt, SendResults, Sent, WhenFull};
 
 /// A send completes straight onto the host's queue, with no task between.
@@ -27,8 +27,8 @@ struct QueuedSend {
 }
 
 impl QueuedSend {
-    fn begin(instance: &Instance, mailbox: &Arc<Mailbox>, tag: u64) -> Result<Box<Self>> {
-        let operation = mailbox.begin(tag, None)?;
+    fn begin(instance: &Instance, queue: &Arc<CompletionQueue>, tag: u64) -> Result<Box<Self>> {
+        let operation = queue.begin(tag, None)?;
         Ok(Box::new(Self { operation, released: instance.released.clone() }))
     }
 
@@ -115,9 +115,10 @@ unsafe fn send_async(
     queue: rmq_queue_t,
     tag: u64,
 ) -> Result<Option<u64>> {
-    let (instance, mailbox) = (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+    let (instance, queue) =
+        (handle::get::<Instance>(client)?, handle::get::<CompletionQueue>(queue)?);
     let (message, transactional) = read_message(sized("message", message)?)?;
-    let completion = || Ok(QueuedSend::begin(&instance, &mailbox, tag)? as _);
+    let completion = || Ok(QueuedSend::begin(&instance, &queue, tag)? as _);
     instance.producer()?.submit(message, transactional, when_full, completion)
 }
 
@@ -179,7 +180,8 @@ fn end_transaction(
     if !matches!(resolution, RMQ_ANSWER_COMMIT | RMQ_ANSWER_ROLLBACK) {
         return Err(invalid("`resolution` is neither RMQ_ANSWER_COMMIT nor RMQ_ANSWER_ROLLBACK"));
     }
-    let (producer, ticket) = (instance.producer()?.clone(), Ticket::from_bytes(transaction)?);
+    let (producer, ticket) =
+        (instance.producer()?.clone(), MessageHandle::from_bytes(transaction)?);
     Ok(async move { producer.end_transaction(ticket, resolution == RMQ_ANSWER_COMMIT).await })
 }
 
@@ -231,10 +233,10 @@ pub unsafe extern "C" fn rmq_client_send_many_async(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let (instance, mailbox) =
-            (handle::get::<Instance>(client)?, handle::get::<Mailbox>(queue)?);
+        let (instance, queue) =
+            (handle::get::<Instance>(client)?, handle::get::<CompletionQueue>(queue)?);
         let (producer, messages) = (instance.producer()?, read_messages(messages, count)?);
-        let (count, begin) = (messages.len(), || QueuedSend::begin(&instance, &mailbox, tag));
+        let (count, begin) = (messages.len(), || QueuedSend::begin(&instance, &queue, tag));
         // If they are refused together, as by a closed producer, each has that as its result.
         producer.submit_many(messages, || Ok(begin()?)).or_else(|error| match error.kind() {
             ErrorKind::QueueFull => Err(error),

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
+use super::completion_queue::{CompletionQueue, DEFAULT_CAPACITY, Polled};
 use super::encode::ALIGNMENT;
 use super::guard::guard;
 use super::handle;
-use super::mailbox::{DEFAULT_CAPACITY, Mailbox, Polled};
 use super::memory::{Out, invalid, output, too_small};
 use super::types::*;
 use crate::sys::WakeSocket;
@@ -23,7 +23,7 @@ pub unsafe extern "C" fn rmq_queue_new(
     guard(error, || {
         let queue = Out::cleared("queue", queue, 0)?;
         let capacity = if capacity == 0 { DEFAULT_CAPACITY } else { capacity as usize };
-        queue.set(handle::insert(Mailbox::new(capacity)));
+        queue.set(handle::insert(CompletionQueue::new(capacity)));
         Ok(())
     })
 }
@@ -47,11 +47,12 @@ pub unsafe extern "C" fn rmq_queue_poll(
             return Err(invalid("`buffer` is not aligned to 8 bytes"));
         }
         let wait = u64::try_from(timeout_ms).ok().map(Duration::from_millis);
-        let (size, result) =
-            match handle::get::<Mailbox>(queue)?.poll(output(buffer.cast(), capacity)?, wait)? {
-                Polled::Wrote(size) => (size, Ok(())),
-                Polled::Needs(size) => (size, Err(too_small(size, capacity))),
-            };
+        let (size, result) = match handle::get::<CompletionQueue>(queue)?
+            .poll(output(buffer.cast(), capacity)?, wait)?
+        {
+            Polled::Wrote(size) => (size, Ok(())),
+            Polled::Needs(size) => (size, Err(too_small(size, capacity))),
+        };
         length.set(size);
         result
     })
@@ -66,7 +67,7 @@ pub unsafe extern "C" fn rmq_queue_cancel(
     tag: u64,
     error: *mut rmq_error_t,
 ) -> i32 {
-    guard(error, || handle::get::<Mailbox>(queue).map(|mailbox| mailbox.cancel(tag)))
+    guard(error, || handle::get::<CompletionQueue>(queue).map(|queue| queue.cancel(tag)))
 }
 
 /// Has the queue write a byte to `socket` whenever it turns from empty to not, and after a poll
@@ -79,9 +80,9 @@ pub unsafe extern "C" fn rmq_queue_set_wake_socket(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let mailbox = handle::get::<Mailbox>(queue)?;
+        let queue = handle::get::<CompletionQueue>(queue)?;
         let socket = (socket != -1).then(|| WakeSocket::duplicate(socket)).transpose();
-        mailbox.set_wake_socket(
+        queue.set_wake_socket(
             socket.map_err(|cause| invalid(format!("`socket` cannot be used: {cause}")))?,
         );
         Ok(())
@@ -92,5 +93,5 @@ pub unsafe extern "C" fn rmq_queue_set_wake_socket(
 /// RMQ_ERR_INVALID_HANDLE. Operations under way go on, and requests meet with silence.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_queue_release(queue: rmq_queue_t, error: *mut rmq_error_t) -> i32 {
-    guard(error, || handle::remove::<Mailbox>(queue).map(|mailbox| mailbox.release()))
+    guard(error, || handle::remove::<CompletionQueue>(queue).map(|queue| queue.release()))
 }

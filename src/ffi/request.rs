@@ -3,19 +3,21 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
 use super::answers::{Answers, Reply};
-use super::client::session;
+use super::completion_queue::CompletionQueue;
 use super::constants::*;
 use super::encode::{self, Encoded};
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
-use super::mailbox::Mailbox;
+use super::instance::{Instance, MAX_CALLBACKS};
 use super::memory::{bytes, invalid, sized, text};
 use super::types::*;
 use crate::callback::AsyncCallback;
 use crate::config::Credentials;
 use crate::consumer::PushConsumer;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
 use crate::runtime::lock;
 use crate::session::{ConsumeResult, ProvidedCredentials, TransactionResolution};
@@ -29,7 +31,14 @@ enum Answer {
 
 struct Request {
     kind: u32,
-    reply: Mutex<Option<Reply<Answer>>>,
+    callbacks: Arc<Semaphore>,
+    state: Mutex<RequestState>,
+}
+
+struct RequestState {
+    /// `None` once the core no longer waits.
+    reply: Option<Reply<Answer>>,
+    claim: Option<OwnedSemaphorePermit>,
 }
 
 impl Object for Request {
@@ -37,34 +46,48 @@ impl Object for Request {
 }
 
 /// Ends a request that the core no longer waits for.
-struct Expiry(Arc<Mailbox>, rmq_request_t);
+struct Expiry(Arc<CompletionQueue>, rmq_request_t);
 
 impl Drop for Expiry {
     fn drop(&mut self) {
-        if handle::discard(self.1) {
+        let Ok(request) = handle::get::<Request>(self.1) else { return };
+        let mut state = lock(&request.state);
+        state.reply = None;
+        // A claimed one counts as a running callback until its answer comes.
+        if state.claim.is_none() && handle::discard(self.1) {
             self.0.withdraw(self.1);
         }
     }
 }
 
 /// Puts questions on one queue. The core bounds each wait, so silence simply never resolves.
-pub(super) struct Asker {
-    mailbox: Arc<Mailbox>,
+pub(super) struct HostRequester {
+    queue: Arc<CompletionQueue>,
     tag: u64,
     answers: Arc<Answers<Answer>>,
+    callbacks: Arc<Semaphore>,
 }
 
-impl Asker {
-    pub(super) fn new(queue: rmq_queue_t, tag: u64) -> Result<Self> {
-        Ok(Self { mailbox: handle::get(queue)?, tag, answers: Arc::default() })
+impl HostRequester {
+    pub(super) fn new(
+        instance: &Instance,
+        kind: u32,
+        queue: rmq_queue_t,
+        tag: u64,
+    ) -> Result<Self> {
+        let unknown = || invalid("`kind` is not a kind of request that can be served");
+        let callbacks = instance.callbacks.get(kind.wrapping_sub(RMQ_EVENT_VALIDATE) as usize);
+        let callbacks = callbacks.ok_or_else(unknown)?.clone();
+        Ok(Self { queue: handle::get(queue)?, tag, answers: Arc::default(), callbacks })
     }
 
     fn ask<T>(&self, question: Encoded, read: fn(Answer) -> T) -> impl Future<Output = T> + use<T> {
         let (reply, answer) = self.answers.expect();
-        let request =
-            handle::insert(Request { kind: question.head.kind, reply: Mutex::new(Some(reply)) });
-        self.mailbox.ask(self.tag, request, question);
-        let expiry = Expiry(self.mailbox.clone(), request);
+        let (kind, callbacks) = (question.head.kind, self.callbacks.clone());
+        let state = Mutex::new(RequestState { reply: Some(reply), claim: None });
+        let request = handle::insert(Request { kind, callbacks, state });
+        self.queue.ask(self.tag, request, question);
+        let expiry = Expiry(self.queue.clone(), request);
         async move {
             let _expiry = expiry;
             read(answer.await.unwrap_or(Answer::Failed(String::new())))
@@ -111,7 +134,7 @@ fn deliver(request: rmq_request_t, answer: Answer) -> Result<()> {
     if !fits {
         return Err(invalid("this kind of request does not take that answer"));
     }
-    let reply = lock(&handle::remove::<Request>(request)?.reply).take();
+    let reply = lock(&handle::remove::<Request>(request)?.state).reply.take();
     reply.and_then(|reply| reply.give(answer)).ok_or_else(handle::released::<Request>)
 }
 
@@ -128,13 +151,15 @@ pub unsafe extern "C" fn rmq_client_serve(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let (session, asker) = (session(client)?, Asker::new(queue, tag)?);
+        let instance = handle::get::<Instance>(client)?;
+        let requester = HostRequester::new(&instance, kind, queue, tag)?;
+        let session = instance.session.clone();
         let client = session.client()?.clone();
         let callbacks = || lock(&client.callbacks);
         match kind {
             RMQ_EVENT_CREDENTIALS => {
                 client.set_credential_provider(AsyncCallback::non_blocking(move |()| {
-                    asker.ask(encode::plain(kind, None), |answer| match answer {
+                    requester.ask(encode::plain(kind, None), |answer| match answer {
                         Answer::Credentials(provided) => Ok(provided),
                         Answer::Failed(reason) => Err(reason),
                         _ => Err(String::new()),
@@ -143,7 +168,7 @@ pub unsafe extern "C" fn rmq_client_serve(
             }
             RMQ_EVENT_STACK_TRACE => {
                 callbacks().stack_trace = Some(AsyncCallback::non_blocking(move |()| {
-                    asker.ask(encode::plain(kind, None), |answer| match answer {
+                    requester.ask(encode::plain(kind, None), |answer| match answer {
                         Answer::Ok(stacks) => Some(stacks),
                         _ => None,
                     })
@@ -151,17 +176,42 @@ pub unsafe extern "C" fn rmq_client_serve(
             }
             RMQ_EVENT_CHECK_TRANSACTION => {
                 callbacks().check_transaction = Some(AsyncCallback::non_blocking(move |message| {
-                    asker.ask(encode::messages(kind, &[message]), |answer| match answer {
+                    requester.ask(encode::messages(kind, &[message]), |answer| match answer {
                         Answer::Resolution(resolution) => resolution,
                         _ => TransactionResolution::Unknown,
                     })
                 }))
             }
-            RMQ_EVENT_VERIFY_MESSAGE => callbacks().verify = Some(asker.into_listener(kind)),
-            RMQ_EVENT_CONSUME => drop(PushConsumer::attach(session, asker.into_listener(kind))?),
+            RMQ_EVENT_VERIFY_MESSAGE => callbacks().verify = Some(requester.into_listener(kind)),
+            RMQ_EVENT_CONSUME => {
+                drop(PushConsumer::attach(session, requester.into_listener(kind))?)
+            }
             _ => return Err(invalid("`kind` is not a kind of request that can be served")),
         }
         Ok(())
+    })
+}
+
+/// Bounds the callbacks that are stuck. A host that runs each request on a thread or a task calls
+/// this first, and after RMQ_OK must answer the request, however late. On any error it must not run
+/// it: the request has expired, or, with RMQ_ERR_QUEUE_FULL, 256 claimed ones of its kind and client
+/// are unanswered and it has been answered as FAILED. RMQ_EVENT_CONSUME needs no claim, since
+/// `consumption-thread-count` bounds it. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_request_claim(request: rmq_request_t, error: *mut rmq_error_t) -> i32 {
+    guard(error, || {
+        let found = handle::get::<Request>(request)?;
+        let mut state = lock(&found.state);
+        state.reply.as_ref().ok_or_else(handle::released::<Request>)?;
+        state.claim =
+            state.claim.take().or_else(|| found.callbacks.clone().try_acquire_owned().ok());
+        if state.claim.is_some() {
+            return Ok(());
+        }
+        drop(state);
+        let reason = format!("{MAX_CALLBACKS} earlier calls of this callback have not returned");
+        deliver(request, Answer::Failed(reason.clone()))?;
+        Err(Error::new(ErrorKind::QueueFull, reason))
     })
 }
 

@@ -12,7 +12,7 @@ use super::grpc::Request;
 use super::remote::{ADMIN_FLAGS, REPLICA_FLAGS, Remote};
 use super::token::Token;
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::{Connection, Names, Reply};
+use crate::transport::{Connection, OptionNames, Reply};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a gateway from asking the other replicas.
@@ -33,21 +33,21 @@ impl AdminConnection {
         token: Option<&Token>,
         allow_plaintext: bool,
     ) -> Result<Self> {
-        Self::dial(remote, token, allow_plaintext, &ADMIN_FLAGS).await
+        Self::connect_as(remote, token, allow_plaintext, &ADMIN_FLAGS).await
     }
 
     pub(super) async fn to_replica(remote: &Remote, access: &Access) -> Result<Self> {
         let token = access.token.as_ref().map(|token| token.load_full());
         let connection =
-            Self::dial(remote, token.as_deref(), access.allow_plaintext, &REPLICA_FLAGS);
+            Self::connect_as(remote, token.as_deref(), access.allow_plaintext, &REPLICA_FLAGS);
         Ok(Self { is_from_replica: true, ..connection.await? })
     }
 
-    async fn dial(
+    async fn connect_as(
         remote: &Remote,
         token: Option<&Token>,
         allow_plaintext: bool,
-        flags: &'static Names,
+        flags: &'static OptionNames,
     ) -> Result<Self> {
         if token.is_some() && remote.is_exposed_plaintext() && !allow_plaintext {
             let why = format!(
@@ -60,7 +60,7 @@ impl AdminConnection {
             let why = "give each gateway an --admin of its own";
             return Err(Error::new(ErrorKind::InvalidArgument, why));
         };
-        let connection = remote.dialer(None, flags)?.dial(address, CONNECT_TIMEOUT).await?;
+        let connection = remote.connector(None, flags)?.connect(address, CONNECT_TIMEOUT).await?;
         Ok(Self {
             connection,
             authorization: token.and_then(Token::bearer),

@@ -18,7 +18,7 @@ use super::throttle::Throttle;
 use super::tls::ServerTls;
 use crate::error::{Error, ErrorKind, Result};
 
-/// A whole fleet redials at once after a restart.
+/// A whole fleet reconnects at once after a restart.
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);

@@ -15,7 +15,7 @@ use super::trunk::{MAX_SILENCE, Trunk, Windows};
 use crate::endpoint::Address;
 use crate::error::Result;
 use crate::runtime::lock;
-use crate::transport::Dialer;
+use crate::transport::Connector;
 
 /// Under the three seconds after which every SDK gives up on a call.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(2500);
@@ -31,13 +31,13 @@ const SHARED: Windows =
     Windows { call: 65_535, connection: 65_535 * MAX_CALLS_PER_CONNECTION * MAX_SEATS };
 const _: () = assert!(SHARED.connection <= i32::MAX as u32, "HTTP/2's largest window");
 
-type SharedDial = OnceCell<Result<Arc<Trunk>>>;
+type SharedConnect = OnceCell<Result<Arc<Trunk>>>;
 
 pub(super) struct Pool {
-    dialer: Reloaded<Dialer>,
+    connector: Reloaded<Connector>,
     unshared: Arc<Semaphore>,
     /// For each address, the one connection that takes newcomers.
-    filling: Mutex<HashMap<Address, Weak<SharedDial>>>,
+    filling: Mutex<HashMap<Address, Weak<SharedConnect>>>,
 }
 
 /// One client connection's use of an upstream connection, for as long as both last.
@@ -48,20 +48,20 @@ pub(super) struct Seat {
 
 enum Kind {
     Unshared { _place: Option<OwnedSemaphorePermit> },
-    Shared { calls: Arc<Semaphore>, _dial: Arc<SharedDial> },
+    Shared { calls: Arc<Semaphore>, _dial: Arc<SharedConnect> },
 }
 
 impl Pool {
-    pub(super) fn new(dialer: Reloaded<Dialer>, unshared: usize) -> Self {
+    pub(super) fn new(connector: Reloaded<Connector>, unshared: usize) -> Self {
         let unshared = Arc::new(Semaphore::new(unshared.min(Semaphore::MAX_PERMITS)));
-        Self { dialer, unshared, filling: Mutex::default() }
+        Self { connector, unshared, filling: Mutex::default() }
     }
 
     pub(super) async fn seat(&self, address: &Address) -> Result<Seat> {
         let place = self.unshared.clone().try_acquire_owned().ok();
         if place.is_none() {
             let (dial, ahead) = self.queue(address);
-            let trunk = dial.get_or_init(|| self.dial(address, &SHARED)).await.clone()?;
+            let trunk = dial.get_or_init(|| self.connect(address, &SHARED)).await.clone()?;
             if ahead < seats(&trunk) {
                 let calls = trunk.max_calls() / seats(&trunk);
                 let calls = calls.clamp(1, MAX_CALLS_PER_CONNECTION as usize);
@@ -69,21 +69,21 @@ impl Pool {
                 return Ok(Seat { trunk, kind: Kind::Shared { calls, _dial: dial } });
             }
         }
-        let trunk = self.dial(address, &UNSHARED).await?;
+        let trunk = self.connect(address, &UNSHARED).await?;
         Ok(Seat { trunk, kind: Kind::Unshared { _place: place } })
     }
 
     pub(super) async fn probe(&self, address: &Address) -> Result<()> {
-        self.dial(address, &UNSHARED).await.map(drop)
+        self.connect(address, &UNSHARED).await.map(drop)
     }
 
     /// The shared connection to join, and how many clients are on it.
-    fn queue(&self, address: &Address) -> (Arc<SharedDial>, usize) {
+    fn queue(&self, address: &Address) -> (Arc<SharedConnect>, usize) {
         let mut filling = lock(&self.filling);
         let current = filling.entry(address.clone()).or_default();
         // Each seat holds the dial, so one that has been given up is free again.
         let taken = current.strong_count();
-        let has_room = |dial: &Arc<SharedDial>| match dial.get() {
+        let has_room = |dial: &Arc<SharedConnect>| match dial.get() {
             None => taken < MAX_SEATS as usize,
             // A silent one may be the very one that the newcomer has just given up on.
             Some(Ok(trunk)) => {
@@ -98,9 +98,9 @@ impl Pool {
         })
     }
 
-    async fn dial(&self, address: &Address, windows: &Windows) -> Result<Arc<Trunk>> {
-        let dialer = self.dialer.load_full();
-        Box::pin(dialer.dial_with(windows, address, CONNECT_TIMEOUT)).await.map(Arc::new)
+    async fn connect(&self, address: &Address, windows: &Windows) -> Result<Arc<Trunk>> {
+        let connector = self.connector.load_full();
+        Box::pin(connector.connect_with(windows, address, CONNECT_TIMEOUT)).await.map(Arc::new)
     }
 }
 

@@ -25,7 +25,7 @@ const REMOTE_ADDRESS: HeaderName = HeaderName::from_static("rpc-remote-address")
 const TRUSTED_HEADERS: [&str; 2] = ["rpc-local-address", "x-mq-authorization-ak"];
 const TRUSTED_PREFIX: &str = "proxy_protocol_";
 
-/// It never redials. When the upstream connection ends the client's is closed too, so the client
+/// It never reconnects. When the upstream connection ends the client's is closed too, so the client
 /// sees what it would without a gateway, and sends its Settings first on the next.
 pub(super) struct Relay {
     upstream: Arc<Upstream>,

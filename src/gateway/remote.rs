@@ -7,7 +7,7 @@ use super::options::Certificate;
 use crate::config::TlsOptions;
 use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
-use crate::transport::{Dialer, Names};
+use crate::transport::{Connector, OptionNames};
 
 /// Where a server is, and how far to trust it. Parse one from `[https://]host:port`, or from a
 /// list of those split by `;` or `,`. It speaks TLS after `https://`, or if any field is changed.
@@ -50,12 +50,12 @@ impl Remote {
         self.ca_file.is_some() || self.server_name.is_some() || !self.verify
     }
 
-    /// A dialer that shows the server `certificate`, and whose errors name `flags`.
-    pub(super) fn dialer(
+    /// A connector that shows the server `certificate`, and whose errors name `flags`.
+    pub(super) fn connector(
         &self,
         certificate: Option<&Certificate>,
-        flags: &'static Names,
-    ) -> Result<Dialer> {
+        flags: &'static OptionNames,
+    ) -> Result<Connector> {
         let (cert_file, key_file) =
             certificate.cloned().map(|c| (c.chain_file, c.key_file)).unzip();
         let Self { ca_file, server_name, verify, scheme_is_tls, .. } = self.clone();
@@ -66,14 +66,14 @@ impl Remote {
             return Err(Error::new(ErrorKind::Config, why));
         }
         let tls = TlsOptions { verify, ca_file, server_name, cert_file, key_file };
-        Dialer::new(scheme_is_tls.unwrap_or(has_tls_flags).then_some(&tls), flags)
+        Connector::new(scheme_is_tls.unwrap_or(has_tls_flags).then_some(&tls), flags)
     }
 }
 
 /// The flag that gives an address, and the TLS flags that begin like it.
 macro_rules! flags {
     ($flag:literal) => {
-        Names {
+        OptionNames {
             address: $flag,
             tls_on: concat!($flag, " https://..."),
             tls_off: concat!($flag, " http://..."),
@@ -88,23 +88,23 @@ macro_rules! flags {
     };
 }
 
-pub(super) const UPSTREAM_FLAGS: Names = flags!("--upstream");
+pub(super) const UPSTREAM_FLAGS: OptionNames = flags!("--upstream");
 
-pub(super) const ADMIN_FLAGS: Names = Names {
+pub(super) const ADMIN_FLAGS: OptionNames = OptionNames {
     other_server: Some(
         "check --admin, and that the gateway is running (8092 is its default admin port)",
     ),
     ..flags!("--admin")
 };
 
-pub(super) const ETCD_FLAGS: Names = Names {
+pub(super) const ETCD_FLAGS: OptionNames = OptionNames {
     certificate: Some(["--etcd-cert-file", "--etcd-key-file"]),
     other_server: Some("check --etcd, and that etcd is running"),
     ..flags!("--etcd")
 };
 
 /// A replica's address and scheme come from that replica's own flags.
-pub(super) const REPLICA_FLAGS: Names = Names {
+pub(super) const REPLICA_FLAGS: OptionNames = OptionNames {
     address: "its --admin-advertise",
     tls_on: "its --admin-advertise to its own admin port",
     tls_off: "its --admin-advertise to its own admin port",

@@ -1,4 +1,4 @@
-//! One HTTP/2 connection to the upstream. It never redials.
+//! One HTTP/2 connection to the upstream. It never reconnects.
 
 use std::future::poll_fn;
 use std::io;

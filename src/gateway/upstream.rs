@@ -45,10 +45,11 @@ pub(super) struct Upstream {
 impl Upstream {
     pub(super) fn new(remote: &Remote, options: &Options, reloader: &Reloader) -> Result<Self> {
         let own = remote.clone();
-        let load = move || own.dialer(None, &UPSTREAM_FLAGS);
-        let dialer = reloader.watch("the upstream's CA", remote.ca_file.as_deref(), load()?, load);
+        let load = move || own.connector(None, &UPSTREAM_FLAGS);
+        let connector =
+            reloader.watch("the upstream's CA", remote.ca_file.as_deref(), load()?, load);
         Ok(Self {
-            pool: Pool::new(dialer, options.share_upstream_after),
+            pool: Pool::new(connector, options.share_upstream_after),
             endpoints: remote.endpoints.clone(),
             health: watch::Sender::new(vec![None; remote.endpoints.addresses().len()]),
             channel_prefix: format!("rmqcore-{:016x}-", random()),

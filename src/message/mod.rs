@@ -1,16 +1,16 @@
 //! Messages: building and checking those that leave, and decoding those that arrive.
 
 mod body;
+mod handle;
 mod id;
 mod outgoing;
 mod received;
-mod ticket;
 
+pub(crate) use handle::MessageHandle;
 pub(crate) use id::MessageIds;
 pub use outgoing::Message;
 pub(crate) use received::Origin;
 pub use received::ReceivedMessage;
-pub(crate) use ticket::Ticket;
 
 use crate::wire::v2;
 

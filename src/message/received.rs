@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::{Ticket, body, is_server_property};
+use super::{MessageHandle, body, is_server_property};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::{blocking, lock};
 use crate::wire::v2;
@@ -158,8 +158,8 @@ impl ReceivedMessage {
         self.0.corruption.as_ref()
     }
 
-    pub(crate) fn ticket(&self) -> Ticket {
-        Ticket {
+    pub(crate) fn ticket(&self) -> MessageHandle {
+        MessageHandle {
             link: self.0.origin.link.clone(),
             broker: self.0.origin.broker.clone(),
             topic: self.0.topic.clone(),
@@ -172,7 +172,10 @@ impl ReceivedMessage {
     pub(crate) fn append_ticket(&self, bytes: &mut Vec<u8>) {
         let Delivery { origin, topic, system, receipt_handle, .. } = &*self.0;
         let handle = lock(receipt_handle);
-        Ticket::append([&origin.link, topic, &origin.broker, &system.message_id, &handle], bytes);
+        MessageHandle::append(
+            [&origin.link, topic, &origin.broker, &system.message_id, &handle],
+            bytes,
+        );
     }
 
     pub(crate) fn set_receipt_handle(&self, handle: String) {
@@ -183,7 +186,7 @@ impl ReceivedMessage {
     pub(crate) fn next_attempt(&self) -> Self {
         let mut system = self.0.system.clone();
         system.delivery_attempt = Some(system.delivery_attempt().max(1).saturating_add(1));
-        let Ticket { topic, handle, .. } = self.ticket();
+        let MessageHandle { topic, handle, .. } = self.ticket();
         Self(Arc::new(Delivery {
             topic,
             properties: self.0.properties.clone(),

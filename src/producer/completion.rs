@@ -10,14 +10,14 @@ use tokio::sync::oneshot;
 
 use super::SendReceipt;
 use crate::error::{Error, Result};
-use crate::message::Ticket;
+use crate::message::MessageHandle;
 use crate::runtime::lock;
 
 /// A stored message, and the means to end its transaction if it has one.
 #[derive(Debug)]
 pub(crate) struct Sent {
     pub(crate) receipt: SendReceipt,
-    pub(crate) ticket: Option<Box<Ticket>>,
+    pub(crate) ticket: Option<Box<MessageHandle>>,
 }
 
 pub(crate) type SendResults = Vec<Result<SendReceipt>>;

@@ -26,7 +26,7 @@ pub use transaction::Transaction;
 
 use crate::config::{ClientType, Config, names::check_topic};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{Message, MessageIds, Ticket};
+use crate::message::{Message, MessageHandle, MessageIds};
 use crate::runtime;
 use crate::session::{Client, Session};
 use crate::settings::resource;
@@ -240,7 +240,7 @@ impl Producer {
         runtime::run(self.admission.clone().room()).await
     }
 
-    pub(crate) async fn end_transaction(&self, ticket: Ticket, commit: bool) -> Result<()> {
+    pub(crate) async fn end_transaction(&self, ticket: MessageHandle, commit: bool) -> Result<()> {
         let run = self.session.client()?.finishing()?;
         let source = v2::TransactionSource::SourceClient;
         runtime::run(

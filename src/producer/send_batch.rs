@@ -10,7 +10,7 @@ use super::retry::Attempts;
 use super::{SendReceipt, Sent};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::Ticket;
+use crate::message::MessageHandle;
 use crate::session::Run;
 use crate::wire::v2;
 
@@ -144,7 +144,7 @@ fn confirm(pending: &mut PendingMessage, entry: &v2::SendResultEntry, position: 
         offset: entry.offset.saturating_add(position),
         recall_handle: Some(entry.recall_handle.clone()).filter(|handle| !handle.is_empty()),
     };
-    let ticket = is_transactional.then(|| Ticket {
+    let ticket = is_transactional.then(|| MessageHandle {
         link: link.to_owned(),
         topic: receipt.topic.clone(),
         message_id: receipt.message_id.clone(),

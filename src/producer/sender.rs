@@ -264,7 +264,7 @@ async fn back_off(run: &Run, batch: &mut SendBatch, failover: Option<&Link>) -> 
     batch.await_with_deadlines(run, sleep(backoff)).await?;
     if let Some(link) = failover {
         let limit = run.client.config().options().request_timeout;
-        batch.await_with_deadlines(run, timeout(limit, link.dialled())).await?.ok();
+        batch.await_with_deadlines(run, timeout(limit, link.attempted())).await?.ok();
     }
     batch.drop_finished();
     run.client.metrics.totals.send_retries.add(batch.messages.len());

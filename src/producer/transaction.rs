@@ -2,7 +2,7 @@
 
 use super::{Producer, SendReceipt};
 use crate::error::Result;
-use crate::message::Ticket;
+use crate::message::MessageHandle;
 
 /// A half message: stored, but hidden until it is committed. End it within 30 seconds, after which
 /// the proxy forgets it. One that is dropped, or not ended in time, is left to the checker.
@@ -11,7 +11,7 @@ use crate::message::Ticket;
 pub struct Transaction {
     pub(super) producer: Producer,
     pub(super) receipt: SendReceipt,
-    pub(super) ticket: Ticket,
+    pub(super) ticket: MessageHandle,
 }
 
 impl Transaction {

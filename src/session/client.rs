@@ -52,12 +52,12 @@ pub(crate) struct Callbacks {
 #[derive(Clone, PartialEq)]
 pub(super) struct Announcement {
     pub(super) settings: v2::Settings,
-    pub(super) proof: Proof,
+    pub(super) proof: Auth,
 }
 
 /// How a client proves itself.
 #[derive(Clone, PartialEq)]
-pub(super) enum Proof {
+pub(super) enum Auth {
     Signature(Option<Credentials>),
     GatewayToken(Option<String>),
 }
@@ -215,10 +215,10 @@ impl Client {
         self.with_credentials(config, |credentials| self.identity.headers(credentials))
     }
 
-    pub(super) fn headers_with(&self, proof: &Proof) -> Result<HeaderMap> {
+    pub(super) fn headers_with(&self, proof: &Auth) -> Result<HeaderMap> {
         match proof {
-            Proof::Signature(credentials) => self.identity.headers(credentials.as_ref()),
-            Proof::GatewayToken(token) => self.identity.gateway_headers(token.as_deref()),
+            Auth::Signature(credentials) => self.identity.headers(credentials.as_ref()),
+            Auth::GatewayToken(token) => self.identity.gateway_headers(token.as_deref()),
         }
     }
 
@@ -233,7 +233,7 @@ impl Client {
     ) -> Announcement {
         Announcement {
             settings: settings::build(config, &self.user_agent, used_topics),
-            proof: Proof::Signature(self.credentials(config)),
+            proof: Auth::Signature(self.credentials(config)),
         }
     }
 

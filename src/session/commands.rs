@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::{Event, Link, Run};
 use crate::error::{Result, cut};
-use crate::message::{Origin, ReceivedMessage, Ticket};
+use crate::message::{MessageHandle, Origin, ReceivedMessage};
 use crate::runtime::lock;
 use crate::settings::resource;
 use crate::wire::v2::{self, Code, Status, TelemetryCommand, telemetry_command::Command};
@@ -210,7 +210,7 @@ async fn check_transaction(
         return Ok(());
     };
     let (message, _permit) = decode(run, link, request.message.as_ref()).await?;
-    let ticket = Ticket { handle: request.transaction_id.clone(), ..message.ticket() };
+    let ticket = MessageHandle { handle: request.transaction_id.clone(), ..message.ticket() };
     let commit = match checker.call(message, run.client.config().options().callback_timeout).await {
         Some(TransactionResolution::Commit) => true,
         Some(TransactionResolution::Rollback) => false,
@@ -223,7 +223,7 @@ impl Run {
     /// Goes to the proxy that took the message, which alone remembers where it is stored.
     pub(crate) async fn end_transaction(
         &self,
-        ticket: Ticket,
+        ticket: MessageHandle,
         commit: bool,
         source: v2::TransactionSource,
     ) -> Result<()> {

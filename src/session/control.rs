@@ -15,7 +15,7 @@ use tonic::Streaming;
 use super::{Client, RetryDelay, Run, supervisor};
 use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::transport::{Connection, Weighed, grpc_error};
+use crate::transport::{Connection, WithSize, grpc_error};
 use crate::wire::v1::{self, control_request::Content as Said, control_response::Content as Heard};
 
 const MAX_OVERRIDES: usize = 2048;
@@ -135,7 +135,7 @@ fn ended() -> Error {
 /// Only the newest overrides matter, so a slow validator builds up no backlog of them.
 async fn read(
     client: &Client,
-    mut inbound: Streaming<Weighed<v1::ControlResponse>>,
+    mut inbound: Streaming<WithSize<v1::ControlResponse>>,
     outbound: &Outbound,
     latest: watch::Sender<Option<Arc<v1::Overrides>>>,
 ) -> Result<std::convert::Infallible> {

@@ -26,7 +26,7 @@ pub enum Event {
     /// A proxy has accepted the Settings on a new connection.
     #[non_exhaustive]
     Connected { address: String },
-    /// That connection has ended, and the session is redialling.
+    /// That connection has ended, and the session is reconnecting.
     #[non_exhaustive]
     Disconnected { address: String, reason: String },
     /// The gateway in `control.endpoints` has accepted the Settings.

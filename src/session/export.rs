@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Run;
 use crate::endpoint::{Address, Endpoints};
 use crate::error::{ErrorKind, Result};
-use crate::transport::{Dialer, Names, STAGGER, race};
+use crate::transport::{Connector, OptionNames, STAGGER, race};
 
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -35,8 +35,9 @@ pub(super) async fn keep_exporting(run: Arc<Run>) {
 async fn export(run: &Run, collector: &Endpoints) -> Result<()> {
     let (client, config) = (&run.client, run.client.config());
     let (tls, http_proxy) = (config.options().tls.clone(), config.options().http_proxy.clone());
-    let dialer = Dialer::load(tls, http_proxy, &Names::COLLECTOR).await?;
-    let dials = collector.addresses().iter().map(|address| dialer.dial(address, EXPORT_TIMEOUT));
+    let connector = Connector::load(tls, http_proxy, &OptionNames::COLLECTOR).await?;
+    let dials =
+        collector.addresses().iter().map(|address| connector.connect(address, EXPORT_TIMEOUT));
     let mut failure = Ok(());
     let Some(connection) = race(dials.collect(), STAGGER, |error| failure = Err(error)).await
     else {

@@ -128,7 +128,7 @@ impl Link {
     }
 
     /// Waits until it is ready, or has failed to connect for a reason other than silence.
-    pub(crate) async fn dialled(&self) {
+    pub(crate) async fn attempted(&self) {
         let has_outcome = |state: &State| match state {
             State::Ready(_) => true,
             State::Down(error) => error.as_ref().is_some_and(|it| it.kind() != ErrorKind::Timeout),

@@ -86,6 +86,13 @@ impl Session {
         self.begin_close()?.await
     }
 
+    /// Waits until a close, made elsewhere, has ended. It does not report that close's result.
+    pub async fn wait_closed(&self) -> Result<()> {
+        let mut phase = self.client()?.phase.subscribe();
+        let _ = phase.wait_for(|phase| matches!(phase, client::Phase::Closed)).await;
+        Ok(())
+    }
+
     pub(crate) fn begin_close(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
         let closing = runtime::handle()?.spawn(lifecycle::close(self.client()?.clone()));
         Ok(async { closing.await.map_err(runtime::task_failed)? })

@@ -2,13 +2,13 @@
 
 use tokio::sync::Mutex;
 
-use super::client::Proof;
+use super::client::Auth;
 use super::telemetry::advise;
 use super::{Client, Event, Link, Run};
 use crate::config::{Config, HttpProxy, TlsOptions};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::lock;
-use crate::transport::Names;
+use crate::transport::OptionNames;
 use crate::wire::v2::{self, telemetry_command::Command};
 
 /// The default methods are those of a peer that has no say in messaging.
@@ -18,9 +18,9 @@ pub(super) trait Peer: Send + Sync {
     fn http_proxy(&self, config: &Config) -> Option<HttpProxy>;
 
     /// The options that say how to reach it.
-    fn names(&self) -> &'static Names;
+    fn names(&self) -> &'static OptionNames;
 
-    fn proof(&self, client: &Client, config: &Config) -> Proof;
+    fn proof(&self, client: &Client, config: &Config) -> Auth;
 
     /// Whether the client answers this command from it.
     fn may_send(&self, command: &Command) -> bool;
@@ -70,12 +70,12 @@ impl Peer for Proxy {
         config.options().http_proxy.clone()
     }
 
-    fn names(&self) -> &'static Names {
-        &Names::OPTIONS
+    fn names(&self) -> &'static OptionNames {
+        &OptionNames::OPTIONS
     }
 
-    fn proof(&self, client: &Client, config: &Config) -> Proof {
-        Proof::Signature(client.credentials(config))
+    fn proof(&self, client: &Client, config: &Config) -> Auth {
+        Auth::Signature(client.credentials(config))
     }
 
     fn may_send(&self, _: &Command) -> bool {
@@ -137,12 +137,12 @@ impl Peer for GatewayBeside {
         config.options().control.http_proxy.clone()
     }
 
-    fn names(&self) -> &'static Names {
-        &Names::CONTROL
+    fn names(&self) -> &'static OptionNames {
+        &OptionNames::CONTROL
     }
 
-    fn proof(&self, _: &Client, config: &Config) -> Proof {
-        Proof::GatewayToken(config.options().control.token().map(str::to_owned))
+    fn proof(&self, _: &Client, config: &Config) -> Auth {
+        Auth::GatewayToken(config.options().control.token().map(str::to_owned))
     }
 
     fn may_send(&self, command: &Command) -> bool {

@@ -13,28 +13,28 @@ use super::{Link, RetryDelay, Run};
 use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::settings;
-use crate::transport::{Connection, Dialer, STAGGER, race, random};
+use crate::transport::{Connection, Connector, STAGGER, race, random};
 use crate::wire::v2::{self, Code};
 
-/// A connection that lasted this long resets the redial delay.
+/// A connection that lasted this long resets the reconnect delay.
 const STABLE_AFTER: Duration = Duration::from_secs(3);
 /// How long a replaced connection may stay open. One that nobody reads would never close by itself.
 const DRAIN_TIME: Duration = Duration::from_secs(60);
-const MISSED_HEARTBEATS_BEFORE_REDIAL: u32 = 2;
+const MISSED_HEARTBEATS_BEFORE_RECONNECT: u32 = 2;
 
 /// Keeps `link` open until it is retired or the run stops.
 pub(super) fn start(run: &Arc<Run>, link: &Arc<Link>) {
     let (link, ended) = (link.clone(), link.ended.clone().drop_guard());
     run.spawn_lasting(move |run| {
         let (link, _until_the_task_ends) = (link.clone(), &ended);
-        async move { Supervisor { link: &link, run: &run, dialer: None }.supervise().await }
+        async move { Supervisor { link: &link, run: &run, connector: None }.supervise().await }
     });
 }
 
 struct Supervisor<'a> {
     link: &'a Arc<Link>,
     run: &'a Arc<Run>,
-    dialer: Option<Dialer>,
+    connector: Option<Connector>,
 }
 
 impl Supervisor<'_> {
@@ -69,13 +69,13 @@ impl Supervisor<'_> {
     /// the winner is sent Settings. The failure is final only if every address's was.
     async fn open_any(&mut self, last: &mut usize) -> Result<Telemetry> {
         let (link, addresses) = (self.link, self.link.endpoints.addresses());
-        let dialer = self.dialer().await.inspect_err(|error| link.set_down(error.clone()))?;
+        let connector = self.connector().await.inspect_err(|error| link.set_down(error.clone()))?;
         let in_turn = (1..=addresses.len()).map(|step| (*last + step) % addresses.len());
         let (mut untried, mut failures) = (Vec::from_iter(in_turn), Vec::new());
         while !untried.is_empty() {
-            let (dialer, limit) = (&dialer, self.run.link_timeout());
+            let (connector, limit) = (&connector, self.run.link_timeout());
             let dial = |at: usize| async move {
-                let connection = dialer.dial(&addresses[at], limit).await;
+                let connection = connector.connect(&addresses[at], limit).await;
                 connection.map(|connection| (at, connection)).map_err(|error| (at, error))
             };
             let dials = untried.iter().copied().map(dial).collect();
@@ -97,17 +97,19 @@ impl Supervisor<'_> {
             }
         }
         // After a TLS failure the files are read again: they may have been renewed.
-        self.dialer.take_if(|_| failures.iter().any(|error| error.kind() == ErrorKind::Tls));
+        self.connector.take_if(|_| failures.iter().any(|error| error.kind() == ErrorKind::Tls));
         Err(summarize(&failures, true))
     }
 
-    async fn dialer(&mut self) -> Result<Dialer> {
+    async fn connector(&mut self) -> Result<Connector> {
         let (config, peer) = (self.run.client.config(), self.link.peer);
-        let dialer = match self.dialer.take() {
-            Some(dialer) => dialer,
-            None => Dialer::load(peer.tls(&config), peer.http_proxy(&config), peer.names()).await?,
+        let connector = match self.connector.take() {
+            Some(connector) => connector,
+            None => {
+                Connector::load(peer.tls(&config), peer.http_proxy(&config), peer.names()).await?
+            }
         };
-        Ok(self.dialer.insert(dialer).clone())
+        Ok(self.connector.insert(connector).clone())
     }
 
     async fn serve(&self, mut telemetry: Telemetry) {
@@ -152,7 +154,7 @@ impl Supervisor<'_> {
                 }
                 ErrorKind::Timeout if error.rocketmq_code().is_none() => {
                     missed += 1;
-                    if missed < MISSED_HEARTBEATS_BEFORE_REDIAL {
+                    if missed < MISSED_HEARTBEATS_BEFORE_RECONNECT {
                         continue;
                     }
                     return error.context("heartbeat");

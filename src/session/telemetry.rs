@@ -10,14 +10,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::client::{Announcement, Proof};
+use super::client::{Announcement, Auth};
 use super::control::Offer;
 use super::link::{MIN_REPAIR_INTERVAL, Proposal};
 use super::{Event, Link, Run, commands};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::transport::{Connection, Weighed, grpc_error, no_reply};
+use crate::transport::{Connection, WithSize, grpc_error, no_reply};
 use crate::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
 
 /// Commands waiting to be written; twice the answers that can be under way.
@@ -28,14 +28,14 @@ const HALF_CLOSE_WAIT: Duration = Duration::from_millis(250);
 /// Its headers were signed when it opened, so new credentials need a new stream.
 struct Stream {
     outbound: mpsc::Sender<TelemetryCommand>,
-    inbound: Streaming<Weighed<TelemetryCommand>>,
-    proof: Proof,
+    inbound: Streaming<WithSize<TelemetryCommand>>,
+    proof: Auth,
     /// Until the stream is accepted.
     offer: Option<Offer>,
 }
 
 impl Stream {
-    async fn next(&mut self) -> Result<Weighed<TelemetryCommand>> {
+    async fn next(&mut self) -> Result<WithSize<TelemetryCommand>> {
         let command = self.inbound.message().await.map_err(grpc_error)?;
         command.ok_or_else(|| {
             Error::new(ErrorKind::Unavailable, "the server ended the Telemetry stream")
@@ -223,7 +223,7 @@ impl Telemetry {
         }
     }
 
-    async fn open_stream(&mut self, first: TelemetryCommand, proof: Proof) -> Result<Stream> {
+    async fn open_stream(&mut self, first: TelemetryCommand, proof: Auth) -> Result<Stream> {
         let (outbound, commands) = mpsc::channel(OUTBOUND_CAPACITY);
         let _ = outbound.try_send(first);
         let headers = self.run.client.headers_with(&proof)?;
@@ -240,7 +240,7 @@ impl Telemetry {
     /// Acts on a command, and returns its verdict on our Settings if it has one.
     fn handle(
         &mut self,
-        Weighed { message: command, bytes }: Weighed<TelemetryCommand>,
+        WithSize { message: command, bytes }: WithSize<TelemetryCommand>,
         outbound: commands::Outbound,
     ) -> Option<Result<()>> {
         let status =

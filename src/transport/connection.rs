@@ -1,4 +1,4 @@
-//! One HTTP/2 connection. Unlike a gRPC channel it never redials by itself, because a proxy must
+//! One HTTP/2 connection. Unlike a gRPC channel it never reconnects by itself, because a proxy must
 //! hear Settings before anything else on a new connection.
 
 use std::future::poll_fn;

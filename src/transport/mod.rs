@@ -1,10 +1,10 @@
 //! Reaching a proxy: TLS, connections, the client's identity, and signed calls.
 
 mod connection;
-mod dial;
+mod connector;
 mod identity;
 mod lookup;
-mod names;
+mod option_names;
 mod race;
 mod reply;
 mod rpc;
@@ -14,16 +14,16 @@ mod tunnel;
 mod unary;
 
 pub(crate) use connection::Connection;
-pub(crate) use dial::Dialer;
+pub(crate) use connector::Connector;
 pub(crate) use identity::{Identity, random};
-pub(crate) use names::Names;
+pub(crate) use option_names::OptionNames;
 pub(crate) use race::{STAGGER, race};
-pub(crate) use reply::Weighed;
+pub(crate) use reply::WithSize;
 pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
 pub(crate) use {
     connection::Reply,
-    dial::Handshake,
+    connector::Handshake,
     socket::Socket,
     tls::{crypto_provider, obsolete_certificate},
     unary::{PREFIX_BYTES, frame, start_frame},

@@ -13,19 +13,19 @@ const MAX_STEPS: usize = 1 << 20;
 const BYTES_PER_STEP: usize = 16;
 
 /// A decoded message.
-pub(crate) struct Weighed<M> {
+pub(crate) struct WithSize<M> {
     pub(crate) message: M,
     /// About the memory that it holds, which includes the fields that were skipped.
     pub(crate) bytes: usize,
 }
 
 /// Two bytes on the wire can be a whole struct in memory, so a bound on bytes is not enough.
-pub(super) fn decode<M: prost::Message + Default>(bytes: Bytes) -> Result<Weighed<M>, Status> {
+pub(super) fn decode<M: prost::Message + Default>(bytes: Bytes) -> Result<WithSize<M>, Status> {
     let size = bytes.len();
     let mut metered = Metered { bytes, steps: 0 };
     match M::decode(&mut metered) {
         _ if metered.steps >= MAX_STEPS => Err(Status::internal("the reply has too many fields")),
-        Ok(message) => Ok(Weighed { message, bytes: size + metered.steps * BYTES_PER_STEP }),
+        Ok(message) => Ok(WithSize { message, bytes: size + metered.steps * BYTES_PER_STEP }),
         Err(cause) => Err(Status::internal(cause.to_string())),
     }
 }
@@ -70,7 +70,7 @@ impl<Q: prost::Message + 'static, R: prost::Message + Default + 'static> Codec
     for WeighingCodec<Q, R>
 {
     type Encode = Q;
-    type Decode = Weighed<R>;
+    type Decode = WithSize<R>;
     type Encoder = ProstEncoder<Q>;
     type Decoder = Self;
 
@@ -84,10 +84,10 @@ impl<Q: prost::Message + 'static, R: prost::Message + Default + 'static> Codec
 }
 
 impl<Q, R: prost::Message + Default> Decoder for WeighingCodec<Q, R> {
-    type Item = Weighed<R>;
+    type Item = WithSize<R>;
     type Error = Status;
 
-    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Weighed<R>>, Status> {
+    fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<WithSize<R>>, Status> {
         decode(source.copy_to_bytes(source.remaining())).map(Some)
     }
 }

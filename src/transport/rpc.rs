@@ -11,7 +11,7 @@ use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Extensions, Request, Streaming};
 
-use super::reply::{Weighed, WeighingCodec};
+use super::reply::{WeighingCodec, WithSize};
 use super::{Connection, unary};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
@@ -44,7 +44,7 @@ impl AckReply {
         if self.status.is_some_and(|status| status.code() == v2::Code::Ok) {
             return Ok(None);
         }
-        let decode = |entry| super::reply::decode(entry).map(|weighed| weighed.message);
+        let decode = |entry| super::reply::decode(entry).map(|sized| sized.message);
         self.entries.into_iter().map(decode).collect::<Result<_, _>>().map(Some).map_err(grpc_error)
     }
 }
@@ -136,7 +136,7 @@ impl Connection {
         headers: HeaderMap,
         request: v2::ReceiveMessageRequest,
         limit: Duration,
-    ) -> Result<Streaming<Weighed<v2::ReceiveMessageResponse>>> {
+    ) -> Result<Streaming<WithSize<v2::ReceiveMessageResponse>>> {
         let request = with_headers(request, headers, Some(limit));
         let path = PathAndQuery::from_static(path!(ReceiveMessage));
         let reply = self.grpc().server_streaming(request, path, WeighingCodec(PhantomData)).await;
@@ -149,7 +149,7 @@ impl Connection {
         &self,
         headers: HeaderMap,
         commands: impl Stream<Item = v2::TelemetryCommand> + Send + 'static,
-    ) -> Result<(HeaderMap, Streaming<Weighed<v2::TelemetryCommand>>)> {
+    ) -> Result<(HeaderMap, Streaming<WithSize<v2::TelemetryCommand>>)> {
         let path = PathAndQuery::from_static(path!(Telemetry));
         let request = with_headers(commands, headers, None);
         let reply = self.grpc().streaming(request, path, WeighingCodec(PhantomData)).await;
@@ -162,7 +162,7 @@ impl Connection {
         &self,
         headers: HeaderMap,
         requests: impl Stream<Item = v1::ControlRequest> + Send + 'static,
-    ) -> Result<Streaming<Weighed<v1::ControlResponse>>> {
+    ) -> Result<Streaming<WithSize<v1::ControlResponse>>> {
         let path = PathAndQuery::from_static("/rmqcore.v1.ControlService/Control");
         let request = with_headers(requests, headers, None);
         let reply = self.grpc().streaming(request, path, WeighingCodec(PhantomData)).await;

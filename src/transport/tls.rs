@@ -16,7 +16,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
-use super::names::Names;
+use super::option_names::OptionNames;
 use crate::config::{TlsOptions, format_size};
 use crate::error::{Error, ErrorKind, Result, printable};
 
@@ -30,7 +30,7 @@ pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
 }
 
 /// Reads the files that `options` name, and the system's roots if it names no CA.
-pub(super) fn client_config(options: &TlsOptions, names: &Names) -> Result<ClientConfig> {
+pub(super) fn client_config(options: &TlsOptions, names: &OptionNames) -> Result<ClientConfig> {
     let provider = crypto_provider();
     let verifier: Arc<dyn ServerCertVerifier> = match options.verify {
         true => Arc::new(Verifier::new(options.ca_file.as_deref(), names, &provider)?),
@@ -124,7 +124,11 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn new(ca_file: Option<&Path>, names: &Names, provider: &Arc<CryptoProvider>) -> Result<Self> {
+    fn new(
+        ca_file: Option<&Path>,
+        names: &OptionNames,
+        provider: &Arc<CryptoProvider>,
+    ) -> Result<Self> {
         let pinned = ca_file.map(|path| certificates(names.ca_file, path)).transpose()?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(

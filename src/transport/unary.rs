@@ -38,7 +38,7 @@ pub(super) fn decode<M: prost::Message + Default>(mut frame: Bytes) -> Result<M,
     if frame.try_get_u8() != Ok(0) || frame.try_get_u32() != Ok(frame.len() as u32) {
         return Err(Status::internal("the reply is not one uncompressed message"));
     }
-    reply::decode(frame).map(|weighed| weighed.message)
+    reply::decode(frame).map(|sized| sized.message)
 }
 
 /// Sends `frame`, and gives the reply's. The server is told `limit`; the caller enforces it.

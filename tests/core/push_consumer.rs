@@ -296,7 +296,7 @@ fn what_it_holds_is_kept_hidden_and_settled_with_the_newest_handle() {
 }
 
 #[test]
-fn a_refused_redial_costs_neither_a_lease_nor_an_acknowledgement() {
+fn a_refused_reconnect_costs_neither_a_lease_nor_an_acknowledgement() {
     let proxy = Proxy::start();
     put_many(&proxy, 2, "wait");
     let push = start(&proxy, &[("invisible-duration", "10s")]);

@@ -179,7 +179,7 @@ fn a_refused_heartbeat_is_logged_and_keeps_the_connection() {
 
 /// The shortest pauses that the doubling allows are 25, 50, 100, 200 and 400 ms.
 #[test]
-fn redials_back_off_and_the_outage_is_logged_as_a_warning_once() {
+fn reconnects_back_off_and_the_outage_is_logged_as_a_warning_once() {
     let proxy = Proxy::start();
     let session = session(Producer, &proxy, &[]);
     let logs = logs(&session);
@@ -202,6 +202,6 @@ fn a_proxy_that_hangs_up_is_not_dialled_in_a_busy_loop() {
     let _waiting: Vec<_> =
         (0..50).map(|_| producer.try_enqueue(Message::new("orders", "x"))).collect();
     // Each dial is followed by one that tries the other TLS mode.
-    eventually("four redials", || proxy.connections() > 8);
+    eventually("four reconnects", || proxy.connections() > 8);
     assert!(since.elapsed().as_millis() >= 375);
 }

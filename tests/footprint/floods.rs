@@ -140,8 +140,8 @@ fn a_route_with_endless_queues_brokers_or_endpoints_is_refused_and_leaves_nothin
         proxy.reply_properly();
         producer.send(Message::new("orders", "x")).wait().unwrap();
     }
-    let redials = || gauge.wake_ups(|| std::thread::sleep(Duration::from_secs(1)));
-    eventually("the dialling to stop", || redials() < 40 && gauge.descriptors() <= before);
+    let reconnects = || gauge.wake_ups(|| std::thread::sleep(Duration::from_secs(1)));
+    eventually("the dialling to stop", || reconnects() < 40 && gauge.descriptors() <= before);
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn idle_clients_do_not_wake() {
 }
 
 #[test]
-fn disconnected_clients_wake_only_to_redial_however_much_is_waiting() {
+fn disconnected_clients_wake_only_to_reconnect_however_much_is_waiting() {
     let Some(gauge) = Gauge::alone() else { return };
     let proxy = Proxy::start();
     let (producer, simple, _push) = clients(&proxy);
@@ -50,7 +50,7 @@ fn disconnected_clients_wake_only_to_redial_however_much_is_waiting() {
         let topic = ["orders", "refunds"][n % 2];
         producer.try_enqueue(Message::new(topic, "x")).unwrap();
     }
-    // The first redials come sooner than the later ones.
+    // The first reconnects come sooner than the later ones.
     watch();
     let wake_ups = gauge.wake_ups(watch);
     println!("{wake_ups} wake-ups");

@@ -16,7 +16,7 @@ use crate::scripted::{NEVER_ANSWERED, Scripted, call_raw, packet};
 use crate::support::raw::{RawClient, producer};
 use crate::support::{eventually, in_time};
 
-/// A connection that, unlike a channel, never redials.
+/// A connection that, unlike a channel, never reconnects.
 async fn bare(address: SocketAddr) -> SendRequest<Bytes> {
     let socket = TcpStream::connect(address).await.unwrap();
     let (sender, driver) = h2::client::handshake(socket).await.unwrap();

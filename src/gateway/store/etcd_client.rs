@@ -20,7 +20,7 @@ use crate::gateway::file;
 use crate::gateway::options::{Certificate, Etcd};
 use crate::gateway::reload::{Reloaded, Reloader};
 use crate::gateway::remote::ETCD_FLAGS;
-use crate::transport::{Connection, Dialer, STAGGER, race};
+use crate::transport::{Connection, Connector, STAGGER, race};
 
 pub(super) mod wire {
     tonic::include_proto!("etcdserverpb");
@@ -40,7 +40,7 @@ pub(super) struct Cluster {
 }
 
 struct Credentials {
-    dialer: Dialer,
+    connector: Connector,
     login: Option<(String, SecretString)>,
 }
 
@@ -60,7 +60,7 @@ impl Credentials {
         let password =
             etcd.password_file.as_ref().map(|path| file::read("etcd password", path, password));
         Ok(Self {
-            dialer: etcd.remote.dialer(etcd.certificate.as_ref(), &ETCD_FLAGS)?,
+            connector: etcd.remote.connector(etcd.certificate.as_ref(), &ETCD_FLAGS)?,
             login: etcd.user.clone().zip(password.transpose()?),
         })
     }
@@ -97,7 +97,7 @@ impl Cluster {
 
     async fn enter(&self, position: usize) -> Result<Member> {
         let credentials = self.credentials.load_full();
-        let dialled = credentials.dialer.dial(&self.members[position], CONNECT_TIMEOUT).await;
+        let dialled = credentials.connector.connect(&self.members[position], CONNECT_TIMEOUT).await;
         let connection = dialled.map_err(|error| match error.kind() {
             ErrorKind::Tls => Status::failed_precondition(error.message()),
             _ => Status::unavailable(error.message()),

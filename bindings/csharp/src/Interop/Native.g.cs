@@ -4,6 +4,13 @@ using System.Runtime.InteropServices;
 namespace RmqCore.Interop;
 
 [StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_str_t
+{
+    public byte* ptr;
+    public nuint len;
+}
+
+[StructLayout(LayoutKind.Sequential)]
 internal unsafe struct rmq_error_t
 {
     public uint size;
@@ -11,13 +18,6 @@ internal unsafe struct rmq_error_t
     public int rocketmq_code;
     public uint flags;
     public fixed byte message[4080];
-}
-
-[StructLayout(LayoutKind.Sequential)]
-internal unsafe struct rmq_str_t
-{
-    public byte* ptr;
-    public nuint len;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -313,6 +313,11 @@ internal static unsafe partial class Native
     public static partial byte* rmq_error_name(int code);
 
     [LibraryImport("rmqcore")]
+    public static partial int rmq_json_flatten(rmq_str_t json, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
+    public static int rmq_json_flatten(rmq_str_t json, Span<byte> buffer, nuint capacity, out nuint length) =>
+        rmq_json_flatten(json, buffer, capacity, out length, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
     public static partial int rmq_builder_new(uint client_type, out BuilderHandle builder, ref rmq_error_t error);
     public static int rmq_builder_new(uint client_type, out BuilderHandle builder) =>
         rmq_builder_new(client_type, out builder, ref Errors.Detail);
@@ -493,6 +498,16 @@ internal static unsafe partial class Native
         rmq_client_close_async(client, queue, tag, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
+    public static partial int rmq_client_wait_closed(ClientHandle client, ref rmq_error_t error);
+    public static int rmq_client_wait_closed(ClientHandle client) =>
+        rmq_client_wait_closed(client, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_wait_closed_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_wait_closed_async(ClientHandle client, QueueHandle queue, ulong tag) =>
+        rmq_client_wait_closed_async(client, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
     public static partial int rmq_client_release(ulong client, ref rmq_error_t error);
     public static int rmq_client_release(ulong client) =>
         rmq_client_release(client, ref Errors.NoDetail);
@@ -506,6 +521,11 @@ internal static unsafe partial class Native
     public static partial int rmq_client_get_config(ClientHandle client, out ConfigHandle config, ref rmq_error_t error);
     public static int rmq_client_get_config(ClientHandle client, out ConfigHandle config) =>
         rmq_client_get_config(client, out config, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_log_level(ClientHandle client, out uint level, ref rmq_error_t error);
+    public static int rmq_client_get_log_level(ClientHandle client, out uint level) =>
+        rmq_client_get_log_level(client, out level, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_get_settings(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
@@ -621,6 +641,11 @@ internal static unsafe partial class Native
     public static partial int rmq_client_serve(ClientHandle client, uint kind, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_serve(ClientHandle client, uint kind, QueueHandle queue, ulong tag) =>
         rmq_client_serve(client, kind, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_request_claim(ulong request, ref rmq_error_t error);
+    public static int rmq_request_claim(ulong request) =>
+        rmq_request_claim(request, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_request_answer(ulong request, uint answer, rmq_str_t detail, ref rmq_error_t error);

@@ -82,6 +82,13 @@ rmq_request_t = c.c_uint64
 rmq_batch_t = c.c_uint64
 
 
+class rmq_str_t(c.Structure):
+    _fields_ = (
+        ("ptr", c.c_char_p),
+        ("len", c.c_size_t),
+    )
+
+
 class rmq_error_t(c.Structure):
     _fields_ = (
         ("size", c.c_uint32),
@@ -89,13 +96,6 @@ class rmq_error_t(c.Structure):
         ("rocketmq_code", c.c_int32),
         ("flags", c.c_uint32),
         ("message", c.c_char * 4080),
-    )
-
-
-class rmq_str_t(c.Structure):
-    _fields_ = (
-        ("ptr", c.c_char_p),
-        ("len", c.c_size_t),
     )
 
 
@@ -287,6 +287,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_abi_version": (False, c.c_uint32, []),
     "rmq_library_version": (False, c.c_char_p, []),
     "rmq_error_name": (False, c.c_char_p, [c.c_int32]),
+    "rmq_json_flatten": (False, c.c_int32, [rmq_str_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_builder_new": (False, c.c_int32, [c.c_uint32, c.POINTER(rmq_builder_t), c.POINTER(rmq_error_t)]),
     "rmq_builder_set_name": (False, c.c_int32, [rmq_builder_t, rmq_str_t, c.POINTER(rmq_error_t)]),
     "rmq_builder_set_profile": (False, c.c_int32, [rmq_builder_t, rmq_str_t, c.POINTER(rmq_error_t)]),
@@ -323,9 +324,12 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_start_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_close": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),
     "rmq_client_close_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_wait_closed": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_wait_closed_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_release": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),
     "rmq_client_get_id": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_config": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_config_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_get_log_level": (False, c.c_int32, [rmq_client_t, c.POINTER(c.c_uint32), c.POINTER(rmq_error_t)]),
     "rmq_client_get_settings": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_headers": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_statistics": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
@@ -349,6 +353,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_get_dynamic_keys": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_overrides": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_serve": (False, c.c_int32, [rmq_client_t, c.c_uint32, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_request_claim": (False, c.c_int32, [rmq_request_t, c.POINTER(rmq_error_t)]),
     "rmq_request_answer": (False, c.c_int32, [rmq_request_t, c.c_uint32, rmq_str_t, c.POINTER(rmq_error_t)]),
     "rmq_request_answer_credentials": (False, c.c_int32, [rmq_request_t, c.POINTER(rmq_credentials_t), c.POINTER(rmq_error_t)]),
     "rmq_client_send": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.POINTER(rmq_send_result_t), c.POINTER(rmq_error_t)]),

@@ -1,7 +1,7 @@
-//! What a [`Dialer`](super::Dialer)'s errors call the settings that its user can change.
+//! What a [`Connector`](super::Connector)'s errors call the settings that its user can change.
 
 /// A setting that the user does not have is `None`, and is never suggested.
-pub(crate) struct Names {
+pub(crate) struct OptionNames {
     pub(crate) address: &'static str,
     pub(crate) tls_on: &'static str,
     pub(crate) tls_off: &'static str,
@@ -16,7 +16,7 @@ pub(crate) struct Names {
     pub(crate) other_server: Option<&'static str>,
 }
 
-impl Names {
+impl OptionNames {
     /// A client's options.
     pub(crate) const OPTIONS: Self = Self {
         address: "`endpoints`",

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::names::Names;
+use super::option_names::OptionNames;
 use super::{Connection, STAGGER, lookup, race, random, tls, tunnel};
 use crate::config::{HttpProxy, TlsOptions, format_duration};
 use crate::endpoint::Address;
@@ -25,10 +25,10 @@ const MAX_RESOLVED: usize = 16;
 
 /// Makes connections in one TLS mode.
 #[derive(Clone)]
-pub(crate) struct Dialer {
+pub(crate) struct Connector {
     tls: Option<(TlsConnector, Option<String>)>,
     http_proxy: Option<HttpProxy>,
-    names: &'static Names,
+    names: &'static OptionNames,
 }
 
 /// What turns a byte stream into a connection.
@@ -64,9 +64,9 @@ enum Failure {
     Silence,
 }
 
-impl Dialer {
+impl Connector {
     /// `None` is plaintext. Reads certificate files, so it may block.
-    pub(crate) fn new(options: Option<&TlsOptions>, names: &'static Names) -> Result<Self> {
+    pub(crate) fn new(options: Option<&TlsOptions>, names: &'static OptionNames) -> Result<Self> {
         let tls = |options: &TlsOptions| {
             Ok((
                 TlsConnector::from(Arc::new(tls::client_config(options, names)?)),
@@ -76,26 +76,26 @@ impl Dialer {
         Ok(Self { tls: options.map(tls).transpose()?, http_proxy: None, names })
     }
 
-    /// [`Dialer::new`], off the runtime's worker thread.
+    /// [`Connector::new`], off the runtime's worker thread.
     pub(crate) async fn load(
         options: Option<TlsOptions>,
         http_proxy: Option<HttpProxy>,
-        names: &'static Names,
+        names: &'static OptionNames,
     ) -> Result<Self> {
-        let dialer = match options {
+        let connector = match options {
             None => Self::new(None, names),
             tls => blocking(move || Self::new(tls.as_ref(), names)).await?,
         };
-        Ok(Self { http_proxy, ..dialer? })
+        Ok(Self { http_proxy, ..connector? })
     }
 
     /// Resolves the name afresh and races its IP addresses, giving each step `limit`.
-    pub(crate) async fn dial(&self, address: &Address, limit: Duration) -> Result<Connection> {
-        self.dial_with(&ForCalls, address, limit).await
+    pub(crate) async fn connect(&self, address: &Address, limit: Duration) -> Result<Connection> {
+        self.connect_with(&ForCalls, address, limit).await
     }
 
-    /// [`Dialer::dial`], for another kind of connection.
-    pub(crate) async fn dial_with<H: Handshake>(
+    /// [`Connector::dial`], for another kind of connection.
+    pub(crate) async fn connect_with<H: Handshake>(
         &self,
         handshake: &H,
         address: &Address,
@@ -209,7 +209,7 @@ impl Dialer {
         cause: &io::Error,
         limit: Duration,
     ) -> Error {
-        let Names { address: setting, tls_on, tls_off, other_server, .. } = self.names;
+        let OptionNames { address: setting, tls_on, tls_off, other_server, .. } = self.names;
         // First, since a name server answers TLS too, with a certificate that nobody trusts.
         if other_server.is_none() && address.is_name_server_port() {
             return unavailable("this is the name server's port, which does not speak gRPC")
@@ -273,7 +273,7 @@ async fn resolve(address: &Address, limit: Duration, setting: &str) -> Result<Ve
     let mut ips = found.unwrap_or_else(|_| Err("timed out".to_owned())).map_err(|cause| {
         unavailable(format!("resolving {address}: {cause}; check the host name in {setting}"))
     })?;
-    // A frozen first address must not be the first of every redial.
+    // A frozen first address must not be the first of every reconnect.
     let first = random() as usize % ips.len().max(1);
     ips.rotate_left(first);
     ips.truncate(MAX_RESOLVED);
@@ -285,7 +285,7 @@ fn tls_error(cause: &io::Error) -> Option<&rustls::Error> {
 }
 
 /// `None` if the error does not show that the peer speaks TLS at all.
-fn explain_tls(error: &rustls::Error, names: &Names) -> Option<String> {
+fn explain_tls(error: &rustls::Error, names: &OptionNames) -> Option<String> {
     use AlertDescription::{
         BadCertificate, CertificateExpired, CertificateRequired, CertificateUnknown, DecryptError,
         HandshakeFailure, UnknownCA,
@@ -294,7 +294,7 @@ fn explain_tls(error: &rustls::Error, names: &Names) -> Option<String> {
         Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
         NotValidYetContext,
     };
-    let Names { address, tls_off, ca_file, server_name, .. } = names;
+    let OptionNames { address, tls_off, ca_file, server_name, .. } = names;
     let or_skip = names.or_skip_the_check();
     if let rustls::Error::InvalidCertificate(cause) = error
         && let Some(fix) = tls::obsolete_certificate(cause)

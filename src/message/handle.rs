@@ -5,7 +5,7 @@ use crate::error::{Error, ErrorKind, Result};
 /// Names one delivery or one open transaction. C hosts hold it as opaque bytes, so there is
 /// nothing for them to free.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Ticket {
+pub(crate) struct MessageHandle {
     /// The link to the proxy that holds its state.
     pub(crate) link: String,
     pub(crate) topic: String,
@@ -16,7 +16,7 @@ pub(crate) struct Ticket {
     pub(crate) handle: String,
 }
 
-impl Ticket {
+impl MessageHandle {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let Self { link, topic, broker, message_id, handle } = self;

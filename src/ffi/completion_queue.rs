@@ -33,13 +33,13 @@ enum Class {
     Request,
 }
 
-pub(super) struct Mailbox {
+pub(super) struct CompletionQueue {
     capacity: usize,
     state: Mutex<State>,
     arrived: Condvar,
 }
 
-impl Object for Mailbox {
+impl Object for CompletionQueue {
     const KIND: Kind = Kind::Queue;
 }
 
@@ -79,7 +79,7 @@ pub(super) enum Polled {
     Needs(usize),
 }
 
-impl Mailbox {
+impl CompletionQueue {
     pub(super) fn new(capacity: usize) -> Self {
         Self { capacity, state: Mutex::default(), arrived: Condvar::new() }
     }
@@ -100,7 +100,7 @@ impl Mailbox {
         state.next_number += 1;
         let id = (tag, state.next_number);
         state.under_way.insert(id, on_cancel);
-        Ok(Operation { mailbox: self.clone(), id, completed: false })
+        Ok(Operation { queue: self.clone(), id, completed: false })
     }
 
     pub(super) fn cancel(self: &Arc<Self>, tag: u64) {
@@ -155,8 +155,8 @@ impl Mailbox {
         let is_awaited = state.sleepers > 0 || state.wake_socket.is_some();
         if was_empty && is_awaited && !state.events.is_empty() {
             drop(state);
-            let mailbox = self.clone();
-            runtime::after_ready_work(move || mailbox.wake(lock(&mailbox.state)));
+            let queue = self.clone();
+            runtime::after_ready_work(move || queue.wake(lock(&queue.state)));
         }
     }
 
@@ -235,19 +235,19 @@ impl Mailbox {
 
 /// The promise of one completion. If it is dropped unkept, as by a panic, it completes as failed.
 pub(super) struct Operation {
-    mailbox: Arc<Mailbox>,
+    queue: Arc<CompletionQueue>,
     id: OperationId,
     completed: bool,
 }
 
 impl Operation {
     pub(super) fn is_cancelled(&self) -> bool {
-        !lock(&self.mailbox.state).under_way.contains_key(&self.id)
+        !lock(&self.queue.state).under_way.contains_key(&self.id)
     }
 
     pub(super) fn complete(&mut self, outcome: Result<Encoded>) {
         let event = outcome.unwrap_or_else(|error| encode::failure(&error));
-        self.mailbox.post(|state| {
+        self.queue.post(|state| {
             if state.under_way.remove(&self.id).is_some() {
                 state.push(Class::Completion, self.id.0, event);
             }
