@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::runtime::lock;
-use crate::session::Run;
+use crate::session::Cluster;
 
 /// One would make a second sender wait for the first; more only make the batches smaller.
 const EAGER_RPCS: usize = 2;
@@ -55,9 +55,13 @@ pub(crate) trait BatchSink: Send + Sync + 'static {
     fn load(item: &Self::Item) -> Load;
 
     /// The most in one batch. An item that is larger goes alone.
-    fn limit(run: &Run) -> Load;
+    fn limit(cluster: &Cluster) -> Load;
 
-    fn send(&self, run: &Arc<Run>, items: Vec<Self::Item>) -> impl Future<Output = ()> + Send;
+    fn send(
+        &self,
+        cluster: &Arc<Cluster>,
+        items: Vec<Self::Item>,
+    ) -> impl Future<Output = ()> + Send;
 }
 
 pub(crate) struct Batcher<S: BatchSink> {
@@ -88,12 +92,12 @@ impl<S: BatchSink> Batcher<S> {
     /// `linger` is how long the item may wait for others to fill its batch.
     pub(crate) fn push(
         self: &Arc<Self>,
-        run: &Arc<Run>,
+        cluster: &Arc<Cluster>,
         destination: Arc<str>,
         linger: Duration,
         item: S::Item,
     ) {
-        let limit = S::limit(run);
+        let limit = S::limit(cluster);
         let mut queues = lock(&self.queues);
         let queue = queues.entry(destination.clone()).or_insert_with(BatchQueue::new);
         let was_lingering = queue.due.is_some();
@@ -110,7 +114,7 @@ impl<S: BatchSink> Batcher<S> {
         let needs_task = queue.schedule_flush(limit);
         drop(queues);
         if needs_task {
-            self.spawn_flush(run, destination);
+            self.spawn_flush(cluster, destination);
         }
     }
 
@@ -120,9 +124,11 @@ impl<S: BatchSink> Batcher<S> {
         self.linger_ended.notify_waiters();
     }
 
-    fn spawn_flush(self: &Arc<Self>, run: &Arc<Run>, destination: Arc<str>) {
+    fn spawn_flush(self: &Arc<Self>, cluster: &Arc<Cluster>, destination: Arc<str>) {
         let (batcher, stage) = (self.clone(), Stage::Scheduled);
-        run.spawn(FlushTask { batcher, run: run.clone(), destination, stage }.flush());
+        cluster
+            .tasks
+            .spawn(FlushTask { batcher, cluster: cluster.clone(), destination, stage }.flush());
     }
 }
 
@@ -157,7 +163,7 @@ impl<T> BatchQueue<T> {
 
 struct FlushTask<S: BatchSink> {
     batcher: Arc<Batcher<S>>,
-    run: Arc<Run>,
+    cluster: Arc<Cluster>,
     destination: Arc<str>,
     stage: Stage,
 }
@@ -171,7 +177,7 @@ enum Stage {
 
 impl<S: BatchSink> FlushTask<S> {
     async fn flush(mut self) {
-        let (batcher, run) = (self.batcher.clone(), self.run.clone());
+        let (batcher, cluster) = (self.batcher.clone(), self.cluster.clone());
         let (items, holds_others) = loop {
             let linger_ended = batcher.linger_ended.notified();
             match self.take_batch() {
@@ -179,7 +185,7 @@ impl<S: BatchSink> FlushTask<S> {
                 Err(due) => drop(timeout_at(due, linger_ended).await),
             }
         };
-        let mut rpc = pin!(batcher.sink.send(&run, items));
+        let mut rpc = pin!(batcher.sink.send(&cluster, items));
         // A lone RPC holds nothing back, so it needs no timer.
         if !holds_others {
             return rpc.await;
@@ -209,7 +215,7 @@ impl<S: BatchSink> FlushTask<S> {
 
     /// Changes the queue, and spawns the next flush task if the change allows one.
     fn with_queue<R>(&self, change: impl FnOnce(&mut BatchQueue<S::Item>, Load) -> R) -> R {
-        let limit = S::limit(&self.run);
+        let limit = S::limit(&self.cluster);
         let mut queues = lock(&self.batcher.queues);
         let queue = queues.entry(self.destination.clone()).or_insert_with(BatchQueue::new);
         let result = change(queue, limit);
@@ -219,7 +225,7 @@ impl<S: BatchSink> FlushTask<S> {
         }
         drop(queues);
         if needs_task {
-            self.batcher.spawn_flush(&self.run, self.destination.clone());
+            self.batcher.spawn_flush(&self.cluster, self.destination.clone());
         }
         result
     }
@@ -237,5 +243,79 @@ impl<S: BatchSink> Drop for FlushTask<S> {
                 std::mem::take(&mut queue.waiting)
             })
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::config::ClientType;
+    use crate::session::offline_cluster;
+
+    /// Notes when each RPC starts, in milliseconds, and with which items.
+    struct Recorder {
+        start: Instant,
+        rpc_time: Duration,
+        rpcs: Mutex<Vec<(u128, Vec<u8>)>>,
+    }
+
+    impl BatchSink for Recorder {
+        type Item = u8;
+
+        fn load(_: &u8) -> Load {
+            Load { count: 1, bytes: 1 }
+        }
+
+        fn limit(_: &Cluster) -> Load {
+            Load { count: 3, bytes: 100 }
+        }
+
+        async fn send(&self, _: &Arc<Cluster>, items: Vec<u8>) {
+            lock(&self.rpcs).push((self.start.elapsed().as_millis(), items));
+            sleep(self.rpc_time).await;
+        }
+    }
+
+    /// Pushes `1..=count` at one instant, letting the tasks run after each.
+    async fn pushed(count: u8, rpc_millis: u64, linger_millis: u64) -> Arc<Batcher<Recorder>> {
+        let (start, rpc_time) = (Instant::now(), Duration::from_millis(rpc_millis));
+        let batcher = Batcher::new(Recorder { start, rpc_time, rpcs: Mutex::default() });
+        let cluster = offline_cluster(ClientType::Producer, &[]);
+        for item in 1..=count {
+            batcher.push(&cluster, "topic".into(), Duration::from_millis(linger_millis), item);
+            tokio::task::yield_now().await;
+        }
+        batcher
+    }
+
+    async fn rpcs(batcher: Arc<Batcher<Recorder>>) -> Vec<(u128, Vec<u8>)> {
+        sleep(Duration::from_secs(3600)).await;
+        assert!(lock(&batcher.queues).is_empty());
+        lock(&batcher.sink.rpcs).clone()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn two_rpcs_leave_at_once_and_the_next_items_wait_for_one_to_end() {
+        assert_eq!(
+            rpcs(pushed(4, 2, 0).await).await,
+            [(0, vec![1]), (0, vec![2]), (2, vec![3, 4])]
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_rpc_holds_items_back_for_5_ms_and_a_full_batch_not_at_all() {
+        assert_eq!(rpcs(pushed(4, 60_000, 0).await).await[2..], [(5, vec![3, 4])]);
+        assert_eq!(rpcs(pushed(5, 60_000, 0).await).await[2..], [(0, vec![3, 4, 5])]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn items_linger_until_the_time_is_up_the_batch_is_full_or_a_flush() {
+        assert_eq!(rpcs(pushed(2, 1, 500).await).await, [(500, vec![1, 2])]);
+        assert_eq!(rpcs(pushed(3, 1, 500).await).await, [(0, vec![1, 2, 3])]);
+        let batcher = pushed(2, 1, 500).await;
+        batcher.end_linger();
+        assert_eq!(rpcs(batcher).await, [(0, vec![1, 2])]);
     }
 }

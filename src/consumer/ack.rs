@@ -13,7 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use crate::batching::{BatchSink, Batcher, Load};
 use crate::error::{Error, Result};
 use crate::message::MessageHandle;
-use crate::session::Run;
+use crate::session::Cluster;
 use crate::settings::{self, resource};
 use crate::transport::AckReply;
 use crate::wire::v2;
@@ -27,9 +27,9 @@ pub(super) struct Acker(Arc<Batcher<AckSink>>);
 
 struct AckSink;
 
-/// Tickets of one proxy, topic and broker that one caller acknowledges together; never none.
+/// Handles of one proxy, topic and broker that one caller acknowledges together; never none.
 struct Bundle {
-    tickets: Vec<MessageHandle>,
+    handles: Vec<MessageHandle>,
     results: oneshot::Sender<Vec<Result<()>>>,
     _close_waits: Option<TaskTrackerToken>,
 }
@@ -41,35 +41,37 @@ impl Acker {
 
     pub(super) fn ack_one(
         &self,
-        run: &Arc<Run>,
-        ticket: MessageHandle,
+        cluster: &Arc<Cluster>,
+        handle: MessageHandle,
         may_wait: bool,
     ) -> impl Future<Output = Result<()>> + use<> {
         let linger = if may_wait { LINGER } else { Duration::ZERO };
-        self.submit(run, vec![ticket], linger, None).map(|results| {
+        self.submit(cluster, vec![handle], linger, None).map(|results| {
             results.ok().and_then(|mut all| all.pop()).unwrap_or_else(|| Err(Error::closed()))
         })
     }
 
-    /// One result for each ticket, in order. `under_way` counts the RPCs, even if this is dropped.
+    /// One result for each handle, in order. `under_way` counts the RPCs, even if this is dropped.
     pub(super) async fn ack(
         &self,
-        run: &Arc<Run>,
-        tickets: Vec<MessageHandle>,
+        cluster: &Arc<Cluster>,
+        handles: Vec<MessageHandle>,
         under_way: &TaskTracker,
     ) -> Vec<Result<()>> {
         let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for (index, ticket) in tickets.iter().enumerate() {
-            groups.entry((&ticket.link, &ticket.topic, &ticket.broker)).or_default().push(index);
+        for (index, handle) in handles.iter().enumerate() {
+            groups.entry((&handle.link, &handle.topic, &handle.broker)).or_default().push(index);
         }
         let groups: Vec<_> = groups.into_values().collect();
-        let (mut tickets, mut submitted) = (tickets, Vec::new());
+        let (mut handles, mut submitted) = (handles, Vec::new());
         for indexes in groups.iter().flat_map(|group| group.chunks(MAX_ACKS_PER_RPC)) {
-            let bundle = indexes.iter().map(|index| std::mem::take(&mut tickets[*index])).collect();
-            submitted
-                .push((indexes, self.submit(run, bundle, Duration::ZERO, Some(under_way.token()))));
+            let bundle = indexes.iter().map(|index| std::mem::take(&mut handles[*index])).collect();
+            submitted.push((
+                indexes,
+                self.submit(cluster, bundle, Duration::ZERO, Some(under_way.token())),
+            ));
         }
-        let mut all = vec![Ok(()); tickets.len()];
+        let mut all = vec![Ok(()); handles.len()];
         for (indexes, results) in submitted {
             let results =
                 results.await.unwrap_or_else(|_| vec![Err(Error::closed()); indexes.len()]);
@@ -80,20 +82,20 @@ impl Acker {
 
     fn submit(
         &self,
-        run: &Arc<Run>,
-        tickets: Vec<MessageHandle>,
+        cluster: &Arc<Cluster>,
+        handles: Vec<MessageHandle>,
         linger: Duration,
         close_waits: Option<TaskTrackerToken>,
     ) -> oneshot::Receiver<Vec<Result<()>>> {
         let (results, receiver) = oneshot::channel();
         // No topic or link has a space in its name.
-        let MessageHandle { topic, link, broker, .. } = &tickets[0];
+        let MessageHandle { topic, link, broker, .. } = &handles[0];
         let destination = [topic.as_str(), link, broker].join(" ");
         self.0.push(
-            run,
+            cluster,
             destination.into(),
             linger,
-            Bundle { tickets, results, _close_waits: close_waits },
+            Bundle { handles, results, _close_waits: close_waits },
         );
         receiver
     }
@@ -103,35 +105,35 @@ impl BatchSink for AckSink {
     type Item = Bundle;
 
     fn load(bundle: &Bundle) -> Load {
-        Load { count: bundle.tickets.len(), bytes: 0 }
+        Load { count: bundle.handles.len(), bytes: 0 }
     }
 
-    fn limit(run: &Run) -> Load {
-        let count = run.client.config().options().batch.max_messages.min(MAX_ACKS_PER_RPC);
+    fn limit(cluster: &Cluster) -> Load {
+        let count = cluster.config().options().batch.max_messages.min(MAX_ACKS_PER_RPC);
         Load { count, bytes: usize::MAX }
     }
 
-    async fn send(&self, run: &Arc<Run>, mut bundles: Vec<Bundle>) {
-        let Some(first) = bundles.first().map(|bundle| &bundle.tickets[0]) else { return };
-        let (config, link) = (run.client.config(), run.links.by_key(&first.link));
+    async fn send(&self, cluster: &Arc<Cluster>, mut bundles: Vec<Bundle>) {
+        let Some(first) = bundles.first().map(|bundle| &bundle.handles[0]) else { return };
+        let (config, link) = (cluster.config(), cluster.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
-        let entry = |ticket: &mut MessageHandle| v2::AckMessageEntry {
-            message_id: std::mem::take(&mut ticket.message_id),
-            receipt_handle: std::mem::take(&mut ticket.handle),
+        let entry = |handle: &mut MessageHandle| v2::AckMessageEntry {
+            message_id: std::mem::take(&mut handle.message_id),
+            receipt_handle: std::mem::take(&mut handle.token),
             lite_topic: None,
         };
         let entries =
-            bundles.iter_mut().flat_map(|bundle| &mut bundle.tickets).map(entry).collect();
+            bundles.iter_mut().flat_map(|bundle| &mut bundle.handles).map(entry).collect();
         let request =
             v2::AckMessageRequest { group: settings::group(config.options()), topic, entries };
-        let reply = run.call(&link, &config, &request).await;
+        let reply = cluster.call(&link, &config, &request).await;
         let reply = reply.and_then(AckReply::mixed_results);
         let mut outcomes = (request.entries.iter()).map(|entry| {
             reply.as_ref().map_err(Clone::clone).and_then(|it| entry_result(it.as_deref(), entry))
         });
         for bundle in bundles {
-            let results: Vec<_> = outcomes.by_ref().take(bundle.tickets.len()).collect();
-            run.client.metrics.totals.acked.add(results.iter().flatten().count());
+            let results: Vec<_> = outcomes.by_ref().take(bundle.handles.len()).collect();
+            cluster.client.metrics.totals.acked.add(results.iter().flatten().count());
             let _ = bundle.results.send(results);
         }
     }

@@ -425,7 +425,7 @@ impl PrefetchBuffer {
     pub(super) fn start_renewal(&mut self, id: Id) -> Option<MessageHandle> {
         let held = self.held.get_mut(&id).filter(|held| held.renewal == Renewal::Queued)?;
         held.renewal = Renewal::Sent;
-        Some(held.message.ticket())
+        Some(held.message.handle())
     }
 
     /// `outcome` has the new receipt handle.

@@ -23,7 +23,7 @@ use crate::config::{MIN_INVISIBLE, Options};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::message::ReceivedMessage;
 use crate::metrics::TopicMetrics;
-use crate::session::{ConsumeResult, RetryDelay, Role, Run};
+use crate::session::{Cluster, ConsumeResult, DataPath, RetryDelay};
 use crate::settings::ServerSettings;
 
 /// A listener that never returns must not keep its message from the group for good.
@@ -45,7 +45,7 @@ pub(super) struct Dispatcher {
 /// One listener call, and what follows it.
 struct Delivery {
     prefetch: Arc<Prefetch<Dispatcher>>,
-    run: Arc<Run>,
+    cluster: Arc<Cluster>,
     listener: Listener,
     acker: Acker,
     id: Id,
@@ -109,7 +109,7 @@ impl Consumer for Dispatcher {
         }
     }
 
-    fn accept(_: &Prefetch<Self>, _: &Arc<Run>, state: &mut State<Self>, arrival: Arrival) {
+    fn accept(_: &Prefetch<Self>, _: &Arc<Cluster>, state: &mut State<Self>, arrival: Arrival) {
         if arrival.is_fifo {
             let mut groups = HashMap::<_, usize>::new();
             arrival
@@ -122,9 +122,9 @@ impl Consumer for Dispatcher {
         arrival.add_to(&mut state.buffer, sequence_of);
     }
 
-    fn advance(prefetch: &Arc<Prefetch<Self>>, run: &Arc<Run>, state: &mut State<Self>) {
+    fn advance(prefetch: &Arc<Prefetch<Self>>, cluster: &Arc<Cluster>, state: &mut State<Self>) {
         let State { buffer, consumer, .. } = state;
-        let slots = run.client.config().options().consumption_thread_count;
+        let slots = cluster.config().options().consumption_thread_count;
         if let Some(deadline) = prefetch.close_deadline() {
             consumer.release_late(buffer, slots, deadline);
         }
@@ -135,7 +135,7 @@ impl Consumer for Dispatcher {
             held.metrics.await_time.record(started - held.arrived_at);
             let delivery = Delivery {
                 prefetch: prefetch.clone(),
-                run: run.clone(),
+                cluster: cluster.clone(),
                 listener: consumer.listener.clone(),
                 acker: consumer.acker.clone(),
                 id,
@@ -145,7 +145,7 @@ impl Consumer for Dispatcher {
                 is_fifo: held.is_fifo(),
                 started,
             };
-            run.spawn(prefetch.tasks.track_future(delivery.deliver()));
+            cluster.tasks.spawn(prefetch.in_progress.track_future(delivery.deliver()));
         }
     }
 }
@@ -154,7 +154,7 @@ impl Delivery {
     /// The rare paths are boxed, so that each message's task is small.
     async fn deliver(self) {
         let (succeeded, took) = self.call_listener().await;
-        let (more_will_follow, is_last_call) = self.prefetch.update(&self.run, |state| {
+        let (more_will_follow, is_last_call) = self.prefetch.update(&self.cluster, |state| {
             let flow = &mut state.consumer.flow;
             flow.end_call(self.id, self.started, took);
             let deadline = self.prefetch.close_deadline();
@@ -162,7 +162,7 @@ impl Delivery {
                 deadline.is_some_and(|deadline| !flow.would_finish(0, deadline - NEXT_POP_TIME));
             (flow.running() + state.buffer.ready_count() > 0, is_last_call)
         });
-        let (attempt, server) = (self.message.delivery_attempt(), self.run.client.server());
+        let (attempt, server) = (self.message.delivery_attempt(), self.cluster.client.server());
         let is_corrupt = self.message.corruption().is_some();
         let may_retry = !succeeded && attempt < server.max_attempts;
         if self.is_fifo && may_retry && !is_corrupt {
@@ -170,24 +170,24 @@ impl Delivery {
         }
         // The ack unlocks the queue, and a next message could only be released.
         if self.is_fifo && is_last_call {
-            Box::pin(self.prefetch.outwait_own_poll(&self.source)).await;
+            Box::pin(self.prefetch.await_own_poll(&self.source)).await;
         }
-        let (run, message) = (&self.run, self.prefetch.end_lease(self.id).await);
+        let (cluster, message) = (&self.cluster, self.prefetch.end_lease(self.id).await);
         let is_settled = if succeeded {
             // In a FIFO group the next message waits for this ack.
             let may_linger = more_will_follow && !self.is_fifo;
-            self.persist(|| self.acker.ack_one(run, message.ticket(), may_linger)).await
+            self.retry_rpc(|| self.acker.ack_one(cluster, message.handle(), may_linger)).await
         } else if may_retry && !self.is_fifo {
-            let (ticket, delay) = (message.ticket(), server.backoff.after(attempt));
-            Box::pin(self.persist(|| settle::change_invisible(run, &ticket, delay))).await
+            let (handle, delay) = (message.handle(), server.backoff.after(attempt));
+            Box::pin(self.retry_rpc(|| settle::change_invisible(cluster, &handle, delay))).await
         } else {
             let id = printable(message.message_id());
-            run.client.reporter.warn(format_args!(
+            cluster.client.reporter.warn(format_args!(
                 "message {id} goes to the dead-letter queue after attempt {attempt}"
             ));
-            Box::pin(self.persist(|| settle::dead_letter(run, &message))).await
+            Box::pin(self.retry_rpc(|| settle::dead_letter(cluster, &message))).await
         };
-        self.prefetch.update(run, |state| state.buffer.finish(self.id, is_settled));
+        self.prefetch.update(cluster, |state| state.buffer.finish(self.id, is_settled));
     }
 
     /// Gives the result and the time taken. A corrupt message fails without reaching the listener.
@@ -198,7 +198,7 @@ impl Delivery {
         let result = self.listener.call(self.message.clone(), MAX_LISTENER_TIME).await;
         let (succeeded, took) = (result == Some(ConsumeResult::Success), self.started.elapsed());
         self.metrics.process_time.of(succeeded).record(took);
-        let totals = &self.run.client.metrics.totals;
+        let totals = &self.cluster.client.metrics.totals;
         if succeeded { &totals.consumed } else { &totals.consume_failures }.add(1);
         (succeeded, Some(took))
     }
@@ -206,19 +206,19 @@ impl Delivery {
     /// A close does not wait out the backoff: the message and its group go to another consumer.
     async fn retry_after(&self, backoff: Duration) {
         let waited = self.prefetch.closing.run_until_cancelled(sleep(backoff)).await;
-        self.prefetch.update(&self.run, |state| match waited {
+        self.prefetch.update(&self.cluster, |state| match waited {
             Some(()) => state.buffer.retry(self.id),
             None => state.buffer.release([self.id]),
         });
     }
 
     /// Repeats an RPC until it works or the server says that it never will.
-    async fn persist<T, F: Future<Output = Result<T>>>(&self, rpc: impl Fn() -> F) -> bool {
+    async fn retry_rpc<T, F: Future<Output = Result<T>>>(&self, rpc: impl Fn() -> F) -> bool {
         let (started, mut delay) = (Instant::now(), RetryDelay::default());
         while let Some(error) = rpc().await.err() {
             if settle::is_final(&error) || started.elapsed() >= MAX_SETTLE_TIME {
                 let (id, reporter) =
-                    (printable(self.message.message_id()), &self.run.client.reporter);
+                    (printable(self.message.message_id()), &self.cluster.client.reporter);
                 reporter.warn(format_args!("message {id} may be delivered again: {error}"));
                 return false;
             }
@@ -228,10 +228,14 @@ impl Delivery {
     }
 }
 
-impl Role for Prefetch<Dispatcher> {
-    fn drain(self: Arc<Self>, run: Arc<Run>, deadline: Instant) -> BoxFuture<'static, Result<()>> {
+impl DataPath for Prefetch<Dispatcher> {
+    fn drain(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        deadline: Instant,
+    ) -> BoxFuture<'static, Result<()>> {
         async move {
-            let left = self.close(&run, deadline).await;
+            let left = self.close(&cluster, deadline).await;
             let message = format!(
                 "closed with {left} messages unfinished, as `close-timeout` ran out; they will be \
                  delivered again"
@@ -245,3 +249,6 @@ impl Role for Prefetch<Dispatcher> {
         .boxed()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -14,7 +14,7 @@ use super::sources::Source;
 use crate::config::{LogLevel, format_size};
 use crate::error::{ErrorKind, Result};
 use crate::message::{MessageHandle, ReceivedMessage};
-use crate::session::Run;
+use crate::session::Cluster;
 use crate::settings::{self, resource, wire_duration};
 use crate::transport::{Connection, WithSize, grpc_error, no_reply};
 use crate::wire::v2::{self, Code, receive_message_response::Content};
@@ -46,28 +46,28 @@ pub(super) struct Batch {
 /// An empty poll is a success. `give_up` ends it only until the reply begins, since the messages
 /// of a reply that is cut off stay invisible.
 pub(super) async fn poll(
-    run: &Run,
+    cluster: &Cluster,
     source: &Source,
     request: Request,
     give_up: impl Future<Output = ()> + Send,
 ) -> Result<Batch> {
     let (link, mut give_up, mut arrived) = (&source.target.link, pin!(give_up), Vec::new());
-    let request_timeout = run.client.config().options().request_timeout;
+    let request_timeout = cluster.config().options().request_timeout;
     let outcome = async {
         let connection = tokio::select! {
             biased;
-            connection = run.connection(link, request_timeout) => connection?,
+            connection = cluster.connection(link, request_timeout) => connection?,
             () = &mut give_up => return Ok(()),
         };
         let limit = request.wait.max(MIN_POLL) + request_timeout;
-        let read = read_stream(run, &connection, source, request, limit, give_up, &mut arrived);
+        let read = read_stream(cluster, &connection, source, request, limit, give_up, &mut arrived);
         timeout(limit, read.boxed()).await.unwrap_or_else(|_| Err(no_reply(limit))).map_err(
             |error| {
                 // This is all that a proxy which has forgotten our Settings says.
                 if error.kind() == ErrorKind::Server {
                     link.resend_settings();
                 }
-                run.noticed(link, &connection, error)
+                cluster.on_rpc_error(link, &connection, error)
             },
         )
     };
@@ -75,12 +75,12 @@ pub(super) async fn poll(
         Err(error) if arrived.is_empty() => {
             Err(error.context(format_args!("receiving from topic {}", source.topic)))
         }
-        _ => Ok(decode(run, source, arrived).await),
+        _ => Ok(decode(cluster, source, arrived).await),
     }
 }
 
 async fn read_stream(
-    run: &Run,
+    cluster: &Cluster,
     connection: &Connection,
     source: &Source,
     request: Request,
@@ -88,7 +88,7 @@ async fn read_stream(
     give_up: impl Future<Output = ()>,
     arrived: &mut Vec<WithSize<v2::Message>>,
 ) -> Result<()> {
-    let (config, queue) = (run.client.config(), &source.target.queue);
+    let (config, queue) = (cluster.config(), &source.target.queue);
     let request = v2::ReceiveMessageRequest {
         group: settings::group(config.options()),
         message_queue: Some(v2::MessageQueue {
@@ -110,7 +110,8 @@ async fn read_stream(
         attempt_id: None,
     };
     let reply_begins = async {
-        let mut stream = connection.receive(run.client.headers(&config)?, request, limit).await?;
+        let mut stream =
+            connection.receive(cluster.client.headers(&config)?, request, limit).await?;
         stream.message().await.map(|first| (first, stream)).map_err(grpc_error)
     };
     let (mut next, mut stream) = tokio::select! {
@@ -128,7 +129,7 @@ async fn read_stream(
                 if let Some(latency) =
                     SystemTime::try_from(sent_at).ok().and_then(|sent_at| sent_at.elapsed().ok())
                 {
-                    let metrics = run.client.metrics.topic(&source.topic);
+                    let metrics = cluster.client.metrics.topic(&source.topic);
                     metrics.delivery_latency.record_many(latency, arrived.len());
                 }
             }
@@ -147,10 +148,10 @@ async fn read_stream(
 }
 
 /// Inflates no more than the cache may hold, and releases the rest.
-async fn decode(run: &Run, source: &Source, arrived: Vec<WithSize<v2::Message>>) -> Batch {
-    let (client, config) = (&run.client, run.client.config());
+async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Message>>) -> Batch {
+    let (client, config) = (&cluster.client, cluster.config());
     let options = config.options();
-    warn_of_server_limits(run, source, &arrived);
+    warn_of_server_limits(cluster, source, &arrived);
     let (mut messages, mut inflated, mut largest) = (Vec::with_capacity(arrived.len()), 0, 1);
     let mut arrived = arrived.into_iter();
     while inflated < options.max_cache_message_size
@@ -176,14 +177,14 @@ async fn decode(run: &Run, source: &Source, arrived: Vec<WithSize<v2::Message>>)
     client.metrics.totals.received.add(messages.len());
     let release = |WithSize { message, .. }: WithSize<v2::Message>| async {
         let system = message.system_properties.unwrap_or_default();
-        let ticket = MessageHandle {
+        let handle = MessageHandle {
             link: source.origin.link.clone(),
             topic: source.topic.clone(),
             broker: source.origin.broker.clone(),
             message_id: system.message_id,
-            handle: system.receipt_handle.unwrap_or_default(),
+            token: system.receipt_handle.unwrap_or_default(),
         };
-        settle::release(run, &ticket).await;
+        settle::release(cluster, &handle).await;
     };
     join_all(arrived.map(release)).await;
     let batch_limit = (SAFE_REPLY_BYTES.min(options.max_cache_message_size) / largest).max(1);
@@ -191,8 +192,8 @@ async fn decode(run: &Run, source: &Source, arrived: Vec<WithSize<v2::Message>>)
 }
 
 /// What the server does that a client can see but not prevent.
-fn warn_of_server_limits(run: &Run, source: &Source, arrived: &[WithSize<v2::Message>]) {
-    let (client, topic) = (&run.client, &source.topic);
+fn warn_of_server_limits(cluster: &Cluster, source: &Source, arrived: &[WithSize<v2::Message>]) {
+    let (client, topic) = (&cluster.client, &source.topic);
     let any = |is: &dyn Fn(&v2::Message) -> bool| arrived.iter().any(|it| is(&it.message));
     let has_group = |it: &v2::Message| {
         it.system_properties.as_ref().is_some_and(|it| it.message_group.is_some())

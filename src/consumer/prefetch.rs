@@ -28,7 +28,7 @@ use crate::config::{LogLevel, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
 use crate::runtime::lock;
-use crate::session::{Client, Run};
+use crate::session::{Client, Cluster};
 use crate::settings::ServerSettings;
 
 /// A poll may end early with nothing, which must not become a busy loop.
@@ -51,10 +51,15 @@ pub(super) trait Consumer: Sized + Send + 'static {
     ) -> Demand;
 
     /// Adds one poll's messages to the buffer.
-    fn accept(prefetch: &Prefetch<Self>, run: &Arc<Run>, state: &mut State<Self>, arrival: Arrival);
+    fn accept(
+        prefetch: &Prefetch<Self>,
+        cluster: &Arc<Cluster>,
+        state: &mut State<Self>,
+        arrival: Arrival,
+    );
 
     /// Runs after every change. Hands out what it can, and in a close releases what it will not.
-    fn advance(prefetch: &Arc<Prefetch<Self>>, run: &Arc<Run>, state: &mut State<Self>);
+    fn advance(prefetch: &Arc<Prefetch<Self>>, cluster: &Arc<Cluster>, state: &mut State<Self>);
 }
 
 pub(super) struct Arrival<'a> {
@@ -89,12 +94,12 @@ pub(super) struct State<C> {
 pub(super) struct Prefetch<C> {
     state: Mutex<State<C>>,
     /// Notified when a poll or a renewal has ended, or the sources have changed.
-    pub(super) news: Notify,
+    pub(super) progress: Notify,
     pub(super) closing: CancellationToken,
     /// Set once a close begins: when open polls are given up, and when the close is.
     deadlines: OnceLock<(Instant, Instant)>,
     /// Everything that a close waits for.
-    pub(super) tasks: TaskTracker,
+    pub(super) in_progress: TaskTracker,
 }
 
 impl<C: Consumer> Prefetch<C> {
@@ -103,17 +108,17 @@ impl<C: Consumer> Prefetch<C> {
         changes.mark_changed();
         Arc::new(Self {
             state: Mutex::new(State { sources: Sources::default(), buffer, consumer, changes }),
-            news: Notify::new(),
+            progress: Notify::new(),
             closing: CancellationToken::new(),
             deadlines: OnceLock::new(),
-            tasks: TaskTracker::new(),
+            in_progress: TaskTracker::new(),
         })
     }
 
     /// Call once, before the first [`Self::update`].
-    pub(super) fn start(self: &Arc<Self>, run: &Arc<Run>) {
-        let prefetch = ClearOnDrop(self.clone());
-        run.spawn_lasting(move |run| prefetch.0.clone().maintain(run));
+    pub(super) fn start(self: &Arc<Self>, cluster: &Arc<Cluster>) {
+        let (prefetch, shared) = (ClearOnDrop(self.clone()), cluster.clone());
+        cluster.tasks.spawn_restarting(move || prefetch.0.clone().maintain(shared.clone()));
     }
 
     pub(super) fn close_deadline(&self) -> Option<Instant> {
@@ -123,90 +128,94 @@ impl<C: Consumer> Prefetch<C> {
     /// Changes the state, and starts whatever that calls for.
     pub(super) fn update<R>(
         self: &Arc<Self>,
-        run: &Arc<Run>,
+        cluster: &Arc<Cluster>,
         change: impl FnOnce(&mut State<C>) -> R,
     ) -> R {
         let state = &mut *lock(&self.state);
         if state.changes.has_changed().unwrap_or(false) {
             state.changes.mark_unchanged();
-            state.sources.follow(run);
-            let config = run.client.config();
+            state.sources.follow(cluster);
+            let config = cluster.config();
             let subscriptions = &config.options().subscriptions;
             state.buffer.release_waiting(|held| !subscriptions.contains_key(&held.source.topic));
-            self.news.notify_waiters();
+            self.progress.notify_waiters();
         }
         let result = change(state);
-        C::advance(self, run, state);
+        C::advance(self, cluster, state);
         if state.sources.has_idle() && self.deadlines.get().is_none() {
-            self.start_polls(run, state);
+            self.start_polls(cluster, state);
         }
         for (id, source) in state.buffer.to_renew.drain(..) {
-            run.spawn(self.clone().renew(run.clone(), id, source));
+            cluster.tasks.spawn(self.clone().renew(cluster.clone(), id, source));
         }
         for (id, source) in state.buffer.to_release.drain(..) {
-            run.spawn(self.tasks.track_future(self.clone().release(run.clone(), id, source)));
+            cluster.tasks.spawn(self.in_progress.track_future(self.clone().release(
+                cluster.clone(),
+                id,
+                source,
+            )));
         }
         result
     }
 
-    fn start_polls(self: &Arc<Self>, run: &Arc<Run>, state: &mut State<C>) {
-        let demand = state.demand(run);
+    fn start_polls(self: &Arc<Self>, cluster: &Arc<Cluster>, state: &mut State<C>) {
+        let demand = state.demand(cluster);
         if demand.credit == 0 {
             return;
         }
-        let max_streams = run.links.access.max_streams();
+        let max_streams = cluster.links.access.max_streams();
         // Short polls let a FIFO consumer's close wait them out, and let sources take turns.
-        let is_short = run.client.server().fifo || state.sources.exceeds(max_streams);
+        let is_short = cluster.client.server().fifo || state.sources.exceeds(max_streams);
         let wait = if is_short { demand.wait.min(MIN_POLL) } else { demand.wait };
         while let Some(poll) = state.sources.next_poll(&demand, max_streams) {
             let request =
                 Request { batch_size: poll.batch_size, wait, invisible: demand.invisible };
-            let poll = self.clone().poll(run.clone(), poll, request);
-            run.spawn(self.tasks.track_future(poll));
+            let poll = self.clone().poll(cluster.clone(), poll, request);
+            cluster.tasks.spawn(self.in_progress.track_future(poll));
         }
     }
 
-    async fn poll(self: Arc<Self>, run: Arc<Run>, mut poll: Poll, request: Request) {
+    async fn poll(self: Arc<Self>, cluster: Arc<Cluster>, mut poll: Poll, request: Request) {
         let (source, started) = (poll.poller.source.clone(), poll.started);
-        let is_fifo = run.client.server().fifo;
-        let rpc = poll::poll(&run, &source, request, self.give_up(&source, started, is_fifo));
+        let is_fifo = cluster.client.server().fifo;
+        let rpc = poll::poll(&cluster, &source, request, self.give_up(&source, started, is_fifo));
         // After a panic the source must still be put back.
         let mut rpc = pin!(AssertUnwindSafe(rpc).catch_unwind());
         let outcome = match timeout(PARK_AFTER, &mut rpc).await {
             Ok(outcome) => outcome,
             Err(_) => {
-                self.update(&run, |state| state.sources.park(&mut poll));
+                self.update(&cluster, |state| state.sources.park(&mut poll));
                 rpc.await
             }
         };
         let panicked =
             || Error::new(ErrorKind::Internal, "a poll panicked, which is a bug in rmqcore");
         let outcome = outcome.unwrap_or_else(|_| Err(panicked()));
-        learn_from(&run, &outcome, &mut poll.poller);
+        learn_from(&cluster, &outcome, &mut poll.poller);
         let received = outcome.as_ref().map(|batch| batch.messages.len()).map_err(Error::clone);
         let has_failed = outcome.is_err();
         let messages = outcome.map(|batch| batch.messages).unwrap_or_default();
-        let is_fruitless = messages.iter().all(|message| message.corruption().is_some());
-        let paused = self.update(&run, |state| {
+        let is_empty = messages.iter().all(|message| message.corruption().is_some());
+        let paused = self.update(&cluster, |state| {
             let poller = state.sources.end(poll, received);
             if !messages.is_empty() {
-                let (invisible, is_fifo) = (request.invisible, run.client.server().fifo);
+                let (invisible, is_fifo) = (request.invisible, cluster.client.server().fifo);
                 let arrival = Arrival { messages, source: &source, invisible, is_fifo };
-                C::accept(&self, &run, state, arrival);
+                C::accept(&self, &cluster, state, arrival);
             }
             // What comes after an unsubscribe or a change of filter is not what the application wants.
             let subscribed =
-                || run.client.config().options().subscriptions.get(&source.topic).cloned();
+                || cluster.config().options().subscriptions.get(&source.topic).cloned();
             if source.is_removed() && subscribed().as_ref() != Some(&source.filter) {
                 state.buffer.release_waiting(|held| Arc::ptr_eq(&held.source, &source));
             }
-            if is_fruitless {
+            if is_empty {
                 return Some(poller);
             }
             state.sources.put_back(poller);
             None
         });
-        self.news.notify_waiters();
+        self.progress.notify_waiters();
         let Some(mut poller) = paused else { return };
         let pause = async {
             match has_failed {
@@ -215,7 +224,7 @@ impl<C: Consumer> Prefetch<C> {
             }
         };
         self.closing.run_until_cancelled(pause).await;
-        self.update(&run, |state| state.sources.put_back(poller));
+        self.update(&cluster, |state| state.sources.put_back(poller));
     }
 
     /// Resolves when a close no longer waits for a poll that is still unanswered.
@@ -230,25 +239,25 @@ impl<C: Consumer> Prefetch<C> {
 
     /// If we are leaving this source, waits until our poll cannot pop what unlocking a FIFO queue
     /// frees.
-    pub(super) async fn outwait_own_poll(&self, source: &Source) {
+    pub(super) async fn await_own_poll(&self, source: &Source) {
         loop {
-            let news = pin!(self.news.notified());
+            let progress = pin!(self.progress.notified());
             if !(source.is_polling() && (self.closing.is_cancelled() || source.is_removed())) {
                 return;
             }
-            news.await;
+            progress.await;
         }
     }
 
     /// Follows changes, and looks after the leases while there are any.
-    async fn maintain(self: Arc<Self>, run: Arc<Run>) {
-        let (mut changes, mut next_check) = (run.client.changes(), None);
+    async fn maintain(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let (mut changes, mut next_check) = (cluster.client.changes(), None);
         loop {
-            let news = pin!(self.news.notified());
+            let progress = pin!(self.progress.notified());
             let is_due = next_check.take_if(|at| *at <= Instant::now()).is_some();
-            let holds_messages = self.update(&run, |state| {
+            let holds_messages = self.update(&cluster, |state| {
                 if is_due {
-                    let patience = state.demand(&run).invisible;
+                    let patience = state.demand(&cluster).invisible;
                     state.buffer.check_leases();
                     state.buffer.release_if_stalled(patience);
                 }
@@ -263,62 +272,66 @@ impl<C: Consumer> Prefetch<C> {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = self.closing.cancelled(), if !is_closing => next_check = None,
-                () = news, if next_check.is_none() => {}
+                () = progress, if next_check.is_none() => {}
                 () = sleep_until(next_check.unwrap_or_else(Instant::now)), if next_check.is_some() => {}
             }
         }
     }
 
-    async fn renew(self: Arc<Self>, run: Arc<Run>, id: Id, source: Arc<Source>) {
+    async fn renew(self: Arc<Self>, cluster: Arc<Cluster>, id: Id, source: Arc<Source>) {
         let _turn = source.lease_rpcs.acquire().await;
-        let started = self.update(&run, |state| {
-            state.buffer.start_renewal(id).zip(Some(state.demand(&run).invisible))
+        let started = self.update(&cluster, |state| {
+            state.buffer.start_renewal(id).zip(Some(state.demand(&cluster).invisible))
         });
-        let Some((ticket, invisible)) = started else { return };
-        let outcome = settle::change_invisible(&run, &ticket, invisible).await;
-        self.update(&run, |state| state.buffer.end_renewal(id, invisible, outcome));
-        self.news.notify_waiters();
+        let Some((handle, invisible)) = started else { return };
+        let outcome = settle::change_invisible(&cluster, &handle, invisible).await;
+        self.update(&cluster, |state| state.buffer.end_renewal(id, invisible, outcome));
+        self.progress.notify_waiters();
     }
 
     /// Stops renewing a message that is about to be settled, and gives it with its newest handle.
     pub(super) async fn end_lease(&self, id: Id) -> ReceivedMessage {
         loop {
-            let news = pin!(self.news.notified());
+            let progress = pin!(self.progress.notified());
             if let Some(message) = lock(&self.state).buffer.end_lease(id) {
                 return message;
             }
-            news.await;
+            progress.await;
         }
     }
 
-    async fn release(self: Arc<Self>, run: Arc<Run>, id: Id, source: Arc<Source>) {
-        if run.client.server().fifo {
-            self.outwait_own_poll(&source).await;
+    async fn release(self: Arc<Self>, cluster: Arc<Cluster>, id: Id, source: Arc<Source>) {
+        if cluster.client.server().fifo {
+            self.await_own_poll(&source).await;
         }
-        let ticket = self.end_lease(id).await.ticket();
+        let handle = self.end_lease(id).await.handle();
         let _turn = source.lease_rpcs.acquire().await;
-        settle::release(&run, &ticket).await;
-        self.update(&run, |state| drop(state.buffer.remove(id)));
-        self.news.notify_waiters();
+        settle::release(&cluster, &handle).await;
+        self.update(&cluster, |state| drop(state.buffer.remove(id)));
+        self.progress.notify_waiters();
     }
 
     /// Stops polling and waits for what is under way. Gives how many messages the application has
     /// not finished by `deadline`.
-    pub(super) async fn close(self: &Arc<Self>, run: &Arc<Run>, deadline: Instant) -> usize {
+    pub(super) async fn close(
+        self: &Arc<Self>,
+        cluster: &Arc<Cluster>,
+        deadline: Instant,
+    ) -> usize {
         // The last quarter is for settling what had to wait for the polls.
         let left = deadline.saturating_duration_since(Instant::now());
         self.deadlines.get_or_init(|| (deadline - left / 4, deadline));
         self.closing.cancel();
-        self.update(run, |_| ());
-        self.tasks.close();
-        let _ = timeout_at(deadline, self.tasks.wait()).await;
+        self.update(cluster, |_| ());
+        self.in_progress.close();
+        let _ = timeout_at(deadline, self.in_progress.wait()).await;
         lock(&self.state).buffer.unfinished_count()
     }
 }
 
 impl<C: Consumer> State<C> {
-    fn demand(&mut self, run: &Run) -> Demand {
-        self.consumer.demand(&self.buffer, run.client.config().options(), &run.client.server())
+    fn demand(&mut self, cluster: &Cluster) -> Demand {
+        self.consumer.demand(&self.buffer, cluster.config().options(), &cluster.client.server())
     }
 }
 
@@ -332,7 +345,7 @@ impl<C> Drop for ClearOnDrop<C> {
 }
 
 /// Sets the limit and the pause for the source's next poll, and logs a failure.
-fn learn_from(run: &Run, outcome: &Result<Batch>, poller: &mut Poller) {
+fn learn_from(cluster: &Cluster, outcome: &Result<Batch>, poller: &mut Poller) {
     match outcome {
         Ok(Batch { messages, batch_limit }) => {
             poller.delay = Default::default();
@@ -346,7 +359,10 @@ fn learn_from(run: &Run, outcome: &Result<Batch>, poller: &mut Poller) {
                 poller.batch_limit = 1;
             }
             let is_news = poller.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
-            run.client.reporter.log(if is_news { LogLevel::Warn } else { LogLevel::Debug }, error);
+            cluster
+                .client
+                .reporter
+                .log(if is_news { LogLevel::Warn } else { LogLevel::Debug }, error);
         }
     }
 }

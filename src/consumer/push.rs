@@ -42,13 +42,13 @@ impl PushConsumer {
     }
 
     pub(crate) fn attach(session: Session, listener: Listener) -> Result<Self> {
-        let (client, runtime) = (session.client()?.clone(), runtime::handle()?);
-        let prefetch = Prefetch::new(&client, Dispatcher::new(listener.clone()));
-        client.attach(ClientType::PushConsumer, Arc::<Prefetch<_>>::downgrade(&prefetch))?;
-        lock(&client.callbacks).verify.get_or_insert(listener);
-        runtime.spawn(async move {
-            client.started().await.inspect(|run| prefetch.start(run)).map(drop)
-        });
+        let (lifecycle, runtime) = (session.lifecycle()?.clone(), runtime::handle()?);
+        let prefetch = Prefetch::new(&lifecycle.client, Dispatcher::new(listener.clone()));
+        lifecycle.attach(ClientType::PushConsumer, Arc::<Prefetch<_>>::downgrade(&prefetch))?;
+        lock(&lifecycle.client.callbacks).verify.get_or_insert(listener);
+        runtime.spawn(
+            async move { lifecycle.started().await.map(|cluster| prefetch.start(&cluster)) },
+        );
         Ok(Self(session))
     }
 }

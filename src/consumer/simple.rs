@@ -19,7 +19,7 @@ use crate::config::{ClientType, Config, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{MessageHandle, ReceivedMessage};
 use crate::runtime;
-use crate::session::{Role, Run, Session, unreadable};
+use crate::session::{Cluster, DataPath, Session, no_queue};
 use crate::settings::ServerSettings;
 
 /// Far more than any server allows, and little enough to add to a time.
@@ -43,9 +43,9 @@ impl SimpleConsumer {
 
     /// Adds receiving to a simple consumer's bare session.
     pub fn from_session(session: Session) -> Result<Self> {
-        let client = session.client()?;
-        let prefetch = Prefetch::new(client, Receives::default());
-        client.attach(ClientType::SimpleConsumer, Arc::<Prefetch<_>>::downgrade(&prefetch))?;
+        let lifecycle = session.lifecycle()?;
+        let prefetch = Prefetch::new(&lifecycle.client, Receives::default());
+        lifecycle.attach(ClientType::SimpleConsumer, Arc::<Prefetch<_>>::downgrade(&prefetch))?;
         Ok(Self { session, prefetch, first_receive: Arc::new(Once::new()), acker: Acker::new() })
     }
 
@@ -69,10 +69,10 @@ impl SimpleConsumer {
                 "receive needs room for at least one message",
             ));
         }
-        let run = self.session.client()?.running()?;
-        self.first_receive.call_once(|| self.prefetch.start(&run));
-        let receive = Receive::begin(&self.prefetch, &run, max as usize, invisible);
-        run.until_stopped(receive.wait()).await
+        let cluster = self.session.lifecycle()?.running()?;
+        self.first_receive.call_once(|| self.prefetch.start(&cluster));
+        let receive = Receive::begin(&self.prefetch, &cluster, max as usize, invisible);
+        cluster.tasks.until_stopped(receive.wait()).await
     }
 
     /// Tells the server that the message is done with.
@@ -89,7 +89,7 @@ impl SimpleConsumer {
         let messages = Vec::from_iter(messages);
         let acknowledged = async {
             self.session.client()?;
-            self.ack_tickets(messages.iter().map(|message| message.ticket()).collect()).await
+            self.ack_handles(messages.iter().map(|message| message.handle()).collect()).await
         };
         acknowledged.await.unwrap_or_else(|error| vec![Err(error); messages.len()])
     }
@@ -102,7 +102,7 @@ impl SimpleConsumer {
         duration: Duration,
     ) -> Result<()> {
         self.session.client()?;
-        message.set_receipt_handle(self.renew_ticket(message.ticket(), duration).await?.handle);
+        message.set_receipt_handle(self.renew_handle(message.handle(), duration).await?.token);
         Ok(())
     }
 
@@ -110,41 +110,43 @@ impl SimpleConsumer {
     /// nobody has seen, at no cost of an attempt where the server allows that.
     #[doc(hidden)]
     pub async fn release(&self, message: &ReceivedMessage) -> Result<()> {
-        let (run, ticket) = (self.session.client()?.finishing()?, message.ticket());
-        runtime::run(async move { settle::release(&run, &ticket).map(Ok).await }).await
+        let (cluster, handle) = (self.session.lifecycle()?.finishing()?, message.handle());
+        runtime::run(async move { settle::release(&cluster, &handle).map(Ok).await }).await
     }
 
-    pub(crate) async fn ack_tickets(&self, tickets: Vec<MessageHandle>) -> Result<Vec<Result<()>>> {
-        let run = self.session.client()?.finishing()?;
+    pub(crate) async fn ack_handles(&self, handles: Vec<MessageHandle>) -> Result<Vec<Result<()>>> {
+        let cluster = self.session.lifecycle()?.finishing()?;
         // Only a FIFO group holds messages back until earlier ones are acked.
-        let fifo_tickets = tickets.iter().filter(|_| run.client.server().fifo);
-        let ids = Vec::from_iter(fifo_tickets.map(|ticket| ticket.message_id.clone()));
-        let results = self.acker.ack(&run, tickets, &self.prefetch.tasks).await;
+        let fifo_handles = handles.iter().filter(|_| cluster.client.server().fifo);
+        let ids = Vec::from_iter(fifo_handles.map(|handle| handle.message_id.clone()));
+        let results = self.acker.ack(&cluster, handles, &self.prefetch.in_progress).await;
         if !ids.is_empty() {
             let acked = ids.iter().zip(&results).filter(|(_, result)| result.is_ok());
-            self.prefetch.update(&run, |state| {
+            self.prefetch.update(&cluster, |state| {
                 acked.for_each(|(id, _)| state.buffer.note_settled(id, None));
             });
-            self.prefetch.news.notify_waiters();
+            self.prefetch.progress.notify_waiters();
         }
         Ok(results)
     }
 
-    pub(crate) async fn renew_ticket(
+    pub(crate) async fn renew_handle(
         &self,
-        ticket: MessageHandle,
+        handle: MessageHandle,
         duration: Duration,
     ) -> Result<MessageHandle> {
-        let (run, prefetch) = (self.session.client()?.finishing()?, self.prefetch.clone());
-        runtime::run(self.prefetch.tasks.track_future(async move {
-            let handle =
-                run.until_stopped(settle::change_invisible(&run, &ticket, duration)).await?;
+        let (cluster, prefetch) = (self.session.lifecycle()?.finishing()?, self.prefetch.clone());
+        runtime::run(self.prefetch.in_progress.track_future(async move {
+            let token = cluster
+                .tasks
+                .until_stopped(settle::change_invisible(&cluster, &handle, duration))
+                .await?;
             let visible_at = Instant::now() + duration.min(MAX_INVISIBLE);
-            prefetch.update(&run, |state| {
-                state.buffer.note_settled(&ticket.message_id, Some(visible_at));
+            prefetch.update(&cluster, |state| {
+                state.buffer.note_settled(&handle.message_id, Some(visible_at));
                 state.buffer.release_behind_expired();
             });
-            Ok(MessageHandle { handle, ..ticket })
+            Ok(MessageHandle { token, ..handle })
         }))
         .await
     }
@@ -185,29 +187,33 @@ impl Consumer for Receives {
     /// FIFO group those retries would cost the rest of its batch their attempts, so it goes at once.
     fn accept(
         prefetch: &Prefetch<Self>,
-        run: &Arc<Run>,
+        cluster: &Arc<Cluster>,
         state: &mut State<Self>,
         mut arrival: Arrival,
     ) {
         let corrupt = arrival.messages.extract_if(.., |message| message.corruption().is_some());
         for message in corrupt.filter(|_| arrival.is_fifo) {
-            let shared = run.clone();
+            let shared = cluster.clone();
             let forward = async move { drop(settle::dead_letter(&shared, &message).await) };
-            run.spawn(prefetch.tasks.track_future(forward));
+            cluster.tasks.spawn(prefetch.in_progress.track_future(forward));
         }
         arrival.add_to(&mut state.buffer, SequenceKey::queue_of);
     }
 
-    fn advance(prefetch: &Arc<Prefetch<Self>>, _: &Arc<Run>, state: &mut State<Self>) {
+    fn advance(prefetch: &Arc<Prefetch<Self>>, _: &Arc<Cluster>, state: &mut State<Self>) {
         if prefetch.close_deadline().is_some() {
             state.buffer.release_waiting(|_| true);
         }
     }
 }
 
-impl Role for Prefetch<Receives> {
-    fn drain(self: Arc<Self>, run: Arc<Run>, deadline: Instant) -> BoxFuture<'static, Result<()>> {
-        async move { self.close(&run, deadline).map(|_| Ok(())).await }.boxed()
+impl DataPath for Prefetch<Receives> {
+    fn drain(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        deadline: Instant,
+    ) -> BoxFuture<'static, Result<()>> {
+        async move { self.close(&cluster, deadline).map(|_| Ok(())).await }.boxed()
     }
 }
 
@@ -215,7 +221,7 @@ impl Role for Prefetch<Receives> {
 /// it returns them, so a caller that gives up cannot strand any.
 struct Receive<'a> {
     prefetch: &'a Arc<Prefetch<Receives>>,
-    run: &'a Arc<Run>,
+    cluster: &'a Arc<Cluster>,
     number: u64,
     max: usize,
     invisible: Duration,
@@ -224,23 +230,23 @@ struct Receive<'a> {
 impl<'a> Receive<'a> {
     fn begin(
         prefetch: &'a Arc<Prefetch<Receives>>,
-        run: &'a Arc<Run>,
+        cluster: &'a Arc<Cluster>,
         max: usize,
         invisible: Duration,
     ) -> Self {
         let invisible = invisible.min(MAX_INVISIBLE);
-        let number = prefetch.update(run, |State { consumer, .. }| {
+        let number = prefetch.update(cluster, |State { consumer, .. }| {
             consumer.last_number += 1;
             consumer.waiting.insert(consumer.last_number, (max, invisible));
             consumer.wanted += max;
             consumer.last_invisible = invisible;
             consumer.last_number
         });
-        Self { prefetch, run, number, max, invisible }
+        Self { prefetch, cluster, number, max, invisible }
     }
 
     async fn wait(self) -> Result<Vec<ReceivedMessage>> {
-        let config = self.run.client.config();
+        let config = self.cluster.config();
         if config.options().subscriptions.is_empty() {
             let problem = "the consumer has no subscription; set `topic`, or subscribe";
             return Err(Error::new(ErrorKind::InvalidState, problem));
@@ -250,14 +256,14 @@ impl<'a> Receive<'a> {
         let mut timer = pin!(runtime::run(async move { sleep_until(deadline).map(Ok).await }));
         let mut is_over = false;
         loop {
-            let news = pin!(self.prefetch.news.notified());
-            if let Some(outcome) = self.prefetch.update(self.run, |it| self.take(it, is_over)) {
+            let progress = pin!(self.prefetch.progress.notified());
+            if let Some(outcome) = self.prefetch.update(self.cluster, |it| self.take(it, is_over)) {
                 return outcome;
             }
             tokio::select! {
                 biased;
                 () = self.prefetch.closing.cancelled() => return Err(Error::closed()),
-                () = news => {}
+                () = progress => {}
                 _ = &mut timer, if !is_over => is_over = true,
             }
         }
@@ -279,13 +285,8 @@ impl<'a> Receive<'a> {
         } else if !is_over {
             return None;
         } else if state.sources.is_empty() {
-            let config = self.run.client.config();
-            config
-                .options()
-                .subscriptions
-                .keys()
-                .next()
-                .map_or(Ok(messages), |it| Err(unreadable(it)))
+            let topic = self.cluster.config().options().subscriptions.keys().next().cloned();
+            topic.map_or(Ok(messages), |topic| Err(no_queue(&topic, "readable")))
         } else {
             // An empty result would hide an outage.
             state.sources.outage().map_or(Ok(messages), Err)
@@ -299,7 +300,7 @@ impl<'a> Receive<'a> {
         if state.consumer.waiting.remove(&self.number).is_some() {
             state.consumer.wanted -= self.max;
             if !state.consumer.waiting.is_empty() {
-                self.prefetch.news.notify_waiters();
+                self.prefetch.progress.notify_waiters();
             }
         }
     }
@@ -308,8 +309,8 @@ impl<'a> Receive<'a> {
 impl Drop for Receive<'_> {
     fn drop(&mut self) {
         // In a forked child the lock is the parent's.
-        if self.run.client.check_process().is_ok() {
-            self.prefetch.update(self.run, |state| self.leave(state));
+        if self.cluster.client.check_process().is_ok() {
+            self.prefetch.update(self.cluster, |state| self.leave(state));
         }
     }
 }

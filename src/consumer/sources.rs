@@ -22,7 +22,7 @@ use crate::config::Filter;
 use crate::error::{Error, ErrorKind};
 use crate::message::Origin;
 use crate::runtime::lock;
-use crate::session::{RetryDelay, Run, Target};
+use crate::session::{Cluster, RetryDelay, Target};
 use crate::transport::random;
 
 /// A poll that has had no answer for this long is parked.
@@ -136,10 +136,10 @@ struct OpenPolls {
 impl Sources {
     /// Matches the sources to the subscriptions and routes. The stock proxy's assignments say the
     /// same as its routes, since it does no balancing, so they are not asked for.
-    pub(super) fn follow(&mut self, run: &Run) {
+    pub(super) fn follow(&mut self, cluster: &Cluster) {
         let (mut old, mut added) = (std::mem::take(&mut self.all), Vec::new());
-        for (topic, filter) in &run.client.config().options().subscriptions {
-            for target in run.routes.cached(topic).iter().flat_map(|route| &route.readable) {
+        for (topic, filter) in &cluster.config().options().subscriptions {
+            for target in cluster.cached_route(topic).iter().flat_map(|route| &route.readable) {
                 let key = (topic.clone(), target.queue.broker.clone());
                 let is_same = |old: &Arc<Source>| {
                     old.filter == *filter && Arc::ptr_eq(&old.target.link, &target.link)
@@ -290,7 +290,7 @@ fn max_polls(max_streams: usize) -> usize {
     (max_streams - max_streams.div_ceil(8)).clamp(1, MAX_POLLS)
 }
 
-fn new_source(topic: &str, filter: &Filter, target: &Target) -> Arc<Source> {
+pub(super) fn new_source(topic: &str, filter: &Filter, target: &Target) -> Arc<Source> {
     let origin = Origin { link: target.link.key().to_owned(), broker: target.queue.broker.clone() };
     Arc::new(Source {
         topic: topic.to_owned(),

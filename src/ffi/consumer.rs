@@ -65,9 +65,9 @@ unsafe fn ack(
 ) -> Result<impl Future<Output = Result<Vec<Result<()>>>> + use<>> {
     let read =
         |receipt: &rmq_str_t| MessageHandle::from_bytes(memory::bytes("receipts", *receipt)?);
-    let tickets = array("receipts", receipts, count)?.iter().map(read).collect::<Result<_>>()?;
+    let handles = array("receipts", receipts, count)?.iter().map(read).collect::<Result<_>>()?;
     let consumer = instance.simple_consumer()?.clone();
-    Ok(async move { consumer.ack_tickets(tickets).await })
+    Ok(async move { consumer.ack_handles(handles).await })
 }
 
 fn change_invisible(
@@ -75,10 +75,10 @@ fn change_invisible(
     receipt: &[u8],
     duration_ms: u64,
 ) -> Result<impl Future<Output = Result<Vec<u8>>> + use<>> {
-    let (consumer, ticket) =
+    let (consumer, handle) =
         (instance.simple_consumer()?.clone(), MessageHandle::from_bytes(receipt)?);
     Ok(async move {
-        Ok(consumer.renew_ticket(ticket, Duration::from_millis(duration_ms)).await?.to_bytes())
+        Ok(consumer.renew_handle(handle, Duration::from_millis(duration_ms)).await?.to_bytes())
     })
 }
 

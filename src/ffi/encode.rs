@@ -175,7 +175,7 @@ pub(super) fn sent(sent: &Sent) -> Encoded {
         message_id: writer.put(&sent.receipt.message_id),
         topic: writer.put(&sent.receipt.topic),
         recall_handle: writer.put_optional(sent.receipt.recall_handle.as_ref()),
-        transaction: writer.put_optional(sent.ticket.as_ref().map(|ticket| ticket.to_bytes())),
+        transaction: writer.put_optional(sent.handle.as_ref().map(|handle| handle.to_bytes())),
         ..Default::default()
     })
 }
@@ -270,7 +270,7 @@ pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, wi
         trace_context: writer.put_optional(message.trace_context()),
         born_host: writer.put(message.born_host()),
         receipt: match with_receipt {
-            true => writer.put_with(|bytes| message.append_ticket(bytes)),
+            true => writer.put_with(|bytes| message.append_handle(bytes)),
             false => rmq_span_t::default(),
         },
         keys: writer.put_texts(message.keys().iter()),

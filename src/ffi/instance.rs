@@ -65,7 +65,7 @@ impl Instance {
     /// Operations hold the session too, so dropping ours would not be enough.
     pub(super) fn release(&self) -> Result<()> {
         self.released.cancel();
-        self.session.client().map(|client| client.abort())
+        self.session.lifecycle().map(|lifecycle| lifecycle.abort())
     }
 }
 

@@ -43,7 +43,9 @@ const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
 
 // Error kinds and log levels cross as their own numbers, so each must equal its constant.
 const _: () = {
-    assert!(LogLevel::Error as u32 == RMQ_LOG_ERROR && LogLevel::Trace as u32 == RMQ_LOG_TRACE);
+    assert!(LogLevel::Error as u32 == RMQ_LOG_ERROR && LogLevel::Warn as u32 == RMQ_LOG_WARN);
+    assert!(LogLevel::Info as u32 == RMQ_LOG_INFO && LogLevel::Debug as u32 == RMQ_LOG_DEBUG);
+    assert!(LogLevel::Trace as u32 == RMQ_LOG_TRACE);
     let mut index = 0;
     while index < ERRORS.len() {
         assert!(ERRORS[index].0 as i32 == ERRORS[index].1);

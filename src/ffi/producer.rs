@@ -180,9 +180,9 @@ fn end_transaction(
     if !matches!(resolution, RMQ_ANSWER_COMMIT | RMQ_ANSWER_ROLLBACK) {
         return Err(invalid("`resolution` is neither RMQ_ANSWER_COMMIT nor RMQ_ANSWER_ROLLBACK"));
     }
-    let (producer, ticket) =
+    let (producer, handle) =
         (instance.producer()?.clone(), MessageHandle::from_bytes(transaction)?);
-    Ok(async move { producer.end_transaction(ticket, resolution == RMQ_ANSWER_COMMIT).await })
+    Ok(async move { producer.end_transaction(handle, resolution == RMQ_ANSWER_COMMIT).await })
 }
 
 fn recall(

@@ -1,4 +1,4 @@
-//! What it takes to act on a message later.
+//! What it takes to ack a delivery, or to end a transaction, later.
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -13,14 +13,14 @@ pub(crate) struct MessageHandle {
     pub(crate) broker: String,
     pub(crate) message_id: String,
     /// The receipt handle, or the transaction id.
-    pub(crate) handle: String,
+    pub(crate) token: String,
 }
 
 impl MessageHandle {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let Self { link, topic, broker, message_id, handle } = self;
-        Self::append([link, topic, broker, message_id, handle], &mut bytes);
+        let Self { link, topic, broker, message_id, token } = self;
+        Self::append([link, topic, broker, message_id, token], &mut bytes);
         bytes
     }
 
@@ -45,13 +45,13 @@ impl MessageHandle {
             let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
             Some(str::from_utf8(rest.split_off(..length as usize)?).ok()?.to_owned())
         };
-        let ticket = Self {
+        let handle = Self {
             link: field()?,
             topic: field()?,
             broker: field()?,
             message_id: field()?,
-            handle: field()?,
+            token: field()?,
         };
-        (rest.is_empty() && !ticket.topic.is_empty()).then_some(ticket)
+        (rest.is_empty() && !handle.topic.is_empty()).then_some(handle)
     }
 }

@@ -158,18 +158,18 @@ impl ReceivedMessage {
         self.0.corruption.as_ref()
     }
 
-    pub(crate) fn ticket(&self) -> MessageHandle {
+    pub(crate) fn handle(&self) -> MessageHandle {
         MessageHandle {
             link: self.0.origin.link.clone(),
             broker: self.0.origin.broker.clone(),
             topic: self.0.topic.clone(),
             message_id: self.message_id().to_owned(),
-            handle: lock(&self.0.receipt_handle).clone(),
+            token: lock(&self.0.receipt_handle).clone(),
         }
     }
 
-    /// Appends what `self.ticket().to_bytes()` gives, without the copies.
-    pub(crate) fn append_ticket(&self, bytes: &mut Vec<u8>) {
+    /// Appends what `self.handle().to_bytes()` gives, without the copies.
+    pub(crate) fn append_handle(&self, bytes: &mut Vec<u8>) {
         let Delivery { origin, topic, system, receipt_handle, .. } = &*self.0;
         let handle = lock(receipt_handle);
         MessageHandle::append(
@@ -186,7 +186,7 @@ impl ReceivedMessage {
     pub(crate) fn next_attempt(&self) -> Self {
         let mut system = self.0.system.clone();
         system.delivery_attempt = Some(system.delivery_attempt().max(1).saturating_add(1));
-        let MessageHandle { topic, handle, .. } = self.ticket();
+        let MessageHandle { topic, token, .. } = self.handle();
         Self(Arc::new(Delivery {
             topic,
             properties: self.0.properties.clone(),
@@ -195,7 +195,7 @@ impl ReceivedMessage {
             overhead: self.0.overhead,
             corruption: self.0.corruption.clone(),
             origin: self.0.origin.clone(),
-            receipt_handle: Mutex::new(handle),
+            receipt_handle: Mutex::new(token),
         }))
     }
 }

@@ -1,13 +1,12 @@
-//! What a client counts: RocketMQ's standard client metrics, and totals for the host.
+//! What a client counts: RocketMQ's standard client metrics, and totals for the host. They are
+//! only reported: no decision of the client reads them.
 
-mod histogram;
 mod otlp;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-
-use histogram::Histogram;
+use std::time::Duration;
 
 use crate::runtime::lock;
 
@@ -32,6 +31,30 @@ impl Counter {
 
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A lock-free histogram of durations.
+pub(crate) struct Histogram {
+    /// Upper bounds in milliseconds, inclusive. A last bucket takes the rest.
+    bounds: &'static [f64; 7],
+    buckets: [Counter; 8],
+    sum_micros: Counter,
+}
+
+impl Histogram {
+    fn new(bounds: &'static [f64; 7]) -> Self {
+        Self { bounds, buckets: Default::default(), sum_micros: Counter::default() }
+    }
+
+    pub(crate) fn record(&self, duration: Duration) {
+        self.record_many(duration, 1);
+    }
+
+    pub(crate) fn record_many(&self, duration: Duration, count: usize) {
+        let millis = duration.as_secs_f64() * 1000.0;
+        self.buckets[self.bounds.partition_point(|bound| *bound < millis)].add(count);
+        self.sum_micros.add((duration.as_micros() as usize).saturating_mul(count));
     }
 }
 

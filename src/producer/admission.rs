@@ -3,7 +3,7 @@
 //!
 //! A message is *waiting* until its topic has room in the buffer, and a topic's messages enter in
 //! the order of their calls. In the buffer a FIFO message is *queued* behind the earlier ones of
-//! its group. Then it is *sending*, and the [`Sender`] owns it. From any stage it completes exactly
+//! its group. Then it is *sending*, and the [`MessageSink`] owns it. From any stage it completes exactly
 //! once, at the latest when it is dropped, and a flush or a close waits for that. A group has one
 //! message sending at a time. When one fails, so do those of its group that were submitted by
 //! then, since sending them would put them ahead of the failed one if that is sent again.
@@ -19,15 +19,14 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::completion::{Completion, SendMany, Sent};
 use super::fair_queue::FairQueue;
-use super::sender::Sender;
-use crate::batching::{Batcher, Load};
+use crate::batching::Load;
 use crate::config::{Options, format_size};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::session::{Client, Role, Run};
+use crate::session::{Client, Cluster, DataPath};
 use crate::wire::v2;
 
-/// A call is refused once this much waits for room. Only callers that do not wait can reach it.
+/// A call is refused once this much waits for room. Only asynchronous sends can reach it.
 const MAX_WAITING: Load = Load { count: 1 << 20, bytes: 1 << 30 };
 /// The longest time between checks for messages that have waited too long.
 const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -36,14 +35,14 @@ const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) type GroupKey = (Arc<str>, String);
 
 /// A message that has passed its checks and has its id.
-pub(super) struct Draft {
+pub(super) struct PreparedMessage {
     pub(super) topic: Arc<str>,
     pub(super) size: usize,
     pub(super) group: Option<GroupKey>,
     pub(super) message: Box<v2::Message>,
 }
 
-impl Draft {
+impl PreparedMessage {
     fn load(&self) -> Load {
         Load { count: 1, bytes: self.size }
     }
@@ -56,9 +55,17 @@ pub(crate) enum WhenFull {
     Wait,
 }
 
+/// Sends the messages that have room and whose turn it is.
+pub(super) trait MessageSink: Send + Sync {
+    fn send(&self, message: PendingMessage);
+
+    /// Stops waiting for batches to fill.
+    fn flush(&self);
+}
+
 pub(super) struct Admission {
     client: Arc<Client>,
-    batcher: Arc<Batcher<Sender>>,
+    sink: Box<dyn MessageSink>,
     state: Mutex<State>,
     /// Notified when a message has its result.
     completed: Notify,
@@ -102,10 +109,10 @@ enum Stage {
 
 pub(super) struct PendingMessage {
     admission: Arc<Admission>,
-    run: Arc<Run>,
+    pub(super) cluster: Arc<Cluster>,
     number: u64,
     stage: Stage,
-    pub(super) draft: Draft,
+    pub(super) prepared: PreparedMessage,
     is_from_send_many: bool,
     send_timeout: Duration,
     /// When its wait for room began, and then when its `send-timeout` began.
@@ -143,7 +150,7 @@ pub(super) fn skipped_after(cause: Error) -> Error {
 }
 
 impl Admission {
-    pub(super) fn new(client: Arc<Client>) -> Self {
+    pub(super) fn new(client: Arc<Client>, sink: Box<dyn MessageSink>) -> Self {
         let state = State {
             last_number: 0,
             unfinished: BTreeSet::new(),
@@ -155,28 +162,28 @@ impl Admission {
             confirmed_at: BTreeMap::new(),
             failures: 0,
         };
-        let batcher = Batcher::new(Sender::new());
-        Self { client, batcher, state: Mutex::new(state), completed: Notify::new() }
+        Self { client, sink, state: Mutex::new(state), completed: Notify::new() }
     }
 
     /// Gives the message's number if it has to wait for room. `completion` is made only for a
     /// message that is taken.
     pub(super) fn submit(
         self: &Arc<Self>,
-        run: &Arc<Run>,
-        draft: Draft,
+        cluster: &Arc<Cluster>,
+        prepared: PreparedMessage,
         when_full: WhenFull,
         completion: impl FnOnce() -> Result<Box<dyn Completion>>,
     ) -> Result<Option<u64>> {
         let config = self.client.config();
         self.update(|state, effects| {
-            if !state.buffer.has_room_for(&draft.topic, draft.load(), limit(config.options())) {
+            if !state.buffer.has_room_for(&prepared.topic, prepared.load(), limit(config.options()))
+            {
                 match when_full {
                     WhenFull::Fail => return Err(buffer_full(config.options())),
                     WhenFull::Wait => state.check_waiting_bound()?,
                 }
             }
-            let message = self.pending(run, config.options(), draft, completion()?);
+            let message = self.pending(cluster, config.options(), prepared, completion()?);
             Ok(state.add(message, config.options(), effects))
         })
     }
@@ -185,22 +192,22 @@ impl Admission {
     /// its index in the call, and `gather` is called only if they are taken.
     pub(super) fn submit_many(
         self: &Arc<Self>,
-        run: &Arc<Run>,
-        drafts: Vec<(usize, Draft)>,
+        cluster: &Arc<Cluster>,
+        all_prepared: Vec<(usize, PreparedMessage)>,
         gather: impl FnOnce() -> Result<Arc<SendMany>>,
     ) -> Result<()> {
-        let (config, is_many) = (self.client.config(), drafts.len() > 1);
+        let (config, is_many) = (self.client.config(), all_prepared.len() > 1);
         let gathered = self.update(|state, effects| {
-            let has_room = |(_, draft): &(_, Draft)| {
-                state.buffer.has_room_for(&draft.topic, draft.load(), limit(config.options()))
+            let has_room = |(_, prepared): &(_, PreparedMessage)| {
+                state.buffer.has_room_for(&prepared.topic, prepared.load(), limit(config.options()))
             };
-            if !drafts.iter().all(has_room) {
+            if !all_prepared.iter().all(has_room) {
                 state.check_waiting_bound()?;
             }
             let gathered = gather()?;
-            for (index, draft) in drafts {
+            for (index, prepared) in all_prepared {
                 let completion = gathered.completion_of(index);
-                let mut message = self.pending(run, config.options(), draft, completion);
+                let mut message = self.pending(cluster, config.options(), prepared, completion);
                 message.is_from_send_many = is_many;
                 state.add(message, config.options(), effects);
             }
@@ -212,17 +219,17 @@ impl Admission {
 
     fn pending(
         self: &Arc<Self>,
-        run: &Arc<Run>,
+        cluster: &Arc<Cluster>,
         options: &Options,
-        draft: Draft,
+        prepared: PreparedMessage,
         completion: Box<dyn Completion>,
     ) -> PendingMessage {
         PendingMessage {
             admission: self.clone(),
-            run: run.clone(),
+            cluster: cluster.clone(),
             number: 0,
             stage: Stage::Waiting,
-            draft,
+            prepared,
             is_from_send_many: false,
             send_timeout: options.send_timeout,
             since: Instant::now(),
@@ -252,7 +259,7 @@ impl Admission {
     /// Waits for the result of every message that was submitted before this call.
     pub(super) fn flushed(self: Arc<Self>) -> impl Future<Output = ()> {
         let last = lock(&self.state).last_number;
-        self.batcher.end_linger();
+        self.sink.flush();
         async move { self.until(|state| state.unfinished.first().is_none_or(|n| *n > last)).await }
     }
 
@@ -276,25 +283,11 @@ impl Admission {
             totals.waiting_messages.set(state.waiting.len());
             result
         };
-        effects.send.into_iter().for_each(|message| self.start_sending(message));
+        effects.send.into_iter().for_each(|message| self.sink.send(message));
         for (mut message, error) in effects.fail {
             message.complete(Err(error));
         }
         result
-    }
-
-    fn start_sending(&self, message: PendingMessage) {
-        let (run, batch) = (message.run.clone(), self.client.config().options().batch);
-        // In a batch the proxy ignores a message's group and priority, and refuses the other types.
-        if batch.sends
-            && message.message_type() == v2::MessageType::Normal
-            && self.batcher.sink.takes_batches()
-        {
-            self.batcher.push(&run, message.draft.topic.clone(), batch.linger, message);
-        } else {
-            let (batcher, shared) = (self.batcher.clone(), run.clone());
-            run.spawn(async move { batcher.sink.send_alone(&shared, message).await });
-        }
     }
 }
 
@@ -322,17 +315,17 @@ impl State {
         self.last_number += 1;
         message.number = self.last_number;
         self.unfinished.insert(message.number);
-        if let Some(key) = &message.draft.group {
+        if let Some(key) = &message.prepared.group {
             self.groups.entry(key.clone()).or_default().messages += 1;
         }
-        let (topic, load) = (message.draft.topic.clone(), message.draft.load());
+        let (topic, load) = (message.prepared.topic.clone(), message.prepared.load());
         if self.buffer.has_room_for(&topic, load, limit(options)) {
             self.buffer.take(&topic, load);
             self.accept(message, effects);
             return None;
         }
         if !std::mem::replace(&mut self.has_expiry_task, true) {
-            message.run.spawn(ExpiryTask(Some(message.admission.clone())).run());
+            message.cluster.tasks.spawn(ExpiryTask(Some(message.admission.clone())).run());
         }
         self.waiting.insert(message.number, None);
         self.waiting_bytes += load.bytes;
@@ -343,7 +336,9 @@ impl State {
     /// For a message that has just got its room.
     fn accept(&mut self, mut message: PendingMessage, effects: &mut Effects) {
         (message.since, message.stage) = (Instant::now(), Stage::Sending);
-        if let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key)) {
+        if let Some(group) =
+            message.prepared.group.as_ref().and_then(|key| self.groups.get_mut(key))
+        {
             group.has_send_many |= message.is_from_send_many;
             message.is_from_send_many = group.has_send_many;
             if std::mem::replace(&mut group.is_sending, true) {
@@ -358,8 +353,8 @@ impl State {
         while let Some(message) = self.buffer.admit_next(limit(options)) {
             match self.reason_to_drop(&message) {
                 Some(error) => {
-                    self.buffer.release(&message.draft.topic, message.draft.load());
-                    self.dismiss(message, error, effects);
+                    self.buffer.release(&message.prepared.topic, message.prepared.load());
+                    self.fail_waiting(message, error, effects);
                 }
                 None => {
                     self.end_wait(&message, Ok(()));
@@ -374,7 +369,7 @@ impl State {
         if message.is_withdrawn() {
             return Some(Error::cancelled());
         }
-        let (last, error) = self.groups.get(message.draft.group.as_ref()?)?.failure.as_ref()?;
+        let (last, error) = self.groups.get(message.prepared.group.as_ref()?)?.failure.as_ref()?;
         (message.number <= *last).then(|| error.clone())
     }
 
@@ -382,7 +377,7 @@ impl State {
     /// confirmed meanwhile. A topic that is merely behind goes on, however long its queue is.
     fn expire_waiting(&mut self, options: &Options, effects: &mut Effects) {
         let is_over = |message: &PendingMessage| {
-            let confirmed_at = self.confirmed_at.get(&message.draft.topic);
+            let confirmed_at = self.confirmed_at.get(&message.prepared.topic);
             let since = confirmed_at.map_or(message.since, |at| message.since.max(*at));
             message.is_withdrawn() || since.elapsed() >= message.send_timeout
         };
@@ -391,25 +386,27 @@ impl State {
                 self.fail_waiting_of_group(&message, &buffer_full(options));
                 buffer_full(options)
             });
-            self.dismiss(message, error, effects);
+            self.fail_waiting(message, error, effects);
         }
     }
 
     fn fail_waiting_of_group(&mut self, message: &PendingMessage, cause: &Error) {
-        if let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key)) {
+        if let Some(group) =
+            message.prepared.group.as_ref().and_then(|key| self.groups.get_mut(key))
+        {
             group.failure = Some((self.last_number, skipped_after(cause.clone())));
         }
     }
 
     /// Fails a message that was waiting and holds no room.
-    fn dismiss(&mut self, message: PendingMessage, error: Error, effects: &mut Effects) {
+    fn fail_waiting(&mut self, message: PendingMessage, error: Error, effects: &mut Effects) {
         self.end_wait(&message, Err(error.clone()));
         self.leave_group(&message);
         effects.fail.push((message, error));
     }
 
     fn end_wait(&mut self, message: &PendingMessage, outcome: Result<()>) {
-        self.waiting_bytes -= message.draft.size;
+        self.waiting_bytes -= message.prepared.size;
         if self.waiting.len() == 1 {
             self.confirmed_at.clear();
         }
@@ -419,7 +416,7 @@ impl State {
     }
 
     fn leave_group(&mut self, message: &PendingMessage) {
-        let Some(key) = &message.draft.group else { return };
+        let Some(key) = &message.prepared.group else { return };
         let is_last = self.groups.get_mut(key).is_some_and(|group| {
             group.messages -= 1;
             group.messages == 0
@@ -431,15 +428,15 @@ impl State {
 
     /// Frees the room of a message that was sending, and goes on with its group unless it failed.
     fn settle(&mut self, message: &PendingMessage, failure: Option<&Error>, effects: &mut Effects) {
-        self.buffer.release(&message.draft.topic, message.draft.load());
-        let Some(group) = message.draft.group.as_ref().and_then(|key| self.groups.get_mut(key))
+        self.buffer.release(&message.prepared.topic, message.prepared.load());
+        let Some(group) = message.prepared.group.as_ref().and_then(|key| self.groups.get_mut(key))
         else {
             return;
         };
         group.is_sending = failure.is_none() && !group.queued.is_empty();
         if let Some(cause) = failure {
             for skipped in std::mem::take(&mut group.queued) {
-                self.buffer.release(&skipped.draft.topic, skipped.draft.load());
+                self.buffer.release(&skipped.prepared.topic, skipped.prepared.load());
                 self.leave_group(&skipped);
                 effects.fail.push((skipped, skipped_after(cause.clone())));
             }
@@ -479,14 +476,23 @@ impl Drop for ExpiryTask {
         admission.update(|state, effects| {
             state.has_expiry_task = false;
             for message in state.buffer.remove_first_while(|_| true) {
-                state.dismiss(message, closed_unconfirmed(), effects);
+                state.fail_waiting(message, closed_unconfirmed(), effects);
             }
         });
     }
 }
 
-impl Role for Admission {
-    fn drain(self: Arc<Self>, _: Arc<Run>, deadline: Instant) -> BoxFuture<'static, Result<()>> {
+impl DataPath for Admission {
+    fn unsent(&self) -> usize {
+        let state = lock(&self.state);
+        state.buffer.used().count + state.waiting.len()
+    }
+
+    fn drain(
+        self: Arc<Self>,
+        _: Arc<Cluster>,
+        deadline: Instant,
+    ) -> BoxFuture<'static, Result<()>> {
         async move {
             let failed_before = lock(&self.state).failures;
             let _ = timeout_at(deadline, self.clone().flushed()).await;
@@ -506,7 +512,7 @@ impl Role for Admission {
 
 impl PendingMessage {
     pub(super) fn message_type(&self) -> v2::MessageType {
-        let system = self.draft.message.system_properties.as_ref();
+        let system = self.prepared.message.system_properties.as_ref();
         system.map(v2::SystemProperties::message_type).unwrap_or_default()
     }
 
@@ -535,9 +541,9 @@ impl PendingMessage {
             state.settle(self, failure, effects);
             if !state.waiting.is_empty() && !is_closed {
                 if result.is_ok() {
-                    state.confirmed_at.insert(self.draft.topic.clone(), Instant::now());
+                    state.confirmed_at.insert(self.prepared.topic.clone(), Instant::now());
                 }
-                state.admit_waiting(self.run.client.config().options(), effects);
+                state.admit_waiting(self.cluster.config().options(), effects);
             }
             std::mem::take(&mut effects.fail)
         });
@@ -550,7 +556,7 @@ impl PendingMessage {
     fn complete(&mut self, result: Result<Sent>) {
         let is_lost = result.is_err() && !self.is_withdrawn();
         let Some(completion) = self.completion.take() else { return };
-        let totals = &self.run.client.metrics.totals;
+        let totals = &self.cluster.client.metrics.totals;
         match result {
             Ok(_) => totals.sent.add(1),
             Err(_) => {
@@ -574,3 +580,6 @@ impl Drop for PendingMessage {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,7 +7,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::session::{Link, Route, Run};
+use crate::session::{Cluster, Link, Route};
 use crate::settings::resource;
 use crate::transport::Connection;
 use crate::wire::v2;
@@ -34,9 +34,15 @@ impl BatchGuard {
     }
 
     /// Whether a batch may go on this connection. Each is probed once, and a failed probe means no.
-    pub(super) async fn allows(&self, run: &Run, connection: &Connection, topic: &str) -> bool {
-        let config = run.client.config();
-        let (headers, limit) = (|| run.client.headers(&config), config.options().request_timeout);
+    pub(super) async fn allows(
+        &self,
+        cluster: &Cluster,
+        connection: &Connection,
+        topic: &str,
+    ) -> bool {
+        let config = cluster.config();
+        let (headers, limit) =
+            (|| cluster.client.headers(&config), config.options().request_timeout);
         // A cluster-mode proxy puts the hosts that it is asked with into the route.
         let echoes_hosts = || async {
             let addresses = vec![v2::Address { host: PROBE_HOST.to_owned(), port: 1 }];

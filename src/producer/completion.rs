@@ -8,16 +8,29 @@ use std::task::{Context, Poll};
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::SendReceipt;
 use crate::error::{Error, Result};
 use crate::message::MessageHandle;
 use crate::runtime::lock;
+
+/// The server's confirmation that it has stored a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SendReceipt {
+    /// The id that consumers see.
+    pub message_id: String,
+    /// The topic that it went to.
+    pub topic: String,
+    /// Its position in its queue.
+    pub offset: i64,
+    /// For a delayed message, what [`Producer::recall`] takes.
+    pub recall_handle: Option<String>,
+}
 
 /// A stored message, and the means to end its transaction if it has one.
 #[derive(Debug)]
 pub(crate) struct Sent {
     pub(crate) receipt: SendReceipt,
-    pub(crate) ticket: Option<Box<MessageHandle>>,
+    pub(crate) handle: Option<Box<MessageHandle>>,
 }
 
 pub(crate) type SendResults = Vec<Result<SendReceipt>>;

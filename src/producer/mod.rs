@@ -1,4 +1,5 @@
-//! The producer.
+//! The producer. A message is checked on the caller's thread, waits in `admission` for room and for
+//! its turn, and goes to the server through `sender`, alone or in a batch.
 
 mod admission;
 mod batch_guard;
@@ -8,7 +9,6 @@ mod in_flight;
 mod retry;
 mod send_batch;
 mod sender;
-mod transaction;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -18,12 +18,13 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 pub(crate) use admission::WhenFull;
-use admission::{Admission, Draft, GroupKey, skipped_after};
-pub use completion::PendingSend;
+use admission::{Admission, GroupKey, PreparedMessage, skipped_after};
 use completion::SendMany;
 pub(crate) use completion::{Completion, SendResults, Sent};
-pub use transaction::Transaction;
+pub use completion::{PendingSend, SendReceipt};
+use sender::Sender;
 
+use crate::batching::Batcher;
 use crate::config::{ClientType, Config, names::check_topic};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Message, MessageHandle, MessageIds};
@@ -32,20 +33,6 @@ use crate::session::{Client, Session};
 use crate::settings::resource;
 use crate::sys;
 use crate::wire::v2;
-
-/// The server's confirmation that it has stored a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SendReceipt {
-    /// The id that consumers see.
-    pub message_id: String,
-    /// The topic that it went to.
-    pub topic: String,
-    /// Its position in its queue.
-    pub offset: i64,
-    /// For a delayed message, what [`Producer::recall`] takes.
-    pub recall_handle: Option<String>,
-}
 
 /// Sends messages. Clones share one client; start and close it through its [`Session`].
 #[derive(Clone)]
@@ -69,9 +56,10 @@ impl Producer {
 
     /// Adds sending to a producer's bare session.
     pub fn from_session(session: Session) -> Result<Self> {
-        let client = session.client()?;
-        let admission = Arc::new(Admission::new(client.clone()));
-        client.attach(ClientType::Producer, Arc::<Admission>::downgrade(&admission))?;
+        let (client, lifecycle) = (session.client()?, session.lifecycle()?);
+        let admission =
+            Arc::new(Admission::new(client.clone(), Box::new(Batcher::new(Sender::new()))));
+        lifecycle.attach(ClientType::Producer, Arc::<Admission>::downgrade(&admission))?;
         let host_name = sys::host_name().replace(char::is_control, "_");
         let origin = Arc::new(Origin { ids: MessageIds::new(), host_name });
         Ok(Self { session, admission, origin })
@@ -125,26 +113,26 @@ impl Producer {
         Ok(())
     }
 
-    /// Stores a message that stays hidden until the transaction is committed. The producer needs
+    /// Stores a half message, which consumers see only once it is committed. The producer needs
     /// a [transaction checker](Session::set_transaction_checker).
     pub async fn send_in_transaction(&self, message: Message) -> Result<Transaction> {
-        let Sent { receipt, ticket } =
+        let Sent { receipt, handle } =
             self.submit_pending(message, true, WhenFull::Wait)?.0.sent().await?;
-        Ok(Transaction { producer: self.clone(), receipt, ticket: *ticket.unwrap_or_default() })
+        Ok(Transaction { producer: self.clone(), receipt, handle: *handle.unwrap_or_default() })
     }
 
     /// Takes back a delayed message before it is due. The broker needs `recallMessageEnable`.
     pub async fn recall(&self, topic: &str, recall_handle: &str) -> Result<()> {
         check_topic(topic)?;
-        let run = self.session.client()?.running()?;
-        let config = run.client.config();
+        let cluster = self.session.lifecycle()?.running()?;
+        let config = cluster.config();
         let request = v2::RecallMessageRequest {
             topic: Some(resource(config.options(), topic)),
             recall_handle: recall_handle.to_owned(),
         };
-        let link = run.links.any();
+        let link = cluster.links.any();
         runtime::run(async move {
-            run.until_stopped(run.call(&link, &config, &request)).await.map(drop)
+            cluster.tasks.until_stopped(cluster.call(&link, &config, &request)).await.map(drop)
         })
         .await
     }
@@ -158,9 +146,9 @@ impl Producer {
         when_full: WhenFull,
         completion: impl FnOnce() -> Result<Box<dyn Completion>>,
     ) -> Result<Option<u64>> {
-        let run = self.session.client()?.running()?;
-        let draft = self.draft(&run.client, message, transactional)?;
-        self.admission.submit(&run, draft, when_full, completion)
+        let cluster = self.session.lifecycle()?.running()?;
+        let prepared = self.prepare(&cluster.client, message, transactional)?;
+        self.admission.submit(&cluster, prepared, when_full, completion)
     }
 
     fn submit_pending(
@@ -179,9 +167,9 @@ impl Producer {
         messages: Vec<Message>,
         completion: impl FnOnce() -> Result<Box<dyn Completion<SendResults>>>,
     ) -> Result<()> {
-        let run = self.session.client()?.running()?;
-        let config = run.client.config();
-        let (mut results, mut drafts) = (Vec::new(), Vec::new());
+        let cluster = self.session.lifecycle()?.running()?;
+        let config = cluster.config();
+        let (mut results, mut all_prepared) = (Vec::new(), Vec::new());
         // For each group, how many of its messages came before, or why one of them is invalid.
         let mut groups = HashMap::<GroupKey, Result<usize>>::new();
         for (index, message) in messages.into_iter().enumerate() {
@@ -189,21 +177,28 @@ impl Producer {
             let group = group.map(|(group, topic)| (topic.into(), group.to_owned()));
             let mut ungrouped = Ok(0);
             let earlier = group.map_or(&mut ungrouped, |key| groups.entry(key).or_insert(Ok(0)));
-            let drafted = earlier.clone().map_err(skipped_after).and_then(|rank| {
-                let draft = self.draft(&run.client, message, false);
-                *earlier = draft.as_ref().map(|_| rank + 1).map_err(Error::clone);
-                draft.map(|draft| drafts.push((rank, index, draft)))
+            let outcome = earlier.clone().map_err(skipped_after).and_then(|rank| {
+                let prepared = self.prepare(&cluster.client, message, false);
+                *earlier = prepared.as_ref().map(|_| rank + 1).map_err(Error::clone);
+                prepared.map(|prepared| all_prepared.push((rank, index, prepared)))
             });
             // An error without text costs no allocation, and the message's own result replaces it.
-            results.push(Err(drafted.err().unwrap_or_else(|| Error::new(ErrorKind::Closed, ""))));
+            results.push(Err(outcome.err().unwrap_or_else(|| Error::new(ErrorKind::Closed, ""))));
         }
         // Groups take turns, or the first few would fill the buffer and leave one by one.
-        drafts.sort_by_key(|(rank, ..)| *rank);
-        let drafts = drafts.into_iter().map(|(_, index, draft)| (index, draft)).collect();
-        self.admission.submit_many(&run, drafts, || Ok(SendMany::new(results, completion()?)))
+        all_prepared.sort_by_key(|(rank, ..)| *rank);
+        let all_prepared =
+            all_prepared.into_iter().map(|(_, index, prepared)| (index, prepared)).collect();
+        self.admission
+            .submit_many(&cluster, all_prepared, || Ok(SendMany::new(results, completion()?)))
     }
 
-    fn draft(&self, client: &Client, message: Message, transactional: bool) -> Result<Draft> {
+    fn prepare(
+        &self,
+        client: &Client,
+        message: Message,
+        transactional: bool,
+    ) -> Result<PreparedMessage> {
         let (config, size) = (client.config(), message.size());
         let topic: Arc<str> = message.destination(config.options())?.into();
         let group = message.message_group().map(|group| (topic.clone(), group.to_owned()));
@@ -220,7 +215,7 @@ impl Producer {
         let system = message.system_properties.get_or_insert_default();
         system.message_id = self.origin.ids.next();
         system.born_host.clone_from(&self.origin.host_name);
-        Ok(Draft { topic, size, group, message })
+        Ok(PreparedMessage { topic, size, group, message })
     }
 
     pub(crate) fn admitted(&self, number: u64) -> Result<impl Future<Output = Result<()>> + use<>> {
@@ -236,16 +231,16 @@ impl Producer {
 
     /// Waits until the buffer is not full, for at most `send-timeout`.
     pub(crate) async fn wait_for_room(&self) -> Result<()> {
-        self.session.client()?.running()?;
+        self.session.lifecycle()?.running()?;
         runtime::run(self.admission.clone().room()).await
     }
 
-    pub(crate) async fn end_transaction(&self, ticket: MessageHandle, commit: bool) -> Result<()> {
-        let run = self.session.client()?.finishing()?;
+    pub(crate) async fn end_transaction(&self, handle: MessageHandle, commit: bool) -> Result<()> {
+        let cluster = self.session.lifecycle()?.finishing()?;
         let source = v2::TransactionSource::SourceClient;
-        runtime::run(
-            async move { run.until_stopped(run.end_transaction(ticket, commit, source)).await },
-        )
+        runtime::run(async move {
+            cluster.tasks.until_stopped(cluster.end_transaction(handle, commit, source)).await
+        })
         .await
     }
 }
@@ -261,5 +256,32 @@ impl Deref for Producer {
 
     fn deref(&self) -> &Session {
         &self.session
+    }
+}
+
+/// A half message: stored, but invisible to consumers until it is committed. End it within 30 seconds, after which
+/// the proxy forgets it. One that is dropped, or not ended in time, is left to the checker.
+#[derive(Debug)]
+#[must_use = "commit it or roll it back"]
+pub struct Transaction {
+    producer: Producer,
+    receipt: SendReceipt,
+    handle: MessageHandle,
+}
+
+impl Transaction {
+    /// The receipt of the half message.
+    pub fn receipt(&self) -> &SendReceipt {
+        &self.receipt
+    }
+
+    /// Makes the message visible. Success means that the proxy has passed the commit on.
+    pub async fn commit(self) -> Result<()> {
+        self.producer.end_transaction(self.handle, true).await
+    }
+
+    /// Discards the message.
+    pub async fn rollback(self) -> Result<()> {
+        self.producer.end_transaction(self.handle, false).await
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 use super::admission::PendingMessage;
+use super::completion::{SendReceipt, Sent};
 use super::retry::Attempts;
-use super::{SendReceipt, Sent};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::MessageHandle;
-use crate::session::Run;
+use crate::session::Cluster;
 use crate::wire::v2;
 
 /// Messages of one topic and type. More than one are all normal messages.
@@ -26,7 +26,7 @@ pub(super) struct SendBatch {
 impl SendBatch {
     /// `messages` must not be empty.
     pub(super) fn new(messages: Vec<PendingMessage>) -> Self {
-        let topic = messages[0].draft.topic.clone();
+        let topic = messages[0].prepared.topic.clone();
         Self { topic, messages, attempts: Attempts::default(), last_error: None }
     }
 
@@ -58,7 +58,7 @@ impl SendBatch {
     /// that a reply's entries still match. `None` once all have failed.
     pub(super) async fn await_with_deadlines<T>(
         &mut self,
-        run: &Run,
+        cluster: &Cluster,
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let mut work = pin!(work);
@@ -68,16 +68,16 @@ impl SendBatch {
             if let Ok(outcome) = timeout_at(deadline, &mut work).await {
                 return Some(outcome);
             }
-            let (error, now) = (self.timed_out(run), Instant::now());
+            let (error, now) = (self.timed_out(cluster), Instant::now());
             for message in self.messages.iter_mut().filter(|message| message.deadline() <= now) {
                 message.finish(Err(error.clone()));
             }
         }
     }
 
-    fn timed_out(&self, run: &Run) -> Error {
-        let limit = format_duration(run.client.config().options().send_timeout);
-        let outage = || Some(run.links.any()).filter(|link| !link.is_ready());
+    fn timed_out(&self, cluster: &Cluster) -> Error {
+        let limit = format_duration(cluster.config().options().send_timeout);
+        let outage = || Some(cluster.links.any()).filter(|link| !link.is_ready());
         (self.last_error.clone())
             .or_else(|| outage().map(|link| link.last_error()))
             .unwrap_or_else(|| Error::new(ErrorKind::Timeout, "the server is too slow"))
@@ -88,7 +88,7 @@ impl SendBatch {
     /// Moves the messages into a request; [`Self::unpack`] takes them back for the next attempt.
     pub(super) fn pack(&mut self, queue_id: i32) -> v2::SendMessageRequest {
         let take = |pending: &mut PendingMessage| {
-            let mut message = std::mem::take(&mut *pending.draft.message);
+            let mut message = std::mem::take(&mut *pending.prepared.message);
             message.system_properties.get_or_insert_default().queue_id = queue_id;
             message
         };
@@ -97,7 +97,7 @@ impl SendBatch {
 
     pub(super) fn unpack(&mut self, request: v2::SendMessageRequest) {
         for (pending, message) in self.messages.iter_mut().zip(request.messages) {
-            *pending.draft.message = message;
+            *pending.prepared.message = message;
         }
     }
 
@@ -137,19 +137,19 @@ impl SendBatch {
 /// `position` is the message's place among those that `entry` stands for.
 fn confirm(pending: &mut PendingMessage, entry: &v2::SendResultEntry, position: i64, link: &str) {
     let is_transactional = pending.message_type() == v2::MessageType::Transaction;
-    let message = &mut pending.draft.message;
+    let message = &mut pending.prepared.message;
     let receipt = SendReceipt {
         message_id: message.system_properties.take().unwrap_or_default().message_id,
         topic: message.topic.take().unwrap_or_default().name,
         offset: entry.offset.saturating_add(position),
         recall_handle: Some(entry.recall_handle.clone()).filter(|handle| !handle.is_empty()),
     };
-    let ticket = is_transactional.then(|| MessageHandle {
+    let handle = is_transactional.then(|| MessageHandle {
         link: link.to_owned(),
         topic: receipt.topic.clone(),
         message_id: receipt.message_id.clone(),
-        handle: entry.transaction_id.clone(),
+        token: entry.transaction_id.clone(),
         ..Default::default()
     });
-    pending.finish(Ok(Sent { receipt, ticket: ticket.map(Box::new) }));
+    pending.finish(Ok(Sent { receipt, handle: handle.map(Box::new) }));
 }

@@ -9,17 +9,17 @@ use futures_util::future::join_all;
 use siphasher::sip::SipHasher24;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::admission::PendingMessage;
+use super::admission::{MessageSink, PendingMessage};
 use super::batch_guard::BatchGuard;
 use super::in_flight::InFlight;
 use super::send_batch::SendBatch;
-use crate::batching::{BatchSink, Load};
+use crate::batching::{BatchSink, Batcher, Load};
 use crate::config::Options;
 use crate::endpoint::Address;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::MessageType;
 use crate::runtime::lock;
-use crate::session::{Link, RetryDelay, Route, Run, Target};
+use crate::session::{Cluster, Link, RetryDelay, Route, Target};
 use crate::transport::{Connection, random};
 use crate::wire::v2::{self, Code};
 
@@ -43,7 +43,7 @@ pub(super) struct Sender {
 /// A batch must be split, and each message sent alone.
 struct Split;
 
-/// The way that one attempt takes.
+/// Where one attempt goes.
 struct Path<'a> {
     route: &'a Route,
     queue_id: i32,
@@ -51,25 +51,45 @@ struct Path<'a> {
     connection: &'a Connection,
 }
 
+impl MessageSink for Arc<Batcher<Sender>> {
+    fn send(&self, message: PendingMessage) {
+        let (cluster, batch) = (message.cluster.clone(), message.cluster.config().options().batch);
+        // In a batch the proxy ignores a message's group and priority, and refuses the other types.
+        let is_normal = message.message_type() == v2::MessageType::Normal;
+        if batch.sends && is_normal && self.sink.batch_guard.takes_batches() {
+            self.push(&cluster, message.prepared.topic.clone(), batch.linger, message);
+        } else {
+            let (batcher, shared) = (self.clone(), cluster.clone());
+            cluster.tasks.spawn(async move {
+                batcher.sink.deliver(&shared, &mut SendBatch::new(vec![message])).await;
+            });
+        }
+    }
+
+    fn flush(&self) {
+        self.end_linger();
+    }
+}
+
 impl BatchSink for Sender {
     type Item = PendingMessage;
 
     fn load(message: &PendingMessage) -> Load {
-        Load { count: 1, bytes: message.draft.size + STORED_OVERHEAD }
+        Load { count: 1, bytes: message.prepared.size + STORED_OVERHEAD }
     }
 
     /// The broker holds a whole batch to its limit for one body.
-    fn limit(run: &Run) -> Load {
-        let batch = run.client.config().options().batch;
-        let bytes = batch.max_bytes.min(run.client.server().max_body_size / 2);
+    fn limit(cluster: &Cluster) -> Load {
+        let batch = cluster.config().options().batch;
+        let bytes = batch.max_bytes.min(cluster.client.server().max_body_size / 2);
         Load { count: batch.max_messages, bytes }
     }
 
     /// Every message has its result when this returns.
-    async fn send(&self, run: &Arc<Run>, messages: Vec<PendingMessage>) {
+    async fn send(&self, cluster: &Arc<Cluster>, messages: Vec<PendingMessage>) {
         let mut batch = SendBatch::new(messages);
-        if let Some(Split) = self.deliver(run, &mut batch).await {
-            let alone = |mut batch| async move { self.deliver(run, &mut batch).await };
+        if let Some(Split) = self.deliver(cluster, &mut batch).await {
+            let alone = |mut batch| async move { self.deliver(cluster, &mut batch).await };
             join_all(batch.split().map(alone)).await;
         }
     }
@@ -85,31 +105,23 @@ impl Sender {
         }
     }
 
-    pub(super) fn takes_batches(&self) -> bool {
-        self.batch_guard.takes_batches()
-    }
-
-    pub(super) async fn send_alone(&self, run: &Arc<Run>, message: PendingMessage) {
-        self.deliver(run, &mut SendBatch::new(vec![message])).await;
-    }
-
     /// `None` once every message has its result. Waiting for a route or a connection uses up time,
     /// but no attempt.
-    async fn deliver(&self, run: &Arc<Run>, batch: &mut SendBatch) -> Option<Split> {
+    async fn deliver(&self, cluster: &Arc<Cluster>, batch: &mut SendBatch) -> Option<Split> {
         let (topic, first) = (batch.topic.clone(), batch.messages.first()?);
         let message_type = first.message_type();
-        let group_hash = first.draft.group.as_ref().map(|(_, group)| fifo_hash(group));
+        let group_hash = first.prepared.group.as_ref().map(|(_, group)| fifo_hash(group));
         // After a timeout: that proxy's address, and a link to the others.
         let mut failover: Option<(Address, Arc<Link>)> = None;
         loop {
-            let route = route(run, batch, &topic).await?;
-            let candidates = candidates(run, &route, group_hash, message_type);
+            let route = route(cluster, batch, &topic).await?;
+            let candidates = candidates(cluster, &route, group_hash, message_type);
             let candidates = candidates.inspect_err(|error| batch.fail(error)).ok()?;
             let acquire = self.in_flight.acquire(&topic, bytes(batch));
-            let permit = batch.await_with_deadlines(run, acquire).await?;
+            let permit = batch.await_with_deadlines(cluster, acquire).await?;
             let Some((target, connection)) = self.choose(candidates) else {
                 drop(permit);
-                await_connection(run, batch, candidates).await?;
+                await_connection(cluster, batch, candidates).await?;
                 continue;
             };
             let (link, connection) = (failover.take())
@@ -117,8 +129,8 @@ impl Sender {
                 .and_then(|(_, other)| other.connection().map(|connection| (other, connection)))
                 .unwrap_or_else(|| (target.link.clone(), connection));
             if batch.messages.len() > 1 {
-                let probe = Box::pin(self.batch_guard.allows(run, &connection, &topic));
-                match batch.await_with_deadlines(run, probe).await? {
+                let probe = Box::pin(self.batch_guard.allows(cluster, &connection, &topic));
+                match batch.await_with_deadlines(cluster, probe).await? {
                     true => {}
                     false if connection.is_spent() => continue,
                     false => return Some(Split),
@@ -127,7 +139,7 @@ impl Sender {
             batch.drop_finished();
             let queue_id = target.queue.id;
             let path = Path { route: &route, queue_id, link: &link, connection: &connection };
-            let error = self.attempt(run, batch, path).await?.err()?;
+            let error = self.attempt(cluster, batch, path).await?.err()?;
             drop(permit);
             // The next connection may lead to another proxy, so it is chosen and probed afresh.
             if error.is_unsent() {
@@ -140,17 +152,17 @@ impl Sender {
             if error.is_retriable() {
                 self.avoid(&target.queue.broker);
             }
-            let max_attempts = run.client.config().options().max_attempts;
-            let verdict = batch.attempts.record_failure(&error, message_type, max_attempts);
-            verdict.inspect_err(|error| batch.fail(error)).ok()?;
+            let max_attempts = cluster.config().options().max_attempts;
+            let next = batch.attempts.record_failure(&error, message_type, max_attempts);
+            next.inspect_err(|error| batch.fail(error)).ok()?;
             if error.kind() == ErrorKind::Timeout && Arc::ptr_eq(&link, &target.link) {
                 let silent = connection.address();
-                failover = run.links.without(run, &link, silent).map(|it| (silent.clone(), it));
+                failover = cluster.link_without(&link, silent).map(|it| (silent.clone(), it));
             }
             // A proxy in local mode reports its broker's refusals as its own faults.
             let may_be_refusal = error.rocketmq_code() == Some(Code::InternalServerError.into());
             batch.last_error = Some(error);
-            back_off(run, batch, failover.as_ref().map(|(_, link)| &**link)).await?;
+            back_off(cluster, batch, failover.as_ref().map(|(_, link)| &**link)).await?;
             if may_be_refusal && batch.messages.len() > 1 {
                 return Some(Split);
             }
@@ -159,7 +171,7 @@ impl Sender {
 
     async fn attempt(
         &self,
-        run: &Run,
+        cluster: &Cluster,
         batch: &mut SendBatch,
         path: Path<'_>,
     ) -> Option<Result<()>> {
@@ -170,13 +182,13 @@ impl Sender {
         let describe = |error: Error| {
             error.context(format_args!("sending to topic {topic}, attempt {attempt}"))
         };
-        let config = run.client.config();
+        let config = cluster.config();
         let limit = self.attempt_timeout(config.options(), batch, route);
-        let (request, metrics) = (batch.pack(queue_id), &run.client.metrics);
+        let (request, metrics) = (batch.pack(queue_id), &cluster.client.metrics);
         metrics.totals.send_calls.add(1);
         let (started, rpc) =
-            (Instant::now(), run.call_on(link, connection, &config, &request, limit));
-        let reply = batch.await_with_deadlines(run, rpc).await?;
+            (Instant::now(), cluster.call_on(link, connection, &config, &request, limit));
+        let reply = batch.await_with_deadlines(cluster, rpc).await?;
         batch.unpack(request);
         // Counted first, since whoever hears of a result may read the metrics at once.
         let took = started.elapsed();
@@ -199,7 +211,7 @@ impl Sender {
         let is_shortened = batch.attempts.timed_out >= 2
             && batch.attempts.timed_out % 4 != 1
             && options.max_attempts.is_none()
-            && batch.messages[0].draft.group.is_none()
+            && batch.messages[0].prepared.group.is_none()
             && bytes(batch) <= MAX_QUICK_BYTES
             && route.has_several_writable_brokers()
             && self.in_flight.was_last_confirmation_quick();
@@ -233,47 +245,51 @@ fn bytes(batch: &SendBatch) -> usize {
     batch.messages.iter().map(|message| Sender::load(message).bytes).sum()
 }
 
-async fn route(run: &Arc<Run>, batch: &mut SendBatch, topic: &str) -> Option<Arc<Route>> {
+async fn route(cluster: &Arc<Cluster>, batch: &mut SendBatch, topic: &str) -> Option<Arc<Route>> {
     let mut delay = RetryDelay::default();
     loop {
-        match batch.await_with_deadlines(run, run.route_for_sending(topic)).await? {
+        match batch.await_with_deadlines(cluster, cluster.route_for_sending(topic)).await? {
             Err(error) if error.is_retriable() => batch.last_error = Some(error),
             route => return route.inspect_err(|error| batch.fail(error)).ok(),
         }
-        batch.await_with_deadlines(run, delay.wait()).await?;
+        batch.await_with_deadlines(cluster, delay.wait()).await?;
     }
 }
 
 /// Returns after `request-timeout` at most, so that the caller looks at the route again. Fails the
 /// batch if every proxy refuses this client.
-async fn await_connection(run: &Run, batch: &mut SendBatch, candidates: &[Target]) -> Option<()> {
+async fn await_connection(
+    cluster: &Cluster,
+    batch: &mut SendBatch,
+    candidates: &[Target],
+) -> Option<()> {
     batch.last_error = Some(candidates[0].link.last_error());
     let any_ready = Link::any_ready(candidates.iter().map(|target| &target.link));
-    let any_ready = timeout(run.client.config().options().request_timeout, any_ready);
-    let connected = batch.await_with_deadlines(run, any_ready).await?.unwrap_or(Ok(()));
+    let any_ready = timeout(cluster.config().options().request_timeout, any_ready);
+    let connected = batch.await_with_deadlines(cluster, any_ready).await?.unwrap_or(Ok(()));
     connected.inspect_err(|error| batch.fail(error)).ok()?;
     batch.drop_finished();
     Some(())
 }
 
 /// Waits out the server's backoff, and gives the link to another proxy time to connect.
-async fn back_off(run: &Run, batch: &mut SendBatch, failover: Option<&Link>) -> Option<()> {
+async fn back_off(cluster: &Cluster, batch: &mut SendBatch, failover: Option<&Link>) -> Option<()> {
     // Without jitter, sends that failed together would meet the proxy's rotation in step again.
     let jitter = 1.0 + (random() % 256) as f64 / 1024.0;
-    let backoff = run.client.server().backoff.after(batch.attempts.made).mul_f64(jitter);
-    batch.await_with_deadlines(run, sleep(backoff)).await?;
+    let backoff = cluster.client.server().backoff.after(batch.attempts.made).mul_f64(jitter);
+    batch.await_with_deadlines(cluster, sleep(backoff)).await?;
     if let Some(link) = failover {
-        let limit = run.client.config().options().request_timeout;
-        batch.await_with_deadlines(run, timeout(limit, link.attempted())).await?.ok();
+        let limit = cluster.config().options().request_timeout;
+        batch.await_with_deadlines(cluster, timeout(limit, link.attempted())).await?.ok();
     }
     batch.drop_finished();
-    run.client.metrics.totals.send_retries.add(batch.messages.len());
+    cluster.client.metrics.totals.send_retries.add(batch.messages.len());
     Some(())
 }
 
 /// The queues that a message may go to, of a route that has some.
 fn candidates<'a>(
-    run: &Run,
+    cluster: &Cluster,
     route: &'a Route,
     group_hash: Option<i64>,
     message_type: v2::MessageType,
@@ -282,7 +298,7 @@ fn candidates<'a>(
     let of_group =
         |hash: i64| std::slice::from_ref(&all[hash.rem_euclid(all.len() as i64) as usize]);
     let candidates = group_hash.map_or(all, of_group);
-    if run.client.server().validate_message_type {
+    if cluster.client.server().validate_message_type {
         check_type(route.topic(), &candidates[0], message_type)?;
     }
     Ok(candidates)

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::{Client, RetryDelay};
-use crate::config::{Credentials, format_duration};
+use super::client::Client;
+use super::retry::RetryDelay;
+use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::lock;
 
@@ -14,27 +15,6 @@ use crate::runtime::lock;
 const MIN_INTERVAL: Duration = Duration::from_millis(250);
 /// It is asked at least this often, also for credentials with no stated lifetime.
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);
-
-/// A credential provider's answer.
-#[derive(Clone, Debug)]
-pub struct ProvidedCredentials {
-    credentials: Credentials,
-    lifetime: Option<Duration>,
-}
-
-impl ProvidedCredentials {
-    /// The provider is asked again when three quarters of `lifetime` have passed.
-    pub fn expiring_in(credentials: Credentials, lifetime: Duration) -> Self {
-        Self { credentials, lifetime: Some(lifetime) }
-    }
-}
-
-impl From<Credentials> for ProvidedCredentials {
-    /// Credentials that hold until the server refuses them, or for an hour.
-    fn from(credentials: Credentials) -> Self {
-        Self { credentials, lifetime: None }
-    }
-}
 
 /// Asks the provider, if there is one, and returns how long its answer is good for.
 pub(super) async fn refresh(client: &Client) -> Result<Duration> {
@@ -60,7 +40,7 @@ pub(super) async fn refresh(client: &Client) -> Result<Duration> {
     let signed = client.identity.headers(Some(&provided.credentials));
     signed.map_err(|error| error.context("the credential provider's answer"))?;
     client.provided_credentials.store(Some(Arc::new(provided.credentials)));
-    client.ring_changed();
+    client.notify_changed();
     Ok(provided.lifetime.map_or(MAX_INTERVAL, |lifetime| (lifetime / 4 * 3).min(MAX_INTERVAL)))
 }
 

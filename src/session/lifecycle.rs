@@ -1,92 +1,293 @@
-//! Start-up and close, each under one deadline.
+//! A client's start and close, each under one deadline.
+//!
+//! A client is *idle*, *starting*, *running*, *closing* or *closed*. A start makes a [`Cluster`],
+//! and one that fails drops it and returns to idle. A close refuses new work, drains the data path
+//! and tells the proxies; an abort skips to closed. Invariant: the phase owns the cluster, and
+//! whoever takes the cluster out of it stops its tasks, so nothing outlives a close.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, join_all};
+use futures_util::future::{BoxFuture, FutureExt, join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use once_cell::sync::OnceCell;
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::client::{Phase, invalid_state};
-use super::{
-    Client, Event, Link, RetryDelay, Route, Run, control, credentials, export, routes, supervisor,
-};
-use crate::config::{Config, LogLevel, format_duration};
+use super::client::Client;
+use super::cluster::{CONCURRENT_ROUTE_QUERIES, Cluster};
+use super::events::Event;
+use super::link::Link;
+use super::retry::RetryDelay;
+use super::routes::Route;
+use super::settings_sync::configured_topics;
+use super::{control, credentials, metrics_export, server_commands};
+use crate::config::{Applier, ClientType, Config, LogLevel, Reloaded, format_duration};
 use crate::error::{Error, ErrorKind, Result};
-use crate::settings;
+use crate::runtime::lock;
+use crate::settings::{self, UserAgent};
+use crate::transport::Identity;
 use crate::wire::v2;
 
-/// The end of a close is kept for telling the server: this much, or a quarter of a short one.
-const FAREWELL_TIME: Duration = Duration::from_secs(1);
+/// The end of a close is kept for the termination notice: this much, or a quarter of a short one.
+const TERMINATION_TIME: Duration = Duration::from_secs(1);
 
-pub(super) async fn start(client: Arc<Client>) -> Result<()> {
-    let run = Run::new(client.clone());
-    match advance(&client, |phase| {
-        matches!(phase, Phase::Idle).then(|| Phase::Starting(run.clone()))
-    }) {
-        Phase::Idle => {}
-        Phase::Running(_) => return Ok(()),
-        Phase::Starting(_) => return Err(invalid_state("the client is already starting")),
-        Phase::Closing(_) | Phase::Closed => return Err(Error::closed()),
+/// The producer or consumer on top of a session.
+pub(crate) trait DataPath: Send + Sync {
+    /// Takes no new work and finishes the old by `deadline`, or reports what is left.
+    fn drain(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        deadline: Instant,
+    ) -> BoxFuture<'static, Result<()>>;
+
+    /// How many messages an abort would lose.
+    fn unsent(&self) -> usize {
+        0
     }
-    let _unless_started = Abandon(&run);
-    let config = client.config();
-    config.notices().iter().for_each(|notice| client.reporter.log(LogLevel::Info, notice));
-    config.warnings().iter().for_each(|warning| client.reporter.warn(warning));
-    let deadline = Instant::now() + config.options().startup_timeout;
-    if let Err(error) = run.until_stopped(connect(&run, &config, deadline)).await {
-        // Otherwise the proxy would list this client for two more minutes.
-        let _ = timeout_at(deadline.min(Instant::now() + FAREWELL_TIME), say_farewell(&run)).await;
-        return Err(match error.is_retriable() {
-            true => error.context(format_args!(
-                "start-up gave up after {} (`startup-timeout`)",
-                format_duration(config.options().startup_timeout)
-            )),
-            false => error.context("start-up failed"),
+}
+
+#[derive(Clone)]
+enum Phase {
+    Idle,
+    Starting(Arc<Cluster>),
+    Running(Arc<Cluster>),
+    Closing(Arc<Cluster>),
+    Closed,
+}
+
+pub(crate) struct Lifecycle {
+    pub(crate) client: Arc<Client>,
+    phase: watch::Sender<Phase>,
+    data_path: OnceCell<Weak<dyn DataPath>>,
+    /// What a close left unfinished. Every later close reports it again.
+    close_error: OnceCell<Error>,
+}
+
+impl Lifecycle {
+    pub(super) fn new(config: Config, user_agent: &UserAgent) -> Result<Arc<Self>> {
+        let identity = Identity::new(user_agent, &config.options().namespace)?;
+        Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
+            client: Arc::new(Client::new(identity, config, user_agent, Arc::new(this.clone()))),
+            phase: watch::Sender::new(Phase::Idle),
+            data_path: OnceCell::new(),
+            close_error: OnceCell::new(),
+        }))
+    }
+
+    /// Puts a data path on this session. There can be one, and it must suit the configuration.
+    pub(crate) fn attach(&self, client_type: ClientType, path: Weak<dyn DataPath>) -> Result<()> {
+        let configured = self.client.config().client_type();
+        if configured != client_type {
+            return Err(client_type.wanted_of(configured));
+        }
+        let taken = |_| invalid_state(format!("this session already serves a {client_type}"));
+        self.data_path.set(path).map_err(taken)
+    }
+
+    /// The cluster, for new work.
+    pub(crate) fn running(&self) -> Result<Arc<Cluster>> {
+        match &*self.phase.borrow() {
+            Phase::Running(cluster) => Ok(cluster.clone()),
+            Phase::Idle | Phase::Starting(_) => Err(invalid_state("the client has not started")),
+            Phase::Closing(_) | Phase::Closed => Err(Error::closed()),
+        }
+    }
+
+    /// The cluster, for acks and commits, which are still allowed during a close.
+    pub(crate) fn finishing(&self) -> Result<Arc<Cluster>> {
+        if let Phase::Closing(cluster) = &*self.phase.borrow() {
+            return Ok(cluster.clone());
+        }
+        self.running()
+    }
+
+    /// Waits for a start to succeed. `None` if the client closes first.
+    pub(crate) async fn started(&self) -> Option<Arc<Cluster>> {
+        let settled = |phase: &Phase| !matches!(phase, Phase::Idle | Phase::Starting(_));
+        self.phase.subscribe().wait_for(settled).await.ok()?;
+        self.running().ok()
+    }
+
+    pub(super) async fn closed(&self) {
+        let _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Closed)).await;
+    }
+
+    /// Moves to the phase that `next` gives, if any, and returns the one before.
+    fn advance(&self, next: impl FnOnce(&Phase) -> Option<Phase>) -> Phase {
+        let mut before = Phase::Closed;
+        self.phase.send_if_modified(|phase| {
+            before = phase.clone();
+            next(phase).map(|next| *phase = next).is_some()
         });
+        before
     }
-    let Phase::Starting(_) = advance(&client, |phase| {
-        matches!(phase, Phase::Starting(_)).then(|| Phase::Running(run.clone()))
-    }) else {
-        return Err(Error::closed());
-    };
-    run.spawn_lasting(routes::keep_fresh);
-    run.spawn_lasting(export::keep_exporting);
-    run.spawn_lasting(|run| async move { run.client.dynamic.watch_files().await });
-    client.reporter.emit(Event::Ready { client_id: client.identity.client_id().to_owned() });
-    Ok(())
+
+    pub(super) async fn start(self: Arc<Self>) -> Result<()> {
+        let (client, limits) = (&self.client, server_commands::Limits::new());
+        let cluster = Cluster::new(
+            client.clone(),
+            Box::new(move |cluster, link, command| {
+                server_commands::answer(cluster, link, command, &limits)
+            }),
+        );
+        match self.advance(|it| matches!(it, Phase::Idle).then(|| Phase::Starting(cluster.clone())))
+        {
+            Phase::Idle => {}
+            Phase::Running(_) => return Ok(()),
+            Phase::Starting(_) => return Err(invalid_state("the client is already starting")),
+            Phase::Closing(_) | Phase::Closed => return Err(Error::closed()),
+        }
+        let _unless_started = UndoStart(&self);
+        let config = client.config();
+        config.notices().iter().for_each(|notice| client.reporter.log(LogLevel::Info, notice));
+        config.warnings().iter().for_each(|warning| client.reporter.warn(warning));
+        let deadline = Instant::now() + config.options().startup_timeout;
+        if let Err(error) = cluster.tasks.until_stopped(connect(&cluster, &config, deadline)).await
+        {
+            // Otherwise the proxy would list this client for two more minutes.
+            let deadline = deadline.min(Instant::now() + TERMINATION_TIME);
+            let _ = timeout_at(deadline, notify_termination(&cluster)).await;
+            return Err(match error.is_retriable() {
+                true => error.context(format_args!(
+                    "start-up gave up after {} (`startup-timeout`)",
+                    format_duration(config.options().startup_timeout)
+                )),
+                false => error.context("start-up failed"),
+            });
+        }
+        let running =
+            |it: &_| matches!(it, Phase::Starting(_)).then(|| Phase::Running(cluster.clone()));
+        let Phase::Starting(_) = self.advance(running) else { return Err(Error::closed()) };
+        let (routes, metrics, files) = (cluster.clone(), cluster.clone(), client.clone());
+        cluster.tasks.spawn_restarting(move || routes.clone().refresh_routes());
+        cluster.tasks.spawn_restarting(move || metrics_export::keep_exporting(metrics.clone()));
+        cluster.tasks.spawn_restarting(move || {
+            let client = files.clone();
+            async move { client.dynamic.watch_files().await }
+        });
+        client.reporter.emit(Event::Ready { client_id: client.identity.client_id().to_owned() });
+        Ok(())
+    }
+
+    /// New work is refused from this call on, whenever the future is polled.
+    pub(super) fn close(self: Arc<Self>) -> impl Future<Output = Result<()>> {
+        let before = self.advance(|phase| match phase {
+            Phase::Starting(cluster) | Phase::Running(cluster) => {
+                Some(Phase::Closing(cluster.clone()))
+            }
+            _ => None,
+        });
+        self.finish_close(before)
+    }
+
+    async fn finish_close(self: Arc<Self>, before: Phase) -> Result<()> {
+        let limit = self.client.config().options().close_timeout;
+        let deadline = Instant::now() + limit;
+        match before {
+            Phase::Idle | Phase::Closed => {}
+            Phase::Closing(_) => drop(timeout(limit, self.closed()).await),
+            Phase::Starting(cluster) | Phase::Running(cluster) => {
+                if let Some(path) = self.data_path.get().and_then(Weak::upgrade) {
+                    let drain =
+                        path.drain(cluster.clone(), deadline - TERMINATION_TIME.min(limit / 4));
+                    if let Err(error) = cluster.tasks.until_stopped(drain).await {
+                        self.close_error.get_or_init(|| error);
+                    }
+                }
+                let notice = cluster.tasks.until_stopped(notify_termination(&cluster).map(Ok));
+                let _ = timeout_at(deadline, notice).await;
+                self.abort();
+                // Sends that were given up complete as their tasks end, which must be before this does.
+                cluster.tasks.ended().await;
+            }
+        }
+        self.abort();
+        self.close_error.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Stops everything at once, without telling the server.
+    pub(crate) fn abort(&self) {
+        let Client { reporter, dynamic, callbacks, .. } = &*self.client;
+        // Read first: stopping the tasks empties the buffer.
+        let unsent = self.data_path.get().and_then(Weak::upgrade).map_or(0, |path| path.unsent());
+        match self.phase.send_replace(Phase::Closed) {
+            Phase::Closed => return,
+            Phase::Idle => {}
+            Phase::Starting(cluster) | Phase::Running(cluster) | Phase::Closing(cluster) => {
+                cluster.tasks.stop()
+            }
+        }
+        if unsent > 0 {
+            reporter.warn(format_args!(
+                "the client ends with {unsent} unsent messages; only a finished close flushes them"
+            ));
+        }
+        dynamic.close();
+        // A callback may hold this very session.
+        let callbacks = std::mem::take(&mut *lock(callbacks));
+        drop(callbacks);
+        reporter.emit(Event::Closed);
+        reporter.events.clear();
+        reporter.logs.clear();
+    }
 }
 
 /// Undoes a start that failed or was cancelled.
-struct Abandon<'a>(&'a Run);
+struct UndoStart<'a>(&'a Lifecycle);
 
-impl Drop for Abandon<'_> {
+impl Drop for UndoStart<'_> {
     fn drop(&mut self) {
-        if let Phase::Starting(run) = advance(&self.0.client, |phase| {
-            matches!(phase, Phase::Starting(_)).then_some(Phase::Idle)
-        }) {
-            run.stop();
+        let idle = |phase: &Phase| matches!(phase, Phase::Starting(_)).then_some(Phase::Idle);
+        if let Phase::Starting(cluster) = self.0.advance(idle) {
+            cluster.tasks.stop();
         }
     }
 }
 
-/// Moves to the phase that `next` gives, if any, and returns the one before.
-fn advance(client: &Client, next: impl FnOnce(&Phase) -> Option<Phase>) -> Phase {
-    let mut before = Phase::Closed;
-    client.phase.send_if_modified(|phase| {
-        before = phase.clone();
-        next(phase).map(|next| *phase = next).is_some()
-    });
-    before
+/// How the dynamic configuration reaches the session. Weak, since the session owns it.
+impl Applier for Weak<Lifecycle> {
+    fn apply(&self, candidate: Config) -> BoxFuture<'static, Result<()>> {
+        let cluster = self.upgrade().and_then(|lifecycle| lifecycle.running().ok());
+        async move {
+            // Without a cluster yet, start-up will put the result to the server.
+            let Some(cluster) = cluster else { return Ok(()) };
+            cluster.tasks.until_stopped(cluster.settings.propose_config(&cluster, &candidate)).await
+        }
+        .boxed()
+    }
+
+    fn committed(&self, config: &Config) {
+        if let Some(Lifecycle { client, .. }) = self.upgrade().as_deref() {
+            client.reporter.set_level(config.options().log_level);
+            client.notify_changed();
+        }
+    }
+
+    fn reload_finished(&self, outcome: &Result<Reloaded>) {
+        if let Some(Lifecycle { client, .. }) = self.upgrade().as_deref() {
+            client.reporter.emit(match outcome {
+                Ok(done) => Event::Reloaded {
+                    changed: done.changed.clone(),
+                    needs_restart: done.needs_restart.clone(),
+                },
+                Err(error) => Event::ReloadFailed { reason: error.to_string() },
+            });
+        }
+    }
 }
 
-async fn connect(run: &Arc<Run>, config: &Config, deadline: Instant) -> Result<()> {
-    let client = &run.client;
-    let silent = || Error::new(ErrorKind::Timeout, "the credential provider gave no answer");
+fn invalid_state(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidState, message)
+}
+
+async fn connect(cluster: &Arc<Cluster>, config: &Config, deadline: Instant) -> Result<()> {
+    let client = &cluster.client;
+    let no_answer = || Error::new(ErrorKind::Timeout, "the credential provider gave no answer");
     let good_for = match timeout_at(deadline, credentials::refresh(client))
         .await
-        .unwrap_or_else(|_| Err(silent()))
+        .unwrap_or_else(|_| Err(no_answer()))
     {
         Ok(good_for) => good_for,
         // The configured ones serve until the provider answers.
@@ -95,38 +296,39 @@ async fn connect(run: &Arc<Run>, config: &Config, deadline: Instant) -> Result<(
     };
     // This answers any earlier request for credentials.
     let _ = client.credentials_wanted.notified().now_or_never();
-    run.spawn_lasting(move |run| credentials::keep_fresh(run.client.clone(), good_for));
+    let client = client.clone();
+    cluster.tasks.spawn_restarting(move || credentials::keep_fresh(client.clone(), good_for));
 
-    let access = &run.links.access;
-    supervisor::start(run, access);
+    let access = &cluster.links.access;
+    cluster.start_link(access);
     timeout_at(deadline, access.ready()).await.unwrap_or_else(|_| Err(access.last_error()))?;
 
     let prepare = |topic: String| async move {
-        let route = fetch_route(run, config, &topic, deadline).await?;
-        reach(&route, config, deadline).await
+        let route = first_route(cluster, config, &topic, deadline).await?;
+        await_proxy(&route, config, deadline).await
     };
-    let topics = stream::iter(routes::configured_topics(config)).map(Ok);
-    topics.try_for_each_concurrent(routes::CONCURRENT_QUERIES, prepare).await?;
+    let topics = stream::iter(configured_topics(config)).map(Ok);
+    topics.try_for_each_concurrent(CONCURRENT_ROUTE_QUERIES, prepare).await?;
     // Last, so that a gateway lists no client that the cluster refuses.
-    control::start(run, deadline).await;
+    control::start(cluster, deadline).await;
     Ok(())
 }
 
-async fn fetch_route(
-    run: &Arc<Run>,
+async fn first_route(
+    cluster: &Arc<Cluster>,
     config: &Config,
     topic: &str,
     deadline: Instant,
 ) -> Result<Arc<Route>> {
-    let silence = format!(
+    let no_reply = format!(
         "fetching the route of topic {topic}: no reply from {}",
         config.options().endpoints
     );
-    let mut last_error = Error::new(ErrorKind::Timeout, silence);
+    let mut last_error = Error::new(ErrorKind::Timeout, no_reply);
     let attempts = async {
         let mut delay = RetryDelay::default();
         loop {
-            match routes::fetch(run, config, topic).await {
+            match cluster.fetch_route(config, topic).await {
                 Err(error) if error.is_retriable() => last_error = error,
                 settled => return settled,
             }
@@ -137,7 +339,7 @@ async fn fetch_route(
 }
 
 /// One live proxy for the topic is enough; the others keep trying in the background.
-async fn reach(route: &Route, config: &Config, deadline: Instant) -> Result<()> {
+async fn await_proxy(route: &Route, config: &Config, deadline: Instant) -> Result<()> {
     let links: BTreeMap<_, _> = route.links().map(|link| (link.key(), link)).collect();
     let Some(first) = links.values().next() else { return Ok(()) };
     let error = match timeout_at(deadline, Link::any_ready(route.links())).await {
@@ -155,57 +357,17 @@ async fn reach(route: &Route, config: &Config, deadline: Instant) -> Result<()> 
         .hint("behind NAT or Docker, set use-route-endpoints=false to use `endpoints` alone"))
 }
 
-/// New work is refused from this call on, whenever the future is polled.
-pub(super) fn close(client: Arc<Client>) -> impl Future<Output = Result<()>> {
-    let next = |phase: &Phase| match phase {
-        Phase::Starting(run) | Phase::Running(run) => Some(Phase::Closing(run.clone())),
-        _ => None,
-    };
-    let before = advance(&client, next);
-    finish_close(client, before)
-}
-
-async fn finish_close(client: Arc<Client>, before: Phase) -> Result<()> {
-    let limit = client.config().options().close_timeout;
-    let deadline = Instant::now() + limit;
-    match before {
-        Phase::Idle | Phase::Closed => {}
-        Phase::Closing(_) => {
-            let _ = timeout(
-                limit,
-                client.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Closed)),
-            )
-            .await;
-        }
-        Phase::Starting(run) | Phase::Running(run) => {
-            if let Some(role) = client.role.get().and_then(|role| role.upgrade()) {
-                let drain = role.drain(run.clone(), deadline - FAREWELL_TIME.min(limit / 4));
-                if let Err(error) = run.until_stopped(drain).await {
-                    client.close_error.get_or_init(|| error);
-                }
-            }
-            let _ = timeout_at(deadline, run.until_stopped(say_farewell(&run).map(Ok))).await;
-            client.abort();
-            // Sends that were given up complete as their tasks end, and must do so before the close.
-            run.ended().await;
-        }
-    }
-    client.abort();
-    client.close_error.get().cloned().map_or(Ok(()), Err)
-}
-
 /// The links retire first, since Settings sent after the notice would register the client again.
-async fn say_farewell(run: &Run) {
-    let links = run.links.all();
+async fn notify_termination(cluster: &Cluster) {
+    let links = cluster.links.all();
     let connections: Vec<_> = links.iter().filter_map(|link| link.connection()).collect();
     // A gateway beside the cluster needs no notice: it forgets a client whose stream ends.
-    links.iter().chain([run.links.gateway()]).for_each(|link| link.retire());
-    let config = run.client.config();
+    cluster.links.retire_all.cancel();
+    let config = cluster.config();
     let request = v2::NotifyClientTerminationRequest { group: settings::group(config.options()) };
     let notices = connections.iter().map(|connection| async {
-        connection
-            .call(run.client.headers(&config)?, &request, config.options().request_timeout)
-            .await
+        let headers = cluster.client.headers(&config)?;
+        connection.call(headers, &request, config.options().request_timeout).await
     });
     // A proxy that misses the notice forgets the client by itself, so failures are of no use.
     join_all(notices).await;

@@ -1,35 +1,46 @@
-//! One client's standing with the cluster: routes, Settings, heartbeats and server commands.
+//! One client's session with the cluster: connections, routes, Settings and server commands.
+//!
+//! Each of these owns the next, and nothing owns upwards:
+//!
+//! | Type | Owns |
+//! |---|---|
+//! | [`Session`] | The application's handle. Dropping the last one aborts the client |
+//! | `Lifecycle` | Start and close, and the `Cluster` in between |
+//! | `Cluster` | The links and routes, `SettingsSync`, and the `TaskScope` of all background tasks |
+//! | `Client` | The id, configuration, credentials, log and metrics |
 
+mod callbacks;
 mod client;
-mod commands;
+mod cluster;
 mod control;
 mod credentials;
-mod event;
-mod export;
+mod events;
+mod hints;
 mod lifecycle;
 mod link;
-mod links;
-mod peer;
+mod link_set;
+mod metrics_export;
 mod retry;
 mod routes;
-mod run;
-mod supervisor;
-mod telemetry;
-mod updates;
+mod server_commands;
+mod settings_sync;
+mod tasks;
 
 use std::fmt;
-use std::future::Future;
 use std::sync::Arc;
 
-pub(crate) use client::{Client, Role};
-pub use commands::{ConsumeResult, TransactionResolution};
-pub use credentials::ProvidedCredentials;
-pub use event::{Event, LogRecord};
+pub use callbacks::{ConsumeResult, ProvidedCredentials, TransactionResolution};
+pub(crate) use client::Client;
+pub(crate) use cluster::Cluster;
+pub use events::{Event, LogRecord};
+pub(crate) use lifecycle::DataPath;
+use lifecycle::Lifecycle;
 pub(crate) use link::Link;
 pub(crate) use retry::RetryDelay;
 pub use routes::{MessageQueue, Route};
-pub(crate) use routes::{Target, unreadable};
-pub(crate) use run::Run;
+pub(crate) use routes::{Target, no_queue};
+#[cfg(test)]
+pub(crate) use tests::offline_cluster;
 
 use crate::callback::{AsyncCallback, Watch};
 use crate::config::{Config, DynamicConfig, names::check_topic};
@@ -37,7 +48,7 @@ use crate::error::Result;
 use crate::message::ReceivedMessage;
 use crate::metrics::Statistics;
 use crate::runtime::{self, lock};
-use crate::settings::UserAgent;
+use crate::settings::{self, UserAgent};
 
 /// A client without a data path: it keeps the server informed and answers its commands.
 /// [`Producer`](crate::Producer) and the consumers each dereference to one.
@@ -49,15 +60,17 @@ use crate::settings::UserAgent;
 #[derive(Clone)]
 pub struct Session(Arc<Owner>);
 
-/// Background tasks hold the [`Client`]; only the application holds this.
-struct Owner(Arc<Client>);
+/// Only the application holds this, so that background work cannot keep a dropped client alive.
+struct Owner {
+    lifecycle: Arc<Lifecycle>,
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        match self.0.check_process() {
-            Ok(()) => self.0.abort(),
-            // Its locks and sockets are the parent's.
-            Err(_) => std::mem::forget(self.0.clone()),
+        match self.lifecycle.client.check_process() {
+            Ok(()) => self.lifecycle.abort(),
+            // In a forked child, its locks and sockets are the parent's.
+            Err(_) => std::mem::forget(self.lifecycle.clone()),
         }
     }
 }
@@ -70,13 +83,13 @@ impl Session {
 
     /// Like [`new`](Self::new), for an SDK that reports its own language and version.
     pub fn with_user_agent(config: Config, user_agent: UserAgent) -> Result<Self> {
-        Ok(Self(Arc::new(Owner(Client::new(config, user_agent)?))))
+        Ok(Self(Arc::new(Owner { lifecycle: Lifecycle::new(config, &user_agent)? })))
     }
 
-    /// Has the server accept the Settings and fetches the routes, within `startup-timeout`. Passing
-    /// faults are retried and refusals fail at once. After a failure it may be called again.
+    /// Has the server accept the Settings and fetches the routes, within `startup-timeout`. Retriable
+    /// errors are retried; permanent ones fail it at once. After a failure it may be called again.
     pub async fn start(&self) -> Result<()> {
-        runtime::run(lifecycle::start(self.client()?.clone())).await
+        runtime::run(self.lifecycle()?.clone().start()).await
     }
 
     /// Finishes outstanding work, tells the server and disconnects, within `close-timeout`. It is
@@ -88,19 +101,18 @@ impl Session {
 
     /// Waits until a close, made elsewhere, has ended. It does not report that close's result.
     pub async fn wait_closed(&self) -> Result<()> {
-        let mut phase = self.client()?.phase.subscribe();
-        let _ = phase.wait_for(|phase| matches!(phase, client::Phase::Closed)).await;
+        self.lifecycle()?.closed().await;
         Ok(())
     }
 
     pub(crate) fn begin_close(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
-        let closing = runtime::handle()?.spawn(lifecycle::close(self.client()?.clone()));
+        let closing = runtime::handle()?.spawn(self.lifecycle()?.clone().close());
         Ok(async { closing.await.map_err(runtime::task_failed)? })
     }
 
     /// The id that the server knows this instance by.
     pub fn client_id(&self) -> &str {
-        self.0.0.identity.client_id()
+        self.0.lifecycle.client.identity.client_id()
     }
 
     /// The values in force, the server's included.
@@ -110,15 +122,20 @@ impl Session {
 
     /// Changes and watches the configuration while the client runs.
     pub fn dynamic(&self) -> &DynamicConfig {
-        &self.0.0.dynamic
+        &self.0.lifecycle.client.dynamic
     }
 
     /// The `Settings` message that this client sends now, as protobuf bytes.
     pub fn settings(&self) -> Result<Vec<u8>> {
-        Ok(prost::Message::encode_to_vec(&self.client()?.announcement(&self.config()).settings))
+        let (lifecycle, config) = (self.lifecycle()?, self.config());
+        let settings = match lifecycle.finishing() {
+            Ok(cluster) => cluster.settings.wanted(&config),
+            Err(_) => settings::build(&config, &lifecycle.client.user_agent, &Default::default()),
+        };
+        Ok(prost::Message::encode_to_vec(&settings))
     }
 
-    /// gRPC metadata for one call made under this client's id, signed now.
+    /// gRPC metadata for one RPC made under this client's id, signed now.
     pub fn signed_headers(&self) -> Result<Vec<(String, String)>> {
         let headers = self.client()?.headers(&self.config())?;
         let text =
@@ -130,13 +147,13 @@ impl Session {
     /// that is at most `route-refresh-interval` old.
     pub async fn route(&self, topic: &str) -> Result<Arc<Route>> {
         check_topic(topic)?;
-        let (run, topic) = (self.client()?.running()?, topic.to_owned());
-        runtime::run(async move { run.until_stopped(routes::get(&run, &topic)).await }).await
+        let (cluster, topic) = (self.lifecycle()?.running()?, topic.to_owned());
+        runtime::run(async move { cluster.tasks.until_stopped(cluster.route(&topic)).await }).await
     }
 
     /// Totals and levels, as of now.
     pub fn statistics(&self) -> Statistics {
-        self.0.0.metrics.totals.snapshot()
+        self.0.lifecycle.client.metrics.totals.snapshot()
     }
 
     /// Tells `listener` what happens to the session.
@@ -150,7 +167,7 @@ impl Session {
     }
 
     /// Takes credentials from `provider` rather than the configuration. It is asked at start-up,
-    /// before they expire, and when the server refuses them. An error, or silence for
+    /// before they expire, and when the server refuses them. An error, or no answer in
     /// `callback-timeout`, keeps the last ones.
     pub fn set_credential_provider<F>(
         &self,
@@ -204,13 +221,36 @@ impl Session {
     }
 
     /// Fails in a forked child, before any lock is taken.
+    pub(crate) fn lifecycle(&self) -> Result<&Arc<Lifecycle>> {
+        self.0.lifecycle.client.check_process().map(|()| &self.0.lifecycle)
+    }
+
     pub(crate) fn client(&self) -> Result<&Arc<Client>> {
-        self.0.0.check_process().map(|()| &self.0.0)
+        Ok(&self.lifecycle()?.client)
     }
 }
 
 impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Session").field(&self.client_id()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::ClientType;
+
+    /// A cluster on the caller's runtime that never connects, so every RPC times out.
+    pub(crate) fn offline_cluster(
+        client_type: ClientType,
+        options: &[(&str, &str)],
+    ) -> Arc<Cluster> {
+        let mut builder = Config::builder(client_type);
+        for (key, value) in [("endpoints", "127.0.0.1:1")].iter().chain(options) {
+            builder.set(*key, *value);
+        }
+        let lifecycle = Lifecycle::new(builder.build().unwrap(), &UserAgent::default()).unwrap();
+        Cluster::new(lifecycle.client.clone(), Box::new(|_, _, _| ()))
     }
 }

@@ -8,7 +8,7 @@ const FIRST: Duration = Duration::from_millis(50);
 /// Short enough that a restarted proxy hears from every client within seconds.
 const LONGEST: Duration = Duration::from_secs(2);
 
-/// Doubles from 50 ms to 2 s. Each pause is 50-100% of that, so a fleet does not move in step.
+/// Doubles from 50 ms to 2 s. Each pause is 50-100% of that, so that clients do not retry in step.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RetryDelay {
     failures: u32,

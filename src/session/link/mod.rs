@@ -1,37 +1,98 @@
-//! The way to a set of interchangeable addresses, which a supervisor keeps open.
+//! A link: one supervised HTTP/2 connection to any of a set of interchangeable addresses.
+//!
+//! A link is *down* until its supervisor has connected and the peer has accepted the Settings on
+//! the Telemetry stream. It is then *ready*, until the connection or the stream ends or two
+//! heartbeats time out; the supervisor then reconnects, with backoff. *Retiring* it ends the stream
+//! in good order and stops the supervisor. Invariant: no RPC goes on a connection before Settings
+//! have been accepted on it, because a proxy keeps a client's state in its own memory.
+//!
+//! The link's owner, the cluster or the gateway link, gets a [`LinkEvent`] for all that happens.
+
+mod supervisor;
+mod telemetry_stream;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{FutureExt, select_ok};
+use http::HeaderMap;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::client::Announcement;
-use super::control::Offer;
-use super::peer::Peer;
+pub(super) use self::supervisor::supervise;
+use super::client::{Auth, Client};
+use super::settings_sync::{SettingsRequest, SettingsSync};
+use super::tasks::TaskScope;
+use crate::config::{Config, HttpProxy, LogLevel, TlsOptions};
 use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::transport::Connection;
+use crate::transport::{Connection, OptionNames, WithSize};
+use crate::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
 
-/// Failed calls cannot ask for heartbeats or Settings more often than this.
-pub(super) const MIN_REPAIR_INTERVAL: Duration = Duration::from_millis(200);
+/// Failed RPCs cannot ask for heartbeats or Settings more often than this.
+const MIN_REPAIR_INTERVAL: Duration = Duration::from_millis(200);
 
-/// New Settings to try, and where the server's verdict goes.
-pub(super) type Proposal = (Announcement, oneshot::Sender<Result<()>>);
+/// All that a link's supervisor works with.
+pub(super) struct LinkContext {
+    pub(super) client: Arc<Client>,
+    pub(super) tasks: TaskScope,
+    pub(super) settings: Arc<SettingsSync>,
+    pub(super) config: LinkConfig,
+    pub(super) on_event: Box<dyn Fn(LinkEvent) + Send + Sync>,
+}
+
+/// How to reach a link's peer.
+pub(super) struct LinkConfig {
+    pub(super) tls: Option<TlsOptions>,
+    pub(super) http_proxy: Option<HttpProxy>,
+    pub(super) option_names: &'static OptionNames,
+    pub(super) auth: fn(&Client, &Config) -> Auth,
+    /// Adds the likely fix to an error of the Telemetry stream.
+    pub(super) add_hint: fn(Error, &Config) -> Error,
+}
+
+pub(super) enum LinkEvent<'a> {
+    /// The link is ready, on this address.
+    Up(String),
+    /// Its connection to this address has ended, for this reason unless the client let go itself.
+    Down(String, Option<String>),
+    /// A round of attempts to connect has failed. The level is a warning only for a new cause.
+    Outage(LogLevel, Error),
+    /// A heartbeat or the Settings have failed.
+    Failed(&'a Error),
+    SettingsReply(&'a v2::Settings),
+    Command(ServerCommand),
+}
+
+pub(super) struct ServerCommand {
+    pub(super) command: WithSize<Command>,
+    /// Weak, so that an answer under way does not hold a finished stream open.
+    pub(super) replies: mpsc::WeakSender<TelemetryCommand>,
+}
+
+/// A gateway's invitation to open a control stream, good for one accepted Telemetry stream.
+#[derive(Clone)]
+pub(super) struct ControlOffer {
+    pub(super) connection: Connection,
+    /// Those of the Telemetry stream, and the offer's token.
+    pub(super) headers: HeaderMap,
+}
+
+/// New Settings to try, and where the reply goes.
+type Proposal = (SettingsRequest, oneshot::Sender<Result<()>>);
 
 #[derive(Clone)]
 enum State {
     Ready(Connection),
-    /// Why, unless the first dial is still under way. Waiting will not cure an error that is not
-    /// retriable, though the link goes on trying.
+    /// Why, unless the first attempt is still under way. A permanent error fails those who wait,
+    /// though the supervisor goes on trying.
     Down(Option<Error>),
 }
 
 impl State {
-    /// A spent connection fails every call at once, which would use up a send's attempts.
+    /// A spent connection (closed, or after GOAWAY) fails every RPC at once, which would use up a send's attempts.
     fn connection(&self) -> Option<&Connection> {
         match self {
             Self::Ready(connection) if !connection.is_spent() => Some(connection),
@@ -43,32 +104,30 @@ impl State {
 pub(crate) struct Link {
     pub(super) endpoints: Endpoints,
     key: String,
-    pub(super) peer: &'static dyn Peer,
     /// The current Telemetry stream's offer of a control stream.
-    pub(super) offer: watch::Sender<Option<Offer>>,
+    pub(super) offer: watch::Sender<Option<ControlOffer>>,
     state: watch::Sender<State>,
     /// The way to the current Telemetry stream.
     proposals: Mutex<Option<mpsc::Sender<Proposal>>>,
-    pub(super) settings_wanted: Notify,
-    pub(super) heartbeat_wanted: Notify,
-    pub(super) reconnect_wanted: Notify,
-    pub(super) retired: CancellationToken,
+    settings_wanted: Notify,
+    heartbeat_wanted: Notify,
+    reconnect_wanted: Notify,
+    retired: CancellationToken,
     pub(super) ended: CancellationToken,
 }
 
 impl Link {
-    pub(super) fn new(endpoints: &Endpoints, peer: &'static dyn Peer) -> Arc<Self> {
+    pub(super) fn new(endpoints: &Endpoints, retire_with: &CancellationToken) -> Arc<Self> {
         Arc::new(Self {
             endpoints: endpoints.clone(),
             key: Self::key_of(endpoints),
-            peer,
             offer: watch::Sender::new(None),
             state: watch::Sender::new(State::Down(None)),
             proposals: Mutex::default(),
             settings_wanted: Notify::new(),
             heartbeat_wanted: Notify::new(),
             reconnect_wanted: Notify::new(),
-            retired: CancellationToken::new(),
+            retired: retire_with.child_token(),
             ended: CancellationToken::new(),
         })
     }
@@ -86,16 +145,16 @@ impl Link {
         self.state.send_replace(State::Ready(connection));
     }
 
-    pub(super) fn set_down(&self, reason: Error) {
+    fn set_down(&self, reason: Error) {
         self.offer.send_replace(None);
         self.state.send_replace(State::Down(Some(reason)));
     }
 
-    /// What to report if a deadline passes before the first dial has an outcome.
-    pub(super) fn set_first_obstacle(&self, obstacle: String) {
+    /// What to report if a deadline passes before the first attempt has an outcome.
+    fn set_first_error(&self, message: String) {
         self.state.send_modify(|state| {
             if let State::Down(reason @ None) = state {
-                *reason = Some(silence(obstacle));
+                *reason = Some(timed_out(message));
             }
         });
     }
@@ -114,7 +173,7 @@ impl Link {
         self.state.borrow().connection().is_some()
     }
 
-    /// Waits through passing faults, and fails on a refusal.
+    /// Waits through retriable errors, and fails on a permanent one.
     pub(crate) async fn ready(&self) -> Result<Connection> {
         let mut state = self.state.subscribe();
         loop {
@@ -127,7 +186,7 @@ impl Link {
         }
     }
 
-    /// Waits until it is ready, or has failed to connect for a reason other than silence.
+    /// Waits until it is ready, or has failed to connect for a reason other than a timeout.
     pub(crate) async fn attempted(&self) {
         let has_outcome = |state: &State| match state {
             State::Ready(_) => true,
@@ -144,7 +203,7 @@ impl Link {
     pub(crate) fn last_error(&self) -> Error {
         match &*self.state.borrow() {
             State::Down(Some(error)) => error.clone(),
-            State::Down(None) => silence(format!("connecting to {}: no answer", self.endpoints)),
+            State::Down(None) => timed_out(format!("connecting to {}: no answer", self.endpoints)),
             State::Ready(_) => self.lost(),
         }
     }
@@ -165,17 +224,21 @@ impl Link {
         self.heartbeat_wanted.notify_one();
     }
 
-    /// Asks the proxy to accept new Settings. A retriable error means that it gave no verdict.
-    pub(super) async fn propose(&self, announcement: Announcement) -> Result<()> {
-        let (verdict, answered) = oneshot::channel();
+    pub(super) fn reconnect(&self) {
+        self.reconnect_wanted.notify_waiters();
+    }
+
+    /// Asks the proxy to accept new Settings. A retriable error means that it did not reply.
+    pub(super) async fn propose(&self, request: SettingsRequest) -> Result<()> {
+        let (reply, answered) = oneshot::channel();
         let proposals = lock(&self.proposals).clone();
         if let Some(proposals) = proposals {
-            let _ = proposals.send((announcement, verdict)).await;
+            let _ = proposals.send((request, reply)).await;
         }
         answered.await.unwrap_or_else(|_| Err(self.lost()))
     }
 
-    pub(super) fn lost(&self) -> Error {
+    fn lost(&self) -> Error {
         Error::new(ErrorKind::Unavailable, format!("lost the connection to {}", self.endpoints))
     }
 
@@ -185,6 +248,6 @@ impl Link {
     }
 }
 
-fn silence(message: String) -> Error {
+fn timed_out(message: String) -> Error {
     Error::new(ErrorKind::Timeout, message).hint("check that `endpoints` names a healthy proxy")
 }

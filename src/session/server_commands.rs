@@ -1,17 +1,21 @@
-//! Answers to the server's commands, each with a safe one for an application that stays silent.
+//! Answers the proxy's commands: print a stack trace, verify a message, check a transaction.
+//! Each has a safe outcome if the application's callback is missing or does not answer.
 
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::{Event, Link, Run};
+use super::callbacks::{ConsumeResult, TransactionResolution};
+use super::cluster::Cluster;
+use super::events::Event;
+use super::link::{Link, ServerCommand};
 use crate::error::{Result, cut};
 use crate::message::{MessageHandle, Origin, ReceivedMessage};
 use crate::runtime::lock;
-use crate::settings::resource;
+use crate::transport::WithSize;
 use crate::wire::v2::{self, Code, Status, TelemetryCommand, telemetry_command::Command};
 
 const MAX_STACK_TRACE_BYTES: usize = 512 << 10;
@@ -25,62 +29,38 @@ const SLOT_BYTES: usize = 2 << 20;
 const MAX_INFLATED: usize = 2;
 
 /// Limits what a flood of commands can make the client hold.
-pub(super) struct CommandBounds {
+pub(super) struct Limits {
     slots: Arc<Semaphore>,
-    inflated: Semaphore,
+    inflated: Arc<Semaphore>,
 }
 
-impl CommandBounds {
+impl Limits {
     pub(super) fn new() -> Self {
-        Self { slots: Arc::new(Semaphore::new(SLOTS)), inflated: Semaphore::new(MAX_INFLATED) }
+        Self { slots: Semaphore::new(SLOTS).into(), inflated: Semaphore::new(MAX_INFLATED).into() }
     }
-}
-
-/// Weak, so that an answer under way does not hold a finished stream open.
-pub(super) type Outbound = mpsc::WeakSender<TelemetryCommand>;
-
-/// What a listener made of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ConsumeResult {
-    /// The message is done with.
-    Success,
-    /// The message is to be delivered again, by the server's retry policy.
-    Failure,
-}
-
-/// What should become of a transactional message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TransactionResolution {
-    /// Deliver it.
-    Commit,
-    /// Discard it.
-    Rollback,
-    /// Not known yet; the server asks again.
-    Unknown,
 }
 
 /// Answers in the background, so that a slow application never holds up the stream.
 pub(super) fn answer(
-    run: &Arc<Run>,
+    cluster: &Arc<Cluster>,
     link: &Arc<Link>,
-    command: Command,
-    bytes: usize,
-    outbound: Outbound,
+    command: ServerCommand,
+    limits: &Limits,
 ) {
+    let ServerCommand { command: WithSize { message: command, bytes }, replies: outbound } =
+        command;
     let (name, nonce) = match &command {
         Command::PrintThreadStackTraceCommand(request) => ("stack-trace", &*request.nonce),
         Command::VerifyMessageCommand(request) => ("verify-message", &*request.nonce),
         Command::RecoverOrphanedTransactionCommand(_) => ("check-transaction", ""),
-        // Lite topics are never subscribed to, and the rest are not a server's to send.
+        // The link handles a reconnect, and lite topics are never subscribed to.
         _ => return,
     };
-    if !link.peer.may_send(&command) || nonce.len() > MAX_NONCE_BYTES {
+    if nonce.len() > MAX_NONCE_BYTES {
         return;
     }
     let slots = SLOTS.min(1 + bytes / SLOT_BYTES) as u32;
-    let Ok(slot) = run.commands.slots.clone().try_acquire_many_owned(slots) else {
+    let Ok(slot) = limits.slots.clone().try_acquire_many_owned(slots) else {
         let busy = Status::new(Code::TooManyRequests, "the client is answering too many commands");
         // Waiting for room would hold up the stream, so a long flood loses some refusals.
         if let Some((outbound, reply)) = outbound.upgrade().zip(reply(&command, busy, None)) {
@@ -88,19 +68,17 @@ pub(super) fn answer(
         }
         return;
     };
-    run.client.reporter.emit(Event::Command { command: name.to_owned() });
-    let (shared, link) = (run.clone(), link.clone());
-    run.spawn(async move {
+    cluster.client.reporter.emit(Event::Command { command: name.to_owned() });
+    let (shared, link, inflated) = (cluster.clone(), link.clone(), limits.inflated.clone());
+    cluster.tasks.spawn(async move {
         let answer = match &command {
             Command::VerifyMessageCommand(request) => {
-                reply(&command, verify(&shared, &link, request).await, None)
+                reply(&command, verify(&shared, &link, request, &inflated).await, None)
             }
             Command::RecoverOrphanedTransactionCommand(request) => {
-                if let Err(error) = check_transaction(&shared, &link, request).await {
-                    shared
-                        .client
-                        .reporter
-                        .warn(format_args!("an open transaction was not settled: {error}"));
+                if let Err(error) = check_transaction(&shared, &link, request, &inflated).await {
+                    let reporter = &shared.client.reporter;
+                    reporter.warn(format_args!("an open transaction was not settled: {error}"));
                 }
                 None
             }
@@ -133,8 +111,8 @@ fn reply(
     Some(TelemetryCommand { status: Some(status), command: Some(command) })
 }
 
-async fn stack_trace(run: &Run) -> String {
-    let client = &run.client;
+async fn stack_trace(cluster: &Cluster) -> String {
+    let client = &cluster.client;
     let provider = lock(&client.callbacks).stack_trace.clone();
     let mut text = match provider {
         Some(provider) => {
@@ -154,7 +132,7 @@ async fn stack_trace(run: &Run) -> String {
         client.config().client_type(),
         client.identity.client_id()
     );
-    for link in run.links.all() {
+    for link in cluster.links.all() {
         let _ = match link.connection() {
             Some(connection) => {
                 writeln!(text, "  {}: connected to {}", link.key(), connection.address())
@@ -168,12 +146,13 @@ async fn stack_trace(run: &Run) -> String {
 
 /// The permit is to be held for as long as the message.
 async fn decode<'a>(
-    run: &'a Run,
+    cluster: &Cluster,
     link: &Link,
     message: Option<&v2::Message>,
+    inflated: &'a Semaphore,
 ) -> Result<(ReceivedMessage, Option<SemaphorePermit<'a>>)> {
-    let limit = run.client.config().options().max_inflated_size;
-    let permit = run.commands.inflated.acquire().await.ok();
+    let limit = cluster.config().options().max_inflated_size;
+    let permit = inflated.acquire().await.ok();
     let message = message.cloned().unwrap_or_default();
     let wire_size = message.body.len();
     let origin = Origin { link: link.key().to_owned(), ..Default::default() };
@@ -182,15 +161,20 @@ async fn decode<'a>(
     message.corruption().cloned().map_or(Ok((message, permit)), Err)
 }
 
-async fn verify(run: &Run, link: &Link, request: &v2::VerifyMessageCommand) -> Status {
+async fn verify(
+    cluster: &Cluster,
+    link: &Link,
+    request: &v2::VerifyMessageCommand,
+    inflated: &Semaphore,
+) -> Status {
     let unanswered = Status::new(Code::NotImplemented, "the application does not verify messages");
-    let Some(verifier) = lock(&run.client.callbacks).verify.clone() else { return unanswered };
-    let (message, _permit) = match decode(run, link, request.message.as_ref()).await {
+    let Some(verifier) = lock(&cluster.client.callbacks).verify.clone() else { return unanswered };
+    let (message, _permit) = match decode(cluster, link, request.message.as_ref(), inflated).await {
         Ok(decoded) => decoded,
         Err(error) => return Status::new(Code::MessageCorrupted, error.message()),
     };
-    // A panic is a failure, as in any delivery; only silence is no answer.
-    let limit = run.client.config().options().callback_timeout;
+    // A panic is a failure, as in any delivery; only a timeout is no answer.
+    let limit = cluster.config().options().callback_timeout;
     match timeout(limit, verifier.call(message, Duration::MAX)).await {
         Ok(Some(ConsumeResult::Success)) => Status::ok(),
         Ok(_) => Status::new(Code::FailedToConsumeMessage, "the listener failed"),
@@ -199,48 +183,23 @@ async fn verify(run: &Run, link: &Link, request: &v2::VerifyMessageCommand) -> S
 }
 
 async fn check_transaction(
-    run: &Run,
+    cluster: &Cluster,
     link: &Link,
     request: &v2::RecoverOrphanedTransactionCommand,
+    inflated: &Semaphore,
 ) -> Result<()> {
-    let Some(checker) = lock(&run.client.callbacks).check_transaction.clone() else {
-        run.client
-            .reporter
-            .warn("the server asks about an open transaction, but no transaction checker is set");
+    let Some(checker) = lock(&cluster.client.callbacks).check_transaction.clone() else {
+        let problem =
+            "the server asks about an open transaction, but no transaction checker is set";
+        cluster.client.reporter.warn(problem);
         return Ok(());
     };
-    let (message, _permit) = decode(run, link, request.message.as_ref()).await?;
-    let ticket = MessageHandle { handle: request.transaction_id.clone(), ..message.ticket() };
-    let commit = match checker.call(message, run.client.config().options().callback_timeout).await {
+    let (message, _permit) = decode(cluster, link, request.message.as_ref(), inflated).await?;
+    let handle = MessageHandle { token: request.transaction_id.clone(), ..message.handle() };
+    let commit = match checker.call(message, cluster.config().options().callback_timeout).await {
         Some(TransactionResolution::Commit) => true,
         Some(TransactionResolution::Rollback) => false,
         Some(TransactionResolution::Unknown) | None => return Ok(()),
     };
-    run.end_transaction(ticket, commit, v2::TransactionSource::SourceServerCheck).await
-}
-
-impl Run {
-    /// Goes to the proxy that took the message, which alone remembers where it is stored.
-    pub(crate) async fn end_transaction(
-        &self,
-        ticket: MessageHandle,
-        commit: bool,
-        source: v2::TransactionSource,
-    ) -> Result<()> {
-        let config = self.client.config();
-        let resolution = if commit {
-            v2::TransactionResolution::Commit
-        } else {
-            v2::TransactionResolution::Rollback
-        };
-        let request = v2::EndTransactionRequest {
-            topic: Some(resource(config.options(), &ticket.topic)),
-            message_id: ticket.message_id,
-            transaction_id: ticket.handle,
-            resolution: resolution.into(),
-            source: source.into(),
-            trace_context: String::new(),
-        };
-        self.call(&self.links.by_key(&ticket.link), &config, &request).await.map(drop)
-    }
+    cluster.end_transaction(handle, commit, v2::TransactionSource::SourceServerCheck).await
 }

@@ -1,72 +1,37 @@
-//! The control stream: operators' overrides and questions, from a gateway that offers them.
+//! The control stream: a gateway sends operators' overrides and queries, and the client reports
+//! what it has applied.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use http::HeaderMap;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
-use super::{Client, RetryDelay, Run, supervisor};
 use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::transport::{Connection, WithSize, grpc_error};
-use crate::wire::v1::{self, control_request::Content as Said, control_response::Content as Heard};
+use crate::session::client::Client;
+use crate::session::link::ControlOffer;
+use crate::session::retry::RetryDelay;
+use crate::transport::{WithSize, grpc_error};
+use crate::wire::v1::{
+    self, control_request::Content as Request, control_response::Content as Response,
+};
 
 const MAX_OVERRIDES: usize = 2048;
-/// Questions being answered at once. The stream is not read while there are this many.
-const MAX_QUESTIONS: usize = 16;
+/// Queries being answered at once. The stream is not read while there are this many.
+const MAX_QUERIES: usize = 16;
 const MAX_CONFIG_BYTES: usize = 3 << 20;
 
-/// A gateway's invitation to open a control stream, good for one accepted Telemetry stream.
-#[derive(Clone)]
-pub(super) struct Offer {
-    connection: Connection,
-    /// Those of the Telemetry stream, and the offer's token.
-    headers: HeaderMap,
-}
-
-impl Offer {
-    /// The offer in the reply to a Telemetry call that was made with `headers`, if there is one.
-    pub(super) fn found_in(
-        reply: &HeaderMap,
-        connection: &Connection,
-        mut headers: HeaderMap,
-    ) -> Option<Self> {
-        headers.insert(v1::CONTROL_OFFER_HEADER, reply.get(v1::CONTROL_OFFER_HEADER)?.clone());
-        Some(Self { connection: connection.clone(), headers })
-    }
-}
-
-/// Joins the gateway, if there is one, and waits up to `control.startup-wait` for its overrides.
-pub(super) async fn start(run: &Arc<Run>, deadline: Instant) {
-    let config = run.client.config();
-    let (options, link) = (&config.options().control, run.links.gateway());
-    if let Some(beside) = &run.links.beside {
-        supervisor::start(run, beside);
-    }
-    if !options.is_enabled() {
-        return;
-    }
-    let applied = CancellationToken::new();
-    let (offers, done) = (link.offer.subscribe(), applied.clone());
-    run.spawn_lasting(move |run| follow_offers(run.client.clone(), offers.clone(), done.clone()));
-    if run.links.beside.is_some() || link.offer.borrow().is_some() {
-        let _ =
-            timeout_at(deadline.min(Instant::now() + options.startup_wait), applied.cancelled())
-                .await;
-    }
-}
-
 /// Overrides stay in force between streams, so an outage of the gateway changes nothing.
-async fn follow_offers(
+pub(super) async fn follow_offers(
     client: Arc<Client>,
-    mut offers: watch::Receiver<Option<Offer>>,
+    mut offers: watch::Receiver<Option<ControlOffer>>,
     applied: CancellationToken,
 ) {
     loop {
@@ -91,10 +56,10 @@ async fn follow_offers(
 
 async fn serve(
     client: &Client,
-    offer: &Offer,
+    offer: &ControlOffer,
     applied: &CancellationToken,
-) -> Result<std::convert::Infallible> {
-    let (outbound, requests) = mpsc::channel(MAX_QUESTIONS);
+) -> Result<Infallible> {
+    let (outbound, requests) = mpsc::channel(MAX_QUERIES);
     let outbound = Outbound(outbound);
     let registrations = client.dynamic.registrations();
     outbound.send_keys(client).await?;
@@ -111,12 +76,12 @@ async fn serve(
 struct Outbound(mpsc::Sender<v1::ControlRequest>);
 
 impl Outbound {
-    async fn send(&self, content: Said) -> Result<()> {
+    async fn send(&self, content: Request) -> Result<()> {
         self.0.send(v1::ControlRequest { content: Some(content) }).await.map_err(|_| ended())
     }
 
     /// A load balancer ends a stream on which the client sends nothing for a minute.
-    async fn keep_alive(&self, client: &Client) -> Result<std::convert::Infallible> {
+    async fn keep_alive(&self, client: &Client) -> Result<Infallible> {
         loop {
             sleep(client.config().options().settings_sync_interval).await;
             self.0.send(v1::ControlRequest { content: None }).await.map_err(|_| ended())?;
@@ -124,7 +89,7 @@ impl Outbound {
     }
 
     async fn send_keys(&self, client: &Client) -> Result<()> {
-        self.send(Said::Keys(v1::DynamicKeys { keys: client.dynamic.operator_keys() })).await
+        self.send(Request::Keys(v1::DynamicKeys { keys: client.dynamic.operator_keys() })).await
     }
 }
 
@@ -138,18 +103,18 @@ async fn read(
     mut inbound: Streaming<WithSize<v1::ControlResponse>>,
     outbound: &Outbound,
     latest: watch::Sender<Option<Arc<v1::Overrides>>>,
-) -> Result<std::convert::Infallible> {
+) -> Result<Infallible> {
     let mut answering = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(sent) = answering.next() => sent?,
-            response = inbound.message(), if answering.len() < MAX_QUESTIONS => {
+            response = inbound.message(), if answering.len() < MAX_QUERIES => {
                 match response.map_err(grpc_error)?.ok_or_else(ended)?.message.content {
-                    Some(Heard::Overrides(overrides)) if overrides.values.len() > MAX_OVERRIDES => {
+                    Some(Response::Overrides(overrides)) if overrides.values.len() > MAX_OVERRIDES => {
                         return Err(Error::new(ErrorKind::Server, format!("it sent over {MAX_OVERRIDES} overrides")));
                     }
-                    Some(Heard::Overrides(overrides)) => drop(latest.send_replace(Some(Arc::new(overrides)))),
-                    Some(question) => answering.push(answer(client, question, outbound)),
+                    Some(Response::Overrides(overrides)) => drop(latest.send_replace(Some(Arc::new(overrides)))),
+                    Some(query) => answering.push(answer(client, query, outbound)),
                     None => {}
                 }
             }
@@ -157,22 +122,22 @@ async fn read(
     }
 }
 
-async fn answer(client: &Client, question: Heard, outbound: &Outbound) -> Result<()> {
-    let (id, outcome) = match question {
-        Heard::Check(check) => {
-            let verdict = client.dynamic.check_imposed(&check.key, &check.value).await;
-            (check.id, verdict.map(|()| String::new()).map_err(|error| error.to_string()))
+async fn answer(client: &Client, query: Response, outbound: &Outbound) -> Result<()> {
+    let (id, outcome) = match query {
+        Response::Check(check) => {
+            let checked = client.dynamic.check_imposed(&check.key, &check.value).await;
+            (check.id, checked.map(|()| String::new()).map_err(|error| error.to_string()))
         }
-        Heard::Show(show) => {
+        Response::Show(show) => {
             let json =
                 Some(client.config().to_json()).filter(|json| json.len() <= MAX_CONFIG_BYTES);
             (show.id, json.ok_or_else(|| "the configuration is over 3 MiB".to_owned()))
         }
-        Heard::Overrides(_) => return Ok(()),
+        Response::Overrides(_) => return Ok(()),
     };
     let refusal = outcome.as_ref().err().cloned();
     outbound
-        .send(Said::Answer(v1::ControlAnswer {
+        .send(Request::Answer(v1::ControlAnswer {
             id,
             refusal,
             config_json: outcome.unwrap_or_default(),
@@ -187,7 +152,7 @@ async fn keep_applying(
     mut registrations: watch::Receiver<()>,
     outbound: &Outbound,
     applied: &CancellationToken,
-) -> Result<std::convert::Infallible> {
+) -> Result<Infallible> {
     let mut logged = BTreeMap::new();
     loop {
         tokio::select! {
@@ -214,7 +179,7 @@ async fn keep_applying(
         applied.cancel();
         let refusals = errors.iter().map(|(key, error)| (key.clone(), error.to_string())).collect();
         outbound
-            .send(Said::Report(v1::OverridesReport { revision: wanted.revision, refusals }))
+            .send(Request::Report(v1::OverridesReport { revision: wanted.revision, refusals }))
             .await?;
         logged = errors;
     }

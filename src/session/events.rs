@@ -116,7 +116,7 @@ pub(crate) struct Reporter {
     level: ArcSwap<LogLevel>,
     warned: Mutex<BTreeSet<String>>,
     pub(super) events: Listeners<Event>,
-    pub(super) logs: Listeners<LogRecord>,
+    pub(crate) logs: Listeners<LogRecord>,
 }
 
 impl Reporter {
@@ -143,7 +143,7 @@ impl Reporter {
         self.log(LogLevel::Warn, message);
     }
 
-    /// For a lasting condition, which would otherwise be reported with every message or route.
+    /// For a persistent condition, which would otherwise be reported with every message or route.
     pub(crate) fn warn_once(&self, message: String) {
         let mut warned = lock(&self.warned);
         if warned.len() < MAX_WARNINGS && warned.insert(message.clone()) {

@@ -1,4 +1,4 @@
-//! The task that keeps a link open: dialling, failover and heartbeats.
+//! The task that keeps a link open: connecting, failover and heartbeats.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +7,11 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::{MIN_REPAIR_INTERVAL, Proposal};
-use super::telemetry::Telemetry;
-use super::{Link, RetryDelay, Run};
+use super::telemetry_stream::Telemetry;
+use super::{Link, LinkConfig, LinkContext, LinkEvent, MIN_REPAIR_INTERVAL};
 use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result};
+use crate::session::retry::RetryDelay;
 use crate::settings;
 use crate::transport::{Connection, Connector, STAGGER, race, random};
 use crate::wire::v2::{self, Code};
@@ -22,25 +22,26 @@ const STABLE_AFTER: Duration = Duration::from_secs(3);
 const DRAIN_TIME: Duration = Duration::from_secs(60);
 const MISSED_HEARTBEATS_BEFORE_RECONNECT: u32 = 2;
 
-/// Keeps `link` open until it is retired or the run stops.
-pub(super) fn start(run: &Arc<Run>, link: &Arc<Link>) {
+/// Keeps `link` open until it is retired or the client's tasks stop.
+pub(crate) fn supervise(link: &Arc<Link>, context: LinkContext) {
     let (link, ended) = (link.clone(), link.ended.clone().drop_guard());
-    run.spawn_lasting(move |run| {
-        let (link, _until_the_task_ends) = (link.clone(), &ended);
-        async move { Supervisor { link: &link, run: &run, connector: None }.supervise().await }
+    let (tasks, context) = (context.tasks.clone(), Arc::new(context));
+    tasks.spawn_restarting(move || {
+        let (link, context, _until_the_task_ends) = (link.clone(), context.clone(), &ended);
+        async move { Supervisor { link: &link, context: &context, connector: None }.run().await }
     });
 }
 
 struct Supervisor<'a> {
-    link: &'a Arc<Link>,
-    run: &'a Arc<Run>,
+    link: &'a Link,
+    context: &'a LinkContext,
     connector: Option<Connector>,
 }
 
-impl Supervisor<'_> {
-    async fn supervise(&mut self) {
+impl<'a> Supervisor<'a> {
+    async fn run(&mut self) {
         let link = self.link;
-        // Start anywhere, so that a fleet spreads over the addresses.
+        // Start anywhere, so that clients spread over the addresses.
         let mut last = random() as usize % link.endpoints.addresses().len();
         let mut delay = RetryDelay::default();
         // An outage is a warning once for each kind of cause in turn.
@@ -58,7 +59,7 @@ impl Supervisor<'_> {
                 Err(error) => {
                     let is_news = reported.replace(error.kind()) != Some(error.kind());
                     let level = if is_news { LogLevel::Warn } else { LogLevel::Debug };
-                    self.run.client.reporter.log(level, link.peer.explain_outage(error));
+                    (self.context.on_event)(LinkEvent::Outage(level, error));
                 }
             }
             link.retired.run_until_cancelled(delay.wait()).await;
@@ -66,30 +67,30 @@ impl Supervisor<'_> {
     }
 
     /// Tries each address once, beginning after the one used last. Connections are raced, but only
-    /// the winner is sent Settings. The failure is final only if every address's was.
-    async fn open_any(&mut self, last: &mut usize) -> Result<Telemetry> {
+    /// the winner is sent Settings. The failure is permanent only if every address's was.
+    async fn open_any(&mut self, last: &mut usize) -> Result<Telemetry<'a>> {
         let (link, addresses) = (self.link, self.link.endpoints.addresses());
         let connector = self.connector().await.inspect_err(|error| link.set_down(error.clone()))?;
         let in_turn = (1..=addresses.len()).map(|step| (*last + step) % addresses.len());
         let (mut untried, mut failures) = (Vec::from_iter(in_turn), Vec::new());
         while !untried.is_empty() {
-            let (connector, limit) = (&connector, self.run.link_timeout());
-            let dial = |at: usize| async move {
+            let (connector, limit) = (&connector, self.context.client.link_timeout());
+            let attempt = |at: usize| async move {
                 let connection = connector.connect(&addresses[at], limit).await;
                 connection.map(|connection| (at, connection)).map_err(|error| (at, error))
             };
-            let dials = untried.iter().copied().map(dial).collect();
+            let attempts = untried.iter().copied().map(attempt).collect();
             let mut failed = |(at, error)| {
                 untried.retain(|other| *other != at);
                 failures.push(error);
                 link.set_down(summarize(&failures, untried.is_empty()));
             };
-            let Some((at, connection)) = race(dials, STAGGER, &mut failed).await else { break };
+            let Some((at, connection)) = race(attempts, STAGGER, &mut failed).await else { break };
             *last = at;
-            link.set_first_obstacle(format!("sending Settings to {}: no reply", addresses[at]));
-            match Telemetry::open(self.run.clone(), link.clone(), connection).await {
+            link.set_first_error(format!("sending Settings to {}: no reply", addresses[at]));
+            match Telemetry::open(self.context, link, connection).await {
                 Ok(telemetry) => return Ok(telemetry),
-                Err(refusal) if speaks_for_the_cluster(&refusal) => {
+                Err(refusal) if is_cluster_wide(&refusal) => {
                     link.set_down(refusal.clone());
                     return Err(refusal);
                 }
@@ -102,38 +103,39 @@ impl Supervisor<'_> {
     }
 
     async fn connector(&mut self) -> Result<Connector> {
-        let (config, peer) = (self.run.client.config(), self.link.peer);
+        let LinkConfig { tls, http_proxy, option_names, .. } = &self.context.config;
         let connector = match self.connector.take() {
             Some(connector) => connector,
-            None => {
-                Connector::load(peer.tls(&config), peer.http_proxy(&config), peer.names()).await?
-            }
+            None => Connector::load(tls.clone(), http_proxy.clone(), option_names).await?,
         };
         Ok(self.connector.insert(connector).clone())
     }
 
-    async fn serve(&self, mut telemetry: Telemetry) {
+    async fn serve(&self, mut telemetry: Telemetry<'_>) {
         let connection = telemetry.connection().clone();
         let (proposals, mut proposed) = mpsc::channel(1);
-        let mut online = Online::new(self.run, self.link, connection.clone(), proposals);
+        let (link, context, address) = (self.link, self.context, connection.address().to_string());
+        link.set_ready(connection.clone(), proposals);
+        (context.on_event)(LinkEvent::Up(address.clone()));
+        let mut down = DownOnDrop { link, context, address, reason: None };
         let cut_off = connection.cut_off_on_drop();
         let reason = tokio::select! {
             reason = telemetry.hold(&mut proposed) => reason,
             () = connection.spent() => Some(Error::new(ErrorKind::Unavailable, "the connection was closed")),
             reason = self.heartbeats(&connection) => Some(reason),
         };
-        // Calls under way may finish, unless the peer is frozen.
+        // RPCs under way may finish, unless the peer is frozen.
         if reason.as_ref().is_none_or(|reason| reason.kind() != ErrorKind::Timeout) {
             let closed = timeout(DRAIN_TIME, connection.closed());
-            self.run.spawn(closed.map(|_| drop(cut_off)));
+            context.tasks.spawn(closed.map(|_| drop(cut_off)));
         }
-        online.end = reason;
+        down.reason = reason;
     }
 
     /// Returns when the connection is no good. HTTP/2 pings cannot tell: the proxy hangs up on a
     /// client that sends them more often than every five minutes.
     async fn heartbeats(&self, connection: &Connection) -> Error {
-        let client = &self.run.client;
+        let client = &self.context.client;
         let mut missed = 0;
         loop {
             let interval = client.config().options().heartbeat_interval;
@@ -161,7 +163,7 @@ impl Supervisor<'_> {
                 }
                 ErrorKind::Unavailable => return error.context("heartbeat"),
                 _ => {
-                    self.link.peer.call_failed(client, &error);
+                    (self.context.on_event)(LinkEvent::Failed(&error));
                     client
                         .reporter
                         .warn(format_args!("heartbeat to {}: {error}", connection.address()));
@@ -172,59 +174,43 @@ impl Supervisor<'_> {
     }
 
     async fn heartbeat(&self, connection: &Connection) -> Result<v2::HeartbeatResponse> {
-        let config = self.run.client.config();
+        let (client, config) = (&self.context.client, self.context.client.config());
         let request = v2::HeartbeatRequest {
             group: settings::group(config.options()),
             client_type: settings::client_type(config.client_type()).into(),
         };
-        let headers =
-            self.run.client.headers_with(&self.link.peer.proof(&self.run.client, &config))?;
-        connection.call(headers, &request, self.run.link_timeout()).await
+        let headers = client.headers_with(&(self.context.config.auth)(client, &config))?;
+        connection.call(headers, &request, client.link_timeout()).await
     }
 }
 
-/// Shows a link as ready for as long as it lives, also when its task is cancelled.
-struct Online<'a> {
-    run: &'a Run,
+/// Takes a link down when its connection ends, also if its task is cancelled.
+struct DownOnDrop<'a> {
     link: &'a Link,
+    context: &'a LinkContext,
     address: String,
-    /// The fault that ended it, if one did.
-    end: Option<Error>,
+    reason: Option<Error>,
 }
 
-impl<'a> Online<'a> {
-    fn new(
-        run: &'a Run,
-        link: &'a Link,
-        connection: Connection,
-        proposals: mpsc::Sender<Proposal>,
-    ) -> Self {
-        let address = connection.address().to_string();
-        link.set_ready(connection, proposals);
-        link.peer.connected(&run.client, address.clone());
-        Self { run, link, address, end: None }
-    }
-}
-
-impl Drop for Online<'_> {
+impl Drop for DownOnDrop<'_> {
     fn drop(&mut self) {
         self.link.set_down(self.link.lost());
-        let reason = self.end.as_ref().map(Error::to_string);
-        self.link.peer.disconnected(self.run, self.link, self.address.clone(), reason);
+        let reason = self.reason.as_ref().map(Error::to_string);
+        (self.context.on_event)(LinkEvent::Down(self.address.clone(), reason));
     }
 }
 
 /// Whether every other proxy would refuse the client too.
-fn speaks_for_the_cluster(error: &Error) -> bool {
+fn is_cluster_wide(error: &Error) -> bool {
     use ErrorKind::{Tls, Unavailable, Unsupported};
     !error.is_retriable() && !matches!(error.kind(), Tls | Unavailable | Unsupported)
 }
 
-fn summarize(failures: &[Error], is_final: bool) -> Error {
+fn summarize(failures: &[Error], is_last: bool) -> Error {
     let message = failures.iter().map(Error::message).collect::<Vec<_>>().join(". ");
     match failures.iter().find(|error| error.is_retriable()) {
-        Some(passing) => passing.clone().with_message(message),
-        None if is_final => failures[0].clone().with_message(message),
+        Some(retriable) => retriable.clone().with_message(message),
+        None if is_last => failures[0].clone().with_message(message),
         None => Error::new(ErrorKind::Unavailable, message),
     }
 }

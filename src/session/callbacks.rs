@@ -1,0 +1,58 @@
+//! The application's functions that the session calls, and what they answer.
+
+use std::time::Duration;
+
+use crate::callback::AsyncCallback;
+use crate::config::Credentials;
+use crate::message::ReceivedMessage;
+
+#[derive(Default)]
+pub(crate) struct Callbacks {
+    pub(super) credentials: Option<AsyncCallback<(), Result<ProvidedCredentials, String>>>,
+    pub(crate) stack_trace: Option<AsyncCallback<(), Option<String>>>,
+    pub(crate) verify: Option<AsyncCallback<ReceivedMessage, ConsumeResult>>,
+    pub(crate) check_transaction: Option<AsyncCallback<ReceivedMessage, TransactionResolution>>,
+}
+
+/// A listener's result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConsumeResult {
+    /// Ack the message.
+    Success,
+    /// Nack the message: it is delivered again, by the consumer group's retry policy.
+    Failure,
+}
+
+/// What should become of a transactional message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransactionResolution {
+    /// Deliver it.
+    Commit,
+    /// Discard it.
+    Rollback,
+    /// Not known yet; the server asks again.
+    Unknown,
+}
+
+/// A credential provider's answer.
+#[derive(Clone, Debug)]
+pub struct ProvidedCredentials {
+    pub(super) credentials: Credentials,
+    pub(super) lifetime: Option<Duration>,
+}
+
+impl ProvidedCredentials {
+    /// The provider is asked again when three quarters of `lifetime` have passed.
+    pub fn expiring_in(credentials: Credentials, lifetime: Duration) -> Self {
+        Self { credentials, lifetime: Some(lifetime) }
+    }
+}
+
+impl From<Credentials> for ProvidedCredentials {
+    /// Credentials that hold until the server refuses them, or for an hour.
+    fn from(credentials: Credentials) -> Self {
+        Self { credentials, lifetime: None }
+    }
+}
