@@ -44,7 +44,7 @@ pub enum ErrorKind {
     Unavailable = 16,
     /// The two sides disagree about TLS, or a certificate was refused.
     Tls = 17,
-    /// Credentials are missing or wrong, or the ACL forbids the call.
+    /// Credentials are missing or wrong, or the ACL forbids the RPC.
     Unauthorized = 18,
     /// The topic does not exist.
     TopicNotFound = 19,
@@ -56,7 +56,7 @@ pub enum ErrorKind {
     Throttled = 22,
     /// The server failed while handling the request.
     Server = 23,
-    /// The peer does not implement the call.
+    /// The peer does not implement the RPC.
     Unsupported = 24,
     /// The message breaks a rule, or does not suit its topic, and was not sent.
     InvalidMessage = 25,
@@ -78,7 +78,7 @@ pub struct Error {
 }
 
 impl Error {
-    /// An error that is retriable if its kind describes a passing fault.
+    /// An error whose kind decides whether it is retriable.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         use ErrorKind::{BufferFull, QueueFull, Server, Throttled, Timeout, Unavailable};
         Self {
@@ -143,13 +143,13 @@ impl Error {
         self
     }
 
-    /// Marks a fault that waiting will not cure.
+    /// Marks the error as not retriable.
     pub(crate) fn permanent(mut self) -> Self {
         self.retriable = false;
         self
     }
 
-    /// Marks the failure of a call that the server is known not to have acted on.
+    /// Marks the failure of an RPC that the server is known not to have acted on.
     pub(crate) fn unsent(mut self) -> Self {
         self.unsent = true;
         self

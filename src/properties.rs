@@ -44,7 +44,7 @@ impl ClientProperties {
     /// Checks the rules that concern one entry alone.
     pub(crate) fn check_entry(key: &str, value: &str) -> Result<()> {
         let key_length = key.chars().count();
-        // Java counts UTF-16 units, and both must give the same verdict.
+        // Java counts UTF-16 units, and both must accept the same values.
         let value_length = value.encode_utf16().count();
         let rule = if !(1..=MAX_KEY_LENGTH).contains(&key_length) {
             format!("has a key of {key_length} characters; a key has 1 to {MAX_KEY_LENGTH}")

@@ -8,8 +8,8 @@
 //! consumer, and its queue's for a simple one. A sequence hands out nothing while an earlier
 //! message of it is unsettled, and releasing one releases all behind it, so it never has a gap.
 //!
-//! The client renews the leases itself. The proxy offers to, but then it also hides the messages
-//! of a reply that never arrived, for three hours, which in a FIFO group stops their whole queue.
+//! The client renews the leases itself. The proxy offers to, but then it also keeps the messages
+//! of a lost reply invisible for three hours, which in a FIFO group stops their whole queue.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -369,11 +369,11 @@ impl PrefetchBuffer {
         held.is_fifo() && held.message.delivery_attempt() >= self.client.server().max_attempts
     }
 
-    /// Releases what the application has not come for in `patience`, where another consumer could
+    /// Releases what the application has not come for in `limit`, where another consumer could
     /// then have it. A FIFO queue stays locked while any message of it is in hand, and an open poll
     /// of ours would only pop the message again.
-    pub(super) fn release_if_stalled(&mut self, patience: Duration) {
-        if self.last_taken_at.elapsed() < patience {
+    pub(super) fn release_if_stalled(&mut self, limit: Duration) {
+        if self.last_taken_at.elapsed() < limit {
             return;
         }
         let queue = |held: &Held| (Arc::as_ptr(&held.source), held.message.queue_id());
@@ -385,7 +385,7 @@ impl PrefetchBuffer {
             BTreeSet::from_iter(self.held.values().map(Box::as_ref).filter(is_in_hand).map(queue));
         let stalled = self.held.iter().filter(|(_, held)| {
             held.stage == Stage::Waiting
-                && held.arrived_at.elapsed() >= patience
+                && held.arrived_at.elapsed() >= limit
                 && !(held.source.is_polling() || locked.contains(&queue(held)))
                 && !self.is_on_last_attempt(held)
         });
@@ -437,7 +437,7 @@ impl PrefetchBuffer {
                 held.message.set_receipt_handle(handle);
                 (held.invisible, held.invisible_since) = (invisible, Instant::now());
             }
-            Err(error) if settle::is_final(&error) => {
+            Err(error) if settle::is_handle_refused(&error) => {
                 held.renewal = Renewal::Ended;
                 match held.stage {
                     Stage::Taken => self.release_behind(id),

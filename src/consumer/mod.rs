@@ -1,8 +1,7 @@
-//! The simple consumer and the push consumer, over one prefetch component.
+//! The two consumers. Both get their messages from `prefetch`, which polls the `sources` as far as
+//! the consumer has credit, and keeps what arrives in `buffer`. `settle` acks and nacks them.
 
-mod ack;
 mod buffer;
-mod dispatch;
 mod flow_control;
 mod poll;
 mod prefetch;

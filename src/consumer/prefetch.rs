@@ -24,12 +24,11 @@ use super::buffer::{Id, PrefetchBuffer, SequenceKey};
 use super::poll::{self, Batch, MIN_POLL, Request};
 use super::settle;
 use super::sources::{Demand, PARK_AFTER, Poll, Poller, Source, Sources};
-use crate::config::{LogLevel, Options};
+use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
 use crate::runtime::lock;
 use crate::session::{Client, Cluster};
-use crate::settings::ServerSettings;
 
 /// A poll may end early with nothing, which must not become a busy loop.
 const MIN_EMPTY_POLL: Duration = Duration::from_millis(100);
@@ -43,12 +42,7 @@ const FIFO_POLL_GRACE: Duration = MIN_POLL.saturating_add(Duration::from_secs(1)
 
 /// What differs between the two kinds of consumer. Every method runs under the lock.
 pub(super) trait Consumer: Sized + Send + 'static {
-    fn demand(
-        &mut self,
-        buffer: &PrefetchBuffer,
-        options: &Options,
-        server: &ServerSettings,
-    ) -> Demand;
+    fn demand(&mut self, buffer: &PrefetchBuffer, client: &Client) -> Demand;
 
     /// Adds one poll's messages to the buffer.
     fn accept(
@@ -159,7 +153,7 @@ impl<C: Consumer> Prefetch<C> {
     }
 
     fn start_polls(self: &Arc<Self>, cluster: &Arc<Cluster>, state: &mut State<C>) {
-        let demand = state.demand(cluster);
+        let demand = state.consumer.demand(&state.buffer, &cluster.client);
         if demand.credit == 0 {
             return;
         }
@@ -191,7 +185,7 @@ impl<C: Consumer> Prefetch<C> {
         let panicked =
             || Error::new(ErrorKind::Internal, "a poll panicked, which is a bug in rmqcore");
         let outcome = outcome.unwrap_or_else(|_| Err(panicked()));
-        learn_from(&cluster, &outcome, &mut poll.poller);
+        adjust_poller(&cluster, &outcome, &mut poll.poller);
         let received = outcome.as_ref().map(|batch| batch.messages.len()).map_err(Error::clone);
         let has_failed = outcome.is_err();
         let messages = outcome.map(|batch| batch.messages).unwrap_or_default();
@@ -237,8 +231,8 @@ impl<C: Consumer> Prefetch<C> {
         }
     }
 
-    /// If we are leaving this source, waits until our poll cannot pop what unlocking a FIFO queue
-    /// frees.
+    /// In a close, or after an unsubscribe, waits for our own open poll of `source` to end. An ack or
+    /// a release unlocks a FIFO queue, and that poll would pop its next messages at an attempt's cost.
     pub(super) async fn await_own_poll(&self, source: &Source) {
         loop {
             let progress = pin!(self.progress.notified());
@@ -257,9 +251,9 @@ impl<C: Consumer> Prefetch<C> {
             let is_due = next_check.take_if(|at| *at <= Instant::now()).is_some();
             let holds_messages = self.update(&cluster, |state| {
                 if is_due {
-                    let patience = state.demand(&cluster).invisible;
+                    let limit = state.consumer.demand(&state.buffer, &cluster.client).invisible;
                     state.buffer.check_leases();
-                    state.buffer.release_if_stalled(patience);
+                    state.buffer.release_if_stalled(limit);
                 }
                 state.buffer.load().count > 0
             });
@@ -280,8 +274,8 @@ impl<C: Consumer> Prefetch<C> {
 
     async fn renew(self: Arc<Self>, cluster: Arc<Cluster>, id: Id, source: Arc<Source>) {
         let _turn = source.lease_rpcs.acquire().await;
-        let started = self.update(&cluster, |state| {
-            state.buffer.start_renewal(id).zip(Some(state.demand(&cluster).invisible))
+        let started = self.update(&cluster, |State { buffer, consumer, .. }| {
+            Some((buffer.start_renewal(id)?, consumer.demand(buffer, &cluster.client).invisible))
         });
         let Some((handle, invisible)) = started else { return };
         let outcome = settle::change_invisible(&cluster, &handle, invisible).await;
@@ -329,12 +323,6 @@ impl<C: Consumer> Prefetch<C> {
     }
 }
 
-impl<C: Consumer> State<C> {
-    fn demand(&mut self, cluster: &Cluster) -> Demand {
-        self.consumer.demand(&self.buffer, cluster.config().options(), &cluster.client.server())
-    }
-}
-
 /// Empties the buffer when the client's tasks end.
 struct ClearOnDrop<C>(Arc<Prefetch<C>>);
 
@@ -344,8 +332,8 @@ impl<C> Drop for ClearOnDrop<C> {
     }
 }
 
-/// Sets the limit and the pause for the source's next poll, and logs a failure.
-fn learn_from(cluster: &Cluster, outcome: &Result<Batch>, poller: &mut Poller) {
+/// Sets the batch limit and the backoff for the source's next poll, and logs a failure.
+fn adjust_poller(cluster: &Cluster, outcome: &Result<Batch>, poller: &mut Poller) {
     match outcome {
         Ok(Batch { messages, batch_limit }) => {
             poller.delay = Default::default();
@@ -358,11 +346,11 @@ fn learn_from(cluster: &Cluster, outcome: &Result<Batch>, poller: &mut Poller) {
             if error.kind() == ErrorKind::Timeout {
                 poller.batch_limit = 1;
             }
-            let is_news = poller.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
+            let is_first = poller.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
             cluster
                 .client
                 .reporter
-                .log(if is_news { LogLevel::Warn } else { LogLevel::Debug }, error);
+                .log(if is_first { LogLevel::Warn } else { LogLevel::Debug }, error);
         }
     }
 }

@@ -10,17 +10,15 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::ack::Acker;
 use super::buffer::{PrefetchBuffer, SequenceKey};
 use super::prefetch::{Arrival, Consumer, Prefetch, State};
-use super::settle;
+use super::settle::{self, Acker};
 use super::sources::Demand;
-use crate::config::{ClientType, Config, Options};
+use crate::config::{ClientType, Config};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{MessageHandle, ReceivedMessage};
 use crate::runtime;
-use crate::session::{Cluster, DataPath, Session, no_queue};
-use crate::settings::ServerSettings;
+use crate::session::{Client, Cluster, DataPath, Session, no_queue};
 
 /// Far more than any server allows, and little enough to add to a time.
 const MAX_INVISIBLE: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -163,12 +161,8 @@ struct Receives {
 }
 
 impl Consumer for Receives {
-    fn demand(
-        &mut self,
-        buffer: &PrefetchBuffer,
-        options: &Options,
-        server: &ServerSettings,
-    ) -> Demand {
+    fn demand(&mut self, buffer: &PrefetchBuffer, client: &Client) -> Demand {
+        let server = client.server();
         let (max, invisible) = *self.waiting.values().next().unwrap_or(&(1, self.last_invisible));
         // The broker pops a FIFO batch as a whole, so one receive must be able to take it whole.
         let batch_limit = if server.fifo { max } else { usize::MAX };
@@ -178,7 +172,7 @@ impl Consumer for Receives {
             cache_room: usize::MAX,
             max_batch_size: batch_limit.min(server.receive_batch_size as usize),
             is_awaited: true,
-            wait: options.await_duration,
+            wait: client.config().options().await_duration,
             invisible,
         }
     }

@@ -65,7 +65,7 @@ impl Source {
     fn current_failure(&self) -> Option<Error> {
         match self.target.link.is_ready() {
             false => Some(self.target.link.last_error()),
-            // A lost connection that is back is no longer the reason for the silence.
+            // An error of a connection that has come back no longer explains an empty receive.
             true => lock(&self.failure).clone().filter(|error| error.kind() == ErrorKind::Server),
         }
     }

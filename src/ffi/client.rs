@@ -10,7 +10,7 @@ use super::constants::{RMQ_EVENT_LOG, RMQ_EVENT_SESSION};
 use super::encode::{self, done, done_with};
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
-use super::instance::{Instance, block, submit};
+use super::instance::{Instance, Work, block, submit};
 use super::memory::{Out, invalid, text, write_result};
 use super::types::*;
 use crate::callback::Watch;
@@ -26,7 +26,7 @@ pub(super) fn session(client: rmq_client_t) -> Result<Session> {
     Ok(handle::get::<Instance>(client)?.session.clone())
 }
 
-fn start(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
+fn start(instance: &Instance) -> Result<impl Work + use<>> {
     let session = instance.session.clone();
     Ok(async move { session.start().await })
 }
@@ -48,12 +48,12 @@ fn close(instance: &Instance) -> Result<Close> {
     Ok(Close(instance.session.clone()))
 }
 
-fn wait_closed(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
+fn wait_closed(instance: &Instance) -> Result<impl Work + use<>> {
     let session = instance.session.clone();
     Ok(async move { session.wait_closed().await })
 }
 
-fn route(instance: &Instance, topic: &str) -> Result<impl Future<Output = Result<String>> + use<>> {
+fn route(instance: &Instance, topic: &str) -> Result<impl Work<String> + use<>> {
     let (session, topic) = (instance.session.clone(), topic.to_owned());
     Ok(async move { json(&*session.route(&topic).await?) })
 }
@@ -200,7 +200,7 @@ pub unsafe extern "C" fn rmq_client_get_settings(
     guard(error, || write_result(buffer, capacity, length, || session(client)?.settings()))
 }
 
-/// Gives the gRPC metadata for one call under this client's id, signed now: lines of
+/// Gives the gRPC metadata for one RPC under this client's id, signed now: lines of
 /// `name: value`, each ending with a newline. Treat it as a secret.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_get_headers(

@@ -1,4 +1,10 @@
-//! What stands behind a queue handle: bounded, and one completion for each operation.
+//! The completion queue: the only way in which the core tells a C host anything.
+//!
+//! An operation is *under way* from the call that reserves its room until it is completed or
+//! cancelled, then *queued*, and its room is free once a poll has taken it. Invariant: whoever
+//! removes it from those under way queues its completion, so there is exactly one, and it always
+//! fits. Notices (logs, events, changes) have a budget, and are dropped beyond it. A request to the
+//! host is taken off the queue if it expires first.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
@@ -46,7 +52,6 @@ impl Object for CompletionQueue {
 #[derive(Default)]
 struct State {
     events: VecDeque<(Class, Encoded)>,
-    /// Whoever removes an operation from here queues its completion.
     under_way: BTreeMap<OperationId, Option<CancellationToken>>,
     next_number: u64,
     /// Operations under way, and completions not yet polled.
@@ -54,7 +59,7 @@ struct State {
     /// The count and bytes of the other notices, and of changes.
     notices: [(usize, usize); 2],
     dropped_notices: u64,
-    sleepers: usize,
+    blocked_polls: usize,
     wake_socket: Option<WakeSocket>,
     released: bool,
 }
@@ -125,9 +130,9 @@ impl CompletionQueue {
         });
     }
 
-    pub(super) fn ask(self: &Arc<Self>, tag: u64, request: u64, mut question: Encoded) {
-        question.head.request = request;
-        self.post(|state| state.push(Class::Request, tag, question));
+    pub(super) fn ask(self: &Arc<Self>, tag: u64, request: u64, mut event: Encoded) {
+        event.head.request = request;
+        self.post(|state| state.push(Class::Request, tag, event));
     }
 
     pub(super) fn withdraw(&self, request: u64) {
@@ -140,9 +145,9 @@ impl CompletionQueue {
             return;
         }
         state.wake_socket.as_ref().inspect(|socket| socket.wake());
-        let has_sleeper = state.sleepers > 0;
+        let has_blocked_poll = state.blocked_polls > 0;
         drop(state);
-        if has_sleeper {
+        if has_blocked_poll {
             self.arrived.notify_one();
         }
     }
@@ -152,7 +157,7 @@ impl CompletionQueue {
         let mut state = lock(&self.state);
         let was_empty = state.events.is_empty();
         change(&mut state);
-        let is_awaited = state.sleepers > 0 || state.wake_socket.is_some();
+        let is_awaited = state.blocked_polls > 0 || state.wake_socket.is_some();
         if was_empty && is_awaited && !state.events.is_empty() {
             drop(state);
             let queue = self.clone();
@@ -174,7 +179,7 @@ impl CompletionQueue {
     ) -> Result<Polled> {
         let is_idle = |state: &mut State| state.events.is_empty() && !state.released;
         let mut state = lock(&self.state);
-        state.sleepers += 1;
+        state.blocked_polls += 1;
         state = match wait {
             Some(Duration::ZERO) => state,
             Some(wait) => {
@@ -185,7 +190,7 @@ impl CompletionQueue {
             }
             None => self.arrived.wait_while(state, is_idle).unwrap_or_else(PoisonError::into_inner),
         };
-        state.sleepers -= 1;
+        state.blocked_polls -= 1;
         if state.released {
             return Err(handle::released::<Self>());
         }
@@ -233,7 +238,7 @@ impl CompletionQueue {
     }
 }
 
-/// The promise of one completion. If it is dropped unkept, as by a panic, it completes as failed.
+/// Owes one completion. If it is dropped first, as by a panic, it completes as failed.
 pub(super) struct Operation {
     queue: Arc<CompletionQueue>,
     id: OperationId,

@@ -40,7 +40,7 @@ pub const RMQ_ERR_PRECONDITION_FAILED: i32 = 15;
 pub const RMQ_ERR_UNAVAILABLE: i32 = 16;
 /// The two sides disagree about TLS, or a certificate was refused.
 pub const RMQ_ERR_TLS: i32 = 17;
-/// Credentials are missing or wrong, or the ACL forbids the call.
+/// Credentials are missing or wrong, or the ACL forbids the RPC.
 pub const RMQ_ERR_UNAUTHORIZED: i32 = 18;
 /// The topic does not exist.
 pub const RMQ_ERR_TOPIC_NOT_FOUND: i32 = 19;
@@ -52,7 +52,7 @@ pub const RMQ_ERR_REJECTED: i32 = 21;
 pub const RMQ_ERR_THROTTLED: i32 = 22;
 /// The server failed while handling the request.
 pub const RMQ_ERR_SERVER: i32 = 23;
-/// The peer does not implement the call.
+/// The peer does not implement the RPC.
 pub const RMQ_ERR_UNSUPPORTED: i32 = 24;
 /// The message breaks a rule, or does not suit its topic, and was not sent.
 pub const RMQ_ERR_INVALID_MESSAGE: i32 = 25;
@@ -102,7 +102,7 @@ pub const RMQ_UPDATE_UNSUBSCRIBE: u32 = 6;
 
 /// In a message's `flags`: its `priority` counts, even if it is zero.
 pub const RMQ_MESSAGE_HAS_PRIORITY: u32 = 1;
-/// In a message's `flags`: it stays hidden until its transaction is committed.
+/// In a message's `flags`: it is a half message until its transaction is committed.
 pub const RMQ_MESSAGE_TRANSACTIONAL: u32 = 2;
 
 /// Completion, a plain `rmq_event_t`: any failed operation, or one with no kind of its own.
@@ -125,18 +125,18 @@ pub const RMQ_EVENT_CHANGE: u32 = 102;
 /// Notice, a plain `rmq_event_t` with tag 0: notices were dropped, and `data` says how many.
 pub const RMQ_EVENT_OVERFLOW: u32 = 103;
 /// Request, `rmq_key_event_t`: may the key take `new_value`? Answer OK, or FAILED with the reason.
-/// Silence is a veto. Kinds 200 to 299 are requests.
+/// No answer is a veto. Kinds 200 to 299 are requests.
 pub const RMQ_EVENT_VALIDATE: u32 = 200;
 /// Request, a plain `rmq_event_t`: answer with `rmq_request_answer_credentials`, or FAILED with
-/// the reason. Silence keeps the last credentials.
+/// the reason. No answer keeps the last credentials.
 pub const RMQ_EVENT_CREDENTIALS: u32 = 201;
-/// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. Silence sends the
+/// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. No answer sends the
 /// core's own state.
 pub const RMQ_EVENT_STACK_TRACE: u32 = 202;
 /// Request, `rmq_messages_event_t` with one message: consume it as a test, and answer OK or
-/// FAILED. Silence tells the server that this is not implemented.
+/// FAILED. No answer tells the server that this is not implemented.
 pub const RMQ_EVENT_VERIFY_MESSAGE: u32 = 203;
-/// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. FAILED and silence
+/// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. FAILED or none
 /// leave the transaction open, and the server asks again.
 pub const RMQ_EVENT_CHECK_TRANSACTION: u32 = 204;
 /// Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may

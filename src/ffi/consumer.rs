@@ -9,7 +9,7 @@ use super::encode::{self, ALIGNMENT, done_with};
 use super::events::rmq_delivery_t;
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
-use super::instance::{Instance, block, submit};
+use super::instance::{Instance, Work, block, submit};
 use super::memory::{self, Out, array, invalid, too_small, write_result};
 use super::types::*;
 use crate::error::Result;
@@ -46,23 +46,20 @@ fn receive(
     instance: &Instance,
     max_messages: u32,
     invisible_ms: u64,
-) -> Result<impl Future<Output = Result<Vec<ReceivedMessage>>> + use<>> {
+) -> Result<impl Work<Vec<ReceivedMessage>> + use<>> {
     let consumer = instance.simple_consumer()?.clone();
-    Ok(async move {
-        match invisible_ms {
-            0 => consumer.receive(max_messages).await,
-            millis => {
-                consumer.receive_invisible_for(max_messages, Duration::from_millis(millis)).await
-            }
-        }
-    })
+    let invisible = match invisible_ms {
+        0 => consumer.config().options().invisible_duration,
+        millis => Duration::from_millis(millis),
+    };
+    Ok(async move { consumer.receive_invisible_for(max_messages, invisible).await })
 }
 
 unsafe fn ack(
     instance: &Instance,
     receipts: *const rmq_str_t,
     count: usize,
-) -> Result<impl Future<Output = Result<Vec<Result<()>>>> + use<>> {
+) -> Result<impl Work<Vec<Result<()>>> + use<>> {
     let read =
         |receipt: &rmq_str_t| MessageHandle::from_bytes(memory::bytes("receipts", *receipt)?);
     let handles = array("receipts", receipts, count)?.iter().map(read).collect::<Result<_>>()?;
@@ -74,7 +71,7 @@ fn change_invisible(
     instance: &Instance,
     receipt: &[u8],
     duration_ms: u64,
-) -> Result<impl Future<Output = Result<Vec<u8>>> + use<>> {
+) -> Result<impl Work<Vec<u8>> + use<>> {
     let (consumer, handle) =
         (instance.simple_consumer()?.clone(), MessageHandle::from_bytes(receipt)?);
     Ok(async move {
@@ -83,7 +80,7 @@ fn change_invisible(
 }
 
 /// Blocks. Receives up to `max_messages` from whichever topic and broker has some first, or none
-/// after `await-duration`. They stay hidden from other consumers for `invisible_ms`; 0 means
+/// after `await-duration`. They stay invisible to other consumers for `invisible_ms`; 0 means
 /// `invisible-duration`. The batch must be released even if `*count` is 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_receive(
@@ -146,7 +143,7 @@ pub unsafe extern "C" fn rmq_batch_release(batch: rmq_batch_t, error: *mut rmq_e
     guard(error, || handle::remove::<Batch>(batch).map(drop))
 }
 
-/// Blocks. Acknowledges deliveries by their receipts, in as few calls as possible, and returns the
+/// Blocks. Acknowledges deliveries by their receipts, in as few RPCs as possible, and returns the
 /// first failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_ack(
@@ -173,7 +170,7 @@ pub unsafe extern "C" fn rmq_client_ack_async(
     })
 }
 
-/// Blocks. Hides a delivery for `duration_ms` from now, and gives the receipt to use from then on.
+/// Blocks. Makes a delivery invisible for `duration_ms` from now, and gives the receipt to use from then on.
 /// `capacity` must be at least the old receipt's length plus 256, or nothing is changed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_change_invisible(

@@ -9,7 +9,7 @@ use super::constants::*;
 use super::encode::{self, done, done_with};
 use super::guard::guard;
 use super::handle;
-use super::instance::{Instance, block, submit};
+use super::instance::{Instance, Work, block, submit};
 use super::memory::{array, invalid, pairs, sized, text, write_result};
 use super::request::{HostRequester, read_credentials};
 use super::types::*;
@@ -23,7 +23,7 @@ fn register(
     key: &str,
     queue: rmq_queue_t,
     tag: u64,
-) -> Result<impl Future<Output = Result<()>> + use<>> {
+) -> Result<impl Work + use<>> {
     let requester = (queue != 0)
         .then(|| HostRequester::new(instance, RMQ_EVENT_VALIDATE, queue, tag))
         .transpose()?;
@@ -37,15 +37,12 @@ fn register(
     })
 }
 
-fn update(
-    instance: &Instance,
-    updates: Vec<Update>,
-) -> Result<impl Future<Output = Result<()>> + use<>> {
+fn update(instance: &Instance, updates: Vec<Update>) -> Result<impl Work + use<>> {
     let dynamic = instance.session.dynamic().clone();
     Ok(async move { dynamic.update(updates).await })
 }
 
-fn reload(instance: &Instance) -> Result<impl Future<Output = Result<String>> + use<>> {
+fn reload(instance: &Instance) -> Result<impl Work<String> + use<>> {
     let dynamic = instance.session.dynamic().clone();
     Ok(async move { json(&dynamic.reload().await?) })
 }
@@ -68,11 +65,8 @@ unsafe fn read_updates(updates: *const rmq_update_t, count: usize) -> Result<Vec
 }
 
 unsafe fn new_properties(properties: *const rmq_pair_t, count: usize) -> Result<Vec<Update>> {
-    Ok(vec![Update::ReplaceProperties(ClientProperties::from_entries(pairs(
-        "properties",
-        properties,
-        count,
-    )?)?)])
+    let properties = ClientProperties::from_entries(pairs("properties", properties, count)?)?;
+    Ok(vec![Update::ReplaceProperties(properties)])
 }
 
 unsafe fn new_credentials(credentials: *const rmq_credentials_t) -> Result<Vec<Update>> {

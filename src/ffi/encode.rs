@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::constants::*;
 use super::events::*;
-use super::guard::error_flags;
+use super::guard::error_codes;
 use super::memory::{Plain, bytes_of};
 use crate::config::Change;
 use crate::error::{Error, Result};
@@ -134,14 +134,8 @@ pub(super) fn done_with(data: impl AsRef<[u8]>) -> Encoded {
 
 pub(super) fn failure(error: &Error) -> Encoded {
     let mut encoded = done_with(error.message());
-    set_codes(&mut encoded.head, error);
+    (encoded.head.code, encoded.head.rocketmq_code, encoded.head.flags) = error_codes(error);
     encoded
-}
-
-fn set_codes(head: &mut rmq_event_t, error: &Error) {
-    head.code = error.kind() as i32;
-    head.rocketmq_code = error.rocketmq_code().unwrap_or(0);
-    head.flags = error_flags(error);
 }
 
 pub(super) fn log(record: &LogRecord) -> Encoded {
@@ -192,13 +186,11 @@ pub(super) fn sent_many(results: Vec<Result<SendReceipt>>) -> Encoded {
                     recall_handle: writer.put_optional(receipt.recall_handle.as_ref()),
                     ..Default::default()
                 },
-                Err(error) => rmq_send_outcome_t {
-                    code: error.kind() as i32,
-                    rocketmq_code: error.rocketmq_code().unwrap_or(0),
-                    flags: error_flags(error),
-                    message: put_failure(writer, head, error),
-                    ..Default::default()
-                },
+                Err(error) => {
+                    let (code, rocketmq_code, flags) = error_codes(error);
+                    let message = put_failure(writer, head, error);
+                    rmq_send_outcome_t { code, rocketmq_code, flags, message, ..Default::default() }
+                }
             });
         }
         rmq_sent_many_event_t { outcomes: writer.put_array(&outcomes), ..Default::default() }
@@ -210,7 +202,7 @@ fn put_failure(writer: &mut Writer<'_>, head: &mut rmq_event_t, error: &Error) -
     let message = writer.put(error.message());
     if head.code == RMQ_OK {
         head.data = message;
-        set_codes(head, error);
+        (head.code, head.rocketmq_code, head.flags) = error_codes(error);
     }
     message
 }
@@ -218,18 +210,11 @@ fn put_failure(writer: &mut Writer<'_>, head: &mut rmq_event_t, error: &Error) -
 pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
     event(RMQ_EVENT_ACKED, |writer, head| {
         let mut failures = Vec::new();
-        for (index, error) in
-            (0..).zip(&results).filter_map(|(index, result)| Some((index, result.as_ref().err()?)))
-        {
+        for (index, result) in (0..).zip(&results) {
+            let Err(error) = result else { continue };
             let message = put_failure(writer, head, error);
-            let (code, rocketmq_code) = (error.kind() as i32, error.rocketmq_code().unwrap_or(0));
-            failures.push(rmq_failure_t {
-                index,
-                code,
-                rocketmq_code,
-                flags: error_flags(error),
-                message,
-            });
+            let (code, rocketmq_code, flags) = error_codes(error);
+            failures.push(rmq_failure_t { index, code, rocketmq_code, flags, message });
         }
         rmq_acked_event_t { failures: writer.put_array(&failures), ..Default::default() }
     })

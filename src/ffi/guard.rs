@@ -14,19 +14,20 @@ pub(super) fn panicked() -> Error {
     )
 }
 
-pub(super) fn error_flags(error: &Error) -> u32 {
-    if error.is_retriable() { RMQ_FLAG_RETRIABLE } else { 0 }
+/// The `code`, `rocketmq_code` and `flags` that stand for `error` in every struct of the ABI.
+pub(super) fn error_codes(error: &Error) -> (i32, i32, u32) {
+    let flags = if error.is_retriable() { RMQ_FLAG_RETRIABLE } else { 0 };
+    (error.kind() as i32, error.rocketmq_code().unwrap_or(0), flags)
 }
 
 pub(super) unsafe fn guard(detail: *mut rmq_error_t, call: impl FnOnce() -> Result<()>) -> i32 {
     let error = catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(panicked())).err();
-    let code = error.as_ref().map_or(RMQ_OK, |error| error.kind() as i32);
+    let (code, rocketmq_code, flags) = error.as_ref().map_or((RMQ_OK, 0, 0), error_codes);
     // Only the first layout is written, so `size` need not be read, nor even set.
     if !detail.is_null() {
         (&raw mut (*detail).code).write_unaligned(code);
-        (&raw mut (*detail).rocketmq_code)
-            .write_unaligned(error.as_ref().and_then(Error::rocketmq_code).unwrap_or(0));
-        (&raw mut (*detail).flags).write_unaligned(error.as_ref().map_or(0, error_flags));
+        (&raw mut (*detail).rocketmq_code).write_unaligned(rocketmq_code);
+        (&raw mut (*detail).flags).write_unaligned(flags);
         write_fixed(&raw mut (*detail).message, error.as_ref().map_or("", Error::message));
     }
     code

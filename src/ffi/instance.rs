@@ -1,4 +1,4 @@
-//! What stands behind a client handle, and the two ways to run an operation on it.
+//! The object behind a client handle, and the two ways to run an operation on it.
 
 use std::pin::pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -68,6 +68,11 @@ impl Instance {
         self.session.lifecycle().map(|lifecycle| lifecycle.abort())
     }
 }
+
+/// An operation that a blocking call and its `_async` form share.
+pub(super) trait Work<T = ()>: Future<Output = Result<T>> + Send + 'static {}
+
+impl<T, F: Future<Output = Result<T>> + Send + 'static> Work<T> for F {}
 
 /// `work` is polled first, so a result that it already has is not lost.
 async fn unless_cancelled<T>(

@@ -5,7 +5,7 @@
 
 mod library;
 
-mod answers;
+mod answer_batcher;
 mod builder;
 
 mod config;

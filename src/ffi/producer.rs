@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::completion_queue::{CompletionQueue, Operation};
 use super::constants::*;
 use super::encode::{self, Encoded, done};
-use super::guard::{error_flags, guard};
+use super::guard::{error_codes, guard};
 use super::handle;
-use super::instance::{Instance, block, submit};
+use super::instance::{Instance, Work, block, submit};
 use super::memory::{
     self, Out, array, invalid, optional_text, pairs, sized, sized_array, text, write_fixed,
 };
@@ -159,16 +159,12 @@ fn send_result(outcome: &Result<SendReceipt>) -> rmq_send_result_t {
             // SAFETY: the field is our own.
             unsafe { write_fixed(&raw mut result.message_id, &receipt.message_id) };
         }
-        Err(error) => {
-            result.flags = error_flags(error);
-            (result.code, result.rocketmq_code) =
-                (error.kind() as i32, error.rocketmq_code().unwrap_or(0))
-        }
+        Err(error) => (result.code, result.rocketmq_code, result.flags) = error_codes(error),
     }
     result
 }
 
-fn flush(instance: &Instance) -> Result<impl Future<Output = Result<()>> + use<>> {
+fn flush(instance: &Instance) -> Result<impl Work + use<>> {
     Ok(instance.producer()?.flushed()?.map(Ok))
 }
 
@@ -176,7 +172,7 @@ fn end_transaction(
     instance: &Instance,
     transaction: &[u8],
     resolution: u32,
-) -> Result<impl Future<Output = Result<()>> + use<>> {
+) -> Result<impl Work + use<>> {
     if !matches!(resolution, RMQ_ANSWER_COMMIT | RMQ_ANSWER_ROLLBACK) {
         return Err(invalid("`resolution` is neither RMQ_ANSWER_COMMIT nor RMQ_ANSWER_ROLLBACK"));
     }
@@ -185,11 +181,7 @@ fn end_transaction(
     Ok(async move { producer.end_transaction(handle, resolution == RMQ_ANSWER_COMMIT).await })
 }
 
-fn recall(
-    instance: &Instance,
-    topic: &str,
-    recall_handle: &str,
-) -> Result<impl Future<Output = Result<()>> + use<>> {
+fn recall(instance: &Instance, topic: &str, recall_handle: &str) -> Result<impl Work + use<>> {
     let (producer, topic, recall_handle) =
         (instance.producer()?.clone(), topic.to_owned(), recall_handle.to_owned());
     Ok(async move { producer.recall(&topic, &recall_handle).await })

@@ -90,7 +90,7 @@ pub unsafe extern "C" fn rmq_queue_set_wake_socket(
 }
 
 /// Discards the queue's events, now and to come, and ends every poll of it with
-/// RMQ_ERR_INVALID_HANDLE. Operations under way go on, and requests meet with silence.
+/// RMQ_ERR_INVALID_HANDLE. Operations under way go on, and requests go unanswered.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_queue_release(queue: rmq_queue_t, error: *mut rmq_error_t) -> i32 {
     guard(error, || handle::remove::<CompletionQueue>(queue).map(|queue| queue.release()))

@@ -1,11 +1,11 @@
-//! Questions to the host, and `rmq_request_*` to answer them.
+//! Requests to the host, which stand in for callbacks, and `rmq_request_*` to answer them.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::answers::{Answers, Reply};
+use super::answer_batcher::{AnswerBatcher, Reply};
 use super::completion_queue::CompletionQueue;
 use super::constants::*;
 use super::encode::{self, Encoded};
@@ -60,11 +60,11 @@ impl Drop for Expiry {
     }
 }
 
-/// Puts questions on one queue. The core bounds each wait, so silence simply never resolves.
+/// Puts requests on one queue. An unanswered one never resolves: its caller has the timeout.
 pub(super) struct HostRequester {
     queue: Arc<CompletionQueue>,
     tag: u64,
-    answers: Arc<Answers<Answer>>,
+    answers: Arc<AnswerBatcher<Answer>>,
     callbacks: Arc<Semaphore>,
 }
 
@@ -81,12 +81,12 @@ impl HostRequester {
         Ok(Self { queue: handle::get(queue)?, tag, answers: Arc::default(), callbacks })
     }
 
-    fn ask<T>(&self, question: Encoded, read: fn(Answer) -> T) -> impl Future<Output = T> + use<T> {
+    fn ask<T>(&self, event: Encoded, read: fn(Answer) -> T) -> impl Future<Output = T> + use<T> {
         let (reply, answer) = self.answers.expect();
-        let (kind, callbacks) = (question.head.kind, self.callbacks.clone());
+        let (kind, callbacks) = (event.head.kind, self.callbacks.clone());
         let state = Mutex::new(RequestState { reply: Some(reply), claim: None });
         let request = handle::insert(Request { kind, callbacks, state });
-        self.queue.ask(self.tag, request, question);
+        self.queue.ask(self.tag, request, event);
         let expiry = Expiry(self.queue.clone(), request);
         async move {
             let _expiry = expiry;
@@ -215,7 +215,7 @@ pub unsafe extern "C" fn rmq_request_claim(request: rmq_request_t, error: *mut r
     })
 }
 
-/// Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
+/// AnswerBatcher a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
 /// Bytes that are not UTF-8 are replaced. A request that has expired gives RMQ_ERR_INVALID_HANDLE,
 /// which is harmless.
 #[unsafe(no_mangle)]
@@ -238,7 +238,7 @@ pub unsafe extern "C" fn rmq_request_answer(
     })
 }
 
-/// Answers an RMQ_EVENT_CREDENTIALS request.
+/// AnswerBatcher an RMQ_EVENT_CREDENTIALS request.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_request_answer_credentials(
     request: rmq_request_t,

@@ -12,7 +12,7 @@ pub type rmq_client_t = u64;
 pub type rmq_queue_t = u64;
 /// Keeps notices coming until it is released.
 pub type rmq_watch_t = u64;
-/// A question to the host. It ends when it is answered or expires, and needs no release.
+/// A request to the host. It ends when it is answered or expires, and needs no release.
 pub type rmq_request_t = u64;
 /// The messages of a blocking receive.
 pub type rmq_batch_t = u64;
@@ -60,7 +60,7 @@ pub struct rmq_user_agent_t {
     pub version: rmq_str_t,
 }
 
-/// The keys that sign calls.
+/// The keys that sign RPCs.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rmq_credentials_t {

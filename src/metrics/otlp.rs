@@ -38,21 +38,16 @@ impl Metrics {
             since: self.since.as_nanosecond() as u64,
             now: jiff::Timestamp::now().as_nanosecond() as u64,
         };
-        let mut metrics = vec![
-            report.histogram("rocketmq_send_cost_time", |topic| outcomes(&topic.send_cost_time)),
-            report.histogram("rocketmq_delivery_latency", |topic| {
-                vec![(None, &topic.delivery_latency)]
-            }),
-            report.histogram("rocketmq_await_time", |topic| vec![(None, &topic.await_time)]),
-            report.histogram("rocketmq_process_time", |topic| outcomes(&topic.process_time)),
+        let is_push = config.client_type() == ClientType::PushConsumer;
+        let gauge = |name, level| report.gauge(name, level).filter(|_| is_push);
+        let metrics = [
+            report.histogram("rocketmq_send_cost_time", |it| outcomes(&it.send_cost_time)),
+            report.histogram("rocketmq_delivery_latency", |it| vec![(None, &it.delivery_latency)]),
+            report.histogram("rocketmq_await_time", |it| vec![(None, &it.await_time)]),
+            report.histogram("rocketmq_process_time", |it| outcomes(&it.process_time)),
+            gauge("rocketmq_consumer_cached_messages", |it| &it.cached_messages),
+            gauge("rocketmq_consumer_cached_bytes", |it| &it.cached_bytes),
         ];
-        if config.client_type() == ClientType::PushConsumer {
-            metrics.push(
-                report.gauge("rocketmq_consumer_cached_messages", |topic| &topic.cached_messages),
-            );
-            metrics
-                .push(report.gauge("rocketmq_consumer_cached_bytes", |topic| &topic.cached_bytes));
-        }
         let scope = otlp::ScopeMetrics {
             scope: Some(InstrumentationScope { name: SCOPE.to_owned(), ..Default::default() }),
             metrics: metrics.into_iter().flatten().collect(),

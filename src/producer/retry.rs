@@ -4,7 +4,7 @@
 use crate::error::{Error, ErrorKind};
 use crate::wire::v2::{Code, MessageType};
 
-/// The most attempts that may each store a copy, where a retry cannot get around the fault.
+/// The most attempts that may each store a copy, where a retry cannot reach another broker.
 const MAX_COPIES: u32 = 3;
 /// The master has the message, but could not flush or replicate it in time.
 const STORED_ON_MASTER: [Code; 3] =

@@ -125,7 +125,7 @@ impl Sender {
                 continue;
             };
             let (link, connection) = (failover.take())
-                .filter(|(silent, _)| silent == connection.address())
+                .filter(|(timed_out, _)| timed_out == connection.address())
                 .and_then(|(_, other)| other.connection().map(|connection| (other, connection)))
                 .unwrap_or_else(|| (target.link.clone(), connection));
             if batch.messages.len() > 1 {
@@ -156,10 +156,10 @@ impl Sender {
             let next = batch.attempts.record_failure(&error, message_type, max_attempts);
             next.inspect_err(|error| batch.fail(error)).ok()?;
             if error.kind() == ErrorKind::Timeout && Arc::ptr_eq(&link, &target.link) {
-                let silent = connection.address();
-                failover = cluster.link_without(&link, silent).map(|it| (silent.clone(), it));
+                let timed_out = connection.address();
+                failover = cluster.link_without(&link, timed_out).map(|it| (timed_out.clone(), it));
             }
-            // A proxy in local mode reports its broker's refusals as its own faults.
+            // A proxy in local mode reports its broker's refusals as its own errors.
             let may_be_refusal = error.rocketmq_code() == Some(Code::InternalServerError.into());
             batch.last_error = Some(error);
             back_off(cluster, batch, failover.as_ref().map(|(_, link)| &**link)).await?;

@@ -31,10 +31,8 @@ pub(crate) fn build(
             let publishing = v2::Publishing { topics: topics.collect(), ..Default::default() };
             // The protocol has no word for "until the deadline", and the proxy ignores the value.
             let max_attempts = options.max_attempts.unwrap_or(3).cast_signed();
-            (
-                Some(v2::RetryPolicy { max_attempts, strategy: None }),
-                v2::settings::PubSub::Publishing(publishing),
-            )
+            let policy = v2::RetryPolicy { max_attempts, strategy: None };
+            (Some(policy), v2::settings::PubSub::Publishing(publishing))
         }
         consumer => {
             let entry = |(topic, filter): (&String, &Filter)| v2::SubscriptionEntry {

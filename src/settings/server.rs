@@ -62,12 +62,8 @@ impl fmt::Display for Backoff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exponential { initial, max, multiplier } => {
-                write!(
-                    f,
-                    "{} x{multiplier} up to {}",
-                    format_duration(*initial),
-                    format_duration(*max)
-                )
+                let (initial, max) = (format_duration(*initial), format_duration(*max));
+                write!(f, "{initial} x{multiplier} up to {max}")
             }
             Self::Steps(steps) => f.write_str(
                 &steps.iter().map(|step| format_duration(*step)).collect::<Vec<_>>().join(","),
@@ -128,20 +124,15 @@ impl ServerSettings {
         }
         match &reply.pub_sub {
             Some(v2::settings::PubSub::Publishing(publishing)) => {
-                assign(
-                    &mut self.max_body_size,
-                    count(publishing.max_body_size).map(|size| size as usize),
-                );
+                let size = count(publishing.max_body_size);
+                assign(&mut self.max_body_size, size.map(|size| size as usize));
                 self.validate_message_type = publishing.validate_message_type;
             }
             Some(v2::settings::PubSub::Subscription(subscription)) => {
                 let batch_size = subscription.receive_batch_size.and_then(count);
                 let poll = positive(subscription.long_polling_timeout);
                 assign(&mut self.fifo, subscription.fifo);
-                assign(
-                    &mut self.receive_batch_size,
-                    batch_size.map(|size| size.min(MAX_BATCH_SIZE)),
-                );
+                assign(&mut self.receive_batch_size, batch_size.map(|it| it.min(MAX_BATCH_SIZE)));
                 assign(&mut self.long_polling_timeout, poll.map(|poll| poll.min(MAX_POLL)));
             }
             None => {}

@@ -25,21 +25,21 @@ use tonic::body::Body;
 use super::socket::Socket;
 use crate::endpoint::Address;
 
-/// Clones share the connection, which closes once they and their calls are gone.
+/// Clones share the connection, which closes once they and their RPCs are gone.
 #[derive(Clone)]
 pub(crate) struct Connection {
     sender: http2::SendRequest<Body>,
-    peer: Arc<Peer>,
+    shared: Arc<Shared>,
 }
 
-struct Peer {
+struct Shared {
     address: Address,
     scheme: Scheme,
     authority: Authority,
     closed: CancellationToken,
     /// Comes with `closed`, or before it if the peer has sent GOAWAY.
     spent: CancellationToken,
-    batch_verdict: OnceCell<bool>,
+    takes_batches: OnceCell<bool>,
     echoes_hosts: OnceCell<bool>,
     max_streams: Arc<AtomicUsize>,
 }
@@ -62,7 +62,7 @@ impl Connection {
         let spent = closed.child_token();
         let max_streams = Arc::new(AtomicUsize::new(usize::MAX));
         let sender = handshake.map(|(sender, mut driver)| {
-            // The driver ends when no call can start; those under way go on without it.
+            // The driver ends when no RPC can start; those under way go on without it.
             let ended = spent.clone().drop_guard();
             let max_streams = max_streams.clone();
             let driver = poll_fn(move |cx| {
@@ -78,13 +78,13 @@ impl Connection {
                 unfinished.disarm();
                 Ok(Self {
                     sender,
-                    peer: Arc::new(Peer {
+                    shared: Arc::new(Shared {
                         address: address.clone(),
                         scheme,
                         authority,
                         closed,
                         spent,
-                        batch_verdict: OnceCell::new(),
+                        takes_batches: OnceCell::new(),
                         echoes_hosts: OnceCell::new(),
                         max_streams,
                     }),
@@ -97,45 +97,45 @@ impl Connection {
     }
 
     pub(crate) fn address(&self) -> &Address {
-        &self.peer.address
+        &self.shared.address
     }
 
-    pub(super) fn batch_verdict(&self) -> &OnceCell<bool> {
-        &self.peer.batch_verdict
+    pub(super) fn takes_batches(&self) -> &OnceCell<bool> {
+        &self.shared.takes_batches
     }
 
     /// Whether the proxy's routes name whatever hosts it is asked with, once that has been probed.
     pub(crate) fn echoes_hosts(&self) -> &OnceCell<bool> {
-        &self.peer.echoes_hosts
+        &self.shared.echoes_hosts
     }
 
     /// How many RPCs the peer allows at once. Any more wait for one to end.
     pub(crate) fn max_streams(&self) -> usize {
-        self.peer.max_streams.load(Ordering::Relaxed)
+        self.shared.max_streams.load(Ordering::Relaxed)
     }
 
-    /// Resolves when the connection takes no new calls, for whatever reason.
+    /// Resolves when the connection takes no new RPCs, for whatever reason.
     pub(crate) async fn spent(&self) {
-        self.peer.spent.cancelled().await;
+        self.shared.spent.cancelled().await;
     }
 
     pub(crate) fn is_spent(&self) -> bool {
-        self.peer.spent.is_cancelled()
+        self.shared.spent.is_cancelled()
     }
 
-    /// For when a call has shown that before the driver has.
+    /// For when a failed RPC shows that first.
     pub(super) fn mark_spent(&self) {
-        self.peer.spent.cancel();
+        self.shared.spent.cancel();
     }
 
     /// Resolves once the socket is gone. It does not keep the connection open.
     pub(crate) fn closed(&self) -> impl Future<Output = ()> + use<> {
-        self.peer.closed.clone().cancelled_owned()
+        self.shared.closed.clone().cancelled_owned()
     }
 
-    /// Dropping the guard cuts the connection off, and fails the calls on it.
+    /// Dropping the guard cuts the connection off, and fails the RPCs on it.
     pub(crate) fn cut_off_on_drop(&self) -> DropGuard {
-        self.peer.closed.clone().drop_guard()
+        self.shared.closed.clone().drop_guard()
     }
 }
 
@@ -156,15 +156,15 @@ impl tower_service::Service<http::Request<Body>> for Connection {
     type Error = hyper::Error;
     type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
 
-    /// Always ready: a call on a closed connection fails by itself.
+    /// Always ready: an RPC on a closed connection fails by itself.
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         let mut parts = request.uri().clone().into_parts();
-        parts.scheme = Some(self.peer.scheme.clone());
-        parts.authority = Some(self.peer.authority.clone());
+        parts.scheme = Some(self.shared.scheme.clone());
+        parts.authority = Some(self.shared.authority.clone());
         if let Ok(uri) = Uri::from_parts(parts) {
             *request.uri_mut() = uri;
         }

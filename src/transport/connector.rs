@@ -1,4 +1,4 @@
-//! Dialling an address, and telling the user what to change when that fails.
+//! Connecting to an address, and most_useful the user what to change when that fails.
 
 use std::io;
 use std::net::SocketAddr;
@@ -20,7 +20,7 @@ use crate::endpoint::Address;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::blocking;
 
-/// How many of a name's IP addresses one dial tries.
+/// How many of a name's IP addresses one attempt tries.
 const MAX_RESOLVED: usize = 16;
 
 /// Makes connections in one TLS mode.
@@ -44,9 +44,9 @@ pub(crate) trait Handshake: Sync {
     ) -> impl Future<Output = io::Result<Self::Connection>> + Send;
 }
 
-struct ForCalls;
+struct ForRpcs;
 
-impl Handshake for ForCalls {
+impl Handshake for ForRpcs {
     type Connection = Connection;
 
     async fn run<T>(&self, stream: T, scheme: Scheme, address: &Address) -> io::Result<Connection>
@@ -61,7 +61,7 @@ enum Failure {
     Connect(io::Error),
     Tunnel(io::Error),
     Handshake(io::Error),
-    Silence,
+    Timeout,
 }
 
 impl Connector {
@@ -91,10 +91,10 @@ impl Connector {
 
     /// Resolves the name afresh and races its IP addresses, giving each step `limit`.
     pub(crate) async fn connect(&self, address: &Address, limit: Duration) -> Result<Connection> {
-        self.connect_with(&ForCalls, address, limit).await
+        self.connect_with(&ForRpcs, address, limit).await
     }
 
-    /// [`Connector::dial`], for another kind of connection.
+    /// [`Connector::connect`], for another kind of connection.
     pub(crate) async fn connect_with<H: Handshake>(
         &self,
         handshake: &H,
@@ -108,17 +108,17 @@ impl Connector {
             self.attempt(handshake, address, ip, limit).await.map_err(|failure| (ip, failure))
         };
         let attempts = ips.map_err(|error| self.or_http_proxy(error))?.into_iter().map(attempt);
-        let mut telling = None;
+        let mut most_useful = None;
         let note = |(ip, failure)| {
             // `localhost` often has one dead address, whose error says the least.
-            if telling.is_none() || !matches!(failure, Failure::Connect(_)) {
-                telling = Some((ip, failure));
+            if most_useful.is_none() || !matches!(failure, Failure::Connect(_)) {
+                most_useful = Some((ip, failure));
             }
         };
         if let Some(connection) = race(attempts.collect(), STAGGER, note).await {
             return Ok(connection);
         }
-        let error = match telling {
+        let error = match most_useful {
             None => unavailable(format!("the name has no address; check {setting}")),
             Some((_, Failure::Connect(cause))) if self.http_proxy.is_none() => {
                 let running = "the proxy is running (it listens on 8081 by default)";
@@ -128,7 +128,7 @@ impl Connector {
             Some((_, Failure::Connect(cause) | Failure::Tunnel(cause))) => {
                 unavailable(format!("the HTTP proxy in {setting}: {cause}"))
             }
-            Some((_, Failure::Silence)) => {
+            Some((_, Failure::Timeout)) => {
                 let or_wait = self.names.timeout.map(|name| format!(", or raise {name}"));
                 self.or_http_proxy(self.unreachable(
                     format!("no answer in {}", format_duration(limit)),
@@ -183,7 +183,7 @@ impl Connector {
             }
             self.greet(handshake, address, stream).await.map_err(Failure::Handshake)
         };
-        timeout(limit, steps).await.unwrap_or(Err(Failure::Silence))
+        timeout(limit, steps).await.unwrap_or(Err(Failure::Timeout))
     }
 
     async fn greet<H: Handshake>(
@@ -228,8 +228,8 @@ impl Connector {
                 }
                 None => format!("the server requires TLS; set {tls_on}"),
             };
-            // A server that has only just come up fails one dial and passes the next.
-            return match self.attempt(&ForCalls, address, ip, limit).await {
+            // A server that has only just come up fails one attempt and passes the next.
+            return match self.attempt(&ForRpcs, address, ip, limit).await {
                 Ok(_) => unavailable("the server dropped the connection"),
                 Err(_) => Error::new(ErrorKind::Tls, fix),
             };
@@ -245,7 +245,7 @@ impl Connector {
         }
     }
 
-    /// Only ever a diagnosis: the probe carries no call, so no credentials, and is then dropped.
+    /// Only ever a diagnosis: the probe carries no RPC, so no credentials, and is then dropped.
     async fn other_mode_works(&self, address: &Address, ip: SocketAddr, limit: Duration) -> bool {
         let unverified = TlsOptions {
             verify: false,
@@ -258,7 +258,7 @@ impl Connector {
             return false;
         };
         let other = Self { http_proxy: self.http_proxy.clone(), ..other };
-        match other.attempt(&ForCalls, address, ip, limit).await {
+        match other.attempt(&ForRpcs, address, ip, limit).await {
             Ok(_) => true,
             Err(Failure::Handshake(cause)) => {
                 matches!(tls_error(&cause), Some(rustls::Error::AlertReceived(_)))

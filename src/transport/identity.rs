@@ -32,7 +32,7 @@ pub(crate) struct Identity {
     last_signed: Mutex<Option<Signed>>,
 }
 
-/// A signature covers only the time, in seconds, so it serves every call of that second.
+/// A signature covers only the time, in seconds, so it serves every RPC of that second.
 struct Signed {
     second: i64,
     credentials: Option<Credentials>,
@@ -66,7 +66,7 @@ impl Identity {
         &self.client_id
     }
 
-    /// The headers for one call to a gateway beside the cluster, which never gets a signature: it
+    /// The headers for one RPC to a gateway beside the cluster, which never gets a signature: it
     /// could replay one for good.
     pub(crate) fn gateway_headers(&self, token: Option<&str>) -> Result<HeaderMap> {
         let mut headers = self.headers(None)?;
@@ -79,7 +79,7 @@ impl Identity {
         Ok(headers)
     }
 
-    /// The headers for one call, signed now.
+    /// The headers for one RPC, signed now.
     pub(crate) fn headers(&self, credentials: Option<&Credentials>) -> Result<HeaderMap> {
         let now = Timestamp::now();
         let mut last = lock(&self.last_signed);

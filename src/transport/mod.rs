@@ -1,4 +1,4 @@
-//! Reaching a proxy: TLS, connections, the client's identity, and signed calls.
+//! Reaching a proxy: TLS, connections, the client's identity, and signed RPCs.
 
 mod connection;
 mod connector;

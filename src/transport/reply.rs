@@ -64,10 +64,10 @@ impl Buf for Metered {
 }
 
 /// Protobuf for a stream, read with [`decode`].
-pub(super) struct WeighingCodec<Q, R>(pub(super) PhantomData<fn(Q) -> R>);
+pub(super) struct SizingCodec<Q, R>(pub(super) PhantomData<fn(Q) -> R>);
 
 impl<Q: prost::Message + 'static, R: prost::Message + Default + 'static> Codec
-    for WeighingCodec<Q, R>
+    for SizingCodec<Q, R>
 {
     type Encode = Q;
     type Decode = WithSize<R>;
@@ -83,7 +83,7 @@ impl<Q: prost::Message + 'static, R: prost::Message + Default + 'static> Codec
     }
 }
 
-impl<Q, R: prost::Message + Default> Decoder for WeighingCodec<Q, R> {
+impl<Q, R: prost::Message + Default> Decoder for SizingCodec<Q, R> {
     type Item = WithSize<R>;
     type Error = Status;
 

@@ -1,4 +1,4 @@
-//! gRPC calls on a [`Connection`], with deadlines and our errors.
+//! RPCs on a [`Connection`], with deadlines and our errors.
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Extensions, Request, Streaming};
 
-use super::reply::{WeighingCodec, WithSize};
+use super::reply::{SizingCodec, WithSize};
 use super::{Connection, unary};
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
@@ -85,7 +85,7 @@ rpcs! {
 }
 
 impl Connection {
-    /// One call, whose deadline the server learns too.
+    /// One RPC, whose deadline the server learns too.
     pub(crate) async fn call<Q: Rpc>(
         &self,
         headers: HeaderMap,
@@ -103,10 +103,10 @@ impl Connection {
         Ok(reply)
     }
 
-    /// Whether the messages of one call keep their own ids, tags, keys and properties. Up to 5.3.3
+    /// Whether the messages of one RPC keep their own ids, tags, keys and properties. Up to 5.3.3
     /// a broker gives them all those of the first, and reports success.
     ///
-    /// No call gives a proxy's version, so this looks for a method that came after the fix. Called
+    /// No RPC gives a proxy's version, so this looks for a method that came after the fix. Called
     /// with no request, gRPC itself answers, and RocketMQ does nothing: INTERNAL if it exists.
     pub(crate) async fn keeps_batches_apart(
         &self,
@@ -118,16 +118,16 @@ impl Connection {
             let call =
                 unary::exchange(self, path!(SyncLiteSubscription), headers, Bytes::new(), limit);
             match tokio::time::timeout(limit, call).await.map_err(drop)? {
-                Err(status) if is_transport_fault(&status) => Err(()),
+                Err(status) if is_transport_error(&status) => Err(()),
                 Err(status) if status.code() == Code::Unavailable => Err(()),
                 answer => Ok(answer.is_err_and(|status| status.code() == Code::Internal)),
             }
         };
-        self.batch_verdict().get_or_try_init(ask).await == Ok(&true)
+        self.takes_batches().get_or_try_init(ask).await == Ok(&true)
     }
 
     pub(crate) fn is_known_to_mix_batches(&self) -> bool {
-        self.batch_verdict().get() == Some(&false)
+        self.takes_batches().get() == Some(&false)
     }
 
     /// Opens a receive stream. The server is told `limit`; the caller enforces it.
@@ -139,7 +139,7 @@ impl Connection {
     ) -> Result<Streaming<WithSize<v2::ReceiveMessageResponse>>> {
         let request = with_headers(request, headers, Some(limit));
         let path = PathAndQuery::from_static(path!(ReceiveMessage));
-        let reply = self.grpc().server_streaming(request, path, WeighingCodec(PhantomData)).await;
+        let reply = self.grpc().server_streaming(request, path, SizingCodec(PhantomData)).await;
         Ok(reply.map_err(grpc_error)?.into_inner())
     }
 
@@ -152,7 +152,7 @@ impl Connection {
     ) -> Result<(HeaderMap, Streaming<WithSize<v2::TelemetryCommand>>)> {
         let path = PathAndQuery::from_static(path!(Telemetry));
         let request = with_headers(commands, headers, None);
-        let reply = self.grpc().streaming(request, path, WeighingCodec(PhantomData)).await;
+        let reply = self.grpc().streaming(request, path, SizingCodec(PhantomData)).await;
         let (metadata, inbound, _) = reply.map_err(grpc_error)?.into_parts();
         Ok((metadata.into_headers(), inbound))
     }
@@ -165,7 +165,7 @@ impl Connection {
     ) -> Result<Streaming<WithSize<v1::ControlResponse>>> {
         let path = PathAndQuery::from_static("/rmqcore.v1.ControlService/Control");
         let request = with_headers(requests, headers, None);
-        let reply = self.grpc().streaming(request, path, WeighingCodec(PhantomData)).await;
+        let reply = self.grpc().streaming(request, path, SizingCodec(PhantomData)).await;
         Ok(reply.map_err(grpc_error)?.into_inner())
     }
 
@@ -187,13 +187,13 @@ pub(crate) fn no_reply(limit: Duration) -> Error {
     Error::new(ErrorKind::Timeout, format!("no reply in {}", format_duration(limit)))
 }
 
-/// Only a status that tonic made up from a transport fault has a source.
-fn is_transport_fault(status: &tonic::Status) -> bool {
+/// Only a status that tonic made up from a transport error has a source.
+fn is_transport_error(status: &tonic::Status) -> bool {
     std::error::Error::source(status).is_some()
 }
 
-/// Whether the connection had stopped taking calls, so that the server did nothing about this one.
-fn came_too_late(status: &tonic::Status) -> bool {
+/// Whether the connection had stopped taking RPCs, so that the server did nothing about this one.
+fn was_not_processed(status: &tonic::Status) -> bool {
     let first = std::error::Error::source(status);
     std::iter::successors(first, |cause| cause.source()).any(|cause| {
         cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
@@ -202,10 +202,10 @@ fn came_too_late(status: &tonic::Status) -> bool {
 }
 
 pub(crate) fn grpc_error(status: tonic::Status) -> Error {
-    if came_too_late(&status) {
+    if was_not_processed(&status) {
         return Error::new(ErrorKind::Unavailable, "the connection takes no more calls").unsent();
     }
-    if is_transport_fault(&status) {
+    if is_transport_error(&status) {
         return Error::new(
             ErrorKind::Unavailable,
             format!("the connection failed ({})", printable(status.message())),

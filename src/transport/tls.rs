@@ -96,7 +96,7 @@ fn certificates(key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> 
     }
 }
 
-/// Without a byte-order mark, behind which the parser would skip the first block in silence.
+/// Without a byte-order mark, behind which the parser would skip the first block silently.
 fn read_pem(key: &str, path: &Path) -> Result<Vec<u8>> {
     let mut pem = Vec::new();
     File::open(path)
@@ -152,7 +152,7 @@ impl Verifier {
     }
 }
 
-type Verdict<T> = std::result::Result<T, rustls::Error>;
+type Checked<T> = std::result::Result<T, rustls::Error>;
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -162,7 +162,7 @@ impl ServerCertVerifier for Verifier {
         name: &ServerName<'_>,
         ocsp: &[u8],
         now: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> Checked<ServerCertVerified> {
         match self.webpki.verify_server_cert(leaf, intermediates, name, ocsp, now) {
             // webpki checks the dates first, and reports them under variants of their own.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
@@ -171,7 +171,7 @@ impl ServerCertVerifier for Verifier {
                 verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
                 Ok(ServerCertVerified::assertion())
             }
-            verdict => verdict,
+            checked => checked,
         }
     }
 
@@ -180,7 +180,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> Checked<HandshakeSignatureValid> {
         self.webpki.verify_tls12_signature(message, leaf, signed)
     }
 
@@ -189,7 +189,7 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> Checked<HandshakeSignatureValid> {
         self.webpki.verify_tls13_signature(message, leaf, signed)
     }
 
@@ -210,7 +210,7 @@ impl ServerCertVerifier for AcceptAny {
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
-    ) -> Verdict<ServerCertVerified> {
+    ) -> Checked<ServerCertVerified> {
         Ok(ServerCertVerified::assertion())
     }
 
@@ -219,7 +219,7 @@ impl ServerCertVerifier for AcceptAny {
         _: &[u8],
         _: &CertificateDer<'_>,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> Checked<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 
@@ -228,7 +228,7 @@ impl ServerCertVerifier for AcceptAny {
         _: &[u8],
         _: &CertificateDer<'_>,
         _: &DigitallySignedStruct,
-    ) -> Verdict<HandshakeSignatureValid> {
+    ) -> Checked<HandshakeSignatureValid> {
         Ok(HandshakeSignatureValid::assertion())
     }
 

@@ -1,4 +1,4 @@
-//! A gRPC call with one request and one reply. Unlike tonic's, it borrows the request, so a retry
+//! A unary RPC. Unlike tonic's, it borrows the request, so a retry
 //! needs no copy, and it ends the stream with the request's own frame, which saves a write.
 
 use std::time::Duration;

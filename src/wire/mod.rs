@@ -15,7 +15,7 @@ pub mod v1 {
 
     /// Carries the token of a control stream: offered on Telemetry, presented on Control.
     pub const CONTROL_OFFER_HEADER: &str = "x-rmq-control-offer";
-    /// Marks the calls of a client beside the cluster, which an inline gateway must not relay.
+    /// Marks the RPCs of a client beside the cluster, which an inline gateway must not relay.
     pub const BESIDE_HEADER: &str = "x-rmq-beside";
     /// Carries a gateway's client token.
     pub const CLIENT_TOKEN_HEADER: &str = "x-rmq-control-token";

@@ -9,7 +9,7 @@ impl Status {
         Self { code: code.into(), message: message.into() }
     }
 
-    /// The status of a call that succeeded.
+    /// The status of an RPC that succeeded.
     pub fn ok() -> Self {
         Self::new(Code::Ok, "OK")
     }

@@ -61,3 +61,14 @@ fn the_session_example_answers_every_server_command() {
     session.stop();
     assert_eq!(proxy.seen::<v2::NotifyClientTerminationRequest>().len(), 1);
 }
+
+#[test]
+fn the_manuals_code_is_in_an_example() {
+    let squeeze = |code: &str| String::from_iter(code.split_whitespace());
+    let example = squeeze(include_str!("../../examples/c/hello.c"));
+    let blocks = Vec::from_iter(include_str!("../../docs/c-abi.md").split("```c\n").skip(1));
+    assert!(!blocks.is_empty());
+    for code in blocks.iter().map(|block| block.split_once("```").unwrap().0) {
+        assert!(example.contains(&squeeze(code)), "this is not in hello.c:\n{code}");
+    }
+}

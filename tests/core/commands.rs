@@ -68,7 +68,7 @@ fn a_stack_trace_has_the_cores_state_and_whatever_the_application_adds() {
 }
 
 #[test]
-fn verify_message_reports_the_verifiers_verdict() {
+fn verify_message_reports_the_verifiers_result() {
     let proxy = Proxy::start();
     let session = session(PushConsumer, &proxy, &[QUICK_CALLBACK]);
     assert_eq!(verify(&proxy, "yes"), Code::NotImplemented);

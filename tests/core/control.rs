@@ -91,12 +91,18 @@ fn a_gateway_that_is_down_or_frozen_never_affects_messaging() {
     let (proxy, closed) = (Proxy::start(), ClosedPort::new());
     let frozen = TcpListener::bind("127.0.0.1:0").unwrap();
     for gateway in [closed.address(), frozen.local_addr().unwrap().to_string()] {
-        let long = [("request-timeout", "1m"), ("close-timeout", "1m")];
-        let producer = Producer::from_session(beside(&proxy, &gateway, &long)).unwrap();
+        // A step that waited for the gateway would take an hour, and the test's wait fails long before.
+        let long = ["request-timeout", "startup-timeout", "close-timeout"].map(|key| (key, "1h"));
+        let options = [&long[..], &[("control.startup-wait", "1ms")]].concat();
+        let producer = Producer::from_session(beside(&proxy, &gateway, &options)).unwrap();
         producer.start().wait().unwrap();
         set(&producer, "properties.version", "2");
-        producer.send(Message::new("refunds", "x")).wait().unwrap();
+        assert_eq!(held(&proxy, &producer).client_properties["version"], "2");
+        let receipt = producer.send(Message::new("refunds", "x")).wait().unwrap();
+        assert_eq!(system(proxy.stored().last().unwrap()).message_id, receipt.message_id);
         producer.close().wait().unwrap();
+        let notice = proxy.seen::<v2::NotifyClientTerminationRequest>().pop().unwrap();
+        assert_eq!(notice.header("x-mq-client-id"), producer.client_id());
     }
 }
 

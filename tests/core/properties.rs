@@ -23,7 +23,7 @@ fn rule_and_limit(violation: &str) -> &'static str {
 }
 
 #[test]
-fn every_vector_gets_the_java_builders_verdict() {
+fn every_vector_gets_the_java_builders_result() {
     for line in include_str!("../vectors/client-properties.jsonl").lines() {
         let Vector { name, properties, serialized_bytes, violation } =
             serde_json::from_str(line).unwrap();

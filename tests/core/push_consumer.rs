@@ -283,7 +283,7 @@ fn the_messages_of_a_lost_reply_come_again_while_the_consumer_lives() {
 }
 
 #[test]
-fn what_it_holds_is_kept_hidden_and_settled_with_the_newest_handle() {
+fn what_it_holds_is_kept_invisible_and_settled_with_the_newest_handle() {
     let proxy = fifo_proxy(&[("a1", "wait"), ("a2", "fail once")]);
     proxy.fail_next::<Nack>(Fault::Status(Code::InternalServerError));
     let push = start(&proxy, &[("invisible-duration", "1s")]);

@@ -193,7 +193,7 @@ fn reconnects_back_off_and_the_outage_is_logged_as_a_warning_once() {
 }
 
 #[test]
-fn a_proxy_that_hangs_up_is_not_dialled_in_a_busy_loop() {
+fn a_proxy_that_hangs_up_is_not_reconnected_to_in_a_busy_loop() {
     let proxy = Proxy::start();
     let producer = producer(&proxy, &[]);
     proxy.script(|script| script.hang_up = true);
@@ -201,7 +201,7 @@ fn a_proxy_that_hangs_up_is_not_dialled_in_a_busy_loop() {
     proxy.restart();
     let _waiting: Vec<_> =
         (0..50).map(|_| producer.try_enqueue(Message::new("orders", "x"))).collect();
-    // Each dial is followed by one that tries the other TLS mode.
+    // Each attempt is followed by one that tries the other TLS mode.
     eventually("four reconnects", || proxy.connections() > 8);
     assert!(since.elapsed().as_millis() >= 375);
 }

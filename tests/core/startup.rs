@@ -157,7 +157,7 @@ fn one_live_proxy_is_enough_among_the_endpoints_and_in_the_route() {
 }
 
 #[test]
-fn passing_faults_are_retried() {
+fn retriable_errors_are_retried() {
     let proxy = Proxy::start();
     proxy.fail_next::<v2::Settings>(Fault::Status(Code::TooManyRequests));
     proxy.fail_next::<v2::Settings>(Fault::LoseReply);

@@ -53,7 +53,7 @@ class Reader:
             self.output += run(f"'{sys.executable}' example.py", self.folder)
         elif language == "sh":
             self.type_in(re.sub(r" +#.*", "", code.replace("\\\n", "")).splitlines())
-        else:
+        elif language != "c":  # tests/abi finds those in hello.c, which is run below.
             sys.exit(f"no test runs this {language} example:\n{code}")
 
     def type_in(self, lines):

@@ -84,7 +84,7 @@ fn a_body_stops_inflating_at_the_limit_whatever_its_header_claims() {
 }
 
 #[test]
-fn a_poll_inflates_only_what_the_cache_may_hold_and_gives_back_the_rest() {
+fn a_poll_inflates_only_what_the_cache_may_hold_and_releases_the_rest() {
     for body in mebibytes() {
         let proxy = Proxy::start();
         (0..8).for_each(|n| proxy.put(compressed(&n.to_string(), body.clone())));

@@ -141,7 +141,7 @@ fn a_route_with_endless_queues_brokers_or_endpoints_is_refused_and_leaves_nothin
         producer.send(Message::new("orders", "x")).wait().unwrap();
     }
     let reconnects = || gauge.wake_ups(|| std::thread::sleep(Duration::from_secs(1)));
-    eventually("the dialling to stop", || reconnects() < 40 && gauge.descriptors() <= before);
+    eventually("the reconnecting to stop", || reconnects() < 40 && gauge.descriptors() <= before);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The inline gateway in front of real RocketMQ. Run it as docs/gateway.md shows.
+//! The inline gateway in front of real RocketMQ. Run it as CONTRIBUTING.md shows.
 
 mod authority;
 mod official;

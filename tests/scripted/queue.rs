@@ -8,7 +8,7 @@ use rmqcore::wire::v2;
 
 use super::Script;
 
-/// How long a message stays hidden for a consumer that asks the proxy to renew it.
+/// How long a message stays invisible for a consumer that asks the proxy to renew it.
 const AUTO_RENEWED: Duration = Duration::from_secs(3600);
 
 /// A message as a consumer or a server command gets it.
@@ -58,7 +58,7 @@ impl Queue {
         self.stored.iter().map(|stored| stored.message.clone()).collect()
     }
 
-    /// Takes what is visible. A FIFO group gets nothing that is behind a hidden message of its
+    /// Takes what is visible. A FIFO group gets nothing that is behind an invisible message of its
     /// message group.
     pub(super) fn take(
         &mut self,

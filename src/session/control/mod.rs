@@ -61,7 +61,7 @@ fn on_link_event(cluster: &Arc<Cluster>, link: &Arc<Link>, event: LinkEvent) {
         LinkEvent::Outage(level, error) => {
             reporter.log(level, error.context("the gateway (messaging goes on)"))
         }
-        LinkEvent::Command(command) => match command.command.message {
+        LinkEvent::Command(command) => match command.command {
             Command::PrintThreadStackTraceCommand(_) => {
                 (cluster.on_command)(cluster, link, command)
             }

@@ -19,9 +19,10 @@ use crate::session::client::Client;
 use crate::session::link::ControlOffer;
 use crate::session::retry::RetryDelay;
 use crate::transport::{WithSize, grpc_error};
-use crate::wire::v1::{
-    self, control_request::Content as Request, control_response::Content as Response,
-};
+use crate::wire::v1::{self, control_request, control_response};
+
+type Request = control_request::Content;
+type Response = control_response::Content;
 
 const MAX_OVERRIDES: usize = 2048;
 /// Queries being answered at once. The stream is not read while there are this many.
@@ -40,9 +41,7 @@ pub(super) async fn follow_offers(
             let mut delay = RetryDelay::default();
             while let Some(offer) = &offer {
                 let Err(error) = serve(&client, offer, &applied).await;
-                client
-                    .reporter
-                    .log(LogLevel::Debug, format_args!("the control stream ended: {error}"));
+                client.reporter.log(LogLevel::Debug, error.context("the control stream ended"));
                 delay.wait().await;
             }
             std::future::pending().await
@@ -136,13 +135,8 @@ async fn answer(client: &Client, query: Response, outbound: &Outbound) -> Result
         Response::Overrides(_) => return Ok(()),
     };
     let refusal = outcome.as_ref().err().cloned();
-    outbound
-        .send(Request::Answer(v1::ControlAnswer {
-            id,
-            refusal,
-            config_json: outcome.unwrap_or_default(),
-        }))
-        .await
+    let config_json = outcome.unwrap_or_default();
+    outbound.send(Request::Answer(v1::ControlAnswer { id, refusal, config_json })).await
 }
 
 /// Applies each new set, and the same one again when the application registers a key.
@@ -163,24 +157,15 @@ async fn keep_applying(
         let errors = apply(client, &wanted.values).await?;
         for (key, error) in errors.iter().filter(|(key, error)| logged.get(*key) != Some(*error)) {
             // A selector often matches clients that have no use for the key.
-            let level = if error.kind() == ErrorKind::NotDynamic {
-                LogLevel::Debug
-            } else {
-                LogLevel::Warn
-            };
-            client.reporter.log(
-                level,
-                format_args!(
-                    "an operator's override of {} was not applied: {error}",
-                    printable(key)
-                ),
-            );
+            let is_expected = error.kind() == ErrorKind::NotDynamic;
+            let level = if is_expected { LogLevel::Debug } else { LogLevel::Warn };
+            let what = format!("an operator's override of {} was not applied", printable(key));
+            client.reporter.log(level, error.clone().context(what));
         }
         applied.cancel();
         let refusals = errors.iter().map(|(key, error)| (key.clone(), error.to_string())).collect();
-        outbound
-            .send(Request::Report(v1::OverridesReport { revision: wanted.revision, refusals }))
-            .await?;
+        let report = v1::OverridesReport { revision: wanted.revision, refusals };
+        outbound.send(Request::Report(report)).await?;
         logged = errors;
     }
 }

@@ -28,7 +28,7 @@ use crate::config::{Config, HttpProxy, LogLevel, TlsOptions};
 use crate::endpoint::Endpoints;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::transport::{Connection, OptionNames, WithSize};
+use crate::transport::{Connection, OptionNames};
 use crate::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
 
 /// Failed RPCs cannot ask for heartbeats or Settings more often than this.
@@ -67,7 +67,9 @@ pub(super) enum LinkEvent<'a> {
 }
 
 pub(super) struct ServerCommand {
-    pub(super) command: WithSize<Command>,
+    pub(super) command: Command,
+    /// Its size on the wire.
+    pub(super) bytes: usize,
     /// Weak, so that an answer under way does not hold a finished stream open.
     pub(super) replies: mpsc::WeakSender<TelemetryCommand>,
 }

@@ -57,8 +57,8 @@ impl<'a> Supervisor<'a> {
                     }
                 }
                 Err(error) => {
-                    let is_news = reported.replace(error.kind()) != Some(error.kind());
-                    let level = if is_news { LogLevel::Warn } else { LogLevel::Debug };
+                    let is_new_cause = reported.replace(error.kind()) != Some(error.kind());
+                    let level = if is_new_cause { LogLevel::Warn } else { LogLevel::Debug };
                     (self.context.on_event)(LinkEvent::Outage(level, error));
                 }
             }
@@ -112,7 +112,7 @@ impl<'a> Supervisor<'a> {
     }
 
     async fn serve(&self, mut telemetry: Telemetry<'_>) {
-        let connection = telemetry.connection().clone();
+        let connection = telemetry.connection.clone();
         let (proposals, mut proposed) = mpsc::channel(1);
         let (link, context, address) = (self.link, self.context, connection.address().to_string());
         link.set_ready(connection.clone(), proposals);
@@ -164,9 +164,8 @@ impl<'a> Supervisor<'a> {
                 ErrorKind::Unavailable => return error.context("heartbeat"),
                 _ => {
                     (self.context.on_event)(LinkEvent::Failed(&error));
-                    client
-                        .reporter
-                        .warn(format_args!("heartbeat to {}: {error}", connection.address()));
+                    let address = connection.address();
+                    client.reporter.warn(format_args!("heartbeat to {address}: {error}"));
                 }
             }
             missed = 0;

@@ -45,12 +45,12 @@ impl Stream {
 pub(super) struct Telemetry<'a> {
     context: &'a LinkContext,
     link: &'a Link,
-    connection: Connection,
+    pub(super) connection: Connection,
     stream: Option<Stream>,
     /// The Settings that need not be sent again; `None` if the peer's copy is in doubt.
     sent: Option<SettingsRequest>,
     sent_at: Instant,
-    reconnect_requested: bool,
+    must_reconnect: bool,
 }
 
 impl<'a> Telemetry<'a> {
@@ -60,21 +60,11 @@ impl<'a> Telemetry<'a> {
         link: &'a Link,
         connection: Connection,
     ) -> Result<Self> {
-        let mut telemetry = Self {
-            context,
-            link,
-            connection,
-            stream: None,
-            sent: None,
-            sent_at: Instant::now(),
-            reconnect_requested: false,
-        };
+        let (stream, sent, sent_at) = (None, None, Instant::now());
+        let mut telemetry =
+            Self { context, link, connection, stream, sent, sent_at, must_reconnect: false };
         telemetry.reconcile().await?;
         Ok(telemetry)
-    }
-
-    pub(super) fn connection(&self) -> &Connection {
-        &self.connection
     }
 
     /// Serves the stream until it fails, which gives the reason, or until the link is retired.
@@ -83,10 +73,8 @@ impl<'a> Telemetry<'a> {
         let failure = retired.run_until_cancelled(self.serve(proposed)).await.and_then(Result::err);
         if let (None, Some(Stream { outbound, mut inbound, .. })) = (&failure, self.stream.take()) {
             drop(outbound);
-            let _ = timeout(HALF_CLOSE_WAIT, async {
-                while let Ok(Some(_)) = inbound.message().await {}
-            })
-            .await;
+            let ended = async { while let Ok(Some(_)) = inbound.message().await {} };
+            let _ = timeout(HALF_CLOSE_WAIT, ended).await;
         }
         failure
     }
@@ -97,7 +85,7 @@ impl<'a> Telemetry<'a> {
         changes.mark_changed();
         let mut reconnect_wanted = pin!(link.reconnect_wanted.notified());
         let sync_interval = client.config().options().settings_sync_interval;
-        while !self.reconnect_requested {
+        while !self.must_reconnect {
             // A refusal ends the stream.
             let Some(stream) = self.stream.as_mut().filter(|_| self.sent.is_some()) else {
                 self.sent = None;
@@ -198,10 +186,10 @@ impl<'a> Telemetry<'a> {
                 if matches!(message, Command::ReconnectEndpointsCommand(_)) {
                     let command = "reconnect".to_owned();
                     self.context.client.reporter.emit(Event::Command { command });
-                    self.reconnect_requested = true;
+                    self.must_reconnect = true;
                 }
-                let command = WithSize { message, bytes };
-                (self.context.on_event)(LinkEvent::Command(ServerCommand { command, replies }));
+                let command = ServerCommand { command: message, bytes, replies };
+                (self.context.on_event)(LinkEvent::Command(command));
             }
             (None, Ok(())) => {}
         }

@@ -121,6 +121,54 @@ static void a_validator_that_never_answers_is_a_veto(void) {
     CHECK(is_empty(never_polled));
 }
 
+static void claimed_requests_count_until_answered_and_the_257th_fails_at_once(void) {
+    rmq_client_t client = new_client(RMQ_CLIENT_PRODUCER, SETTINGS("callback-timeout", "2s"));
+    rmq_queue_t requests = new_queue(), results = new_queue();
+    rmq_request_t stuck = 0;
+    OK(rmq_client_register(client, RATE, requests, 42, &error));
+    for (int count = 0; count < 256; count++) {
+        set_rate_async(client, "7", results);
+        OK(rmq_request_claim(stuck = expect_proposal(requests, "7"), &error));
+    }
+    for (int count = 0; count < 256; count++) expect_done(results, 1, RMQ_ERR_PRECONDITION_FAILED);
+
+    set_rate_async(client, "8", results);
+    FAILS(RMQ_ERR_QUEUE_FULL, rmq_request_claim(expect_proposal(requests, "8"), &error));
+    SAYS("256 earlier calls");
+    expect_done(results, 1, RMQ_ERR_PRECONDITION_FAILED);
+
+    // A late answer changes nothing, but makes room.
+    FAILS(RMQ_ERR_INVALID_HANDLE, rmq_request_answer(stuck, RMQ_ANSWER_OK, S(""), &error));
+    FAILS(RMQ_ERR_INVALID_HANDLE, rmq_request_claim(stuck, &error));
+    CHECK(value_is(client, "custom.rate", NULL));
+    set_rate_async(client, "9", results);
+    rmq_request_t next = expect_proposal(requests, "9");
+    OK(rmq_request_claim(next, &error));
+    OK(rmq_request_answer(next, RMQ_ANSWER_OK, S(""), &error));
+    expect_done(results, 1, RMQ_OK);
+}
+
+static void the_log_level_follows_its_option_and_outlives_a_close(void) {
+    rmq_client_t client = new_client(RMQ_CLIENT_PRODUCER, SETTINGS("log-level", "off"));
+    uint32_t level = 9;
+    OK(rmq_client_get_log_level(client, &level, &error));
+    CHECK(level == 0);
+    OK(rmq_client_set(client, S("log-level"), S("debug"), &error));
+    OK(rmq_client_close(client, &error));
+    OK(rmq_client_get_log_level(client, &level, &error));
+    CHECK(level == RMQ_LOG_DEBUG);
+}
+
+static void json_is_flattened_to_paths_and_values(void) {
+    const char expected[] = "/a.b\0say \"x\"\0/q/0/on\0true\0/q/1\0-7\0";
+    const char *json = "{\"a.b\": \"say \\\"x\\\"\", \"n\": null, \"q\": [{\"on\": true}, -7]}";
+    char flat[64];
+    size_t length;
+    OK(rmq_json_flatten(S(json), flat, sizeof flat, &length, &error));
+    CHECK(length == sizeof expected - 1 && memcmp(flat, expected, length) == 0);
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_json_flatten(S("{"), flat, sizeof flat, &length, &error));
+}
+
 static void a_running_session_changes_topics_properties_and_subscriptions(void) {
     rmq_client_t client = started_client(
         RMQ_CLIENT_SIMPLE_CONSUMER, SETTINGS("group", "g", "topic", "orders", "properties.a", "1"));
@@ -217,6 +265,9 @@ const test_t dynamic_tests[] = {
     TEST(a_vetoed_value_changes_nothing_and_notifies_nobody),
     TEST(a_silent_validator_blocks_nothing_else),
     TEST(a_validator_that_never_answers_is_a_veto),
+    TEST(claimed_requests_count_until_answered_and_the_257th_fails_at_once),
+    TEST(the_log_level_follows_its_option_and_outlives_a_close),
+    TEST(json_is_flattened_to_paths_and_values),
     TEST(a_running_session_changes_topics_properties_and_subscriptions),
     TEST(a_reload_applies_what_is_dynamic_and_a_broken_file_changes_nothing),
     TEST(credentials_are_swapped_by_a_call_or_by_a_provider),

@@ -44,6 +44,18 @@ static void a_cancelled_operation_completes_once(void) {
     CHECK(is_empty(queue));
 }
 
+static void a_wait_for_a_close_begins_none_and_ends_with_it(void) {
+    rmq_queue_t queue = new_queue();
+    rmq_client_t client = started_client(RMQ_CLIENT_PRODUCER, NULL);
+    rmq_message_t message = {.topic = S("orders"), .body = S("x")};
+    OK(rmq_client_wait_closed_async(client, queue, 1, &error));
+    OK(rmq_client_send(client, &message, NULL, &error));
+    CHECK(is_empty(queue));
+    OK(rmq_client_close(client, &error));
+    expect_done(queue, 1, RMQ_OK);
+    OK(rmq_client_wait_closed(client, &error));
+}
+
 static void release_cancels_and_close_ends_what_is_under_way(void) {
     rmq_queue_t queue = new_queue(), requests = new_queue();
     rmq_client_t released = stuck_client(requests), closed = stuck_client(requests);
@@ -137,6 +149,7 @@ static void releasing_a_queue_ends_its_polls(void) {
 const test_t queue_tests[] = {
     TEST(a_full_queue_refuses_the_submit_until_it_is_polled),
     TEST(a_cancelled_operation_completes_once),
+    TEST(a_wait_for_a_close_begins_none_and_ends_with_it),
     TEST(release_cancels_and_close_ends_what_is_under_way),
     TEST(one_poll_takes_many_events),
     TEST(a_host_that_does_not_poll_loses_notices_but_no_completion),

@@ -50,8 +50,8 @@ fn the_manual_quotes_the_examples_as_they_are() {
         include_str!("../../../examples/rust/simple_consumer.rs"),
         include_str!("../../../examples/rust/transaction.rs"),
     ));
-    let blocks =
-        Vec::from_iter(include_str!("../../../docs/messaging.md").split("```rust").skip(1));
+    let pages = [include_str!("../../../docs/messaging.md"), include_str!("../../../docs/rust.md")];
+    let blocks = Vec::from_iter(pages.iter().flat_map(|page| page.split("```rust").skip(1)));
     assert!(!blocks.is_empty());
     for block in blocks {
         let code = block.split_once("```").unwrap().0;

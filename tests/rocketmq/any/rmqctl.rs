@@ -107,8 +107,8 @@ async fn receive_takes_no_more_than_its_count() {
 #[tokio::test]
 async fn a_closed_stdout_loses_no_message() {
     let place = Place::of("cli-normal-3", "cli-group-5");
-    let hidden_for_long = ["--set", "invisible-duration=1h"];
-    for mut command in [send(&place, &[], b"1\n2\n3\n"), receive(&place, &hidden_for_long)] {
+    let invisible_for_long = ["--set", "invisible-duration=1h"];
+    for mut command in [send(&place, &[], b"1\n2\n3\n"), receive(&place, &invisible_for_long)] {
         command.stdout(std::io::pipe().unwrap().1);
         succeed(command).await;
     }

@@ -93,10 +93,11 @@ async fn an_sql_filter_passes_only_what_meets_it() {
 async fn changing_the_invisible_duration_hastens_or_holds_a_redelivery() {
     let place = Place::new("rust-invisible");
     let consumer = place.consumer().await;
-    let receive = async |body: &str, hidden| {
+    let receive = async |body: &str, invisible| {
         place.send([body]).await;
         loop {
-            if let Some(message) = consumer.receive_invisible_for(1, hidden).await.unwrap().pop() {
+            if let Some(message) = consumer.receive_invisible_for(1, invisible).await.unwrap().pop()
+            {
                 return message;
             }
         }

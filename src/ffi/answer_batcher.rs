@@ -1,6 +1,6 @@
 //! Takes the host's answers to the core's thread, several to a wake-up.
 //!
-//! Questions asked within [`WINDOW`] form a round. Its answers are passed on together, when the
+//! Requests made within [`WINDOW`] form a round. Its answers are passed on together, when the
 //! last is in or the time is up. One that comes after that is passed on at once.
 
 use std::sync::{Arc, Mutex};
@@ -14,7 +14,7 @@ const WINDOW: Duration = Duration::from_millis(1);
 
 type Held<T> = Vec<(oneshot::Sender<T>, T)>;
 
-pub(super) struct Answers<T>(Mutex<Round<T>>);
+pub(super) struct AnswerBatcher<T>(Mutex<Round<T>>);
 
 struct Round<T> {
     number: u64,
@@ -25,23 +25,23 @@ struct Round<T> {
 
 /// The way back for one answer.
 pub(super) struct Reply<T> {
-    answers: Arc<Answers<T>>,
+    answers: Arc<AnswerBatcher<T>>,
     round: u64,
     sender: oneshot::Sender<T>,
 }
 
-impl<T> Default for Answers<T> {
+impl<T> Default for AnswerBatcher<T> {
     fn default() -> Self {
         Self(Mutex::new(Round { number: 0, is_open: false, unanswered: 0, held: Vec::new() }))
     }
 }
 
-impl<T: Send + 'static> Answers<T> {
+impl<T: Send + 'static> AnswerBatcher<T> {
     pub(super) fn expect(self: &Arc<Self>) -> (Reply<T>, oneshot::Receiver<T>) {
         let (sender, receiver) = oneshot::channel();
         let mut round = lock(&self.0);
         round.unanswered += 1;
-        // A lone question's answer is never held, so it needs no timer.
+        // A lone request's answer is never held, so it needs no timer.
         if round.unanswered > 1
             && !std::mem::replace(&mut round.is_open, true)
             && let Ok(runtime) = runtime::handle()
