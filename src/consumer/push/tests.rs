@@ -100,8 +100,8 @@ async fn a_stuck_listener_lets_go_of_the_messages_behind_it_and_never_sees_them(
 #[tokio::test(start_paused = true)]
 async fn a_close_starts_only_the_calls_that_it_expects_to_finish() {
     let scene = Scene::new(&["a", "b", "c", "d", "e"], Duration::from_secs(4)).await;
-    // The second call has begun, and ends 3 s into the close. The third ends after 7 s.
+    // The second call has begun. The estimate for the third is 9 s, and for the fourth 13 s.
     scene.at(Duration::from_secs(5)).await;
-    scene.prefetch.close(&scene.cluster, Instant::now() + Duration::from_secs(10)).await;
+    scene.prefetch.close(&scene.cluster, Instant::now() + Duration::from_secs(13)).await;
     assert_eq!(*lock(&scene.calls), ["a", "b", "c"]);
 }
