@@ -13,31 +13,35 @@ import (
 	"time"
 )
 
-// tag ties an event to the operation, listener or request handler that it is for. Clients take
-// turns at the seats, so no two of them use the same one.
+// tag ties an event to the operation, listener or request handler that it is for. newTag is unique
+// in the process, because all clients share the direct queues.
 type tag = C.uint64_t
 
 var lastTag atomic.Uint64
 
 func newTag() tag { return tag(lastTag.Add(1)) }
 
-// client is what stands behind a Session. The package's goroutines refer only to this, so that a
-// Session which the program has dropped can be finalized.
+// client is the state of a Session. The package's goroutines refer only to this, so that a Session
+// which the program has dropped can be finalized.
+//
+// It ends in four steps: closing (the library drains; an abort skips this), released (the handle is
+// gone, and no operation can begin), closed (every operation has its result), and flushed (the
+// logger, the listeners and the send hooks have finished too).
 type client struct {
 	handle          C.rmq_client_t
 	id              string
-	clientType      ClientType
 	callbackTimeout time.Duration
 	logger          *slog.Logger
 
-	// main carries completions and requests, and never waits for the user's code. logs does, so
-	// that a slow logger leaves its records in the library's bounded queue.
-	main, logs *queue
-	reporters  chan struct{}
+	// dispatcher.go says what each dispatcher carries.
+	main, logs   *dispatcher
+	handlers     sync.Map      // A func(record) for each tag of requests.
+	logSlots     chan struct{} // A semaphore for the goroutines that log this package's own records.
+	lastLogLevel atomic.Uint32 // Stands in for "log-level" once the handle is released.
 	// lifetime is the context of the user's callbacks. It ends when the handle is released.
 	lifetime    context.Context
 	endLifetime context.CancelFunc
-	underWay    sync.WaitGroup
+	inFlight    sync.WaitGroup
 	sendHooks   sync.WaitGroup
 	workers     sync.Map      // Its keys are the ids of the goroutines that call the message listener.
 	deliveries  chan delivery // For the workers that are idle.
@@ -49,14 +53,13 @@ type client struct {
 
 	mu         sync.Mutex
 	operations map[tag]operation
-	// alone counts the latest operations in a row that began with no other under way.
-	alone      uint64
-	servers    map[tag]func(record)
-	listeners  map[tag]watch
-	notices    *queue // Like logs, for the listeners. Made on first use.
-	released   bool
-	aborted    bool
-	statistics Statistics // As of the release.
+	// sequentialOps counts the consecutive operations that began with no other in flight.
+	sequentialOps uint64
+	listeners     map[tag]watch
+	notifications *dispatcher // For OnChange and OnEvent. Made on first use.
+	released      bool
+	aborted       bool
+	statistics    Statistics // As of the release.
 }
 
 func newClient(config *Config, logger *slog.Logger) (*client, error) {
@@ -66,21 +69,19 @@ func newClient(config *Config, logger *slog.Logger) (*client, error) {
 		return nil, err
 	}
 	cl := &client{
-		clientType:      config.ClientType(),
 		callbackTimeout: timeout,
 		logger:          logger,
 		deliveries:      make(chan delivery),
-		reporters:       make(chan struct{}, maxReporters),
+		logSlots:        make(chan struct{}, maxPendingLogs),
 		closed:          make(chan struct{}),
 		flushed:         make(chan struct{}),
 		operations:      map[tag]operation{},
-		servers:         map[tag]func(record){},
 		listeners:       map[tag]watch{},
 	}
-	if cl.main, err = newQueue(cl.dispatch); err != nil {
+	if cl.main, err = newDispatcher(cl.dispatch); err != nil {
 		return nil, err
 	}
-	if cl.logs, err = newQueue(cl.forwardLog); err != nil {
+	if cl.logs, err = newDispatcher(cl.forwardLog); err != nil {
 		cl.main.finish()
 		return nil, err
 	}
@@ -118,17 +119,112 @@ func (cl *client) invoke(function func(*call) status) error {
 	return err
 }
 
-// dispatch takes one event of the main queue.
-func (cl *client) dispatch(event record) {
-	switch head := event.head(); {
-	case head.request != 0:
-		cl.mu.Lock()
-		serve := cl.servers[head.tag]
-		cl.mu.Unlock()
-		if serve != nil {
-			serve(event)
-		}
-	case head.kind < C.RMQ_EVENT_LOG:
-		cl.complete(event)
+// Close finishes a producer's sends, or lets a push consumer's listeners finish, then tells the
+// server and disconnects, all within "close-timeout". An error reports unfinished work, and every
+// later Close gives it again; the client is closed all the same. It may be called in any state.
+//
+// If ctx ends meanwhile, Close returns and the closing goes on: call Close again to wait for it, or
+// [Session.Abort] to cut it short. A ctx that has already ended is ignored. Inside its own
+// [MessageListener], closing a [PushConsumer] begins the close and returns nil, because the close waits
+// for the listeners.
+func (s *Session) Close(ctx context.Context) error {
+	cl := s.client
+	runtime.SetFinalizer(s, nil)
+	cl.closeOnce.Do(s.beginClose)
+	if cl.isInListener(ctx) {
+		return nil
 	}
+	if ctx.Err() != nil {
+		// Usually a signal has cancelled ctx. Returning now would let the program exit with messages unsent.
+		ctx = context.WithoutCancel(ctx)
+	}
+	if err := s.WaitClosed(ctx); err != nil {
+		return err
+	}
+	return cl.closeErr
+}
+
+func (s *Session) beginClose() {
+	cl := s.client
+	_, err := s.begin(func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_close_async(client, queue, tag, &c.err)
+	}, completerFunc(func(_ record, err error) {
+		cl.closeErr = err
+		cl.release(false)
+	}), false)
+	if err != nil {
+		cl.release(true)
+	}
+}
+
+// WaitClosed waits until something else has closed or aborted the client. It begins no close, and
+// does not report the close's result: it fails only if ctx ends. Do not call it in a [MessageListener],
+// for which the close waits.
+func (s *Session) WaitClosed(ctx context.Context) error {
+	defer runtime.KeepAlive(s)
+	if err := awaitSignal(ctx, s.client.closed); err != nil {
+		return err
+	}
+	s.client.awaitFlush(ctx)
+	return nil
+}
+
+// Abort ends the client at once. The server is not told, unsent messages are lost, and calls under
+// way fail with [ErrCancelled].
+func (s *Session) Abort() { s.abort(context.Background()) }
+
+func (s *Session) abort(ctx context.Context) {
+	runtime.SetFinalizer(s, nil)
+	s.client.abort()
+	s.client.awaitFlush(ctx)
+}
+
+func (s *Session) finalize() {
+	s.client.logAsync(slog.LevelWarn, "the client was dropped without Close, and is aborted")
+	s.client.abort()
+}
+
+func (cl *client) abort() { cl.release(true) }
+
+// release frees the handle, and stops the dispatchers once every operation has completed.
+func (cl *client) release(aborted bool) {
+	// This fails only if the handle has been released, and then the result is not used.
+	statistics, _ := decode[Statistics](cl.statisticsJSON())
+	cl.refreshLogLevel()
+	cl.mu.Lock()
+	if cl.released {
+		cl.mu.Unlock()
+		return
+	}
+	cl.released, cl.aborted, cl.statistics = true, aborted, statistics
+	cl.mu.Unlock()
+	C.rmq_client_release(cl.handle, nil)
+	cl.endLifetime()
+
+	go func() {
+		cl.inFlight.Wait()
+		cl.main.finish()
+		cl.logs.finish()
+		cl.finishNotifications()
+		<-cl.main.ended
+		close(cl.deliveries)
+		close(cl.closed)
+		<-cl.logs.ended
+		if cl.notifications != nil {
+			<-cl.notifications.ended
+		}
+		cl.sendHooks.Wait()
+		cl.awaitPendingLogs()
+		close(cl.flushed)
+	}()
+}
+
+// awaitFlush waits for the logger, the listeners and the send hooks, unless they are stuck or are the caller.
+func (cl *client) awaitFlush(ctx context.Context) {
+	if isCalledFrom((*client).log) || isCalledFrom((*client).callListener) || isCalledFrom((*PendingSend).runFinishHooks) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cl.callbackTimeout)
+	defer cancel()
+	_ = awaitSignal(ctx, cl.flushed)
 }

@@ -231,3 +231,20 @@ func TestCloseWaitsForAListenerToHearOfItUnlessThatIsTheCaller(t *testing.T) {
 	Equal(t, len(heard), 1)
 	OK(t, <-heard)
 }
+
+func TestWaitClosedBeginsNoCloseAndDoesNotReportItsResult(t *testing.T) {
+	ctx, producer := Context(t), stranded(t, rmqcore.WithDuration("close-timeout", 100*time.Millisecond))
+	brief, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+	defer cancel()
+	Is(t, producer.WaitClosed(brief), context.DeadlineExceeded)
+	Must(producer.SendAsync(ctx, order))
+
+	waited := make(chan error, 1)
+	go func() { waited <- producer.WaitClosed(ctx) }()
+	Is(t, producer.Close(ctx), rmqcore.ErrTimeout)
+	OK(t, Next(t, waited))
+
+	aborted := newProducer(t, gateway.Listen)
+	aborted.Abort()
+	OK(t, aborted.WaitClosed(ctx))
+}

@@ -4,6 +4,7 @@ package rmqcore
 import "C"
 
 import (
+	"cmp"
 	"runtime"
 	"strconv"
 	"time"
@@ -99,4 +100,21 @@ func (config *Config) EncodeSettings() ([]byte, error) {
 	return config.read(func(c *call, buffer *C.char, capacity C.size_t) status {
 		return C.rmq_config_encode_settings(config.handle, c.userAgent(), buffer, capacity, &c.length, &c.err)
 	})
+}
+
+// FormatDuration writes a duration as the configuration takes it, rounded up to milliseconds.
+func FormatDuration(d time.Duration) string {
+	return strconv.FormatInt(milliseconds(d), 10) + "ms"
+}
+
+// milliseconds rounds away from zero, since zero often has a meaning of its own.
+func milliseconds(d time.Duration) int64 {
+	return d.Milliseconds() + int64(cmp.Compare(d%time.Millisecond, 0))
+}
+
+func unsignedMilliseconds(name string, d time.Duration) (C.uint64_t, error) {
+	if d < 0 {
+		return 0, errorf(ErrInvalidArgument, "%s is negative: %v", name, d)
+	}
+	return C.uint64_t(milliseconds(d)), nil
 }

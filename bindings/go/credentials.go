@@ -5,6 +5,7 @@ import "C"
 
 import (
 	"context"
+	"runtime"
 	"time"
 )
 
@@ -20,7 +21,7 @@ func (s secret) reveal() string {
 	return s()
 }
 
-// Credentials are the keys that sign calls. The secret ones cannot be read back, so nothing that
+// Credentials are the keys that sign RPCs. The secret ones cannot be read back, so nothing that
 // prints or encodes a value can show them.
 type Credentials struct {
 	AccessKey string
@@ -50,7 +51,7 @@ func (c *call) credentials(credentials Credentials, lifetime C.uint64_t) *C.rmq_
 // them. An error, a panic or the end of ctx keeps the last ones.
 type CredentialProvider func(ctx context.Context) (Credentials, error)
 
-func (provider CredentialProvider) bind(record) decision {
+func (provider CredentialProvider) bind(record) callback {
 	return func(ctx context.Context) (reply, error) {
 		credentials, err := provider(ctx)
 		if err != nil {
@@ -61,6 +62,15 @@ func (provider CredentialProvider) bind(record) decision {
 			return C.rmq_request_answer_credentials(request, c.credentials(credentials, lifetime), &c.err)
 		}, err
 	}
+}
+
+// SetCredentialProvider is [WithCredentialProvider] for a client that exists. It replaces any earlier provider.
+func (s *Session) SetCredentialProvider(provider CredentialProvider) error {
+	defer runtime.KeepAlive(s)
+	if provider == nil {
+		return errorf(ErrInvalidArgument, "the credential provider is nil")
+	}
+	return s.client.serve(C.RMQ_EVENT_CREDENTIALS, s.client.callbackHandler("credential provider", provider.bind))
 }
 
 // SetCredentials swaps the keys and the token together. If the server refuses them, the old ones stay.

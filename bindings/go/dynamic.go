@@ -9,7 +9,7 @@ import "context"
 // refuses the value.
 type Validator func(ctx context.Context, value string) error
 
-func (validator Validator) bind(event record) decision {
+func (validator Validator) bind(event record) callback {
 	value := event.change().New
 	return func(ctx context.Context) (reply, error) { return answerOK, validator(ctx, value) }
 }
@@ -21,14 +21,15 @@ func (s *Session) Register(ctx context.Context, key string, validator Validator)
 	var validatorQueue C.rmq_queue_t
 	var validatorTag tag
 	if validator != nil {
-		validatorQueue, validatorTag = cl.main.handle, cl.addServer(cl.questions("validator", validator.bind))
+		validatorQueue, validatorTag = cl.main.handle, newTag()
+		cl.handlers.Store(validatorTag, cl.callbackHandler("validator", validator.bind))
 	}
 	err := s.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		return C.rmq_client_register_async(client, str(key), validatorQueue, validatorTag, queue, tag, &c.err)
 	}, nil)
 	// A registration that was cancelled may still have taken effect.
 	if err != nil && ctx.Err() == nil {
-		cl.removeServer(validatorTag)
+		cl.handlers.Delete(validatorTag)
 	}
 	return err
 }

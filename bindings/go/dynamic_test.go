@@ -115,7 +115,8 @@ func TestAValidatorMayCloseTheClient(t *testing.T) {
 }
 
 func TestAStuckValidatorBlocksNothingAndPilesUpNothing(t *testing.T) {
-	ctx, producer := startProducer(t, rmqcore.WithDuration("callback-timeout", 2*time.Millisecond))
+	var logs Logs
+	ctx, producer := startProducer(t, rmqcore.WithLogger(logs.Logger()), rmqcore.WithDuration("callback-timeout", 2*time.Millisecond))
 	var calls atomic.Int32
 	expired, unstick := make(chan error, 1000), make(chan struct{})
 	defer close(unstick)
@@ -126,13 +127,14 @@ func TestAStuckValidatorBlocksNothingAndPilesUpNothing(t *testing.T) {
 		<-unstick
 		return nil
 	}))
-	for refusal := ""; !strings.Contains(refusal, "has not returned from 256 earlier calls"); {
+	for refusal := ""; !strings.Contains(refusal, "256 earlier calls of this callback have not returned"); {
 		err := producer.Set(ctx, "custom.rate", "0.2")
 		Is(t, err, rmqcore.ErrPreconditionFailed)
 		refusal = err.Error()
 	}
 	Is(t, Next(t, expired), context.DeadlineExceeded)
 	Eventually(t, "all have begun", func() bool { return calls.Load() == 256 })
+	logs.Await(t, "WARN the validator was not called")
 	OK(t, producer.Set(ctx, "max-attempts", "7"))
 	OK(t, producer.Close(ctx))
 }

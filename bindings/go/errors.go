@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Code is a kind of failure. Test for one with errors.Is(err, rmqcore.ErrTimeout).
@@ -52,13 +53,7 @@ func (e *BatchError) Error() string {
 
 // Unwrap gives the failures, in order.
 func (e *BatchError) Unwrap() []error {
-	var failures []error
-	for _, err := range e.Errors {
-		if err != nil {
-			failures = append(failures, err)
-		}
-	}
-	return failures
+	return slices.DeleteFunc(slices.Clone(e.Errors), func(err error) bool { return err == nil })
 }
 
 func newError(code, rocketMQCode C.int32_t, flags C.uint32_t, message string) error {

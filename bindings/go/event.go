@@ -104,12 +104,12 @@ func (r record) message() *ReceivedMessage {
 		Tag:             r.text(delivery.tag),
 		MessageGroup:    r.text(delivery.message_group),
 		TraceContext:    r.text(delivery.trace_context),
-		DeliverAt:       instant(delivery.deliver_at_ms),
+		DeliverAt:       fromUnixMilli(delivery.deliver_at_ms),
 		Priority:        uint32(max(delivery.priority, 0)),
 		HasPriority:     delivery.priority >= 0,
 		DeliveryAttempt: int(delivery.delivery_attempt),
 		BornHost:        r.text(delivery.born_host),
-		BornAt:          instant(delivery.born_at_ms),
+		BornAt:          fromUnixMilli(delivery.born_at_ms),
 		QueueID:         int(delivery.queue_id),
 		QueueOffset:     int64(delivery.queue_offset),
 	}
@@ -128,7 +128,7 @@ func (r record) message() *ReceivedMessage {
 	return message
 }
 
-func instant(unixMilliseconds C.int64_t) time.Time {
+func fromUnixMilli(unixMilliseconds C.int64_t) time.Time {
 	if unixMilliseconds == 0 {
 		return time.Time{}
 	}

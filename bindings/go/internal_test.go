@@ -67,7 +67,7 @@ func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) 
 		return consumer.Close(ctx)
 	}
 	plain := context.Background()
-	own.client.work(context.WithValue(plain, listenerKey{}, own.client), delivery{decide: func(ctx context.Context) (reply, error) {
+	own.client.runWorker(context.WithValue(plain, listenerKey{}, own.client), delivery{run: func(ctx context.Context) (reply, error) {
 		defer func() { go own.Abort() }()
 		OK(t, closeBriefly(plain, own))
 		Is(t, closeBriefly(plain, other), context.DeadlineExceeded)
@@ -83,17 +83,17 @@ func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) 
 	}})
 }
 
-func TestALoneCallerWaitsAtASeatUntilItsContextOrTheClientEnds(t *testing.T) {
-	seats := freeSeats
-	defer func() { freeSeats = seats }()
-	freeSeats = make(chan *seat, 1)
-	freeSeats <- new(seat)
+func TestALoneCallerWaitsOnADirectQueueUntilItsContextOrTheClientEnds(t *testing.T) {
+	free := freeDirectQueues
+	defer func() { freeDirectQueues = free }()
+	freeDirectQueues = make(chan *directQueue, 1)
+	freeDirectQueues <- new(directQueue)
 	for _, aborts := range []bool{false, true} {
 		ctx, cancel := context.WithCancel(Context(t))
 		session, result := idleSession(t, WithDuration("startup-timeout", time.Hour)), make(chan error)
 		OK(t, session.Set(ctx, "request-timeout", "1h"))
 		go func() { result <- session.Start(ctx) }()
-		Eventually(t, "the seat is taken", func() bool { return len(freeSeats) == 0 })
+		Eventually(t, "the direct queue is taken", func() bool { return len(freeDirectQueues) == 0 })
 		// Others go on meanwhile.
 		OK(t, idleSession(t).Set(ctx, "max-attempts", "7"))
 		if aborts {
@@ -105,7 +105,7 @@ func TestALoneCallerWaitsAtASeatUntilItsContextOrTheClientEnds(t *testing.T) {
 		if err := Next(t, result); !errors.Is(err, ErrClosed) {
 			Is(t, err, ErrCancelled)
 		}
-		Equal(t, len(freeSeats), 1)
+		Equal(t, len(freeDirectQueues), 1)
 		cancel()
 	}
 }

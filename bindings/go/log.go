@@ -8,38 +8,40 @@ import (
 	"log/slog"
 )
 
-const (
-	// The most of this package's own records that wait for a slow logger. Later ones are dropped.
-	maxReporters = 64
-	levelTrace   = slog.LevelDebug - 4
-)
+// The most of this package's own records that wait for a slow logger. Later ones are dropped.
+const maxPendingLogs = 64
 
-// forwardLog takes one event of the queue of logs.
+// slogLevels maps the library's levels. Level 0, "off", is above every record.
+var slogLevels = [...]slog.Level{
+	0:               slog.LevelError + 1,
+	C.RMQ_LOG_ERROR: slog.LevelError,
+	C.RMQ_LOG_WARN:  slog.LevelWarn,
+	C.RMQ_LOG_INFO:  slog.LevelInfo,
+	C.RMQ_LOG_DEBUG: slog.LevelDebug,
+	C.RMQ_LOG_TRACE: slog.LevelDebug - 4,
+}
+
+func slogLevel(level uint32) slog.Level { return slogLevels[min(level, C.RMQ_LOG_TRACE)] }
+
+// forwardLog handles one event of the logs dispatcher.
 func (cl *client) forwardLog(event record) {
 	level := slog.LevelWarn
 	switch event.head().kind {
 	case C.RMQ_EVENT_OVERFLOW:
 	case C.RMQ_EVENT_LOG:
-		level = logLevel(view[C.rmq_log_event_t](event).level)
+		level = slogLevel(uint32(view[C.rmq_log_event_t](event).level))
 	default:
 		return
 	}
 	message := event.data()
-	runApart(func() { cl.log(level, message) })
+	runIsolated(func() { cl.log(level, message) })
 }
 
-func logLevel(level C.uint32_t) slog.Level {
-	switch level {
-	case C.RMQ_LOG_ERROR:
-		return slog.LevelError
-	case C.RMQ_LOG_WARN:
-		return slog.LevelWarn
-	case C.RMQ_LOG_INFO:
-		return slog.LevelInfo
-	case C.RMQ_LOG_DEBUG:
-		return slog.LevelDebug
+func (cl *client) refreshLogLevel() {
+	var level C.uint32_t
+	if C.rmq_client_get_log_level(cl.handle, &level, nil) == C.RMQ_OK {
+		cl.lastLogLevel.Store(uint32(level))
 	}
-	return levelTrace
 }
 
 func (cl *client) log(level slog.Level, message string, attributes ...slog.Attr) {
@@ -52,24 +54,28 @@ func (cl *client) log(level slog.Level, message string, attributes ...slog.Attr)
 	logger.LogAttrs(context.Background(), level, message, append(attributes, slog.String("rmqcore.client_id", cl.id))...)
 }
 
-// report logs a record of this package's own, without waiting for the logger.
-func (cl *client) report(level slog.Level, message string, attributes ...slog.Attr) {
+// logAsync logs a record of this package's own if "log-level" allows, without waiting for the logger.
+func (cl *client) logAsync(level slog.Level, message string, attributes ...slog.Attr) {
+	cl.refreshLogLevel()
+	if level < slogLevel(cl.lastLogLevel.Load()) {
+		return
+	}
 	select {
-	case cl.reporters <- struct{}{}:
+	case cl.logSlots <- struct{}{}:
 		go func() {
-			defer func() { <-cl.reporters }()
+			defer func() { <-cl.logSlots }()
 			cl.log(level, message, attributes...)
 		}()
 	default:
 	}
 }
 
-// awaitReports returns once the records reported so far have been logged.
-func (cl *client) awaitReports() {
-	for range maxReporters {
-		cl.reporters <- struct{}{}
+// awaitPendingLogs returns once the records reported so far have been logged.
+func (cl *client) awaitPendingLogs() {
+	for range maxPendingLogs {
+		cl.logSlots <- struct{}{}
 	}
-	for range maxReporters {
-		<-cl.reporters
+	for range maxPendingLogs {
+		<-cl.logSlots
 	}
 }

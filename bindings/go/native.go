@@ -155,3 +155,16 @@ func checkABI() error {
 	}
 	return nil
 }
+
+// growable starts an exported struct. Programs then cannot compare it or write it without keys, so
+// a later release may add a field of any type.
+type growable [0]func()
+
+// finalizable belongs in a struct whose finalizer releases a handle. Its pointer keeps the struct out
+// of the tiny allocator, where one live object delays the finalizers of its neighbours. Its mutex
+// makes "go vet" report a copy, which would outlive the handle.
+type finalizable struct {
+	_ growable
+	_ [0]sync.Mutex
+	_ *byte
+}

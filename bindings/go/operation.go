@@ -8,9 +8,9 @@ import (
 	"errors"
 )
 
-// operation is an asynchronous call under way.
+// operation is an asynchronous call in flight.
 type operation struct {
-	// A client with work under way is not garbage.
+	// Keeps the Session from being finalized meanwhile.
 	owner *Session
 	completer
 }
@@ -30,8 +30,8 @@ type starter func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) 
 // submission says where an operation's completion will come.
 type submission struct {
 	tag tag
-	// seat is the caller's until its wait ends. Nil means the main queue.
-	seat *seat
+	// direct is the caller's until its wait ends. Nil means the main dispatcher.
+	direct *directQueue
 }
 
 // begin starts an operation. Unless that fails, done gets exactly one completion. awaited promises
@@ -43,29 +43,29 @@ func (s *Session) begin(start starter, done completer, awaited bool) (submission
 		cl.mu.Unlock()
 		return submission{}, closedError()
 	}
-	if cl.alone++; len(cl.operations) > 0 {
-		cl.alone = 0
+	if cl.sequentialOps++; len(cl.operations) > 0 {
+		cl.sequentialOps = 0
 	}
-	// Completions that come together are cheaper on the main queue, and the first call of each
-	// round of those is alone too.
-	sequential := cl.alone > 1
+	// Only a sequential caller gains from a direct queue. One lone operation proves nothing, since
+	// the first of each concurrent burst is alone too, so this takes two in a row.
+	sequential := cl.sequentialOps > 1
 	cl.operations[begun.tag] = operation{s, done}
-	cl.underWay.Add(1)
+	cl.inFlight.Add(1)
 	cl.mu.Unlock()
 
 	queue := cl.main.handle
 	if awaited && sequential {
-		if begun.seat = takeSeat(); begun.seat != nil {
-			queue = begun.seat.handle
+		if begun.direct = takeDirectQueue(); begun.direct != nil {
+			queue = begun.direct.handle
 		}
 	}
 	err := cl.invoke(func(c *call) status { return start(c, cl.handle, queue, begun.tag) })
 	if err != nil {
-		begun.seat.leave()
+		begun.direct.putBack()
 		cl.mu.Lock()
 		delete(cl.operations, begun.tag)
 		cl.mu.Unlock()
-		cl.underWay.Done()
+		cl.inFlight.Done()
 		return submission{}, err
 	}
 	return begun, nil
@@ -86,7 +86,7 @@ func (cl *client) complete(event record) {
 		err = closedError()
 	}
 	operation.complete(event, err)
-	cl.underWay.Done()
+	cl.inFlight.Done()
 }
 
 // await runs an operation to its end. inspect, unless nil, sees the completion, whatever its result.
@@ -107,7 +107,7 @@ func (s *Session) await(ctx context.Context, start starter, inspect func(record)
 		return err
 	}
 	s.client.wait(ctx, begun, done)
-	return blame(ctx, result)
+	return withContextCause(ctx, result)
 }
 
 // awaitData is await for an operation whose result is its completion's data.
@@ -116,12 +116,12 @@ func (s *Session) awaitData(ctx context.Context, start starter) (data []byte, er
 	return data, err
 }
 
-// wait returns when done is closed, and hurries that by a cancel when ctx ends. So a result that
-// wins the race, such as received messages, is not lost.
+// wait returns when done is closed. If ctx ends it cancels the operation, but still waits for the
+// completion, so that a result which wins the race, such as received messages, is not lost.
 func (cl *client) wait(ctx context.Context, begun submission, done <-chan struct{}) {
-	if begun.seat != nil {
-		defer begun.seat.leave()
-		cl.complete(begun.seat.wait(ctx, begun.tag))
+	if begun.direct != nil {
+		defer begun.direct.putBack()
+		cl.complete(begun.direct.wait(ctx, begun.tag))
 		return
 	}
 	select {
@@ -146,8 +146,8 @@ func awaitSignal(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// blame names the context as the cause of the cancel that it brought about.
-func blame(ctx context.Context, err error) error {
+// withContextCause replaces ErrCancelled with the context's error, if the context has ended.
+func withContextCause(ctx context.Context, err error) error {
 	if errors.Is(err, ErrCancelled) && ctx.Err() != nil {
 		return contextError(ctx)
 	}

@@ -21,12 +21,12 @@ type options struct {
 	consumeHooks []ConsumeHook
 }
 
-func gather(list []Option) *options {
-	gathered := new(options)
+func applyOptions(list []Option) *options {
+	applied := new(options)
 	for _, option := range list {
-		option(gathered)
+		option(applied)
 	}
-	return gathered
+	return applied
 }
 
 func (o *options) buildConfig(clientType ClientType) (*Config, error) {
@@ -109,7 +109,7 @@ func WithProperty(key, value string) Option {
 	return withStep(func(b *ConfigBuilder) error { return b.SetProperty(key, value) })
 }
 
-// WithCredentials gives the keys that sign calls.
+// WithCredentials gives the keys that sign RPCs.
 func WithCredentials(credentials Credentials) Option {
 	return func(o *options) {
 		WithValue("access-key", credentials.AccessKey)(o)
@@ -126,10 +126,10 @@ func WithCredentialProvider(provider CredentialProvider) Option {
 }
 
 // WithLogger sends the client's logs to logger rather than to [slog.Default]. The key "log-level"
-// decides which records the library makes; a panic or a leak in the program is always logged.
+// decides which records it gets, this package's own included.
 func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
-// WithTransactionChecker has checker settle the transactions that a producer left open.
+// WithTransactionChecker has checker resolve the transactions that a producer left open.
 func WithTransactionChecker(checker TransactionChecker) Option {
 	return func(o *options) { o.checker = checker }
 }

@@ -16,13 +16,13 @@ import (
 type Session struct {
 	_      finalizable
 	client *client
-	// A push consumer works for the program even if the program keeps no pointer to it.
+	// A started push consumer has no finalizer: it runs even if the program keeps no pointer to it.
 	runsUntilClosed bool
 }
 
 // NewSession makes a bare session. Nothing connects until it is started.
 func NewSession(clientType ClientType, options ...Option) (*Session, error) {
-	return newSession(clientType, gather(options))
+	return newSession(clientType, applyOptions(options))
 }
 
 // StartSession makes a bare session and starts it.
@@ -43,11 +43,11 @@ func newSession(clientType ClientType, o *options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cl.serveOptions(o); err != nil {
+	s := &Session{client: cl}
+	if err := s.serveOptions(o); err != nil {
 		cl.abort()
 		return nil, err
 	}
-	s := &Session{client: cl}
 	runtime.SetFinalizer(s, (*Session).finalize)
 	return s, nil
 }
@@ -114,7 +114,7 @@ func (s *Session) Settings() ([]byte, error) {
 	})
 }
 
-// SignedHeaders gives the gRPC metadata for one call under this client's id, signed now. Treat it as a secret.
+// SignedHeaders gives the gRPC metadata for one RPC under this client's id, signed now. Treat it as a secret.
 func (s *Session) SignedHeaders() (map[string]string, error) {
 	lines, err := s.read(func(c *call, buffer *C.char, capacity C.size_t) status {
 		return C.rmq_client_get_headers(s.client.handle, buffer, capacity, &c.length, &c.err)
@@ -129,4 +129,80 @@ func (s *Session) SignedHeaders() (map[string]string, error) {
 		}
 	}
 	return headers, nil
+}
+
+// Route is a topic's queues.
+type Route struct {
+	_      growable
+	Topic  string         `json:"topic"`
+	Queues []MessageQueue `json:"queues"`
+}
+
+// MessageQueue is one queue of a topic on one broker replica.
+type MessageQueue struct {
+	_      growable
+	Broker string `json:"broker"`
+	// BrokerID is 0 for the master.
+	BrokerID int  `json:"broker_id"`
+	ID       int  `json:"id"`
+	Readable bool `json:"readable"`
+	Writable bool `json:"writable"`
+	// Endpoints names the proxies that serve it, as the server advertises them.
+	Endpoints string `json:"endpoints"`
+	// MessageTypes is what it accepts, such as "normal" or "fifo".
+	MessageTypes []string `json:"message_types"`
+}
+
+// Route gives a topic's route, and fetches it if the client does not use that topic.
+func (s *Session) Route(ctx context.Context, topic string) (Route, error) {
+	return decode[Route](s.awaitData(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_get_route_async(client, str(topic), queue, tag, &c.err)
+	}))
+}
+
+// Statistics is a client's totals and levels.
+type Statistics struct {
+	_ growable
+	// Connections is the proxies that hold the client's Settings now.
+	Connections uint64 `json:"connections"`
+	Disconnects uint64 `json:"disconnects"`
+	// Sent is the messages that the server has stored.
+	Sent         uint64 `json:"sent"`
+	SendFailures uint64 `json:"send_failures"`
+	SendRetries  uint64 `json:"send_retries"`
+	// SendCalls is the send RPCs, which carry one message each without "batch.sends".
+	SendCalls uint64 `json:"send_calls"`
+	// BufferedMessages is the sends in the buffer, which wait for their result.
+	BufferedMessages uint64 `json:"buffered_messages"`
+	BufferedBytes    uint64 `json:"buffered_bytes"`
+	// WaitingMessages is the sends that wait for room in the buffer.
+	WaitingMessages uint64 `json:"waiting_messages"`
+	Received        uint64 `json:"received"`
+	// Corrupt is the received messages that failed their digest or could not be inflated.
+	Corrupt uint64 `json:"corrupt"`
+	Acked   uint64 `json:"acked"`
+	// Consumed is the listener calls that succeeded.
+	Consumed        uint64 `json:"consumed"`
+	ConsumeFailures uint64 `json:"consume_failures"`
+	DeadLettered    uint64 `json:"dead_lettered"`
+	// CachedMessages is the messages that a push or simple consumer holds.
+	CachedMessages uint64 `json:"cached_messages"`
+	CachedBytes    uint64 `json:"cached_bytes"`
+}
+
+// Statistics gives the numbers as of now or, for a closed client, as of its end.
+func (s *Session) Statistics() Statistics {
+	cl := s.client
+	if statistics, err := decode[Statistics](cl.statisticsJSON()); err == nil {
+		return statistics
+	}
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	return cl.statistics
+}
+
+func (cl *client) statisticsJSON() ([]byte, error) {
+	return read(invoke, func(c *call, buffer *C.char, capacity C.size_t) status {
+		return C.rmq_client_get_statistics(cl.handle, buffer, capacity, &c.length, &c.err)
+	})
 }

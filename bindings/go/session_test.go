@@ -203,3 +203,51 @@ func TestALoggerMayCloseTheClient(t *testing.T) {
 	}
 	OK(t, Next(t, closed))
 }
+
+func TestTheStackTraceProviderCanBeReplacedAndRestored(t *testing.T) {
+	_, producer := startProducer(t)
+	OK(t, producer.SetStackTraceProvider(func(context.Context) (string, error) { return "custom stacks", nil }))
+	Contains(t, gateway.Ask(t, "client", "stack", producer.ClientID()), "custom stacks")
+	OK(t, producer.SetStackTraceProvider(nil))
+	Contains(t, gateway.Ask(t, "client", "stack", producer.ClientID()), t.Name())
+}
+
+func TestACredentialProviderCanBeSetAndReplacedAfterConstruction(t *testing.T) {
+	ctx, producer := Context(t), newProducer(t, gateway.Listen)
+	provide := func(accessKey string) rmqcore.CredentialProvider {
+		return func(context.Context) (rmqcore.Credentials, error) {
+			credentials := rmqcore.NewCredentials(accessKey, "s", "")
+			credentials.Lifetime = 100 * time.Millisecond
+			return credentials, nil
+		}
+	}
+	Is(t, producer.SetCredentialProvider(nil), rmqcore.ErrInvalidArgument)
+	OK(t, producer.SetCredentialProvider(provide("first")))
+	OK(t, producer.Start(ctx))
+	Contains(t, Must(producer.SignedHeaders())["authorization"], "first")
+	OK(t, producer.SetCredentialProvider(provide("second")))
+	Eventually(t, "the new provider is used", func() bool { return strings.Contains(Must(producer.SignedHeaders())["authorization"], "second") })
+	OK(t, producer.Close(ctx))
+	Is(t, producer.SetCredentialProvider(provide("late")), rmqcore.ErrClosed)
+}
+
+func TestThePackagesOwnRecordsObeyTheCurrentLogLevel(t *testing.T) {
+	var logs Logs
+	ctx, producer := startProducer(t, rmqcore.WithLogger(logs.Logger()))
+	OK(t, producer.Register(ctx, "custom.rate", func(_ context.Context, value string) error { panic("at " + value) }))
+	for _, level := range []string{"off", "error"} {
+		OK(t, producer.Set(ctx, "log-level", level))
+		Is(t, producer.Set(ctx, "custom.rate", level), rmqcore.ErrPreconditionFailed)
+	}
+	// This listener panics after the handle is released.
+	Must(producer.OnEvent(func(event rmqcore.SessionEvent) {
+		if event.Kind == rmqcore.EventClosed {
+			_ = producer.WaitClosed(ctx)
+			panic("after the close")
+		}
+	}))
+	OK(t, producer.Close(ctx))
+	Contains(t, logs.String(), "ERROR the validator panicked: at error")
+	Contains(t, logs.String(), "ERROR the listener panicked: after the close")
+	Equal(t, strings.Contains(logs.String(), "panicked: at off"), false)
+}

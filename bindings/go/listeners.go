@@ -74,7 +74,7 @@ func (s *Session) OnEvent(listener func(SessionEvent)) (stop func(), err error) 
 	}, func(event record) {
 		var decoded SessionEvent
 		if err := json.Unmarshal([]byte(event.data()), &decoded); err != nil {
-			cl.report(slog.LevelWarn, "skipped a session event: "+err.Error())
+			cl.logAsync(slog.LevelWarn, "skipped a session event: "+err.Error())
 			return
 		}
 		listener(decoded)
@@ -89,16 +89,16 @@ func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_watch_t) 
 	if cl.released {
 		return nil, closedError()
 	}
-	if cl.notices == nil {
-		notices, err := newQueue(cl.notify)
+	if cl.notifications == nil {
+		notifications, err := newDispatcher(cl.notify)
 		if err != nil {
 			return nil, err
 		}
-		cl.notices = notices
+		cl.notifications = notifications
 	}
 	tag := newTag()
 	var handle C.rmq_watch_t
-	if err := cl.invoke(func(c *call) status { return add(c, cl.notices.handle, tag, &handle) }); err != nil {
+	if err := cl.invoke(func(c *call) status { return add(c, cl.notifications.handle, tag, &handle) }); err != nil {
 		return nil, err
 	}
 	cl.listeners[tag] = watch{handle, notify}
@@ -110,34 +110,34 @@ func (s *Session) subscribe(add func(*call, C.rmq_queue_t, tag, *C.rmq_watch_t) 
 	}, nil
 }
 
-// notify takes one event of the queue of notices.
+// notify handles one event of the notifications dispatcher.
 func (cl *client) notify(event record) {
 	switch event.head().kind {
 	case C.RMQ_EVENT_OVERFLOW:
-		cl.report(slog.LevelWarn, "a listener is too slow: "+event.data())
+		cl.logAsync(slog.LevelWarn, "a listener is too slow: "+event.data())
 	case C.RMQ_EVENT_CHANGE, C.RMQ_EVENT_SESSION:
 		cl.mu.Lock()
 		listener, found := cl.listeners[event.head().tag]
 		cl.mu.Unlock()
 		if found {
-			runApart(func() { cl.tell(listener, event) })
+			runIsolated(func() { cl.callListener(listener, event) })
 		}
 	}
 }
 
-// tell is at the bottom of the stack of an OnChange or OnEvent listener.
-func (cl *client) tell(listener watch, event record) {
+// callListener calls an OnChange or OnEvent listener. awaitFlush looks for it on the stack.
+func (cl *client) callListener(listener watch, event record) {
 	_ = cl.guard("listener", func() { listener.notify(event) })
 }
 
-// finishNotices lets the listeners hear what is queued already, and nothing more.
-func (cl *client) finishNotices() {
+// finishNotifications stops new notifications. Those already queued are still delivered.
+func (cl *client) finishNotifications() {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	for _, listener := range cl.listeners {
 		C.rmq_watch_release(listener.handle, nil)
 	}
-	if cl.notices != nil {
-		cl.notices.finish()
+	if cl.notifications != nil {
+		cl.notifications.finish()
 	}
 }

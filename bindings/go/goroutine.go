@@ -2,34 +2,14 @@ package rmqcore
 
 import (
 	"bytes"
-	"fmt"
-	"log/slog"
 	"reflect"
 	"runtime"
-	"runtime/debug"
 )
 
-// guard runs the user's code, and turns a panic into an error and a log record.
-func (cl *client) guard(role string, code func()) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the %s panicked: %v", role, cause)
-			cl.report(slog.LevelError, err.Error(), slog.String("stack", string(debug.Stack())))
-		}
-	}()
-	code()
-	return nil
-}
-
-// runApart runs the user's code and waits for it, so that runtime.Goexit ends only that code.
-func runApart(code func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		code()
-	}()
-	<-done
-}
+// Close waits for the application's callbacks, so a callback that calls Close would wait for itself.
+// The package promises that it does not, even if it passes context.Background(). Go has no
+// goroutine-local state, which leaves the caller's stack and goroutine id as the only ways to recognise
+// such a call. Only this file reads them, and only to skip a wait that would deadlock.
 
 // isCalledFrom tells whether function is on the caller's stack.
 func isCalledFrom(function any) bool {
