@@ -100,7 +100,7 @@ async def test_a_push_listener_whose_task_is_cancelled_before_it_runs_has_failed
 
     # A validation stands in for a message.
     client = rmqcore.aio.Producer(**offline, callback_timeout=NEVER)
-    queue, tag = client._host.serve(_abi.RMQ_EVENT_CONSUME, "listener", print)
+    queue, tag = client._runtime.serve(_abi.RMQ_EVENT_CONSUME, "listener", print)
     await client._perform(
         _native.lib.rmq_client_register_async, _native.text("custom.n"), queue, tag
     )

@@ -17,7 +17,7 @@ def test_fifty_clients_share_a_few_threads_and_little_memory(gateway):
         clients = [open_pair()]
         before = resident_bytes()
         clients += [open_pair() for _ in range(25)]
-        # Ours are the pump, the logs and the watcher, beside the main thread and the core's.
+        # Ours are two dispatchers and the watcher, beside the main thread and the core's.
         eventually(lambda: entries("task") <= 5)
         assert resident_bytes() - before < 15 << 20
     """

@@ -233,7 +233,7 @@ async def test_a_finalizer_that_closes_on_the_shared_thread_stops_no_other_clien
     dropped, other = rmqcore.Producer(**gateway.options), rmqcore.Producer(**gateway.options)
     dropped.start()
     # The collector runs finalizers on whichever thread allocates.
-    dropped._host.pump.then(dropped.close)
+    dropped._runtime.completions.then(dropped.close)
     await until(lambda: gateway.client(dropped.client_id) is None)
     with other:
         assert isinstance(other.submit(HELLO).exception(PATIENCE), rmqcore.UnsupportedError)
@@ -275,7 +275,7 @@ async def test_a_closed_client_lets_go_of_its_callbacks(api, gateway):
         consumer.on_event(callback)
         await done(consumer.register("custom.n", callback))
         await done(consumer.set("custom.n", 1))
-    held = [weakref.ref(each) for each in (callback, consumer, consumer._host)]
+    held = [weakref.ref(each) for each in (callback, consumer, consumer._runtime)]
     del callback, consumer
     await until(lambda: (gc.collect(), not any(each() for each in held))[1])
 

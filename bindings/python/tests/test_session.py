@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import itertools
 import logging
 import re
@@ -7,10 +8,21 @@ import typing
 from datetime import timedelta
 
 import pytest
-from support import NEVER, done, until
+from support import NEVER, PATIENCE, done, until
 
 import rmqcore
-from rmqcore import Change, ClientType, ConfigBuilder, Credentials, Filter
+from rmqcore import (
+    Change,
+    ClientType,
+    ConfigBuilder,
+    ConsumeResult,
+    Credentials,
+    Filter,
+    _abi,
+    _dispatcher,
+    _native,
+    _session,
+)
 
 
 async def test_a_session_reports_its_life_in_order(api, gateway, caplog):
@@ -28,6 +40,8 @@ async def test_a_session_reports_its_life_in_order(api, gateway, caplog):
     await until(lambda: events and events[-1].kind == "closed")
     kinds = [event.kind for event in events]
     assert kinds.index("connected") < kinds.index("ready")
+    declared_details = set(rmqcore.SessionEventDetails.__annotations__)
+    assert all(set(event.details) <= declared_details for event in events)
     assert events[kinds.index("ready")].details == {"client_id": session.client_id}
     declared = rmqcore.MessageQueue.__annotations__
     assert {name: type(route["queues"][0][name]) for name in declared} == {
@@ -109,11 +123,11 @@ async def test_a_validator_refuses_by_raising_or_by_false(api, offline, caplog):
     await until(lambda: "the validator of custom.rate raised" in caplog.text)
 
 
-@pytest.mark.parametrize("verdict", [None, 0, 1, "", re.fullmatch("a", "a")], ids=repr)
-async def test_a_validator_that_returns_no_bool_refuses(api, offline, verdict):
+@pytest.mark.parametrize("returned", [None, 0, 1, "", re.fullmatch("a", "a")], ids=repr)
+async def test_a_validator_that_returns_no_bool_refuses(api, offline, returned):
     client = api.Producer(**offline)
-    await done(client.register("custom.n", lambda _: verdict))
-    complaint = f"TypeError: .* True or False, not {type(verdict).__name__}"
+    await done(client.register("custom.n", lambda _: returned))
+    complaint = f"TypeError: .* True or False, not {type(returned).__name__}"
     with pytest.raises(rmqcore.PreconditionFailedError, match=complaint):
         await done(client.set("custom.n", 1))
     assert client.overrides() == {}
@@ -319,3 +333,128 @@ def test_an_asyncio_client_is_not_bound_to_one_loop(gateway):
     assert [asyncio.run(hear(number)) for number in (4, 5)] == ["4", "5"]
     asyncio.run(client.close())
     assert gateway.client(client.client_id) is None
+
+
+async def test_the_core_caps_stuck_validators_until_they_return(api, offline, caplog):
+    client = api.Producer(**offline, callback_timeout="2ms")
+    freed, calls, refusal = threading.Event(), [], ""
+
+    @api.callback
+    async def stuck(value):
+        calls.append(value)
+        await until(freed.is_set)
+        return True
+
+    await done(client.register("custom.n", stuck))
+    while "256 earlier calls" not in refusal:
+        with pytest.raises(rmqcore.PreconditionFailedError) as caught:
+            await done(client.set("custom.n", 1))
+        refusal = str(caught.value)
+    await until(lambda: "the validator of custom.n was not called" in caplog.text)
+    assert len(calls) == 8
+    freed.set()
+    await until(lambda: len(calls) == 256)
+
+
+async def test_a_close_answers_the_claimed_requests_that_never_ran(offline, monkeypatch):
+    client = rmqcore.Producer(**offline, callback_timeout="2ms")
+    freed, claimed = threading.Event(), []
+    submit = _dispatcher.CallbackLimiter.submit
+
+    def record(limiter, request):
+        submit(limiter, request)
+        claimed.append(request.request)
+
+    monkeypatch.setattr(_dispatcher.CallbackLimiter, "submit", record)
+    client.register("custom.n", lambda _: freed.wait(PATIENCE))
+    while len(claimed) < 12:
+        with pytest.raises(rmqcore.PreconditionFailedError):
+            client.set("custom.n", 1)
+    client.close()
+    # An answer that does not fit the request's kind tells an open request from an ended one.
+    probe = _abi.RMQ_ANSWER_COMMIT, _native.text(""), None
+    codes = [_native.lib.rmq_request_answer(request, *probe) for request in claimed]
+    freed.set()
+    assert codes.count(_abi.RMQ_ERR_INVALID_ARGUMENT) <= 8
+    assert set(codes[8:]) == {_abi.RMQ_ERR_INVALID_HANDLE}
+
+
+async def test_the_sdks_own_warnings_obey_the_current_log_level(api, offline, caplog):
+    client = api.Producer(**offline)
+    await done(client.register("custom.n", float))
+    for level in ("off", "error", "warn"):
+        await done(client.set("log-level", level))
+        with pytest.raises(rmqcore.PreconditionFailedError):
+            await done(client.set("custom.n", f"at-{level}"))
+    await done(client.close())
+    assert re.findall(r"ValueError: .*'at-(\w+)'", caplog.text) == ["warn"]
+
+
+async def test_the_stack_trace_provider_can_be_replaced(api, gateway):
+    @api.callback
+    async def provider():
+        return "custom stacks"
+
+    async with api.using(api.Producer(**gateway.options, callback_timeout="30s")) as client:
+        client.set_stack_trace_provider(provider)
+        stacks = await asyncio.to_thread(gateway.ask, "client", "stack", client.client_id)
+    assert "custom stacks" in stacks
+
+
+async def test_wait_closed_begins_no_close_and_does_not_raise_its_error(api, gateway):
+    producer = api.Producer(**gateway.options, topics=["orders"], close_timeout="100ms")
+    await done(producer.start())
+    waiting = api.beside(producer.wait_closed)
+    assert not (await asyncio.wait([waiting], timeout=0.05))[0]
+    gateway.freeze()
+    future = await done(producer.submit(rmqcore.Message("orders", "hello")))
+    with pytest.raises(rmqcore.TimeoutError):
+        await done(producer.close())
+    assert await waiting is None
+    assert future.exception()
+
+
+@pytest.mark.parametrize(
+    ("listener_gives", "hook_gives", "expected"),
+    [
+        (None, ConsumeResult.FAILURE, ConsumeResult.FAILURE),
+        (ConsumeResult.FAILURE, ConsumeResult.SUCCESS, ConsumeResult.SUCCESS),
+        (ValueError(), ConsumeResult.SUCCESS, ConsumeResult.SUCCESS),
+        (ValueError(), None, ConsumeResult.FAILURE),
+        (None, None, ConsumeResult.SUCCESS),
+        (None, KeyError(), ConsumeResult.SUCCESS),
+    ],
+)
+async def test_a_consume_hook_may_replace_the_result(
+    api, offline, monkeypatch, listener_gives, hook_gives, expected
+):
+    seen, answers = [], []
+
+    def give(value):
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    def outer(_):
+        try:
+            seen.append((yield))
+        except ValueError:
+            seen.append(ConsumeResult.FAILURE)
+
+    def inner(_):
+        with contextlib.suppress(ValueError):
+            yield
+        return give(hook_gives)
+
+    # A standalone gateway delivers nothing, so the test makes the request.
+    monkeypatch.setattr(_session, "decode_messages", lambda _: [None])
+    monkeypatch.setattr(_session, "answer", lambda _, code: answers.append(ConsumeResult(code)))
+    client = api.Producer(**offline)
+    respond = _session.listener_responder(
+        client._runtime, lambda _: give(listener_gives), [outer, inner]
+    )
+    try:
+        await respond(None)
+    except ValueError:
+        answers.append(ConsumeResult.FAILURE)
+    assert seen == answers == [expected]

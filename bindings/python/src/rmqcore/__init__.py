@@ -42,19 +42,24 @@ from ._errors import (
     UnsupportedError,
 )
 from ._hooks import ConsumeHook, SendHook
-from ._host import Watch
 from ._messages import ConsumeResult, Message, ReceivedMessage, SendReceipt, TransactionResolution
-from ._records import (
+from ._runtime import Watch
+from ._session import (
     Change,
+    CredentialProvider,
     Credentials,
     DynamicKey,
+    MessageListener,
     MessageQueue,
     ReloadResult,
     Route,
     SessionEvent,
+    SessionEventDetails,
+    StackTraceProvider,
     Statistics,
+    TransactionChecker,
+    Validator,
 )
-from ._session import CredentialProvider, MessageListener, TransactionChecker, Validator
 
 __version__: str = _native.lib.rmq_library_version().decode()
 
@@ -104,7 +109,9 @@ __all__ = [
     "ServerError",
     "Session",
     "SessionEvent",
+    "SessionEventDetails",
     "SimpleConsumer",
+    "StackTraceProvider",
     "Statistics",
     "ThrottledError",
     "TimeoutError",

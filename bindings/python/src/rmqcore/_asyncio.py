@@ -16,36 +16,36 @@ from typing import Any
 
 from . import _abi as abi
 from ._native import Function
-from ._queue import Bell, Event, Queue, answer
+from ._queue import Event, Queue, WakeSocket, answer
 from ._scheduler import Action, Job, Responder, Signal
 
 
-class Channel:
-    """The queue of one loop. Only the loop's reader holds it for good, so it ends with the loop."""
+class LoopDispatcher:
+    """Drains one loop's queue. Only the loop's reader keeps it alive, so it ends with the loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop, self.queue = loop, Queue()
         self.at_end: dict[int, Action] = {}
         self._tasks: dict[asyncio.Task[None], Event | None] = {}
         self._taken: deque[Event] = deque()
-        self._bell = Bell(self.queue)
-        self._bell.reader.setblocking(False)
-        # A loop does not say that it closes, but it drops its readers.
+        self._wakeup = WakeSocket(self.queue)
+        self._wakeup.reader.setblocking(False)
+        # A loop has no close callback, but closing drops its readers.
         reader = self._drain
         weakref.finalize(reader, _run_all, self.at_end).atexit = False
-        contextvars.Context().run(loop.add_reader, self._bell.reader.fileno(), reader)
+        contextvars.Context().run(loop.add_reader, self._wakeup.reader.fileno(), reader)
 
     def _drain(self) -> None:
         try:
             with contextlib.suppress(BlockingIOError):
-                self._bell.reader.recv(4096)
-            # One poll, so that the loop gets its turn. The core rings again if more are left.
+                self._wakeup.reader.recv(4096)
+            # One poll, so that the loop gets its turn. The core wakes it again if more are left.
             self._taken.extend(self.queue.poll())
             while self._taken:
                 self.queue.dispatch(self._taken.popleft())
         except BaseException:
             # A signal handler may raise here, and the loop then runs again to clean up.
-            self._bell.ring()
+            self._wakeup.wake()
             raise
 
     def start_task(
@@ -68,13 +68,13 @@ def _run_all(actions: dict[int, Action]) -> None:
         action()
 
 
-_channels: "weakref.WeakValueDictionary[int, Channel]" = weakref.WeakValueDictionary()
-os.register_at_fork(after_in_child=_channels.clear)
+_dispatchers: "weakref.WeakValueDictionary[int, LoopDispatcher]" = weakref.WeakValueDictionary()
+os.register_at_fork(after_in_child=_dispatchers.clear)
 
 
-def current_channel() -> Channel:
+def loop_dispatcher() -> LoopDispatcher:
     loop = asyncio.get_running_loop()
-    return _channels.get(id(loop)) or _channels.setdefault(id(loop), Channel(loop))
+    return _dispatchers.get(id(loop)) or _dispatchers.setdefault(id(loop), LoopDispatcher(loop))
 
 
 def _resolve(future: "asyncio.Future[Any]", value: object) -> None:
@@ -82,11 +82,11 @@ def _resolve(future: "asyncio.Future[Any]", value: object) -> None:
         future.set_result(value)
 
 
-class _Port:
+class _Waiter:
     def __init__(self) -> None:
-        channel = current_channel()
-        self._queue, self._tag = channel.queue, 0
-        self._arrived: asyncio.Future[Event] = channel.loop.create_future()
+        dispatcher = loop_dispatcher()
+        self._queue, self._tag = dispatcher.queue, 0
+        self._arrived: asyncio.Future[Event] = dispatcher.loop.create_future()
 
     def begin(self, function: Function, arguments: tuple[object, ...]) -> None:
         on_done = functools.partial(_resolve, self._arrived)
@@ -95,7 +95,7 @@ class _Port:
     async def completion(self) -> Event:
         return await self._arrived
 
-    def leave(self) -> None:
+    def release(self) -> None:
         if self._tag in self._queue.operations:
             self._queue.cancel(self._tag)
 
@@ -110,31 +110,31 @@ def _frames(awaitable: object) -> Iterator[tuple[FrameType, int]]:
 class Asyncio:
     interrupts: tuple[type[BaseException], ...] = (KeyboardInterrupt, SystemExit)
 
-    def port(self) -> _Port:
-        return _Port()
+    def waiter(self) -> _Waiter:
+        return _Waiter()
 
-    def request_queue(self, pump: Queue) -> Queue:
-        return current_channel().queue
+    def request_queue(self, completions: Queue) -> Queue:
+        return loop_dispatcher().queue
 
-    def consume(self, tag: int, respond: Responder, orphaned: Action) -> tuple[Queue, Action]:
-        channel = current_channel()
-        channel.queue.handlers[tag] = lambda event: channel.start_task(respond(event), event)
-        channel.at_end[tag] = orphaned
+    def consume(self, tag: int, respond: Responder, on_loop_closed: Action) -> tuple[Queue, Action]:
+        dispatcher = loop_dispatcher()
+        dispatcher.queue.handlers[tag] = lambda event: dispatcher.start_task(respond(event), event)
+        dispatcher.at_end[tag] = on_loop_closed
 
         def stop() -> None:
-            channel.queue.handlers.pop(tag, None)
-            channel.at_end.pop(tag, None)
+            dispatcher.queue.handlers.pop(tag, None)
+            dispatcher.at_end.pop(tag, None)
 
-        return channel.queue, stop
+        return dispatcher.queue, stop
 
     def spawn(self, job: Job) -> None:
-        current_channel().start_task(job())
+        loop_dispatcher().start_task(job())
 
     def dedicate(self, name: str, job: Job) -> None:
-        current_channel().start_task(job()).set_name(name)
+        loop_dispatcher().start_task(job()).set_name(name)
 
     async def isolate(self, work: Coroutine[Any, Any, None]) -> None:
-        await asyncio.wait([current_channel().start_task(work)])
+        await asyncio.wait([loop_dispatcher().start_task(work)])
 
     def check_callback(self, callback: Callable[..., object]) -> None:
         pass
@@ -150,24 +150,24 @@ class Asyncio:
         if signal.done:
             return
         loop = asyncio.get_running_loop()
-        heard = loop.create_future()
+        woken = loop.create_future()
 
-        def tell_the_loop() -> None:
+        def wake_the_loop() -> None:
             # It may have closed since.
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(_resolve, heard, None)
+                loop.call_soon_threadsafe(_resolve, woken, None)
 
-        with signal.calling(tell_the_loop):
-            await asyncio.wait([heard], timeout=seconds)
+        with signal.calling(wake_the_loop):
+            await asyncio.wait([woken], timeout=seconds)
 
     def describe_tasks(self) -> str:
         return "".join(
             f"Task {task.get_name()}:\n"
             + "".join(traceback.StackSummary.extract(_frames(task.get_coro())).format())
             # A snapshot, as this runs on another thread.
-            for reference in _channels.valuerefs()
-            if (channel := reference())
-            for task in asyncio.all_tasks(channel.loop)
+            for reference in _dispatchers.valuerefs()
+            if (dispatcher := reference())
+            for task in asyncio.all_tasks(dispatcher.loop)
         )
 
 

@@ -5,10 +5,10 @@ from typing import TypeVar
 
 from . import _abi as abi
 from . import _consumer, _producer, _session
-from ._futures import Callbacks, SendFuture
+from ._futures import DoneCallbacks, SendFuture
 from ._messages import Message, SendReceipt, decode_receipt
 from ._native import Function
-from ._threads import THREADS, blocking, finish
+from ._threads import THREADS, blocking, run_blocking
 
 S = TypeVar("S", bound="Session")
 
@@ -20,6 +20,7 @@ class Session(_session.Client):
 
     start = blocking(_session.start)
     close = blocking(_session.close)
+    wait_closed = blocking(_session.wait_closed)
     route = blocking(_session.route)
     register = blocking(_session.register)
     update = blocking(_session.update)
@@ -30,15 +31,15 @@ class Session(_session.Client):
     reload = blocking(_session.reload)
 
     def __enter__(self: S) -> S:
-        finish(_session.enter(self))
+        run_blocking(_session.enter(self))
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
 
-class Transaction(_producer.OpenTransaction):
-    """A hidden message. A `with` block commits it, or rolls it back if the block raises."""
+class Transaction(_producer.BaseTransaction):
+    """A half message. A `with` block commits it, or rolls it back if the block raises."""
 
     commit = blocking(_producer.commit)
     rollback = blocking(_producer.rollback)
@@ -49,10 +50,10 @@ class Transaction(_producer.OpenTransaction):
     __exit__ = blocking(_producer.leave_transaction)
 
 
-class Producer(_producer.Sender, Session):
+class Producer(_producer.BaseProducer, Session):
     """Sends messages."""
 
-    _callbacks: Callbacks | None = None
+    _callbacks: DoneCallbacks | None = None
 
     send_many = blocking(_producer.send_many)
     flush = blocking(_producer.flush)
@@ -61,34 +62,34 @@ class Producer(_producer.Sender, Session):
     def send(self, message: Message) -> SendReceipt:
         """Sends a message and waits until the server has stored it."""
         if self._hooks:
-            return finish(_producer.send(self, message))
-        port = THREADS.port()
+            return run_blocking(_producer.send(self, message))
+        waiter = THREADS.waiter()
         try:
-            self._enqueue(port.begin, message, None)
-            return decode_receipt(port.wait().succeeded())
+            self._enqueue(waiter.begin, message, None)
+            return decode_receipt(waiter.wait().succeeded())
         finally:
-            port.leave()
+            waiter.release()
 
     def submit(self, message: Message) -> Future[SendReceipt]:
-        """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
+        """Waits only for room in the buffer. Cancelling withdraws it unless its RPC has started."""
         if self._hooks:
-            return finish(self._submit(self._begin_future, message))
+            return run_blocking(self._submit(self._begin_future, message))
         place = _producer.Place()
         future = self._enqueue(self._begin_future, message, place)
         if place[0]:
-            finish(self._wait_admitted(future, place[0]))
+            run_blocking(self._wait_admitted(future, place[0]))
         return future
 
     def send_in_transaction(self, message: Message) -> Transaction:
-        """Sends a message that stays hidden until it is committed. It needs a `checker`."""
-        return Transaction(self, finish(self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL)))
+        """Sends a half message, invisible until it is committed. It needs a `checker`."""
+        return Transaction(self, run_blocking(self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL)))
 
     def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> SendFuture:
         return SendFuture(self, self._callbacks or self._make_callbacks(), function, arguments)
 
-    def _make_callbacks(self) -> Callbacks:
-        made: Callbacks = vars(self).setdefault("_callbacks", Callbacks(self._host))
-        self._host.settle = made.settle
+    def _make_callbacks(self) -> DoneCallbacks:
+        made: DoneCallbacks = vars(self).setdefault("_callbacks", DoneCallbacks(self._runtime))
+        self._runtime.settle = made.settle
         return made
 
     async def _settle(self) -> None:
@@ -96,7 +97,7 @@ class Producer(_producer.Sender, Session):
             await self._callbacks.settle()
 
 
-class SimpleConsumer(_consumer.Receiver, Session):
+class SimpleConsumer(_consumer.BaseSimpleConsumer, Session):
     """Receives and acknowledges on request."""
 
     subscribe = blocking(_consumer.subscribe)
@@ -107,7 +108,7 @@ class SimpleConsumer(_consumer.Receiver, Session):
     change_invisible_duration = blocking(_consumer.change_invisible_duration)
 
 
-class PushConsumer(_consumer.Pusher, Session):
+class PushConsumer(_consumer.BasePushConsumer, Session):
     """Calls a listener with each message, on up to `consumption-thread-count` threads."""
 
     subscribe = blocking(_consumer.subscribe)

@@ -87,7 +87,7 @@ def positive_milliseconds(name: str, duration: timedelta) -> int:
     return milliseconds(duration)
 
 
-def spell(value: object) -> str:
+def format_value(value: object) -> str:
     """The text that a file would have for a `Value`."""
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
@@ -107,7 +107,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
         elif value is not None:
-            yield prefix + key, spell(value)
+            yield prefix + key, format_value(value)
 
 
 def duration_seconds(config: int, key: str) -> float:
@@ -174,11 +174,11 @@ class ConfigBuilder:
 
     def set(self, key: str, value: Value) -> "ConfigBuilder":
         """Sets a key, above files and the environment."""
-        return self._call(lib.rmq_builder_set, text(key), text(spell(value)))
+        return self._call(lib.rmq_builder_set, text(key), text(format_value(value)))
 
     def set_default(self, key: str, value: Value) -> "ConfigBuilder":
         """Sets a key, below files and the environment."""
-        return self._call(lib.rmq_builder_set_default, text(key), text(spell(value)))
+        return self._call(lib.rmq_builder_set_default, text(key), text(format_value(value)))
 
     def options(self, **options: Option) -> "ConfigBuilder":
         """`set` by keyword. A mapping gives dotted keys, and None sets nothing.
@@ -188,7 +188,7 @@ class ConfigBuilder:
         if isinstance(subscriptions := options.get("subscriptions"), Mapping):
             del options["subscriptions"]
             for topic, given in subscriptions.items():
-                self.subscribe(topic, given if isinstance(given, Filter) else spell(given))
+                self.subscribe(topic, given if isinstance(given, Filter) else format_value(given))
         for key, value in flatten(options):
             self.set(key, value)
         return self

@@ -12,7 +12,7 @@ from ._messages import ReceivedMessage, decode_ack_results, decode_messages
 from ._native import lib, pack_texts, text, uint32, unchecked
 from ._queue import Event
 from ._scheduler import perform
-from ._session import Client, CredentialProvider, MessageListener, consumer_of, update
+from ._session import Client, CredentialProvider, MessageListener, listener_responder, update
 
 _ack_async = unchecked("rmq_client_ack_async")
 
@@ -27,38 +27,38 @@ async def unsubscribe(self: Client, topic: str) -> None:
     await update(self, unsubscribe=[topic])
 
 
-class Receiver(Client):
+class BaseSimpleConsumer(Client):
     _client_type = ClientType.SIMPLE_CONSUMER
 
     async def _ack(self, messages: Iterable[ReceivedMessage]) -> Event:
         receipts = [message._receipt for message in messages]
         array, count = pack_texts(receipts), c_size_t(len(receipts))
-        return await perform(self._scheduler, _ack_async, (self._host.parameter, array, count))
+        return await perform(self._scheduler, _ack_async, (self._runtime.parameter, array, count))
 
 
 async def receive(
-    self: Receiver, max_messages: int, *, invisible_duration: timedelta | None = None
+    self: BaseSimpleConsumer, max_messages: int, *, invisible_duration: timedelta | None = None
 ) -> list[ReceivedMessage]:
     """Waits up to `await-duration` for messages, and returns none if none come.
 
     It may return fewer than exist. Other consumers do not get them for `invisible_duration`, by
     default the option of that name.
     """
-    count, hidden_ms = uint32("max_messages", max_messages), 0
+    count, invisible_ms = uint32("max_messages", max_messages), 0
     if invisible_duration is not None:
-        hidden_ms = positive_milliseconds("invisible_duration", invisible_duration)
-    return decode_messages(await self._perform(lib.rmq_client_receive_async, count, hidden_ms))
+        invisible_ms = positive_milliseconds("invisible_duration", invisible_duration)
+    return decode_messages(await self._perform(lib.rmq_client_receive_async, count, invisible_ms))
 
 
-async def ack(self: Receiver, message: ReceivedMessage) -> None:
+async def ack(self: BaseSimpleConsumer, message: ReceivedMessage) -> None:
     """Tells the server that a message has been consumed."""
     event = await self._ack([message])
     if event.code and (failure := decode_ack_results(event, 1)[0]):
         raise failure
 
 
-async def ack_many(self: Receiver, messages: Iterable[ReceivedMessage]) -> None:
-    """`ack` in as few calls as possible. If any fails, a `BatchError` has the result of each."""
+async def ack_many(self: BaseSimpleConsumer, messages: Iterable[ReceivedMessage]) -> None:
+    """`ack` in as few RPCs as possible. If any fails, a `BatchError` has the result of each."""
     given = list(messages)
     event = await self._ack(given)
     if event.code:
@@ -66,11 +66,11 @@ async def ack_many(self: Receiver, messages: Iterable[ReceivedMessage]) -> None:
 
 
 async def change_invisible_duration(
-    self: Receiver, message: ReceivedMessage, duration: timedelta
+    self: BaseSimpleConsumer, message: ReceivedMessage, duration: timedelta
 ) -> None:
-    """Hides a message for `duration` from now. The same object can then be acknowledged.
+    """Makes a message invisible for `duration` from now. The same object can then be acked.
 
-    Zero has it delivered again at once.
+    Zero nacks it: it is redelivered at once.
     """
     if duration < timedelta(0):
         raise InvalidArgumentError("`duration` must not be negative")
@@ -79,7 +79,7 @@ async def change_invisible_duration(
     message._receipt = event.data()
 
 
-class Pusher(Client):
+class BasePushConsumer(Client):
     _client_type = ClientType.PUSH_CONSUMER
 
     def __init__(
@@ -102,13 +102,12 @@ class Pusher(Client):
             credential_provider=credential_provider,
             **options,
         )
-        # It holds the consumer, which like a thread runs on when nothing else refers to it.
-        consume = consumer_of(self._host, listener, tuple(hooks), self)
+        # The responder holds the consumer, so it keeps running when nothing else refers to it.
+        consume = listener_responder(self._runtime, listener, tuple(hooks), self)
         self._serve(abi.RMQ_EVENT_CONSUME, "message listener", consume)
 
 
-async def wait_closed(self: Pusher) -> None:
-    """Waits until something else closes the consumer: a listener, a signal handler, a thread."""
-    self._host.check_process()
-    if failure := await self._host.wait_closed():
+async def wait_closed(self: Client) -> None:
+    """Waits until something else closes the consumer, and raises that close's error."""
+    if failure := await self._runtime.wait_closed():
         raise failure

@@ -27,8 +27,6 @@ class BatchError(Error):
 class InternalError(Error):
     """A bug in rmqcore."""
 
-    code = abi.RMQ_ERR_INTERNAL
-
 
 class InvalidArgumentError(Error, ValueError):
     """An argument is missing or malformed."""
@@ -133,7 +131,7 @@ class TlsError(Error, ConnectionError):
 
 
 class UnauthorizedError(Error):
-    """Credentials are missing or wrong, or the ACL forbids the call."""
+    """Credentials are missing or wrong, or the ACL forbids the RPC."""
 
     code = abi.RMQ_ERR_UNAUTHORIZED
 
@@ -151,7 +149,7 @@ class GroupNotFoundError(Error):
 
 
 class RejectedError(Error):
-    """The server refused the request as invalid."""
+    """The server rejected the request as invalid."""
 
     code = abi.RMQ_ERR_REJECTED
 
@@ -169,7 +167,7 @@ class ServerError(Error):
 
 
 class UnsupportedError(Error):
-    """The peer does not implement the call."""
+    """The peer does not implement the RPC."""
 
     code = abi.RMQ_ERR_UNSUPPORTED
 

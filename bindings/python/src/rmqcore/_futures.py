@@ -1,4 +1,4 @@
-"""The futures of a blocking producer. The pump resolves them, and a worker runs their callbacks."""
+"""The futures of a blocking producer. The dispatcher resolves them; a worker runs callbacks."""
 
 import collections
 import threading
@@ -9,11 +9,11 @@ from typing import Any
 
 from . import _pool
 from ._errors import QueueFullError
-from ._host import Host
 from ._messages import SendReceipt, decode_receipt
 from ._native import Function
 from ._producer import resolve
 from ._queue import Event
+from ._runtime import ClientRuntime
 from ._scheduler import Signal
 from ._threads import THREADS
 
@@ -23,11 +23,11 @@ _MAX_WAITING_CALLBACKS = 1 << 20
 Callback = Callable[[Any], object]
 
 
-class Callbacks:
+class DoneCallbacks:
     """Runs one producer's done-callbacks, one at a time and in order."""
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, runtime: ClientRuntime) -> None:
+        self.runtime = runtime
         self.waiting: collections.deque[tuple[Callback, object]] = collections.deque()
         self._busy, self._finished = threading.Lock(), 0
         self._worker: int | None = None
@@ -36,10 +36,10 @@ class Callbacks:
         self.waiting.append((callback, argument))
         if self._busy.acquire(blocking=False):
             try:
-                _pool.run(self._work)
+                _pool.shared.run(self._work)
             except RuntimeError as cause:
                 self._busy.release()
-                self.host.warn("no thread could be started for a done-callback", cause)
+                self.runtime.warn("no thread could be started for a done-callback", cause)
 
     def _work(self) -> None:
         while True:
@@ -49,7 +49,7 @@ class Callbacks:
                 try:
                     callback(argument)
                 except BaseException as cause:
-                    self.host.warn("a done-callback raised an exception", cause)
+                    self.runtime.warn("a done-callback raised an exception", cause)
                 self._finished += 1
             self._worker = None
             self._busy.release()
@@ -58,14 +58,14 @@ class Callbacks:
 
     async def settle(self) -> None:
         """Waits for the results that the core has queued, and while callbacks make progress."""
-        await THREADS.wait(self.host.pump.caught_up())
+        await THREADS.wait(self.runtime.completions.caught_up())
         if self._worker == threading.get_ident() or not (self.waiting or self._busy.locked()):
             return
         called, seen = Signal(), -1
         self.run(Signal.set, called)
         while not called.done and seen != self._finished:
             seen = self._finished
-            await THREADS.wait(called, self.host.grace_seconds)
+            await THREADS.wait(called, self.runtime.grace_seconds)
 
 
 class _NoLock:
@@ -99,10 +99,10 @@ class _ImpliedState:
 
 
 class SendFuture(Future[SendReceipt]):
-    """A `Future` whose condition is made only if someone looks before the receipt is in.
+    """A `Future` that makes its `Condition` only if it is inspected before the receipt arrives.
 
-    Making and using one costs more than all the rest of a send. The receipt and the first look
-    race to set `_condition`; if the look wins, `Future`'s own code does everything.
+    A `Condition` costs more than all the rest of a send. The receipt and the first inspection
+    race to set `_condition`; if the inspection wins, `Future`'s own code does everything.
     """
 
     _condition: Any = _Default("_condition", threading.Condition)
@@ -112,14 +112,18 @@ class SendFuture(Future[SendReceipt]):
     _result: Any = None
 
     def __init__(
-        self, owner: object, callbacks: Callbacks, function: Function, arguments: tuple[object, ...]
+        self,
+        owner: object,
+        callbacks: DoneCallbacks,
+        function: Function,
+        arguments: tuple[object, ...],
     ) -> None:
         if len(callbacks.waiting) >= _MAX_WAITING_CALLBACKS:
             raise QueueFullError(f"{_MAX_WAITING_CALLBACKS} done-callbacks wait behind a slow one")
         # Dropping the producer would close it, so it lives until the result is in.
         self._owner, self._callbacks, self._ready = owner, callbacks, False
         self._done_callbacks: list[Callback] = []
-        self._tag = callbacks.host.pump.queue.begin(self._complete, function, arguments)
+        self._tag = callbacks.runtime.completions.queue.begin(self._complete, function, arguments)
 
     def _complete(self, event: Event) -> None:
         if not event.code and "_condition" not in self.__dict__:
@@ -140,7 +144,7 @@ class SendFuture(Future[SendReceipt]):
     def cancel(self) -> bool:
         cancelled = super().cancel()
         if cancelled:
-            self._callbacks.host.pump.queue.cancel(self._tag)
+            self._callbacks.runtime.completions.queue.cancel(self._tag)
         return cancelled
 
     def add_done_callback(self, fn: Callable[[Future[SendReceipt]], object]) -> None:

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeAlias
 
-from ._host import Host
 from ._messages import ConsumeResult, Message, ReceivedMessage, SendReceipt
+from ._runtime import ClientRuntime
 
 SendHook: TypeAlias = Callable[[Message], Generator[None, SendReceipt, None]]
 """May change its copy of the message. `yield` gives the receipt, or raises the failure."""
-ConsumeHook: TypeAlias = Callable[[ReceivedMessage], Generator[None, ConsumeResult, None]]
-"""`yield` gives the listener's result, or raises its exception."""
+_ConsumeGenerator: TypeAlias = Generator[None, ConsumeResult, ConsumeResult | None]
+ConsumeHook: TypeAlias = Callable[[ReceivedMessage], _ConsumeGenerator]
+"""`yield` gives the listener's result, or raises its exception. Returning a result replaces it."""
 
-Entered: TypeAlias = list[Generator[None, Any, None]]
+Entered: TypeAlias = list[Generator[None, Any, object]]
 
 
-def enter(host: Host, hooks: Iterable[SendHook | ConsumeHook], message: Any) -> Entered:
-    """A hook only watches: if it fails, that is logged and the message goes on."""
+def enter(runtime: ClientRuntime, hooks: Iterable[SendHook | ConsumeHook], message: Any) -> Entered:
+    """Runs each hook up to its `yield`. If one raises, that is logged and the message goes on."""
     entered: Entered = []
     for hook in hooks:
         try:
@@ -25,11 +26,12 @@ def enter(host: Host, hooks: Iterable[SendHook | ConsumeHook], message: Any) -> 
         except StopIteration:
             pass
         except Exception as cause:
-            host.warn("a hook raised an exception", cause)
+            runtime.warn("a hook raised an exception", cause)
     return entered
 
 
-def leave(host: Host, entered: Entered, outcome: object) -> None:
+def leave(runtime: ClientRuntime, entered: Entered, outcome: object) -> object:
+    """Resumes the hooks, innermost first. Returns the outcome, which a consume hook may replace."""
     for running in reversed(entered):
         try:
             if isinstance(outcome, BaseException):
@@ -37,11 +39,13 @@ def leave(host: Host, entered: Entered, outcome: object) -> None:
             else:
                 running.send(outcome)
             running.close()
-        except StopIteration:
-            pass
+        except StopIteration as end:
+            if isinstance(end.value, ConsumeResult):
+                outcome = end.value
         except BaseException as cause:
             if cause is outcome:
                 continue
             if not isinstance(cause, Exception):
                 raise
-            host.warn("a hook raised an exception", cause)
+            runtime.warn("a hook raised an exception", cause)
+    return outcome

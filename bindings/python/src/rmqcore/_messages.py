@@ -145,7 +145,7 @@ def _texts_at(raw: bytes, owner: int, offset: int, count: int) -> list[str]:
 
 
 @functools.lru_cache(maxsize=1)
-def _moment(milliseconds: int) -> datetime:
+def _from_unix_ms(milliseconds: int) -> datetime:
     return _EPOCH + _MILLISECOND * min(milliseconds, _LATEST_MS)
 
 
@@ -195,8 +195,8 @@ def decode_messages(event: Event) -> list[ReceivedMessage]:
         if pair_count:
             parts = iter(_texts_at(raw, start, pairs_at, pair_count))
             new.properties.update(zip(parts, parts, strict=True))
-        new.born_at = _moment(born_ms) if born_ms > 0 else None
-        new.deliver_at = _moment(due_ms) if due_ms > 0 else None
+        new.born_at = _from_unix_ms(born_ms) if born_ms > 0 else None
+        new.deliver_at = _from_unix_ms(due_ms) if due_ms > 0 else None
         new.priority = priority if priority >= 0 else None
         messages.append(new)
         start += size

@@ -20,17 +20,17 @@ def _open() -> tuple[ctypes.CDLL, ctypes.CDLL]:
     fix = "reinstall the rmqcore package, or set RMQCORE_LIBRARY to the path of librmqcore.so"
     try:
         # Giving up the GIL costs more than a call that does not block, so those keep it.
-        brief, blocking = ctypes.PyDLL(path), ctypes.CDLL(path)
-        version = brief.rmq_abi_version()
+        keeps_gil, blocking = ctypes.PyDLL(path), ctypes.CDLL(path)
+        version = keeps_gil.rmq_abi_version()
     except (OSError, AttributeError) as cause:
         raise ImportError(f"cannot load the rmqcore library ({cause}); {fix}", path=path) from cause
     if version < abi.RMQ_ABI_VERSION:
         problem = f"{path} has ABI version {version}, and this package needs {abi.RMQ_ABI_VERSION}"
         raise ImportError(f"{problem}; {fix}", path=path)
-    return brief, blocking
+    return keeps_gil, blocking
 
 
-_brief, _blocking = _open()
+_keeps_gil, _blocking = _open()
 
 
 def unchecked(name: str, *, blocks: bool = False) -> Any:
@@ -38,7 +38,7 @@ def unchecked(name: str, *, blocks: bool = False) -> Any:
 
     Give it ctypes objects, bytes for a pointer, or what `uint64` makes; never a plain number.
     """
-    return (_blocking if blocks else _brief)[name]
+    return (_blocking if blocks else _keeps_gil)[name]
 
 
 class _AsGiven:

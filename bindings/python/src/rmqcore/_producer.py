@@ -10,14 +10,7 @@ from . import _abi as abi
 from . import _hooks
 from ._config import ClientType, Config, Option, Path
 from ._errors import Error, raise_for_batch
-from ._messages import (
-    Message,
-    SendReceipt,
-    TransactionResolution,
-    decode_receipt,
-    decode_send_results,
-    encode_message,
-)
+from ._messages import Message, SendReceipt, decode_receipt, decode_send_results, encode_message
 from ._native import Function, lib, text, unchecked
 from ._queue import Event
 from ._scheduler import perform
@@ -27,14 +20,14 @@ _enqueue_async = unchecked("rmq_client_enqueue_async")
 _send_many_async = unchecked("rmq_client_send_many_async")
 
 T = TypeVar("T")
-Report = Callable[[object], None]
+Report = Callable[[object], object]
 """Tells the hooks how a send ended."""
 Begin = Callable[[Function, tuple[object, ...]], T]
 Place = c_uint64 * 1
 """Gets the place of a message that waits for room, or 0. An array is cheaper than `byref`."""
 
 
-class Sender(Client):
+class BaseProducer(Client):
     _client_type = ClientType.PRODUCER
 
     def __init__(
@@ -48,7 +41,7 @@ class Sender(Client):
         credential_provider: CredentialProvider | None = None,
         **options: Option,
     ) -> None:
-        """As for `Session`. `checker` settles abandoned transactions; `hooks` wrap each send."""
+        """As for `Session`. `checker` resolves abandoned transactions; `hooks` wrap each send."""
         super().__init__(
             config,
             config_dir=config_dir,
@@ -65,7 +58,7 @@ class Sender(Client):
     ) -> T:
         borrowed: list[bytes] = []
         encoded = encode_message(message, flags, borrowed)
-        return begin(_enqueue_async, (self._host.parameter, encoded, place))
+        return begin(_enqueue_async, (self._runtime.parameter, encoded, place))
 
     async def _wait_admitted(self, future: Any, place: int) -> None:
         try:
@@ -75,44 +68,42 @@ class Sender(Client):
             future.cancel()
             raise
 
-    def _enter_hooks(self, message: Message) -> tuple[Message, Report | None]:
-        if not self._hooks:
-            return message, None
+    def _enter_hooks(self, message: Message) -> tuple[Message, Report]:
         copy = dataclasses.replace(message, properties=dict(message.properties))
         if isinstance(copy.keys, list):
             copy.keys = list(copy.keys)
         # Sends overlap and may end on another thread, so each has a context of its own.
-        host, context = self._host, contextvars.copy_context()
-        entered = context.run(_hooks.enter, host, self._hooks, copy)
-        return copy, lambda outcome: context.run(_hooks.leave, host, entered, outcome)
+        runtime, context = self._runtime, contextvars.copy_context()
+        entered = context.run(_hooks.enter, runtime, self._hooks, copy)
+        return copy, lambda outcome: context.run(_hooks.leave, runtime, entered, outcome)
 
     async def _send(self, message: Message, flags: int) -> tuple[SendReceipt, Event]:
-        port, report = self._scheduler.port(), None
+        waiter, report = self._scheduler.waiter(), None
         try:
-            message, report = self._enter_hooks(message)
-            self._enqueue(port.begin, message, None, flags)
-            event = (await port.completion()).succeeded()
+            if self._hooks:
+                message, report = self._enter_hooks(message)
+            self._enqueue(waiter.begin, message, None, flags)
+            event = (await waiter.completion()).succeeded()
             receipt = decode_receipt(event)
         except BaseException as cause:
             if report:
                 report(cause)
             raise
         finally:
-            port.leave()
+            waiter.release()
         if report:
             report(receipt)
         return receipt, event
 
     async def _submit(self, begin: Begin[T], message: Message) -> T:
-        """`begin` returns a future, of either kind."""
+        """`submit` with hooks. `begin` returns a blocking or an asyncio future."""
 
         def tell_hooks(done: Any) -> None:
             try:
                 outcome = done.result()
             except BaseException as cause:
                 outcome = cause
-            if report:
-                report(outcome)
+            report(outcome)
 
         message, report = self._enter_hooks(message)
         try:
@@ -121,11 +112,9 @@ class Sender(Client):
             if place[0]:
                 await self._wait_admitted(future, place[0])
         except BaseException as cause:
-            if report:
-                report(cause)
+            report(cause)
             raise
-        if report:
-            future.add_done_callback(tell_hooks)
+        future.add_done_callback(tell_hooks)
         return future  # type: ignore[no-any-return]
 
 
@@ -137,78 +126,78 @@ def resolve(future: Any, event: Event) -> None:
         future.set_result(decode_receipt(event))
 
 
-async def send(self: Sender, message: Message) -> SendReceipt:
+async def send(self: BaseProducer, message: Message) -> SendReceipt:
     """Sends a message and waits until the server has stored it."""
     return (await self._send(message, 0))[0]
 
 
-async def send_many(self: Sender, messages: Iterable[Message]) -> list[SendReceipt]:
+async def send_many(self: BaseProducer, messages: Iterable[Message]) -> list[SendReceipt]:
     """Sends messages, many at a time. If any fails, a `BatchError` has the result of each.
 
     After one has failed, the rest of its FIFO group are not sent.
     """
-    reports: list[Report | None] = []
+    reports: list[Report] = []
     try:
         borrowed: list[bytes] = []
         encoded = []
-        for given in messages:
-            message, report = self._enter_hooks(given)
-            reports.append(report)
+        for message in messages:
+            if self._hooks:
+                message, report = self._enter_hooks(message)
+                reports.append(report)
             encoded.append(encode_message(message, 0, borrowed))
-        arguments = self._host.parameter, b"".join(encoded), c_size_t(len(encoded))
+        arguments = self._runtime.parameter, b"".join(encoded), c_size_t(len(encoded))
         results: list[Any] = decode_send_results(
             await perform(self._scheduler, _send_many_async, arguments)
         )
     except BaseException as cause:
-        for report in filter(None, reports):
+        for report in reports:
             report(cause)
         raise
-    for report, result in zip(reports, results, strict=True):
-        if report:
-            report(result)
+    for report, result in zip(reports, results, strict=bool(reports)):
+        report(result)
     raise_for_batch(results)
     return results
 
 
-async def flush(self: Sender) -> None:
+async def flush(self: BaseProducer) -> None:
     """Waits until every earlier send has its result, and its callbacks have run."""
     await self._perform(lib.rmq_client_flush_async)
     await self._settle()
 
 
-async def recall(self: Sender, topic: str, recall_handle: str) -> None:
-    """Takes back a delayed message before it is due, by the values in its `SendReceipt`."""
+async def recall(self: BaseProducer, topic: str, recall_handle: str) -> None:
+    """Cancels a delayed message before it is due, by the values in its `SendReceipt`."""
     await self._perform(lib.rmq_client_recall_async, text(topic), text(recall_handle))
 
 
-class OpenTransaction:
+class BaseTransaction:
     receipt: SendReceipt
-    """That of the hidden message."""
+    """The receipt of the half message."""
 
-    def __init__(self, _sender: Sender, _sent: tuple[SendReceipt, Event], /) -> None:
+    def __init__(self, _producer: BaseProducer, _sent: tuple[SendReceipt, Event], /) -> None:
         """Use `Producer.send_in_transaction`."""
-        self._sender, (self.receipt, event) = _sender, _sent
-        self._ticket = event.span(event.view(abi.rmq_sent_event_t).transaction)
+        self._producer, (self.receipt, event) = _producer, _sent
+        self._handle = event.span(event.view(abi.rmq_sent_event_t).transaction)
         self._ended = False
 
-    async def _end(self, resolution: TransactionResolution) -> None:
-        # Also if this fails: the block's end must not reverse what the server may have heard.
+    async def _end(self, resolution: int) -> None:
+        # Also if this fails: the block's end must not reverse what the server may have received.
         self._ended = True
         end = lib.rmq_client_end_transaction_async
-        await self._sender._perform(end, text(self._ticket), resolution.value)
+        await self._producer._perform(end, text(self._handle), resolution)
 
 
-async def commit(self: OpenTransaction) -> None:
+async def commit(self: BaseTransaction) -> None:
     """Has the message delivered."""
-    await self._end(TransactionResolution.COMMIT)
+    await self._end(abi.RMQ_ANSWER_COMMIT)
 
 
-async def rollback(self: OpenTransaction) -> None:
+async def rollback(self: BaseTransaction) -> None:
     """Has the message discarded."""
-    await self._end(TransactionResolution.ROLLBACK)
+    await self._end(abi.RMQ_ANSWER_ROLLBACK)
 
 
-async def leave_transaction(self: OpenTransaction, kind: object, *exception: object) -> None:
+async def leave_transaction(self: BaseTransaction, kind: object, *exception: object) -> None:
     if self._ended:
         return
     if kind is None:
@@ -218,4 +207,4 @@ async def leave_transaction(self: OpenTransaction, kind: object, *exception: obj
         await rollback(self)
     except Error as cause:
         # The block's own exception is the one that its caller expects.
-        self._sender._host.warn("a rollback failed, and is left to the checker", cause)
+        self._producer._runtime.warn("a rollback failed, and is left to the checker", cause)

@@ -14,11 +14,14 @@ from ._errors import Error, from_core
 from ._native import Function, Handle, call, layout, lib, text, uint64, unchecked
 
 _FIRST_CAPACITY = 4096
-# A larger buffer is not kept, so that one large message does not cost its size for good.
+# A larger buffer is not kept, so that one large message does not cost its size permanently.
 _KEPT_CAPACITY = 1 << 18
 _LAST_COMPLETION_KIND = 99
 
 AT_ONCE, FOREVER = (ctypes.c_int64.from_param(milliseconds) for milliseconds in (0, -1))
+
+EXPIRED = abi.RMQ_ERR_INVALID_HANDLE
+"""What the core returns for a request that it no longer waits for."""
 
 next_tag = itertools.count(1).__next__
 
@@ -51,7 +54,7 @@ class Event:
         return self.span(self.view(abi.rmq_event_t).data)
 
     def failure(self) -> Error | None:
-        """That of the whole operation. One that fails by item has a kind of its own."""
+        """The error of the whole operation. Per-message errors come in other kinds of event."""
         if not self.code or self.kind != abi.RMQ_EVENT_DONE:
             return None
         head = self.view(abi.rmq_event_t)
@@ -63,11 +66,11 @@ class Event:
         return self
 
 
-def answer(event: Event, verdict: int, detail: str = "") -> None:
+def answer(event: Event, code: int, detail: str = "") -> None:
     """A request that has expired refuses its answer, which is harmless."""
     given = text(detail.encode(errors="backslashreplace")) if detail else _NO_DETAIL
-    # ctypes passes a small number as an int, which is what `verdict` is.
-    _answer(uint64(event.request), verdict, given, None)
+    # ctypes passes a small number as an int, which is what `code` is.
+    _answer(uint64(event.request), code, given, None)
 
 
 Handler = Callable[[Event], object]
@@ -145,15 +148,15 @@ class Queue:
         return handler(event) if handler else None
 
 
-class Bell:
-    """A socket that is readable when a queue has events, and at its end once silenced."""
+class WakeSocket:
+    """A socket that is readable when a queue has events, and gives EOF after `shut_down`."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue, self._process = queue.handle, os.getpid()
         # Re-entrant, as a finalizer or a signal handler may interrupt its holder.
         self._lock = threading.RLock()
         self.reader, self._writer = socket.socketpair()
-        # Whatever `socket.setdefaulttimeout` says.
+        # Overrides `socket.setdefaulttimeout`.
         self.reader.setblocking(True)
         self._writer.setblocking(False)
         self.attach()
@@ -166,11 +169,11 @@ class Bell:
     def detach(self) -> None:
         lib.rmq_queue_set_wake_socket(self._queue, -1, None)
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         with self._lock, contextlib.suppress(BlockingIOError):
             self._writer.send(b"\0")
 
-    def silence(self) -> None:
+    def shut_down(self) -> None:
         # In a forked child, a shutdown would reach the parent's socket.
         if self._process != os.getpid():
             return

@@ -1,7 +1,7 @@
 """What differs between threads and asyncio.
 
-Every operation is written once, as a coroutine that waits only through a `Scheduler`. That of
-`_threads` blocks where that of `_asyncio` suspends, so on threads a coroutine ends in one step.
+Every operation is written once, as a coroutine that waits only through a `Scheduler`. The one in
+`_threads` blocks where `_asyncio`'s suspends, so on threads a coroutine ends in one step.
 """
 
 import collections
@@ -19,7 +19,7 @@ Action = Callable[[], object]
 
 
 class Signal:
-    """Happens once, for any thread or loop. It has no lock that a signal handler could meet."""
+    """A one-shot event for any thread or loop. It takes no lock, so signal handlers may set it."""
 
     def __init__(self) -> None:
         self.done = False
@@ -47,15 +47,15 @@ class Signal:
                 self._wakers.remove(wake)
 
 
-class Port(Protocol):
-    """Where one operation of one caller completes."""
+class Waiter(Protocol):
+    """Starts one operation, and waits for its completion."""
 
     def begin(self, function: Function, arguments: tuple[object, ...]) -> None:
         """Calls an `_async` function."""
 
     async def completion(self) -> Event: ...
 
-    def leave(self) -> None:
+    def release(self) -> None:
         """Cancels the operation if it is still under way."""
 
 
@@ -63,15 +63,15 @@ class Scheduler(Protocol):
     interrupts: tuple[type[BaseException], ...]
     """What a signal handler may raise inside a callback, and so must not be swallowed."""
 
-    def port(self) -> Port: ...
+    def waiter(self) -> Waiter: ...
 
-    def request_queue(self, pump: Queue) -> Queue:
+    def request_queue(self, completions: Queue) -> Queue:
         """Where the requests for the application's callbacks should go."""
 
-    def consume(self, tag: int, respond: Responder, orphaned: Action) -> tuple[Queue, Action]:
+    def consume(self, tag: int, respond: Responder, on_loop_closed: Action) -> tuple[Queue, Action]:
         """Runs `respond` for many requests at once. Returns their queue, and what stops it.
 
-        `orphaned` is called if it can no longer do so.
+        `on_loop_closed` is called if it can no longer do so.
         """
 
     def spawn(self, job: Job) -> None:
@@ -99,9 +99,9 @@ class Scheduler(Protocol):
 
 async def perform(scheduler: Scheduler, function: Function, arguments: tuple[object, ...]) -> Event:
     """Runs an `_async` function to its completion, and raises its failure."""
-    port = scheduler.port()
+    waiter = scheduler.waiter()
     try:
-        port.begin(function, arguments)
-        return (await port.completion()).succeeded()
+        waiter.begin(function, arguments)
+        return (await waiter.completion()).succeeded()
     finally:
-        port.leave()
+        waiter.release()

@@ -1,41 +1,21 @@
 """What every client offers. The coroutines become the methods of both kinds of client."""
 
+import ctypes
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import ClassVar, TypeAlias, TypeVar
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import ClassVar, TypeAlias, TypedDict, TypeVar
 
 from . import _abi as abi
-from . import _hooks
-from ._config import (
-    ClientType,
-    Config,
-    ConfigBuilder,
-    Filter,
-    FilterType,
-    Option,
-    Path,
-    Value,
-    as_filter,
-    flatten,
-    spell,
-)
+from . import _config, _hooks
+from ._config import ClientType, Config, ConfigBuilder, Filter, FilterType, Option, Path, Value
 from ._errors import InvalidArgumentError
-from ._host import Host, Watch
 from ._messages import ConsumeResult, ReceivedMessage, TransactionResolution, decode_messages
 from ._native import Function, Handle, call, lib, pairs, read, text
-from ._queue import Event, answer
-from ._records import (
-    Change,
-    Credentials,
-    DynamicKey,
-    ReloadResult,
-    Route,
-    SessionEvent,
-    Statistics,
-    decode_change,
-    decode_session_event,
-    encode_credentials,
-)
+from ._queue import EXPIRED, Event, answer
+from ._runtime import ClientRuntime, Watch
 from ._scheduler import Responder, Scheduler, perform
 
 T = TypeVar("T")
@@ -44,8 +24,132 @@ _SUBSCRIBE = {
     FilterType.TAG: abi.RMQ_UPDATE_SUBSCRIBE_TAG,
     FilterType.SQL92: abi.RMQ_UPDATE_SUBSCRIBE_SQL92,
 }
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    """The keys that sign RPCs. The secrets are left out of its `repr`."""
+
+    access_key: str
+    secret_key: str = field(repr=False)
+    security_token: str | None = field(default=None, repr=False)
+    _: KW_ONLY
+    lifetime: timedelta | None = None
+    """From a provider, how long they hold; it is asked again before that."""
+
+
+def encode_credentials(given: Credentials) -> abi.rmq_credentials_t:
+    lifetime = given.lifetime
+    return abi.rmq_credentials_t(
+        size=ctypes.sizeof(abi.rmq_credentials_t),
+        access_key=text(given.access_key),
+        secret_key=text(given.secret_key),
+        security_token=text(given.security_token or ""),
+        lifetime_ms=0 if lifetime is None else _config.positive_milliseconds("lifetime", lifetime),
+    )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """The value in force of a key has changed. None means no value."""
+
+    key: str
+    old: str | None
+    new: str | None
+    source: str | None
+
+
+def decode_change(event: Event) -> Change:
+    change = event.view(abi.rmq_key_event_t)
+    old, new, source = map(event.optional_text, (change.old_value, change.new_value, change.source))
+    return Change(key=event.span(change.key).decode(), old=old, new=new, source=source)
+
+
+class SessionEventDetails(TypedDict, total=False):
+    """The fields of a `SessionEvent`. Its `kind` decides which are present."""
+
+    client_id: str
+    address: str
+    reason: str
+    values: dict[str, str]
+    topic: str
+    command: str
+    changed: list[str]
+    needs_restart: list[str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionEvent:
+    """Something that happened to a session, such as `ready`, `disconnected` or `closed`."""
+
+    kind: str
+    details: SessionEventDetails
+
+
+def decode_session_event(event: Event) -> SessionEvent:
+    details = json.loads(event.data())
+    return SessionEvent(kind=details.pop("event"), details=details)
+
+
+class Statistics(SimpleNamespace):
+    """A client's totals and current levels. `vars` gives them as a dict."""
+
+    connections: int
+    disconnects: int
+    sent: int
+    send_failures: int
+    send_retries: int
+    send_calls: int
+    buffered_messages: int
+    buffered_bytes: int
+    waiting_messages: int
+    received: int
+    corrupt: int
+    acked: int
+    consumed: int
+    consume_failures: int
+    dead_lettered: int
+    cached_messages: int
+    cached_bytes: int
+
+
+class MessageQueue(TypedDict):
+    """One queue of a topic."""
+
+    broker: str
+    broker_id: int
+    id: int
+    readable: bool
+    writable: bool
+    endpoints: str
+    message_types: list[str]
+
+
+class Route(TypedDict):
+    """Where a topic's queues are."""
+
+    topic: str
+    queues: list[MessageQueue]
+
+
+class DynamicKey(TypedDict):
+    """A key that can change while the client runs."""
+
+    key: str
+    custom: bool
+    operator_settable: bool
+
+
+class ReloadResult(TypedDict):
+    """The keys that a reload found changed."""
+
+    changed: list[str]
+    needs_restart: list[str]
+
+
 # Only the clients of `rmqcore.aio` take callbacks that return an awaitable.
 CredentialProvider: TypeAlias = Callable[[], Credentials | Awaitable[Credentials]]
+StackTraceProvider: TypeAlias = Callable[[], str | Awaitable[str]]
 Validator: TypeAlias = Callable[[str], bool | Awaitable[bool]]
 TransactionChecker: TypeAlias = Callable[
     [ReceivedMessage], TransactionResolution | Awaitable[TransactionResolution]
@@ -61,22 +165,30 @@ def _expect(kind: type[T], result: object) -> T:
     return result
 
 
-def consumer_of(
-    host: Host, listener: MessageListener, hooks: Sequence[_hooks.ConsumeHook], held: object = None
+def listener_responder(
+    runtime: ClientRuntime,
+    listener: MessageListener,
+    hooks: Sequence[_hooks.ConsumeHook],
+    held: object = None,
 ) -> Responder:
+    """Answers each request with the listener's result. It keeps `held` alive."""
+
     async def consume(event: Event, _held: object = held) -> None:
         message = decode_messages(event)[0]
-        entered = _hooks.enter(host, hooks, message) if hooks else []
+        entered = _hooks.enter(runtime, hooks, message) if hooks else []
         try:
             returned: object = listener(message)
             if returned is not None:
-                returned = await host.scheduler.outcome(returned)
-            result = _SUCCESS if returned is None else _expect(ConsumeResult, returned)
+                returned = await runtime.scheduler.outcome(returned)
+            result: object = _SUCCESS if returned is None else _expect(ConsumeResult, returned)
         except BaseException as cause:
-            _hooks.leave(host, entered, cause)
-            raise
-        if entered:
-            _hooks.leave(host, entered, result)
+            result = _hooks.leave(runtime, entered, cause)
+            # A hook may turn an exception into a result, but not a cancellation or an interrupt.
+            if result is cause or not isinstance(cause, Exception):
+                raise
+        else:
+            if entered:
+                result = _hooks.leave(runtime, entered, result)
         answer(event, abi.RMQ_ANSWER_OK if result is _SUCCESS else abi.RMQ_ANSWER_FAILED)
 
     return consume
@@ -116,7 +228,7 @@ class Client:
             raise TypeError(f"give a {name} either a Config or options, not both")
         elif wanted not in (None, config.client_type):
             raise InvalidArgumentError(f"a {name} cannot use a Config for {config.client_type}")
-        self._host = Host(config, self._scheduler)
+        self._runtime = ClientRuntime(config, self._scheduler)
         self._served_tags: dict[int, int] = {}
         # An asyncio client may be made before its loop runs, so callbacks wait for `start`.
         self._before_start: list[Callable[[], None]] | None = []
@@ -124,8 +236,8 @@ class Client:
             self.set_credential_provider(credential_provider)
 
     def __del__(self) -> None:
-        if hasattr(self, "_host"):
-            self._host.abandon()
+        if hasattr(self, "_runtime"):
+            self._runtime.abandon()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.client_id}>"
@@ -133,44 +245,43 @@ class Client:
     @property
     def client_id(self) -> str:
         """The id that the server knows the client by."""
-        return self._host.client_id
+        return self._runtime.client_id
 
     @property
     def config(self) -> Config:
         """A snapshot of the values in force, the server's `server.*` included."""
-        return Config(Handle(lib.rmq_config_release, lib.rmq_client_get_config, self._host.handle))
+        client = self._runtime.handle
+        return Config(Handle(lib.rmq_config_release, lib.rmq_client_get_config, client))
 
     def settings(self) -> bytes:
         """The protobuf `Settings` that the client sends now."""
-        return read(lib.rmq_client_get_settings, self._host.handle)
+        return read(lib.rmq_client_get_settings, self._runtime.handle)
 
     def signed_headers(self) -> dict[str, str]:
-        """The gRPC metadata for one call under this client's id. Treat it as a secret."""
-        lines = read(lib.rmq_client_get_headers, self._host.handle).decode().splitlines()
+        """The gRPC metadata for one RPC under this client's id. Treat it as a secret."""
+        lines = read(lib.rmq_client_get_headers, self._runtime.handle).decode().splitlines()
         return dict(line.split(": ", 1) for line in lines)
 
     def statistics(self) -> Statistics:
         """Totals and current levels. They can still be read after `close`."""
-        return Statistics(**json.loads(read(lib.rmq_client_get_statistics, self._host.handle)))
+        return Statistics(**json.loads(read(lib.rmq_client_get_statistics, self._runtime.handle)))
 
     def dynamic_keys(self) -> list[DynamicKey]:
         """The keys that can change while the client runs."""
-        return list(json.loads(read(lib.rmq_client_get_dynamic_keys, self._host.handle)))
+        return list(json.loads(read(lib.rmq_client_get_dynamic_keys, self._runtime.handle)))
 
     def overrides(self) -> dict[str, str]:
         """The values set at run time and not deleted since. Secrets are masked."""
-        return dict(json.loads(read(lib.rmq_client_get_overrides, self._host.handle)))
+        return dict(json.loads(read(lib.rmq_client_get_overrides, self._runtime.handle)))
 
     def on_change(self, key: str, listener: Callable[[Change], object]) -> Watch:
         """Calls `listener` after each change of a dynamic, registered or `server.*` key."""
-        self._scheduler.check_callback(listener)
-        return self._host.subscribe(lib.rmq_client_listen, text(key), decode_change, listener)
+        return self._runtime.subscribe(lib.rmq_client_listen, text(key), decode_change, listener)
 
     def on_event(self, listener: Callable[[SessionEvent], object]) -> Watch:
         """Calls `listener` with what happens to the session, in order."""
-        self._scheduler.check_callback(listener)
         kind = abi.RMQ_EVENT_SESSION
-        return self._host.subscribe(lib.rmq_client_watch, kind, decode_session_event, listener)
+        return self._runtime.subscribe(lib.rmq_client_watch, kind, decode_session_event, listener)
 
     def set_credential_provider(self, provider: CredentialProvider) -> None:
         """Asks `provider` at the start, before its keys expire, and when they are refused."""
@@ -178,8 +289,7 @@ class Client:
 
         async def provide(event: Event) -> None:
             keys = encode_credentials(_expect(Credentials, await outcome(provider())))
-            expired = abi.RMQ_ERR_INVALID_HANDLE
-            call(lib.rmq_request_answer_credentials, event.request, keys, allow=expired)
+            call(lib.rmq_request_answer_credentials, event.request, keys, allow=EXPIRED)
 
         self._serve(abi.RMQ_EVENT_CREDENTIALS, "credential provider", provide)
 
@@ -194,21 +304,30 @@ class Client:
         self._serve(abi.RMQ_EVENT_CHECK_TRANSACTION, "transaction checker", check)
 
     def set_message_verifier(self, verifier: MessageListener) -> None:
-        """Has `verifier` consume the messages that an operator sends as a test."""
-        respond = consumer_of(self._host, verifier, ())
+        """Gives `verifier` the test messages that an operator sends."""
+        respond = listener_responder(self._runtime, verifier, ())
         self._serve(abi.RMQ_EVENT_VERIFY_MESSAGE, "message verifier", respond)
+
+    def set_stack_trace_provider(self, provider: StackTraceProvider) -> None:
+        """Replaces the stacks of all threads and tasks that an operator gets by default."""
+        outcome = self._scheduler.outcome
+
+        async def provide(event: Event) -> None:
+            answer(event, abi.RMQ_ANSWER_OK, _expect(str, await outcome(provider())))
+
+        self._serve(abi.RMQ_EVENT_STACK_TRACE, "stack trace provider", provide)
 
     def abort(self) -> None:
         """Ends the client at once: the server is not told, and unsent messages are lost."""
-        self._host.abort()
+        self._runtime.abort()
 
     def _serve(self, kind: int, role: str, respond: Responder) -> None:
-        host, tags = self._host, self._served_tags
+        runtime, tags = self._runtime, self._served_tags
 
         def serve() -> None:
-            queue, tag = host.serve(kind, role, respond)
-            call(lib.rmq_client_serve, host.handle, kind, queue, tag)
-            host.stop_serving(tags.get(kind, 0))
+            queue, tag = runtime.serve(kind, role, respond)
+            call(lib.rmq_client_serve, runtime.handle, kind, queue, tag)
+            runtime.stop_serving(tags.get(kind, 0))
             tags[kind] = tag
 
         if self._before_start is None:
@@ -217,7 +336,7 @@ class Client:
             self._before_start.append(serve)
 
     async def _perform(self, function: Function, *arguments: object) -> Event:
-        return await perform(self._scheduler, function, (self._host.handle, *arguments))
+        return await perform(self._scheduler, function, (self._runtime.handle, *arguments))
 
     async def _settle(self) -> None:
         """Waits for the callbacks of the sends that have completed."""
@@ -248,12 +367,17 @@ async def close(self: Client) -> None:
     callback that the client is waiting for, such as a push listener, it begins the close and
     returns.
     """
-    self._host.begin_close()
-    if not self._host.holds_up_close():
-        failure = await self._host.wait_closed()
+    self._runtime.begin_close()
+    if not self._runtime.would_deadlock():
+        failure = await self._runtime.wait_closed()
         await self._settle()
         if failure:
             raise failure
+
+
+async def wait_closed(self: Client) -> None:
+    """Waits until something else closes or aborts the client. It does not raise a close's error."""
+    await self._runtime.wait_closed()
 
 
 async def route(self: Client, topic: str) -> Route:
@@ -273,22 +397,20 @@ async def register(self: Client, key: str, validator: Validator | None = None) -
     if validator:
 
         async def validate(event: Event) -> None:
-            verdict = await outcome(validator(decode_change(event).new or ""))
-            if not isinstance(verdict, bool):
+            accepted = await outcome(validator(decode_change(event).new or ""))
+            if not isinstance(accepted, bool):
                 raise TypeError(
-                    f"a validator must return True or False, not {type(verdict).__name__}; "
+                    f"a validator must return True or False, not {type(accepted).__name__}; "
                     "end it with `return True`, or return bool(...) of a match"
                 )
-            if verdict:
-                answer(event, abi.RMQ_ANSWER_OK)
-            else:
-                answer(event, abi.RMQ_ANSWER_FAILED, "the validator returned False")
+            code = abi.RMQ_ANSWER_OK if accepted else abi.RMQ_ANSWER_FAILED
+            answer(event, code, "" if accepted else "the validator returned False")
 
-        queue, tag = self._host.serve(abi.RMQ_EVENT_VALIDATE, f"validator of {key}", validate)
+        queue, tag = self._runtime.serve(abi.RMQ_EVENT_VALIDATE, f"validator of {key}", validate)
     try:
         await self._perform(lib.rmq_client_register_async, text(key), queue, tag)
     except Exception:
-        self._host.stop_serving(tag)
+        self._runtime.stop_serving(tag)
         raise
 
 
@@ -309,9 +431,9 @@ async def update(
     changes = [(abi.RMQ_UPDATE_DELETE, key, "") for key in _names(delete)]
     changes += [(abi.RMQ_UPDATE_REMOVE_PROPERTY, key, "") for key in _names(remove_properties)]
     changes += [(abi.RMQ_UPDATE_UNSUBSCRIBE, topic, "") for topic in _names(unsubscribe)]
-    changes += [(abi.RMQ_UPDATE_SET, key, value) for key, value in flatten(values or {})]
+    changes += [(abi.RMQ_UPDATE_SET, key, value) for key, value in _config.flatten(values or {})]
     for topic, given in (subscribe or {}).items():
-        chosen = as_filter(given)
+        chosen = _config.as_filter(given)
         changes.append((_SUBSCRIBE[chosen.type], topic, chosen.expression))
     items = [abi.rmq_update_t(kind, 0, text(key), text(value)) for kind, key, value in changes]
     array = (abi.rmq_update_t * len(items))(*items)
@@ -320,7 +442,7 @@ async def update(
 
 async def set(self: Client, key: str, value: Value) -> None:
     """Overrides a dynamic key."""
-    await update(self, {key: spell(value)})
+    await update(self, {key: _config.format_value(value)})
 
 
 async def delete(self: Client, key: str) -> None:

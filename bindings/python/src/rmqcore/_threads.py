@@ -11,9 +11,8 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from . import _pool
-from ._crew import Crew
 from ._native import Function, call, uint64
-from ._queue import FOREVER, Bell, Event, Queue
+from ._queue import FOREVER, Event, Queue, WakeSocket
 from ._scheduler import Action, Job, Responder, Signal
 
 P = ParamSpec("P")
@@ -27,7 +26,8 @@ _TAG_IN = uint64(_TAG)
 _NEEDS_AIO = "an `async` callback needs a client from rmqcore.aio"
 
 
-def finish(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that blocks instead of suspending."""
     try:
         work.send(None)
     except StopIteration as end:
@@ -42,66 +42,60 @@ def blocking(
 
     @functools.wraps(operation)
     def method(self: S, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        return finish(operation(self, *arguments, **keywords))
+        return run_blocking(operation(self, *arguments, **keywords))
 
     return method
 
 
-class _Port:
-    """The caller waits in the core, with no thread in between."""
+class _Waiter:
+    """The caller polls a queue of its own, so no dispatcher thread is involved."""
 
     def __init__(self) -> None:
-        self._queue, self._under_way = Queue(), False
+        self._queue, self._in_flight = Queue(), False
 
     def begin(self, function: Function, arguments: tuple[object, ...]) -> None:
-        self._under_way = True
+        self._in_flight = True
         call(function, *arguments, self._queue.parameter, _TAG_IN)
 
     def wait(self) -> Event:
         raw = self._queue.take(_SLICE) or self._wait_long()
-        self._under_way = False
+        self._in_flight = False
         return Event(raw, 0)
 
     async def completion(self) -> Event:
         return self.wait()
 
-    def leave(self) -> None:
-        if self._under_way:
+    def release(self) -> None:
+        if self._in_flight:
             self._queue.cancel(_TAG)
         else:
-            _per_thread.idle_ports.append(self)
+            _per_thread.idle_waiters.append(self)
 
     def _wait_long(self) -> bytes:
         if threading.current_thread() is not threading.main_thread():
             return self._queue.take(FOREVER)
         # A signal interrupts the wait for a socket.
-        bell = Bell(self._queue)
+        wakeup = WakeSocket(self._queue)
         try:
-            bell.reader.recv(1)
+            wakeup.reader.recv(1)
         finally:
-            bell.silence()
+            wakeup.shut_down()
         return self._queue.take(FOREVER)
 
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
         # More than one, as a signal handler may call a client while its thread waits in another.
-        self.idle_ports: list[_Port] = []
+        self.idle_waiters: list[_Waiter] = []
 
 
 _per_thread = _PerThread()
-
-
-def _forget_the_parent() -> None:
-    global _per_thread
-    _per_thread = _PerThread()
-
-
-os.register_at_fork(after_in_child=_forget_the_parent)
+# Only the forking thread survives, and its queues belong to the parent.
+os.register_at_fork(after_in_child=lambda: _per_thread.idle_waiters.clear())
 
 
 @types.coroutine
-def _give_up_the_thread(until_readable: socket.socket) -> Generator[socket.socket, None, None]:
+def _suspend(until_readable: socket.socket) -> Generator[socket.socket, None, None]:
     yield until_readable
 
 
@@ -110,26 +104,26 @@ def _step(work: Coroutine[Any, Any, None]) -> None:
         reader = work.send(None)
     except StopIteration:
         return
-    _pool.run_when_readable(reader, functools.partial(_step, work))
+    _pool.shared.run_when_readable(reader, functools.partial(_step, work))
 
 
 class Threads:
     # Signal handlers run on the main thread, and callbacks never do.
     interrupts: tuple[type[BaseException], ...] = ()
 
-    def port(self) -> _Port:
-        idle = _per_thread.idle_ports
-        return idle.pop() if idle else _Port()
+    def waiter(self) -> _Waiter:
+        idle = _per_thread.idle_waiters
+        return idle.pop() if idle else _Waiter()
 
-    def request_queue(self, pump: Queue) -> Queue:
-        return pump
+    def request_queue(self, completions: Queue) -> Queue:
+        return completions
 
-    def consume(self, tag: int, respond: Responder, orphaned: Action) -> tuple[Queue, Action]:
-        crew = Crew(lambda event: finish(respond(event)))
-        return crew.queue, crew.stop
+    def consume(self, tag: int, respond: Responder, on_loop_closed: Action) -> tuple[Queue, Action]:
+        listeners = _pool.ListenerPool(lambda event: run_blocking(respond(event)))
+        return listeners.queue, listeners.stop
 
     def spawn(self, job: Job) -> None:
-        _pool.run(lambda: finish(job()))
+        _pool.shared.run(lambda: run_blocking(job()))
 
     def dedicate(self, name: str, job: Job) -> None:
         _step(job())
@@ -148,7 +142,7 @@ class Threads:
         return returned
 
     async def receive(self, reader: socket.socket) -> bytes:
-        await _give_up_the_thread(reader)
+        await _suspend(reader)
         return reader.recv(4096)
 
     async def wait(self, signal: Signal, seconds: float | None = None) -> None:
@@ -162,10 +156,10 @@ class Threads:
 
 
 class OwnThread(Threads):
-    """For a lane that must work even when no new thread can start, as at exit."""
+    """For a dispatcher that must work even when no new thread can start, as at exit."""
 
     def dedicate(self, name: str, job: Job) -> None:
-        threading.Thread(target=lambda: finish(job()), name=name, daemon=True).start()
+        threading.Thread(target=lambda: run_blocking(job()), name=name, daemon=True).start()
 
     async def receive(self, reader: socket.socket) -> bytes:
         return reader.recv(4096)

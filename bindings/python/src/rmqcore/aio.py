@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from . import _abi as abi
 from . import _consumer, _producer, _session
-from ._asyncio import ASYNCIO, current_channel
+from ._asyncio import ASYNCIO, loop_dispatcher
 from ._messages import Message, SendReceipt
 from ._native import Function
 from ._queue import Event, Queue
@@ -24,6 +24,7 @@ class Session(_session.Client):
 
     start = _session.start
     close = _session.close
+    wait_closed = _session.wait_closed
     route = _session.route
     register = _session.register
     update = _session.update
@@ -41,8 +42,8 @@ class Session(_session.Client):
         await self.close()
 
 
-class Transaction(_producer.OpenTransaction):
-    """A hidden message. An `async with` block commits it, or rolls it back if the block raises."""
+class Transaction(_producer.BaseTransaction):
+    """A half message. An `async with` block commits it, or rolls it back if the block raises."""
 
     commit = _producer.commit
     rollback = _producer.rollback
@@ -72,7 +73,7 @@ class _SendFuture(asyncio.Future[SendReceipt]):
         return cancelled
 
 
-class Producer(_producer.Sender, Session):
+class Producer(_producer.BaseProducer, Session):
     """Sends messages."""
 
     _submits = 0
@@ -83,7 +84,7 @@ class Producer(_producer.Sender, Session):
     recall = _producer.recall
 
     async def submit(self, message: Message) -> asyncio.Future[SendReceipt]:
-        """Waits only for room in the buffer. Cancelling withdraws a message that has not left."""
+        """Waits only for room in the buffer. Cancelling withdraws it unless its RPC has started."""
         if self._hooks:
             future = await self._submit(self._begin_future, message)
         else:
@@ -103,31 +104,32 @@ class Producer(_producer.Sender, Session):
         return future
 
     async def send_in_transaction(self, message: Message) -> Transaction:
-        """Sends a message that stays hidden until it is committed. It needs a `checker`."""
+        """Sends a half message, invisible until it is committed. It needs a `checker`."""
         return Transaction(self, await self._send(message, abi.RMQ_MESSAGE_TRANSACTIONAL))
 
     def _begin_future(self, function: Function, arguments: tuple[object, ...]) -> _SendFuture:
-        channel = current_channel()
-        future = _SendFuture(loop=channel.loop)
+        dispatcher = loop_dispatcher()
+        future = _SendFuture(loop=dispatcher.loop)
         # Dropping the producer would close it, so it lives until the result is in.
-        future.owner, future.queue = self, channel.queue
-        future.tag = channel.queue.begin(future.complete, function, arguments)
+        future.owner, future.queue = self, dispatcher.queue
+        future.tag = dispatcher.queue.begin(future.complete, function, arguments)
         return future
 
     async def _settle(self) -> None:
-        # A flush completes behind the results that it covers, but a close on another queue.
-        if not self._host.stopped:
+        # A flush completes on this loop's queue, behind the results that it covers. A close
+        # completes on another queue, so those results may not have been handled yet.
+        if not self._runtime.stopped:
             return
-        handlers = current_channel().queue.operations.values()
+        handlers = loop_dispatcher().queue.operations.values()
         futures = [getattr(handler, "__self__", None) for handler in handlers]
         if own := [f for f in futures if isinstance(f, _SendFuture) and f.owner is self]:
             # Bounded, as an interrupt inside a poll loses its results.
-            await asyncio.wait(own, timeout=self._host.grace_seconds)
+            await asyncio.wait(own, timeout=self._runtime.grace_seconds)
         # For the callbacks of those that were resolved in this turn of the loop.
         await asyncio.sleep(0)
 
 
-class SimpleConsumer(_consumer.Receiver, Session):
+class SimpleConsumer(_consumer.BaseSimpleConsumer, Session):
     """Receives and acknowledges on request."""
 
     subscribe = _consumer.subscribe
@@ -138,7 +140,7 @@ class SimpleConsumer(_consumer.Receiver, Session):
     change_invisible_duration = _consumer.change_invisible_duration
 
 
-class PushConsumer(_consumer.Pusher, Session):
+class PushConsumer(_consumer.BasePushConsumer, Session):
     """Calls a listener with each message, in up to `consumption-thread-count` tasks."""
 
     subscribe = _consumer.subscribe

@@ -8,26 +8,32 @@ import pytest
 from support import PATIENCE, until
 
 import rmqcore
-from rmqcore import _crew, _native
+from rmqcore import _native, _pool
 
 
 @pytest.fixture
 def feed(offline, monkeypatch):
     """Gives a function that runs `handle` for bursts of `width` events."""
     # So that every call counts as quick, however busy the machine is.
-    monkeypatch.setattr(_crew, "_QUICK_SECONDS", PATIENCE)
+    monkeypatch.setattr(_pool, "_QUICK_SECONDS", PATIENCE)
     client, numbers = rmqcore.Producer(**offline), itertools.count()
     client.register("custom.n")
 
     def start(handle, width):
-        crew = _crew.Crew(handle)
-        crews.callback(crew.stop)
+        listeners = _pool.ListenerPool(handle)
+        pools.callback(listeners.stop)
         for _ in range(width):
-            arguments = client._host.handle, _native.text("custom.n"), crew.queue.handle, 1, None
+            arguments = (
+                client._runtime.handle,
+                _native.text("custom.n"),
+                listeners.queue.handle,
+                1,
+                None,
+            )
             _native.call(_native.lib.rmq_client_listen, *arguments)
         return lambda: client.set("custom.n", next(numbers))
 
-    with contextlib.ExitStack() as crews:
+    with contextlib.ExitStack() as pools:
         yield start
 
 
@@ -48,11 +54,11 @@ async def test_calls_that_block_hold_up_no_others(feed, quick_calls, width):
 
 
 async def test_quick_calls_need_no_thread_each(feed, monkeypatch):
-    called_in, handled, call_in = [], [], _crew.Crew._call_in
-    monkeypatch.setattr(_crew.Crew, "_call_in", lambda *of: called_in.append(call_in(*of)))
+    started, handled, start = [], [], _pool.ListenerPool._start_thread
+    monkeypatch.setattr(_pool.ListenerPool, "_start_thread", lambda *of: started.append(start(*of)))
     feed(handled.append, 2000)()
     await until(lambda: len(handled) == 2000)
-    assert len(called_in) < 200
+    assert len(started) < 200
 
 
 async def test_work_resumes_after_the_threads_have_gone(feed):

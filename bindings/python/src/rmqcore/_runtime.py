@@ -1,8 +1,14 @@
-"""What a client needs on the Python side: its lanes, its callbacks and its end."""
+"""The Python side of a client: its dispatchers, its callbacks and its shutdown.
+
+A `ClientRuntime` is open, closing (the core drains; an abort skips this), or stopped (its handlers
+are removed). `_closed` is set once, after it has stopped, whichever of close, abort, garbage
+collection or exit came first.
+"""
 
 import atexit
 import contextlib
 import contextvars
+import ctypes
 import functools
 import logging
 import os
@@ -14,17 +20,15 @@ from typing import TypeVar
 
 from . import _abi as abi
 from ._config import ClientType, Config, duration_seconds
-from ._errors import Error
-from ._lanes import Gate, Lane
+from ._dispatcher import CallbackLimiter, Dispatcher
+from ._errors import Error, QueueFullError
 from ._native import USER_AGENT, Function, Handle, call, lib, read, uint64
-from ._queue import Event, answer, next_tag
+from ._queue import EXPIRED, Event, answer, next_tag
 from ._scheduler import Job, Responder, Scheduler, Signal
-from ._threads import THREADS, OwnThread, finish
+from ._threads import THREADS, OwnThread, run_blocking
 
 T = TypeVar("T")
 
-_CALLS_AT_ONCE = 8
-_CALLS_WAITING = 1024
 _LEVELS = {
     abi.RMQ_LOG_ERROR: logging.ERROR,
     abi.RMQ_LOG_WARN: logging.WARNING,
@@ -32,10 +36,13 @@ _LEVELS = {
 }
 
 _logger = logging.getLogger("rmqcore")
-# A list that is emptied when the callback ends, as the tasks that it starts inherit the value.
-_answering: contextvars.ContextVar[Sequence["Host"]] = contextvars.ContextVar("host", default=())
-# Until they have stopped.
-_hosts: set["Host"] = set()
+# The client whose callback is running. Tasks that the callback starts inherit the value, so it is
+# a list that is emptied when the callback returns.
+_answering: contextvars.ContextVar[Sequence["ClientRuntime"]] = contextvars.ContextVar(
+    "runtime", default=()
+)
+# The clients that have not stopped, for the exit hook.
+_runtimes: set["ClientRuntime"] = set()
 
 
 def _log(
@@ -54,9 +61,9 @@ class _Shared:
 
     def __init__(self) -> None:
         # Runs none of the application's code, so it answers even when all of that is stuck.
-        self.pump = Lane("rmqcore-pump", OwnThread())
-        self.logs = Lane("rmqcore-logs", OwnThread())
-        # That of the newest client.
+        self.completions = Dispatcher("rmqcore-completions", OwnThread())
+        self.logs = Dispatcher("rmqcore-logs", OwnThread())
+        # The `callback-timeout` of the newest client.
         self.grace_seconds = 0.0
         self.logs.queue.handlers[0] = lambda full: _log(None, logging.WARNING, full.data().decode())
 
@@ -85,8 +92,8 @@ class Watch:
         self.cancel()
 
 
-class Host:
-    """Its threads do not hold the public client, so dropping that one can end them."""
+class ClientRuntime:
+    """Threads refer to this and not to the public client, so that one can be garbage-collected."""
 
     def __init__(self, config: Config, scheduler: Scheduler) -> None:
         options = config._handle.value
@@ -105,31 +112,44 @@ class Host:
         self._close_result: Event | None = None
         self._served: dict[int, Callable[[], object]] = {}
         self._watches: dict[int, Handle] = {}
-        self._listeners: Lane | None = None
+        self._listeners: Dispatcher | None = None
+        self._last_log_level = abi.RMQ_LOG_WARN
 
         shared, self._tag = _Shared.get(), next_tag()
-        self.pump, self._logs, shared.grace_seconds = shared.pump, shared.logs, self.grace_seconds
-        logs, pump, tag = self._logs.queue, self.pump.queue, self._tag
-        logs.handlers[tag], pump.handlers[tag] = self._write_log, self._send_stacks
-        _hosts.add(self)
+        self.completions, self._logs, shared.grace_seconds = (
+            shared.completions,
+            shared.logs,
+            self.grace_seconds,
+        )
+        logs, completions, tag = self._logs.queue, self.completions.queue, self._tag
+        logs.handlers[tag], completions.handlers[tag] = self._write_log, self._send_stacks
+        _runtimes.add(self)
         call(lib.rmq_client_watch, self.handle, abi.RMQ_EVENT_LOG, logs.handle, tag, None)
-        call(lib.rmq_client_serve, self.handle, abi.RMQ_EVENT_STACK_TRACE, pump.handle, tag)
+        call(lib.rmq_client_serve, self.handle, abi.RMQ_EVENT_STACK_TRACE, completions.handle, tag)
 
     def check_process(self) -> None:
-        """Comes before any lock or wait: in a forked child, nobody would end it."""
+        """Raises `ForkedError` in a forked child, where a lock or a wait would block for ever."""
         if self._process != os.getpid():
             read(lib.rmq_client_get_id, self.handle)
 
-    def warn(self, message: str, cause: BaseException | None = None) -> None:
-        self._logs.post(functools.partial(_log, self.client_id, logging.WARNING, message, cause))
+    def _read_log_level(self) -> int:
+        """The current `log-level` or, once the handle is released, the last one read."""
+        level = ctypes.c_uint32()
+        if lib.rmq_client_get_log_level(self.handle, level, None) == abi.RMQ_OK:
+            self._last_log_level = level.value
+        return self._last_log_level
+
+    def warn(self, text: str, cause: BaseException | None = None) -> None:
+        if self._read_log_level() >= abi.RMQ_LOG_WARN:
+            self._logs.post(functools.partial(_log, self.client_id, logging.WARNING, text, cause))
 
     def _report_raised(self, who: str, cause: BaseException) -> None:
         if isinstance(cause, self.scheduler.interrupts):
             raise cause
         self.warn(f"{who} raised an exception", cause)
 
-    def _orphaned(self) -> None:
-        """Left open, a push consumer would keep messages from its group for hours."""
+    def _on_loop_closed(self) -> None:
+        """Left open without a loop, a push consumer would keep messages invisible for hours."""
         if self._process == os.getpid() and not self._closing:
             self.warn("the push consumer closes, as the event loop that started it has closed")
             self.begin_close()
@@ -137,9 +157,6 @@ class Host:
     def _write_log(self, event: Event) -> None:
         level = _LEVELS.get(event.view(abi.rmq_log_event_t).level, logging.DEBUG)
         _log(self.client_id, level, event.data().decode())
-
-    def _report_overflow(self, event: Event) -> None:
-        self.warn(event.data().decode())
 
     def _send_stacks(self, event: Event) -> None:
         names = {thread.ident: thread.name for thread in threading.enumerate()}
@@ -167,20 +184,28 @@ class Host:
 
         def dispatch(event: Event) -> None:
             try:
-                gate.submit(functools.partial(respond_or_fail, event))
+                if call(lib.rmq_request_claim, event.request, allow=EXPIRED) == abi.RMQ_OK:
+                    limiter.submit(event)
+            except QueueFullError as cause:
+                self.warn(f"the {role} was not called: {cause}")
             except RuntimeError as cause:
                 self.warn(f"no thread could be started for the {role}", cause)
+
+        def stop() -> None:
+            queue.handlers.pop(tag, None)
+            limiter.fail_waiting()
 
         self.check_process()
         tag = next_tag()
         if kind == abi.RMQ_EVENT_CONSUME:
-            # The core bounds how many of these are open.
-            queue, self._served[tag] = self.scheduler.consume(tag, respond_or_fail, self._orphaned)
+            # These need no claim: `consumption-thread-count` bounds them.
+            queue, self._served[tag] = self.scheduler.consume(
+                tag, respond_or_fail, self._on_loop_closed
+            )
         else:
-            gate = Gate(self.scheduler, _CALLS_AT_ONCE, _CALLS_WAITING)
-            queue = self.scheduler.request_queue(self.pump.queue)
-            queue.handlers[tag] = dispatch
-            self._served[tag] = functools.partial(queue.handlers.pop, tag, None)
+            limiter = CallbackLimiter(self.scheduler, respond_or_fail)
+            queue = self.scheduler.request_queue(self.completions.queue)
+            queue.handlers[tag], self._served[tag] = dispatch, stop
         if self.stopped:
             self.stop_serving(tag)
         return queue.handle, tag
@@ -206,12 +231,13 @@ class Host:
             queue.handlers.pop(tag, None)
             self._watches.pop(tag, None)
 
+        self.scheduler.check_callback(listener)
         self.check_process()
         with self._lock:
-            # An asyncio client's lane ends with its loop.
+            # An asyncio client's dispatcher ends with its loop.
             if self._listeners is None or self._listeners.finished:
-                self._listeners = Lane("rmqcore-listeners", self.scheduler)
-                self._listeners.queue.handlers[0] = self._report_overflow
+                self._listeners = Dispatcher("rmqcore-listeners", self.scheduler)
+                self._listeners.queue.handlers[0] = lambda full: self.warn(full.data().decode())
             if self.stopped:
                 self._listeners.stop()
         queue, tag = self._listeners.queue, next_tag()
@@ -225,12 +251,16 @@ class Host:
             raise
         return Watch(cancel)
 
-    def holds_up_close(self) -> bool:
-        """Whether the caller is a callback that the core waits for, or a finalizer on the pump."""
-        return self in _answering.get() or self.pump.is_current()
+    def would_deadlock(self) -> bool:
+        """Whether waiting for the close here would deadlock.
+
+        It would in a callback that the core waits for, and in a finalizer that the collector runs
+        on the completions dispatcher.
+        """
+        return self in _answering.get() or self.completions.is_current()
 
     def begin_close(self) -> None:
-        """It completes on the pump, so the client ends tidily even if nobody waits."""
+        """It completes on the dispatcher, so the client stops even if nobody waits."""
 
         def closed(event: Event) -> None:
             self._close_result = event
@@ -242,11 +272,12 @@ class Host:
         self.check_process()
         with self._lock:
             if not self._closing:
-                self.pump.queue.begin(closed, lib.rmq_client_close_async, (self.handle,))
+                self.completions.queue.begin(closed, lib.rmq_client_close_async, (self.handle,))
                 self._closing = True
 
     async def wait_closed(self) -> Error | None:
         """Every caller gets the report of unfinished work, in an exception of its own."""
+        self.check_process()
         await self.scheduler.wait(self._closed)
         await self.scheduler.wait(self._logs.caught_up(), self.grace_seconds)
         return self._close_result.failure() if self._close_result else None
@@ -267,9 +298,10 @@ class Host:
             return
         with self._lock:
             if not self.stopped:
+                self._read_log_level()
                 self._owned.release()
                 self._stop()
-            # A close that is under way ends on the pump, so that all its callers get one result.
+            # A close in progress sets `_closed` itself, so that all its callers get one result.
             if not self._closing:
                 self._closing = True
                 self._closed.set()
@@ -279,35 +311,35 @@ class Host:
             if self.stopped:
                 return
             self.stopped = True
-        _hosts.discard(self)
+        _runtimes.discard(self)
         self.settle = None
         for tag in list(self._served):
             self.stop_serving(tag)
         if self._listeners:
             self._listeners.stop()
-        self.pump.queue.handlers.pop(self._tag)
+        self.completions.queue.handlers.pop(self._tag)
         self._logs.then(functools.partial(self._logs.queue.handlers.pop, self._tag))
 
 
 @atexit.register
 def _close_at_exit() -> None:
     """Flushes all producers side by side, and has any loss logged before `logging` shuts down."""
-    hosts = list(_hosts)
-    settlers = [settle for host in hosts if (settle := host.settle)]
+    runtimes = list(_runtimes)
+    settlers = [settle for runtime in runtimes if (settle := runtime.settle)]
     try:
         with contextlib.suppress(KeyboardInterrupt):
-            for host in hosts:
-                host.abandon()
-            for host in hosts:
-                finish(THREADS.wait(host._closed))
+            for runtime in runtimes:
+                runtime.abandon()
+            for runtime in runtimes:
+                run_blocking(THREADS.wait(runtime._closed))
             for settle in settlers:
-                finish(settle())
+                run_blocking(settle())
     finally:
-        # After an interrupt, this has the core count what is unsent.
-        for host in hosts:
-            host.abort()
+        # After an interrupt, the abort makes the core log how many messages are unsent.
+        for runtime in runtimes:
+            runtime.abort()
         if shared := _Shared.current:
-            finish(THREADS.wait(shared.logs.caught_up(), shared.grace_seconds))
+            run_blocking(THREADS.wait(shared.logs.caught_up(), shared.grace_seconds))
 
 
 def _close_after_threads(join_threads: Callable[[], None]) -> None:
@@ -329,9 +361,9 @@ def _close_after_threads(join_threads: Callable[[], None]) -> None:
 threading._shutdown = functools.partial(_close_after_threads, threading._shutdown)  # type: ignore[attr-defined]
 
 
-def _forget_the_parent() -> None:
-    _hosts.clear()
+def _reset_after_fork() -> None:
+    _runtimes.clear()
     _Shared.lock, _Shared.current = threading.RLock(), None
 
 
-os.register_at_fork(after_in_child=_forget_the_parent)
+os.register_at_fork(after_in_child=_reset_after_fork)
