@@ -33,9 +33,10 @@ pub struct ConfigBuilder {
     code: Pairs,
 }
 
-impl ConfigBuilder {
-    pub(super) fn new(client_type: ClientType) -> Self {
-        Self {
+impl Config {
+    /// Starts a configuration. It reads no file and no variable unless told to.
+    pub fn builder(client_type: ClientType) -> ConfigBuilder {
+        ConfigBuilder {
             target: Target { client_type, name: None },
             profile: None,
             defaults: Pairs::new(),
@@ -46,7 +47,9 @@ impl ConfigBuilder {
             code: Pairs::new(),
         }
     }
+}
 
+impl ConfigBuilder {
     /// Makes this the instance that `producers.<name>.*` or `consumers.<name>.*` configures.
     pub fn name(&mut self, name: impl Into<String>) -> &mut Self {
         self.target.name = Some(name.into()).filter(|name| !name.is_empty());
@@ -248,7 +251,7 @@ impl fmt::Debug for ConfigBuilder {
     }
 }
 
-/// A path that cannot be made absolute cannot be read either, and the read reports it.
+/// Falls back to `path` itself: reading it will then fail, and report the cause.
 fn absolute(path: impl AsRef<Path>) -> PathBuf {
     std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().to_owned())
 }

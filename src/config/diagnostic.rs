@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::key::Key;
 use super::layer::Source;
-use super::suggest::letters;
+use super::spelling::letters;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::v2::Code;
 
-/// Of each kind. A file with more is not a configuration file.
+/// The most errors, warnings or notices listed, so that the wrong file does not flood a log.
 const MAX_LISTED: usize = 100;
 const MAX_HINTS: usize = 3;
 
@@ -40,14 +40,8 @@ impl Diagnostic {
             Source::Env(_) | Source::Pairs(_) => message = format!("{source}: {message}"),
             _ => {}
         }
-        Self {
-            message,
-            key: key.map(printable),
-            file,
-            line,
-            about_properties: false,
-            is_hint: false,
-        }
+        let key = key.map(printable);
+        Self { message, key, file, line, about_properties: false, is_hint: false }
     }
 
     pub(super) fn about(source: &Source, key: &Key, problem: impl Display) -> Self {
@@ -58,13 +52,13 @@ impl Diagnostic {
         Self::new(&Source::File { path: path.into(), line }, None, problem)
     }
 
-    /// A breach of the client-property rules, whose text names the property.
+    /// A violation of the client-property rules. `rule` already names the property.
     pub(super) fn about_properties(source: &Source, key: Option<&Key>, rule: impl Display) -> Self {
         let key = key.map(|key| printable(&key.to_string()));
         Self { key, about_properties: true, ..Self::new(source, None, rule) }
     }
 
-    /// Marks it as a possible reason for any value's being missing.
+    /// Marks it as a likely cause of missing values, so that [`Report::hints`] repeats it.
     pub(super) fn into_hint(self) -> Self {
         Self { is_hint: true, ..self }
     }
@@ -125,7 +119,8 @@ impl Report {
         &self.notices
     }
 
-    /// What may explain why `option`, or some other value, is missing, to end an error with.
+    /// A suffix for an error about a missing value: the warnings that mention `option`, then the
+    /// diagnostics marked as hints.
     pub(super) fn hints(&self, option: Option<&str>) -> String {
         let names_it = |warning: &&Diagnostic| {
             !warning.is_hint
@@ -159,10 +154,8 @@ impl Report {
         } else if list.len() == MAX_LISTED {
             let more = format!("there are more; only the first {MAX_LISTED} are listed");
             let about_properties = list.iter().all(|listed| listed.about_properties);
-            list.push(Diagnostic {
-                about_properties,
-                ..Diagnostic::new(&Source::Code, None, more)
-            });
+            let last = Diagnostic::new(&Source::Code, None, more);
+            list.push(Diagnostic { about_properties, ..last });
         }
     }
 

@@ -1,27 +1,12 @@
-//! Keys and scopes: from any spelling to what is meant.
+//! Keys and scopes: parses any spelling of a key, and explains a spelling that is not one.
 
 use std::fmt;
 
-use super::suggest::explain;
+use super::spelling::{closest, letters, same_name};
 use super::table::{FILTER_TYPE, Mutability, OPTIONS, SERVER_KEYS, Spec};
-use super::types::ClientType;
-use super::value::Kind;
+use super::types::{ClientType, Role};
+use super::value::{Kind, Value};
 use crate::error::{Error, ErrorKind, printable};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Role {
-    Producer,
-    Consumer,
-}
-
-impl Role {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Producer => "producer",
-            Self::Consumer => "consumer",
-        }
-    }
-}
 
 /// Which clients a value is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +27,7 @@ pub(super) const SCOPES: [(&str, Scope); 5] = [
 ];
 
 impl Scope {
+    /// Within one layer, the value with the higher number wins.
     pub(super) fn narrowness(&self) -> u8 {
         match self {
             Self::Client => 0,
@@ -75,7 +61,7 @@ impl Target {
         }
     }
 
-    /// Whether a value given for `key` in `scope` is this client's.
+    /// Whether a value given for `key` in `scope` applies to this client.
     pub(super) fn uses(&self, scope: &Scope, key: &Key) -> bool {
         key.role().is_none_or(|role| role == self.role())
             && match scope {
@@ -119,7 +105,7 @@ pub(super) enum NotAKey<'a> {
 }
 
 impl Key {
-    /// Reads `[rocketmq.][scope.]key`. `role` settles `topic`, which both roles have.
+    /// Reads `[rocketmq.][scope.]key`. `role` disambiguates `topic`, which both roles have.
     pub(super) fn parse<'a>(
         spelled: &'a str,
         bare_scope: &Scope,
@@ -134,15 +120,11 @@ impl Key {
         }
     }
 
-    /// A scope is refused, since it would look like a selector and be none.
+    /// Parses a key that an operator may override. A scope such as `producer.` is rejected: it
+    /// would seem to choose which clients the override reaches, but only selectors do that.
     pub(super) fn parse_for_operator(spelled: &str) -> crate::Result<Self> {
         let (kind, problem) = match Self::parse(spelled, &Scope::Client, Role::Producer) {
-            Ok((Scope::Client, key @ Self::Custom(_))) => return Ok(key),
-            Ok((Scope::Client, key))
-                if key.spec().is_some_and(|spec| spec.mutability == Mutability::Operator) =>
-            {
-                return Ok(key);
-            }
+            Ok((Scope::Client, key)) if key.is_for_operators() => return Ok(key),
             Ok((Scope::Client, _)) => {
                 (ErrorKind::NotDynamic, "is not a key that an operator may set".to_owned())
             }
@@ -173,14 +155,10 @@ impl Key {
                 _ => Err(NotAKey::Unknown(text)),
             };
         }
-        let server =
-            || SERVER_KEYS.iter().find(|key| same_name(key, text)).map(|k| Self::Server(k));
-        (Self::find_option(role, |name| same_name(name, text)).or_else(server)).ok_or_else(|| {
-            match heads_options(text) {
-                true => NotAKey::Section,
-                false => NotAKey::Unknown(text),
-            }
-        })
+        let server = || SERVER_KEYS.iter().copied().find(|key| same_name(key, text));
+        let found = Self::find_option(role, |name| same_name(name, text));
+        let why = || if is_section(text) { NotAKey::Section } else { NotAKey::Unknown(text) };
+        found.or_else(|| server().map(Self::Server)).ok_or_else(why)
     }
 
     /// The option with a name that `matches`, preferring one that `role` has.
@@ -203,6 +181,13 @@ impl Key {
         }
     }
 
+    /// `None` if `text` means unset, or if the key takes free text. An error may quote `text`, so
+    /// the caller must not show it for a secret.
+    pub(super) fn parse_value(&self, text: &str) -> Result<Option<Value>, String> {
+        let operator_key = |key: &str| Self::parse_for_operator(key).map(|key| key.to_string());
+        self.kind().map_or(Ok(None), |kind| kind.parse(text, operator_key))
+    }
+
     fn role(&self) -> Option<Role> {
         match self {
             Self::Expression(_) | Self::FilterType(_) => Some(Role::Consumer),
@@ -214,6 +199,11 @@ impl Key {
         self.kind().is_some_and(Kind::is_secret)
     }
 
+    pub(super) fn is_for_operators(&self) -> bool {
+        matches!(self, Self::Custom(_))
+            || self.spec().is_some_and(|spec| spec.mutability == Mutability::Operator)
+    }
+
     /// Whether a change needs a restart.
     pub(super) fn is_fixed(&self) -> bool {
         self.spec().is_some_and(|spec| spec.mutability == Mutability::Fixed)
@@ -221,7 +211,7 @@ impl Key {
 }
 
 /// Whether `text` is what some options start with, as `tls` and `control.tls` are.
-fn heads_options(text: &str) -> bool {
+fn is_section(text: &str) -> bool {
     let text = text.strip_suffix('.').unwrap_or(text);
     let heads = |name: &str| name.match_indices('.').any(|(at, _)| same_name(&name[..at], text));
     OPTIONS.iter().flat_map(Spec::names).any(heads)
@@ -237,15 +227,6 @@ impl fmt::Display for Key {
             Self::Custom(name) => write!(f, "custom.{name}"),
         }
     }
-}
-
-/// A name without what option names ignore: case, `-` and `_`.
-pub(super) fn fold(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|c| !matches!(c, '-' | '_')).map(|c| c.to_ascii_lowercase())
-}
-
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    fold(a).eq(fold(b))
 }
 
 /// What follows `rocketmq.`, if the key starts so.
@@ -272,3 +253,114 @@ fn split_scope(text: &str) -> (Option<Scope>, &str) {
         None => (None, text),
     }
 }
+
+const PROXY: &str = "set `endpoints` to the RocketMQ proxy (port 8081 by default)";
+const OFFICIAL: &str = "RocketMQ 5 SDK";
+const CREDENTIALS: &str = "set `access-key` and `secret-key`";
+
+/// Keys of other client libraries, as [`letters`] spells them, with the library and the fix.
+const FOREIGN_KEYS: &[(&[&str], &str, &str)] = &[
+    (&["bootstrapservers", "metadatabrokerlist"], "Kafka", PROXY),
+    (&["groupid"], "Kafka", "set `group`"),
+    (&["clientid"], "Kafka", "ids are generated, so label the client with `properties.app`"),
+    (&["retries"], "Kafka", "set `max-attempts`"),
+    (&["requesttimeoutms"], "Kafka", "set `request-timeout`, with a unit"),
+    (&["securityprotocol"], "Kafka", "set `ssl-enabled`"),
+    (&["saslusername", "saslpassword", "sasljaasconfig"], "Kafka", CREDENTIALS),
+    (&["nameserver", "namesrvaddr", "nameserveraddress"], "RocketMQ 4", PROXY),
+    (&["producergroup"], "RocketMQ 4", "producers no longer have a group"),
+    (&["sendmessagetimeout", "sendmsgtimeout"], "RocketMQ 4", "set `send-timeout`, with a unit"),
+    (&["retrytimeswhensendfailed"], "RocketMQ 4", "set `max-attempts`"),
+    (&["selectorexpression"], "RocketMQ 4", "set `tag`"),
+    (&["selectortype"], "RocketMQ 4", "set `filter-expression-type`"),
+    (&["tlsenable", "usetls"], "RocketMQ 4", "set `ssl-enabled`"),
+    (&["consumethreadmin", "consumethreadmax"], "RocketMQ 4", "set `consumption-thread-count`"),
+    (&["enablessl", "enabletls", "usessl", "withssl"], OFFICIAL, "set `ssl-enabled`"),
+    (&["ak", "accesskeyid", "credentialsaccesskey"], OFFICIAL, "set `access-key`"),
+    (&["sk", "accesssecret", "accesskeysecret"], OFFICIAL, "set `secret-key`"),
+    (&["credentials", "credentialsaccesssecret", "credentialprovider"], OFFICIAL, CREDENTIALS),
+    (&["sessiontoken"], OFFICIAL, "set `security-token`"),
+    (&["filterexpression"], OFFICIAL, "set `tag`"),
+    (&["subscriptionexpressions"], OFFICIAL, "write `subscriptions.<topic>.expression`"),
+    (&["maxstartupattempts"], OFFICIAL, "set `startup-timeout`"),
+];
+
+/// The option that `typed` is probably a typo of.
+pub(super) fn closest_option(typed: &str) -> Option<&'static str> {
+    closest(typed, OPTIONS.iter().flat_map(|spec| spec.names()).chain(SERVER_KEYS.iter().copied()))
+}
+
+/// What to write in place of another client's key.
+pub(super) fn foreign_key_advice(bare: &str) -> Option<String> {
+    let typed = letters(bare);
+    let (_, owner, fix) = FOREIGN_KEYS.iter().find(|(keys, ..)| keys.contains(&&*typed))?;
+    Some(format!("this is a {owner} key; {fix}"))
+}
+
+fn advice(bare: &str) -> Option<String> {
+    if let Some(advice) = foreign_key_advice(bare) {
+        return Some(advice);
+    }
+    if let Some(option) = closest_option(bare) {
+        return Some(format!("did you mean `{option}`?"));
+    }
+    let (head, rest) = bare.split_once('.')?;
+    let sections = ["properties", "custom", "subscriptions", "rocketmq", "producers", "consumers"];
+    let scopes = SCOPES.map(|(name, _)| name);
+    Some(match closest(head, sections.into_iter().chain(scopes))? {
+        "subscriptions" => "write `subscriptions.<topic>.expression` or `.type`".to_owned(),
+        section => format!("did you mean `{section}.{}`?", printable(rest)),
+    })
+}
+
+/// The part of a wrong key that is safe to show, and what is wrong with it.
+///
+/// A mistyped separator makes the value part of the key, and a wrapped line makes it a key of its
+/// own. Either may be a secret. `has_value` is false for a line that is only a key.
+pub(super) fn explain(spelled: &str, why: &NotAKey, has_value: bool) -> (Option<String>, String) {
+    let bare = match why {
+        NotAKey::Unknown(bare) => *bare,
+        NotAKey::Section => {
+            let problem = "expected a key before the value, as in `endpoints=host:8081`";
+            return (Some(spelled.to_owned()).filter(|key| !key.is_empty()), problem.to_owned());
+        }
+        NotAKey::OnlyFor(role) => {
+            let role = role.name();
+            let problem = format!("only a {role} has this option; move it to the {role}'s scope");
+            return (Some(spelled.to_owned()), problem);
+        }
+    };
+    let head = bare.split(['.', '[']).next().unwrap_or(bare);
+    if let Some(option) = closest_option(head).filter(|option| letters(option) == letters(head))
+        && head != bare
+        && advice(bare).is_none()
+    {
+        let problem = "takes one value, with nothing under it; in YAML, quote the value";
+        return (Some(option.to_owned()), problem.to_owned());
+    }
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-[]%".contains(c);
+    if let Some((at, odd)) = spelled.char_indices().find(|(_, c)| !is_plain(*c)) {
+        let shown =
+            Some(&spelled[..at]).filter(|_| advice(&bare[..bare.find(odd).unwrap_or(0)]).is_some());
+        let problem = match odd {
+            '：' | '＝' => {
+                format!("`{odd}` is a full-width character; separate with an ASCII `=`")
+            }
+            _ if odd.is_ascii() && shown.is_none() => NOT_A_PAIR.to_owned(),
+            _ => format!("unknown key, which holds U+{:04X}; write key=value in ASCII", odd as u32),
+        };
+        return (shown.map(str::to_owned), problem);
+    }
+    match advice(bare) {
+        Some(advice) => (Some(spelled.to_owned()), format!("unknown key; {advice}")),
+        None if !has_value => (None, NOT_A_PAIR.to_owned()),
+        None => {
+            let problem = "unknown key; an application's own keys start with `custom.`, and \
+                           labels with `properties.`";
+            (Some(spelled.to_owned()), problem.to_owned())
+        }
+    }
+}
+
+const NOT_A_PAIR: &str = "expected a known key and its value, as in `endpoints=host:8081`; a \
+                          comment starts with `#`, and a value continues only after `\\`";

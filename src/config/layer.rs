@@ -11,7 +11,7 @@ use crate::error::printable;
 /// How many overridden values a key remembers.
 const MAX_OVERRIDDEN: usize = 16;
 
-/// Lowest first.
+/// The layers, from the lowest precedence to the highest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Layer {
     BuiltIn,
@@ -137,10 +137,11 @@ pub(super) type Stacks = BTreeMap<Key, Stack>;
 /// The layers that change while the client runs.
 #[derive(Clone, Default)]
 pub(super) struct Overrides {
-    /// `None` hides what the lower layers give.
+    /// The application's values. `None` is a tombstone, which hides the lower layers' value.
     pub(super) values: BTreeMap<Key, Option<Setting>>,
     /// What operators have set.
-    pub(super) imposed: BTreeMap<Key, Setting>,
+    pub(super) operator: BTreeMap<Key, Setting>,
+    /// Orders the values, so that the later of `tag` and `subscriptions.*` wins.
     writes: usize,
 }
 
@@ -150,8 +151,8 @@ impl Overrides {
         self.values.insert(key, Some(Setting::at_run_time(text, self.writes)));
     }
 
-    /// Leaves `key` with no value. A tombstone is kept only where there is something to hide, so
-    /// that names which come and go do not pile up.
+    /// Leaves `key` with no value. A tombstone is kept only if a lower layer has the key, so
+    /// that subscribing to and leaving many topics does not grow the map.
     pub(super) fn hide(&mut self, key: Key, given_below: bool) {
         match given_below {
             true => self.values.insert(key, None),

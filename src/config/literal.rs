@@ -4,7 +4,7 @@
 use super::layer::Source;
 use crate::error::printable;
 
-/// Before a value, says that the rest is meant as it stands.
+/// Before a value, turns these checks off.
 pub(super) const ESCAPE: &str = "literal:";
 
 /// Jasypt, SOPS, Spring Cloud Config, Ansible and Vault.
@@ -23,8 +23,8 @@ pub(super) fn with_escape(problem: &str) -> String {
     format!("{problem}, or start the value with `{ESCAPE}` if it is meant as written")
 }
 
-/// Says so if `text` is still encrypted or unfilled. A secret is not quoted, and is judged only as
-/// a whole, since a random one can hold anything.
+/// Fails if `text` is still encrypted or unfilled. A secret is not quoted, and counts
+/// as a placeholder only if all of it is one, since a random secret can hold any characters.
 pub(super) fn check_filled(text: &str, is_secret: bool, source: &Source) -> Result<(), String> {
     let text = text.trim();
     if CIPHERTEXTS.iter().any(|(open, close)| text.starts_with(open) && text.ends_with(close)) {
@@ -70,8 +70,8 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
 }
 
-/// The broker splits a tag filter at `||` and compares each part whole. Whatever else was meant by
-/// it matches nothing, and the group's offset moves past the messages.
+/// The broker splits a tag filter at `||` and compares each part whole. Any other syntax, such as
+/// commas or wildcards, silently matches nothing while the group's offset moves past the messages.
 pub(super) fn check_tags(expression: &str) -> Result<(), String> {
     let mut tags = expression.split("||").map(str::trim).filter(|tag| !tag.is_empty()).peekable();
     let fix = match tags.peek() {

@@ -1,8 +1,25 @@
 //! The configuration model. Nothing here touches the network.
 //!
-//! A [`ConfigBuilder`] collects sources. `load` reads them and keeps the winning text of each key.
-//! `resolve` lays run-time values over those, checks everything and makes a [`Config`], which
-//! [`DynamicConfig`] swaps whole. `table` describes every option to all of them.
+//! | Step | Where | Result |
+//! |---|---|---|
+//! | Collect files, variables and values | `builder` | `Sources` |
+//! | Read them and expand placeholders | `load`, with the parsers in `read` | `Loaded` |
+//! | Add run-time values, parse and check | `resolve` | [`Config`] (`snapshot`), with `Options` |
+//! | Change it in a running client | `dynamic` | [`DynamicConfig`], which swaps a `Config` whole |
+//!
+//! All of them use `table` (every option), `key` (spellings and scopes), `value` (types) and
+//! `layer` (which value wins).
+//!
+//! To add an option:
+//!
+//! 1. Add a row to `OPTIONS` in `table.rs`. `.dynamic()` lets the application change it at run
+//!    time, and `.operator()` lets operators too.
+//! 2. Add a field to `Options` in `options.rs`, and fill it in `Options::new`.
+//! 3. Read it with `config.options()`, at each use if it is dynamic.
+//! 4. Put any rule that involves other options in `resolve.rs`.
+//! 5. Run `make generate` for docs/configuration.md, and `make baseline` to freeze the key.
+//!
+//! The SDKs, files, environment variables and `rmqctl` need no change.
 
 mod builder;
 mod diagnostic;
@@ -18,7 +35,7 @@ mod read;
 mod reference;
 mod resolve;
 mod snapshot;
-mod suggest;
+mod spelling;
 mod table;
 mod types;
 mod value;
@@ -35,7 +52,7 @@ pub(crate) use value::{format_duration, format_size};
 #[cfg(feature = "gateway")]
 pub(crate) use {
     dynamic::{built_in_operator_keys, check_operator_key, is_same_value},
-    suggest::closest,
+    spelling::closest,
 };
 
 #[cfg(doctest)]

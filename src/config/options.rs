@@ -9,7 +9,7 @@ use super::types::{Credentials, Filter, LogLevel, Secret};
 use super::value::Value;
 use crate::endpoint::{Address, Endpoints};
 
-/// An option of the other role is zero or empty.
+/// A consumer's option is zero or empty in a producer, and the other way round.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Options {
     pub(crate) endpoints: Endpoints,
@@ -90,17 +90,6 @@ pub(crate) struct ControlOptions {
 }
 
 impl ControlOptions {
-    fn new(values: &Values) -> Self {
-        Self {
-            endpoints: values.endpoints(GATEWAY.endpoints).map(|(list, _)| list.clone()),
-            tls: GATEWAY.tls(values),
-            http_proxy: GATEWAY.http_proxy(values),
-            token: values.text("control.token").map(Secret::new),
-            allow_keys: values.names("control.allow-keys"),
-            startup_wait: values.duration("control.startup-wait"),
-        }
-    }
-
     pub(crate) fn token(&self) -> Option<&str> {
         self.token.as_ref().map(Secret::expose)
     }
@@ -117,8 +106,9 @@ impl ControlOptions {
     }
 }
 
-/// The options that say how to reach one kind of peer.
-pub(super) struct PeerKeys {
+/// The names of the connection options, which exist once for the proxy and once, after `control.`,
+/// for the gateway.
+pub(super) struct ConnectionKeys {
     pub(super) endpoints: &'static str,
     pub(super) ssl_enabled: &'static str,
     verify: &'static str,
@@ -129,9 +119,9 @@ pub(super) struct PeerKeys {
     http_proxy: &'static str,
 }
 
-macro_rules! peer_keys {
+macro_rules! connection_keys {
     ($prefix:literal) => {
-        PeerKeys {
+        ConnectionKeys {
             endpoints: concat!($prefix, "endpoints"),
             ssl_enabled: concat!($prefix, "ssl-enabled"),
             verify: concat!($prefix, "tls.verify"),
@@ -144,10 +134,10 @@ macro_rules! peer_keys {
     };
 }
 
-pub(super) const PROXY: PeerKeys = peer_keys!("");
-pub(super) const GATEWAY: PeerKeys = peer_keys!("control.");
+pub(super) const PROXY: ConnectionKeys = connection_keys!("");
+pub(super) const GATEWAY: ConnectionKeys = connection_keys!("control.");
 
-impl PeerKeys {
+impl ConnectionKeys {
     fn http_proxy(&self, values: &Values) -> Option<HttpProxy> {
         let address = values.endpoints(self.http_proxy)?.0.addresses()[0].clone();
         let password = values.text("http-proxy-password").map(Secret::new);
@@ -176,7 +166,14 @@ impl Options {
             use_route_endpoints: values.flag("use-route-endpoints"),
             tls: PROXY.tls(values),
             http_proxy: PROXY.http_proxy(values),
-            control: ControlOptions::new(values),
+            control: ControlOptions {
+                endpoints: values.endpoints(GATEWAY.endpoints).map(|(list, _)| list.clone()),
+                tls: GATEWAY.tls(values),
+                http_proxy: GATEWAY.http_proxy(values),
+                token: values.text("control.token").map(Secret::new),
+                allow_keys: values.names("control.allow-keys"),
+                startup_wait: values.duration("control.startup-wait"),
+            },
             credentials: keys.map(|(id, key)| Credentials::new(id, key).with_security_token(token)),
             request_timeout: values.duration("request-timeout"),
             startup_timeout: values.duration("startup-timeout"),
@@ -213,7 +210,7 @@ impl Options {
     }
 }
 
-/// The parsed values in force.
+/// The parsed value of each key that has one.
 #[derive(Default)]
 pub(super) struct Values(pub(super) BTreeMap<Key, Value>);
 

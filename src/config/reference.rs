@@ -1,9 +1,12 @@
-//! Keeps the option reference of docs/configuration.md equal to the table.
+//! Tests of the option table. One keeps the reference in docs/configuration.md equal to it.
 
 use std::fmt::Write;
 
-use super::key::Role;
+use super::Config;
+use super::key::Key;
 use super::table::{Mutability, OPTIONS, SERVER_KEYS};
+use super::types::{ClientType, Role};
+use super::value::{Kind, format_duration};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
 const MARKER: &str = "<!-- Generated from the option table: RMQCORE_REGENERATE=1 cargo test -->\n";
@@ -54,7 +57,42 @@ fn the_option_reference_matches_the_table() {
 #[test]
 fn every_default_is_valid_and_in_canonical_form() {
     for (spec, default) in OPTIONS.iter().filter_map(|spec| Some((spec, spec.default?))) {
-        let value = spec.kind.parse(default).unwrap().unwrap();
+        let value = Key::Option(spec.name).parse_value(default).unwrap().unwrap();
         assert_eq!(spec.kind.format(&value), default, "{}", spec.name);
+    }
+}
+
+/// Two valid values of `kind`.
+fn samples(kind: Kind) -> [String; 2] {
+    match kind {
+        Kind::Bool => ["true", "false"].map(String::from),
+        Kind::Count(min, max) | Kind::Size(min, max) => [min, max].map(|n| n.to_string()),
+        Kind::Duration(min, max)
+        | Kind::DurationOrSeconds(min, max)
+        | Kind::DurationOrOff(min, max) => [min, max].map(format_duration),
+        Kind::Choice(all) => [all[0], all[1]].map(String::from),
+        Kind::Endpoints | Kind::HttpProxy => ["127.0.0.1:1", "127.0.0.1:2"].map(String::from),
+        Kind::OperatorKeys => ["*", "log-level"].map(String::from),
+        kind if kind.is_secret() => ["first-secret", "second-secret"].map(String::from),
+        _ => ["a", "b"].map(String::from),
+    }
+}
+
+#[test]
+fn every_option_changes_the_resolved_options() {
+    let clients =
+        [(ClientType::Producer, Role::Producer), (ClientType::PushConsumer, Role::Consumer)];
+    for (client_type, role) in clients {
+        let specs = || OPTIONS.iter().filter(|spec| spec.applies_to(role));
+        // All are set, since some count only together with others.
+        let mut builder = Config::builder(client_type);
+        for spec in specs() {
+            builder.set_default(spec.name, &samples(spec.kind)[0]);
+        }
+        let before = builder.build().unwrap();
+        for spec in specs() {
+            let after = builder.clone().set(spec.name, &samples(spec.kind)[1]).build().unwrap();
+            assert_ne!(before.options(), after.options(), "`Options::new` ignores {}", spec.name);
+        }
     }
 }

@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::builder::ConfigBuilder;
 use super::diagnostic::Diagnostic;
-use super::key::{Key, Scope, Target};
+use super::key::{Key, Scope, Target, explain};
 use super::layer::Source;
 use super::load::Loaded;
 use super::options::Options;
-use super::suggest::explain;
 use super::types::{ClientType, MASK, Secret};
 use super::value::Value;
 use crate::error::{Error, ErrorKind, Result};
@@ -98,11 +96,6 @@ pub(super) struct Snapshot {
 pub struct Config(Arc<Snapshot>);
 
 impl Config {
-    /// Starts a configuration. It reads no file and no variable unless told to.
-    pub fn builder(client_type: ClientType) -> ConfigBuilder {
-        ConfigBuilder::new(client_type)
-    }
-
     pub(super) fn new(snapshot: Snapshot) -> Self {
         Self(Arc::new(snapshot))
     }
@@ -127,13 +120,10 @@ impl Config {
     pub fn duration(&self, key: &str) -> Result<Option<Duration>> {
         let Some(key) = self.parse_key(key)? else { return Ok(None) };
         let Some(entry) = self.0.entries.get(&key) else { return Ok(None) };
-        match key.spec().map(|spec| spec.kind.parse(entry.value())) {
-            Some(Ok(Some(Value::Duration(duration)))) => Ok(Some(duration)),
-            _ => Err(Error::new(
-                ErrorKind::InvalidArgument,
-                format!("{key} is not a duration option"),
-            )),
+        if let Ok(Some(Value::Duration(duration))) = key.parse_value(entry.value()) {
+            return Ok(Some(duration));
         }
+        Err(Error::new(ErrorKind::InvalidArgument, format!("{key} is not a duration option")))
     }
 
     /// Every value in force, sorted by key.
@@ -193,7 +183,7 @@ impl Config {
         &self.0.loaded.sources.target
     }
 
-    /// `None` for a key of some other client.
+    /// `None` for a valid key that does not apply to this client, such as `group` in a producer.
     pub(super) fn parse_key(&self, spelled: &str) -> Result<Option<Key>> {
         match Key::parse(spelled, &Scope::Client, self.target().role()) {
             Ok((scope, key)) => Ok(self.target().uses(&scope, &key).then_some(key)),

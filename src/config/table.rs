@@ -1,14 +1,18 @@
-//! Every option. A new one is a row here and a field in `options.rs`.
+//! Every option: its name, type, default and documentation. `mod.rs` says how to add one.
 
-use super::key::Role::{self, Consumer, Producer};
+use std::time::Duration;
+
+use super::types::Role::{self, Consumer, Producer};
 use super::types::{FilterType, LogLevel};
 use super::value::Kind;
 
 /// Who may change an option while the client runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mutability {
+    /// Nobody: a change needs a new client.
     Fixed,
     Application,
+    /// The application, and also an operator through the gateway.
     Operator,
 }
 
@@ -63,9 +67,14 @@ impl Spec {
     }
 }
 
-const HOUR_MS: u64 = 3_600_000;
-const TIMEOUT: Kind = Kind::Duration { min_ms: 1, max_ms: HOUR_MS };
-const INTERVAL: Kind = Kind::Duration { min_ms: 10, max_ms: 24 * HOUR_MS };
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = HOUR.saturating_mul(24);
+const TIMEOUT: Kind = Kind::Duration(ms(1), HOUR);
+const INTERVAL: Kind = Kind::Duration(ms(10), DAY);
 pub(super) const FILTER_TYPE: Kind = Kind::Choice(&FilterType::NAMES);
 
 #[rustfmt::skip]
@@ -75,7 +84,7 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("namespace", Kind::HeaderText,
         "The namespace of topics and groups"),
     option("use-route-endpoints", Kind::Bool,
-        "Dial the addresses that routes advertise; false always dials `endpoints`, as behind NAT")
+        "Connect to the addresses that routes advertise; false always connects to `endpoints`, as behind NAT")
         .default("true"),
     option("ssl-enabled", Kind::Bool,
         "Connect with TLS; `http://` or `https://` in `endpoints` changes the default")
@@ -89,7 +98,7 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("tls.key-file", Kind::Path,
         "The private key of `tls.cert-file`, as PEM"),
     option("tls.server-name", Kind::HeaderText,
-        "The name expected in the server's certificate, if it is not the host dialled"),
+        "The name expected in the server's certificate, if it is not the host connected to"),
     option("http-proxy", Kind::HttpProxy,
         "An HTTP proxy to connect through, by its CONNECT method"),
     option("http-proxy-user", Kind::HeaderText,
@@ -99,17 +108,17 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("access-key", Kind::HeaderText,
         "The ACL user").dynamic(),
     option("secret-key", Kind::Secret,
-        "The secret that signs calls").dynamic(),
+        "The secret that signs RPCs").dynamic(),
     option("security-token", Kind::SecretHeaderText,
         "The token that comes with short-lived keys").dynamic(),
-    option("request-timeout", Kind::DurationOrSeconds { min_ms: 1, max_ms: HOUR_MS },
-        "The deadline of one call").default("3s").operator(),
+    option("request-timeout", Kind::DurationOrSeconds(ms(1), HOUR),
+        "The deadline of one RPC").default("3s").operator(),
     option("startup-timeout", TIMEOUT,
         "The deadline of the whole start-up").default("10s"),
     option("close-timeout", TIMEOUT,
         "The deadline of the whole shutdown").default("10s"),
     option("callback-timeout", TIMEOUT,
-        "How long the application has to answer a question, as a validator does").default("3s"),
+        "How long the client waits for one of the application's callbacks, such as a validator").default("3s"),
     option("heartbeat-interval", INTERVAL,
         "The time between heartbeats").default("10s"),
     option("route-refresh-interval", INTERVAL,
@@ -117,15 +126,15 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("settings-sync-interval", INTERVAL,
         "The time between resends of unchanged Settings, which keep a load balancer from ending a quiet session")
         .default("25s"),
-    option("reload-interval", Kind::DurationOrOff { min_ms: 10, max_ms: 24 * HOUR_MS },
+    option("reload-interval", Kind::DurationOrOff(ms(10), DAY),
         "The time between checks of the files for changes").default("0s"),
     option("metrics.export-interval", INTERVAL,
         "The time between exports of metrics, when the server asks for them").default("1m"),
     option("metrics.trusted-endpoints", Kind::Endpoints,
         "Collectors that may get the cluster's signature, as its proxies do; a signature can be replayed"),
-    option("max-inflated-size", Kind::Size { min: 1, max: 2 << 30 },
+    option("max-inflated-size", Kind::Size(1, 2 << 30),
         "The most that a compressed body may inflate to").default("64MB"),
-    option("batch.max-messages", Kind::Count { min: 1, max: 1024 },
+    option("batch.max-messages", Kind::Count(1, 1024),
         "The most acks in one RPC, and with `batch.sends` the most messages; 1 is off")
         .default("128").operator(),
     option("log-level", Kind::Choice(&LogLevel::NAMES),
@@ -150,28 +159,28 @@ pub(super) static OPTIONS: &[Spec] = &[
         "As `http-proxy`, for that gateway"),
     option("control.allow-keys", Kind::OperatorKeys,
         "Narrows the keys that an operator may set; empty turns remote control off").default("*"),
-    option("control.startup-wait", Kind::Duration { min_ms: 0, max_ms: HOUR_MS },
+    option("control.startup-wait", Kind::Duration(ms(0), HOUR),
         "How long start-up waits for a gateway's overrides").default("500ms"),
 
     option("topics", Kind::Topics,
         "The topics whose routes are fetched at start-up").of(Producer).alias("topic").dynamic(),
-    option("max-attempts", Kind::Count { min: 1, max: 100 },
+    option("max-attempts", Kind::Count(1, 100),
         "The most attempts for one send; without it, a send is retried until `send-timeout`")
         .of(Producer).operator(),
     option("send-timeout", TIMEOUT,
         "The deadline of one message, over all attempts and any wait for a connection")
         .of(Producer).default("30s").operator(),
-    option("buffer.max-messages", Kind::Count { min: 1, max: 500_000 },
+    option("buffer.max-messages", Kind::Count(1, 500_000),
         "The most messages that wait for their result").of(Producer).default("10000"),
-    option("buffer.max-bytes", Kind::Size { min: 1, max: 2 << 30 },
+    option("buffer.max-bytes", Kind::Size(1, 2 << 30),
         "The size at which the buffer is full").of(Producer).default("64MB"),
     option("batch.sends", Kind::Bool,
         "Send waiting messages in one RPC; needs brokers from 5.4.0, and no BatchCQ or compaction topic")
         .of(Producer).default("false").operator(),
-    option("batch.max-bytes", Kind::Size { min: 1, max: 2 << 20 },
+    option("batch.max-bytes", Kind::Size(1, 2 << 20),
         "The most in one batch of sends, counting 512 bytes more for each message")
         .of(Producer).default("256KB").operator(),
-    option("batch.linger", Kind::Duration { min_ms: 0, max_ms: 1000 },
+    option("batch.linger", Kind::Duration(ms(0), ms(1000)),
         "How long a batch of sends that is not full waits for more messages")
         .of(Producer).default("0s").operator(),
 
@@ -183,17 +192,17 @@ pub(super) static OPTIONS: &[Spec] = &[
         "The filter expression for `topic`").of(Consumer).default("*").dynamic(),
     option("filter-expression-type", FILTER_TYPE,
         "The language of `tag`").of(Consumer).default("tag").dynamic(),
-    option("await-duration", Kind::DurationOrSeconds { min_ms: 0, max_ms: HOUR_MS },
+    option("await-duration", Kind::DurationOrSeconds(ms(0), HOUR),
         "How long a simple consumer's receive waits for messages")
         .of(Consumer).default("5s").operator(),
-    option("invisible-duration", Kind::Duration { min_ms: 10, max_ms: 12 * HOUR_MS },
-        "How long a received message is hidden from other consumers")
+    option("invisible-duration", Kind::Duration(ms(10), HOUR.saturating_mul(12)),
+        "How long a received message is invisible to other consumers")
         .of(Consumer).default("30s").operator(),
-    option("max-cache-message-count", Kind::Count { min: 1, max: 1_000_000 },
+    option("max-cache-message-count", Kind::Count(1, 1_000_000),
         "The most messages that a push consumer holds").of(Consumer).default("4096").operator(),
-    option("max-cache-message-size-in-bytes", Kind::Size { min: 1, max: 2 << 30 },
+    option("max-cache-message-size-in-bytes", Kind::Size(1, 2 << 30),
         "The most body bytes that a push consumer holds").of(Consumer).default("64MB").operator(),
-    option("consumption-thread-count", Kind::Count { min: 1, max: 10_000 },
+    option("consumption-thread-count", Kind::Count(1, 10_000),
         "The most messages that a push consumer's listener handles at once")
         .of(Consumer).default("20").operator(),
 ];

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::key::same_name;
+use super::spelling::same_name;
 use crate::error::{Error, ErrorKind, Result, printable};
 
 /// What every output shows in place of a secret.
@@ -24,7 +24,7 @@ pub enum ClientType {
 }
 
 impl ClientType {
-    /// The error for a call that needs this type of client, made on another.
+    /// The error for calling a method of this client type on a client of type `actual`.
     pub(crate) fn wanted_of(self, actual: Self) -> Error {
         let message = format!("this call is for a {self}, but the client is a {actual}");
         Error::new(ErrorKind::InvalidState, message)
@@ -60,6 +60,22 @@ impl FromStr for ClientType {
     }
 }
 
+/// Options and scopes are for producers or for consumers, whichever their [`ClientType`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Role {
+    Producer,
+    Consumer,
+}
+
+impl Role {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Producer => "producer",
+            Self::Consumer => "consumer",
+        }
+    }
+}
+
 /// How much a client logs. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,11 +85,11 @@ pub enum LogLevel {
     Off,
     /// Failures that need attention.
     Error,
-    /// Faults that the client works around.
+    /// Errors that the client recovers from.
     Warn,
     /// Start-up, shutdown and changes of state.
     Info,
-    /// Detail for finding a fault.
+    /// Detail for troubleshooting.
     Debug,
     /// Everything.
     Trace,
@@ -132,7 +148,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// What a client signs its calls with.
+/// What a client signs its RPCs with.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
     access_key: String,
@@ -154,7 +170,7 @@ impl Credentials {
         self
     }
 
-    /// The public half.
+    /// The ACL user name, which is not a secret.
     pub fn access_key(&self) -> &str {
         &self.access_key
     }

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::key::Key;
-use super::key::same_name;
 use super::names::{check_group, check_topic};
+use super::spelling::same_name;
 use super::types::LogLevel;
 use crate::endpoint::Endpoints;
 use crate::error::printable;
@@ -16,30 +15,18 @@ use crate::error::printable;
 const MAX_BARE_SECONDS: u64 = 300;
 const SIZE_UNITS: [(&str, usize); 3] = [("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10)];
 
+/// The type of an option. Two numbers are the inclusive minimum and maximum.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Bool,
-    Count {
-        min: usize,
-        max: usize,
-    },
-    Size {
-        min: usize,
-        max: usize,
-    },
-    Duration {
-        min_ms: u64,
-        max_ms: u64,
-    },
+    Count(usize, usize),
+    /// In bytes.
+    Size(usize, usize),
+    Duration(Duration, Duration),
     /// A bare number is seconds, as in the Spring starter.
-    DurationOrSeconds {
-        min_ms: u64,
-        max_ms: u64,
-    },
-    DurationOrOff {
-        min_ms: u64,
-        max_ms: u64,
-    },
+    DurationOrSeconds(Duration, Duration),
+    /// Zero is allowed too, and turns the feature off.
+    DurationOrOff(Duration, Duration),
     Choice(&'static [&'static str]),
     Endpoints,
     /// One address, in plaintext.
@@ -63,11 +50,13 @@ pub(super) enum Value {
     Duration(Duration),
     /// An index into the kind's choices.
     Choice(usize),
-    /// With what the scheme says about TLS.
+    /// With `Some(true)` for `https://`, `Some(false)` for `http://`, and `None` for no scheme.
     Endpoints(Endpoints, Option<bool>),
     Names(BTreeSet<String>),
     Text(String),
 }
+
+type KeyParser = fn(&str) -> crate::Result<String>;
 
 impl Kind {
     pub(super) fn is_secret(self) -> bool {
@@ -81,20 +70,17 @@ impl Kind {
     /// What a value must be; completes "expected ...".
     pub(super) fn describe(self) -> String {
         let range = |min, max| {
-            let [min, max] = [min, max].map(|ms| format_duration(Duration::from_millis(ms)));
-            format!("a duration from {min} to {max}")
+            format!("a duration from {} to {}", format_duration(min), format_duration(max))
         };
         match self {
             Self::Bool => "true or false".into(),
-            Self::Count { min, max } => format!("a whole number from {min} to {max}"),
-            Self::Size { min, max } => {
+            Self::Count(min, max) => format!("a whole number from {min} to {max}"),
+            Self::Size(min, max) => {
                 format!("a size from {} to {}", format_size(min), format_size(max))
             }
-            Self::Duration { min_ms, max_ms } | Self::DurationOrSeconds { min_ms, max_ms } => {
-                range(min_ms, max_ms)
-            }
-            Self::DurationOrOff { min_ms, max_ms } => {
-                format!("{}, or 0s for off", range(min_ms, max_ms))
+            Self::Duration(min, max) | Self::DurationOrSeconds(min, max) => range(min, max),
+            Self::DurationOrOff(min, max) => {
+                format!("{}, or 0s for off", range(min, max))
             }
             Self::Choice(choices) => format!("one of {}", choices.join(", ")),
             Self::Endpoints => "a list of host:port".into(),
@@ -112,26 +98,30 @@ impl Kind {
         }
     }
 
-    /// `None` means unset. An error may quote `text`, so the caller must not show it for a secret.
-    pub(super) fn parse(self, untrimmed: &str) -> Result<Option<Value>, String> {
+    /// `None` means unset. `operator_key` checks an item of [`Self::OperatorKeys`] against the
+    /// option table and returns its canonical spelling; `Key::parse_value` supplies it.
+    pub(super) fn parse(
+        self,
+        untrimmed: &str,
+        operator_key: KeyParser,
+    ) -> Result<Option<Value>, String> {
         let text = untrimmed.trim();
-        let refusal = || format!("expected {}, found \"{}\"", self.describe(), printable(text));
+        let mismatch = || format!("expected {}, found \"{}\"", self.describe(), printable(text));
         let as_text = |text: &str| Some(Value::Text(text.to_owned()));
         let value = match self {
             Self::Bool => parse_bool(text).map(Value::Bool),
-            Self::Count { min, max } => {
+            Self::Count(min, max) => {
                 text.parse().ok().filter(|n| (min..=max).contains(n)).map(Value::Number)
             }
-            Self::Size { min, max } => {
+            Self::Size(min, max) => {
                 parse_size(text).filter(|n| (min..=max).contains(n)).map(Value::Number)
             }
-            Self::Duration { min_ms, max_ms }
-            | Self::DurationOrSeconds { min_ms, max_ms }
-            | Self::DurationOrOff { min_ms, max_ms } => {
-                let range = Duration::from_millis(min_ms)..=Duration::from_millis(max_ms);
-                let may_be_off = matches!(self, Self::DurationOrOff { .. });
+            Self::Duration(min, max)
+            | Self::DurationOrSeconds(min, max)
+            | Self::DurationOrOff(min, max) => {
+                let may_be_off = matches!(self, Self::DurationOrOff(..));
                 (self.parse_duration(text)?)
-                    .filter(|time| range.contains(time) || (may_be_off && time.is_zero()))
+                    .filter(|time| (min..=max).contains(time) || (may_be_off && time.is_zero()))
                     .map(Value::Duration)
             }
             Self::Choice(all) => {
@@ -140,11 +130,11 @@ impl Kind {
             }
             Self::Expression if text.is_empty() => as_text("*"),
             Self::Expression => as_text(text),
-            // An empty list is a value here, and the opposite of the default.
+            // An empty list allows no key. Treating it as unset would allow all, the default.
             Self::OperatorKeys => {
                 let canonical = |key: &str| match key.ends_with('*') {
                     true => Ok(key.to_owned()),
-                    false => Key::parse_for_operator(key).map(|key| key.to_string()),
+                    false => operator_key(key),
                 };
                 let keys: crate::Result<_> = list_items(text).map(canonical).collect();
                 Some(Value::Names(keys.map_err(|e| e.to_string())?))
@@ -169,7 +159,10 @@ impl Kind {
                 Some(Value::Names(names.map(str::to_owned).collect()))
             }
             Self::Path if text.contains(char::is_control) => {
-                return Err(format!("{}; in a .properties file, write \\ as \\\\ or /", refusal()));
+                return Err(format!(
+                    "{}; in a .properties file, write \\ as \\\\ or /",
+                    mismatch()
+                ));
             }
             Self::Path => as_text(text),
             Self::HeaderText | Self::SecretHeaderText => {
@@ -177,11 +170,11 @@ impl Kind {
             }
             Self::Secret => as_text(untrimmed).filter(|_| !untrimmed.contains(char::is_control)),
         };
-        value.map(Some).ok_or_else(refusal)
+        value.map(Some).ok_or_else(mismatch)
     }
 
     fn parse_duration(self, text: &str) -> Result<Option<Duration>, String> {
-        let bare_is_seconds = matches!(self, Self::DurationOrSeconds { .. });
+        let bare_is_seconds = matches!(self, Self::DurationOrSeconds(..));
         match text.parse::<u64>() {
             Ok(0) => Ok(Some(Duration::ZERO)),
             Ok(n @ ..=MAX_BARE_SECONDS) if bare_is_seconds => Ok(Some(Duration::from_secs(n))),
@@ -194,11 +187,11 @@ impl Kind {
         }
     }
 
-    /// The one spelling of `value`, which parses back to it.
+    /// The canonical text of `value`, which parses back to it.
     pub(super) fn format(self, value: &Value) -> String {
         match (value, self) {
             (Value::Bool(on), _) => on.to_string(),
-            (Value::Number(bytes), Self::Size { .. }) => format_size(*bytes),
+            (Value::Number(bytes), Self::Size(..)) => format_size(*bytes),
             (Value::Choice(index), Self::Choice(all)) => all[*index].to_owned(),
             (Value::Number(number) | Value::Choice(number), _) => number.to_string(),
             (Value::Duration(time), _) => format_duration(*time),

@@ -13,16 +13,16 @@ use crate::error::{Error, ErrorKind, Result, printable};
 /// The stock proxy refuses a receive with a shorter invisible duration.
 pub(crate) const MIN_INVISIBLE: Duration = Duration::from_secs(10);
 
-/// The canonical spelling of a key that operators may set on some client, for one that has no
-/// client at hand. With a `value`, also checks it against a built-in option's type. An unknown key
-/// is `InvalidArgument`, and a known one that is not for operators is `NotDynamic`.
+/// The canonical spelling of a key that operators may set on some client, for the gateway,
+/// which has no client to ask. With a `value`, also checks it against a built-in option's type.
+/// An unknown key is `InvalidArgument`, and a known one that is not for operators is `NotDynamic`.
 #[cfg(feature = "gateway")]
 pub(crate) fn check_operator_key(spelled: &str, value: Option<&str>) -> Result<String> {
     let key = Key::parse_for_operator(spelled).map_err(|error| {
         if error.kind() != ErrorKind::InvalidArgument {
             return error;
         }
-        let advice = match crate::config::closest(spelled, built_in_operator_keys()) {
+        let advice = match crate::config::spelling::closest(spelled, built_in_operator_keys()) {
             Some(key) => format!("did you mean `{key}`?"),
             None => {
                 "`rmqctl dynamic list` shows the keys; an application's start with `custom.`".into()
@@ -32,8 +32,7 @@ pub(crate) fn check_operator_key(spelled: &str, value: Option<&str>) -> Result<S
     })?;
     if let Some(value) = value {
         check_size(&key, value)?;
-        let parsed = key.kind().map(|kind| kind.parse(value)).transpose();
-        parsed.map_err(|problem| refused(format!("{key}: {problem}")))?;
+        key.parse_value(value).map_err(|problem| refused(format!("{key}: {problem}")))?;
     }
     Ok(key.to_string())
 }
@@ -42,8 +41,8 @@ pub(crate) fn check_operator_key(spelled: &str, value: Option<&str>) -> Result<S
 #[cfg(feature = "gateway")]
 pub(crate) fn is_same_value(key: &str, first: &str, second: &str) -> bool {
     let canonical = |text| {
-        let kind = Key::parse_for_operator(key).ok()?.kind()?;
-        Some(kind.format(&kind.parse(text).ok()??))
+        let key = Key::parse_for_operator(key).ok()?;
+        Some(key.kind()?.format(&key.parse_value(text).ok()??))
     };
     first == second || canonical(first).is_some_and(|first| Some(first) == canonical(second))
 }
@@ -51,8 +50,8 @@ pub(crate) fn is_same_value(key: &str, first: &str, second: &str) -> bool {
 /// The options that operators may set on a client that has them.
 #[cfg(feature = "gateway")]
 pub(crate) fn built_in_operator_keys() -> impl Iterator<Item = &'static str> {
-    use crate::config::table::{Mutability, OPTIONS};
-    OPTIONS.iter().filter(|spec| spec.mutability == Mutability::Operator).map(|spec| spec.name)
+    let names = crate::config::table::OPTIONS.iter().map(|spec| spec.name);
+    names.filter(|name| Key::Option(name).is_for_operators())
 }
 
 impl DynamicConfig {
@@ -61,33 +60,35 @@ impl DynamicConfig {
         self.keys().into_iter().filter(|key| key.operator_settable).map(|key| key.key).collect()
     }
 
-    /// Rings when a key is registered.
+    /// Signals when a key is registered.
     pub(crate) fn registrations(&self) -> tokio::sync::watch::Receiver<()> {
         self.0.registrations.subscribe()
     }
 
     /// Whether [`Self::impose`] would pass the rules and the validator. Nothing changes.
     pub(crate) async fn check_imposed(&self, key: &str, value: &str) -> Result<()> {
-        self.vet(key, value).await.map(drop)
+        self.operator_step(key, value).await.map(drop)
     }
 
+    /// Sets an operator's override, if the rules and the key's validator accept it.
     pub(crate) async fn impose(&self, key: &str, value: &str) -> Result<()> {
         let key = Key::parse_for_operator(key)?;
-        if self.0.state.load().overrides.imposed.get(&key).is_some_and(|old| old.text == value) {
+        if self.0.state.load().overrides.operator.get(&key).is_some_and(|old| old.text == value) {
             return Ok(());
         }
-        self.run_steps(vec![self.vet(&key.to_string(), value).await?]).await
+        self.run_steps(vec![self.operator_step(&key.to_string(), value).await?]).await
     }
 
     /// Drops every operator's override whose key is not `kept`. Nothing can veto this.
     pub(crate) async fn lift_unless(&self, kept: impl Iterator<Item = &String>) -> Result<()> {
         let kept: BTreeSet<_> = kept.filter_map(|key| Key::parse_for_operator(key).ok()).collect();
         let state = self.0.state.load_full();
-        let lifted = state.overrides.imposed.keys().filter(|key| !kept.contains(key));
-        self.run_steps(lifted.cloned().map(Step::Lift).collect()).await
+        let deleted = state.overrides.operator.keys().filter(|key| !kept.contains(key));
+        self.run_steps(deleted.cloned().map(Step::OperatorDelete).collect()).await
     }
 
-    async fn vet(&self, spelled: &str, value: &str) -> Result<Step> {
+    /// Checks an operator's override, and returns the step that sets it.
+    async fn operator_step(&self, spelled: &str, value: &str) -> Result<Step> {
         self.guard()?;
         let key = Key::parse_for_operator(spelled)?;
         let key = self.settable(&key.to_string())?;
@@ -97,22 +98,19 @@ impl DynamicConfig {
             return Err(Error::new(ErrorKind::NotDynamic, message));
         }
         check_size(&key, value)?;
-        let step = || Step::Impose(key.clone(), value.to_owned());
+        let step = || Step::OperatorSet(key.clone(), value.to_owned());
         self.0.state.load().edited(&Edit::Steps(vec![step()]))?;
         self.check_server_limits(&key, value)?;
-        self.validate(self.question(
-            &key,
-            &Setting::by_operator(value),
-            &self.secrets(&self.loaded()),
-        ))
-        .await?;
+        let secrets = self.secrets(&self.loaded());
+        self.validate(self.validation(&key, &Setting::by_operator(value), &secrets)).await?;
         Ok(step())
     }
 
-    /// The option's own range is wider than the stock proxy's, whose limit can be lowered. The
-    /// proxy never tells it, so only the client's own shorter value shows that it was.
+    /// Rejects an `invisible-duration` under the proxy's minimum, which would fail every receive.
+    /// That minimum can be lowered, but the proxy does not report it, so a shorter duration in
+    /// the client's own configuration is taken as evidence that it was.
     fn check_server_limits(&self, key: &Key, value: &str) -> Result<()> {
-        let duration = |text: &str| match key.kind()?.parse(text) {
+        let duration = |text: &str| match key.parse_value(text) {
             Ok(Some(Value::Duration(duration))) => Some(duration),
             _ => None,
         };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::registry::Question;
-use super::{DynamicConfig, Edit};
+use super::validator::Validation;
+use super::{DynamicConfig, Edit, Reloaded};
 use crate::config::diagnostic::{Diagnostic, Report};
 use crate::config::key::{Key, TAG, TAG_TYPE, TOPIC};
 use crate::config::layer::Overrides;
@@ -23,21 +23,11 @@ const SETTLE_TIME: Duration = Duration::from_millis(50);
 const MAX_UNSETTLED_READS: usize = 20;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 
-/// What a reload did.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Reloaded {
-    /// The keys whose value in force changed, sorted.
-    pub changed: Vec<String>,
-    /// The options that differ in the files but keep their running value, sorted.
-    pub needs_restart: Vec<String>,
-}
-
 struct Attempt {
     outcome: Result<Reloaded>,
-    /// The content that was judged, unless it never held still.
+    /// The content that this outcome is for, or `None` if the files kept changing.
     reads: Option<Reads>,
-    /// The applier refused it, and may not next time.
+    /// The applier rejected it, so the same content may succeed later.
     worth_retrying: bool,
 }
 
@@ -66,24 +56,24 @@ impl DynamicConfig {
 
     async fn poll_files(&self, interval: Duration) -> Result<()> {
         let mut in_force = self.loaded();
-        let mut judged = in_force.reads.clone();
+        let mut last_tried = in_force.reads.clone();
         let mut retry: Option<(Instant, Duration)> = None;
         loop {
             sleep(interval).await;
             self.guard()?;
             if !Arc::ptr_eq(&in_force, &self.loaded()) {
                 in_force = self.loaded();
-                (judged, retry) = (in_force.reads.clone(), None);
+                (last_tried, retry) = (in_force.reads.clone(), None);
             }
             let is_due = retry.is_some_and(|(time, _)| time <= Instant::now());
-            if !is_due && is_current(&judged).await? {
+            if !is_due && is_current(&last_tried).await? {
                 continue;
             }
             let Attempt { outcome, reads, worth_retrying } = self.attempt().await?;
             let Some(reads) = reads else { continue };
-            let last_delay = retry.filter(|_| reads == judged).map(|(_, delay)| delay);
+            let last_delay = retry.filter(|_| reads == last_tried).map(|(_, delay)| delay);
             let delay = last_delay.map_or(interval, |delay| (delay * 2).min(MAX_RETRY_DELAY));
-            (judged, retry) = (reads, worth_retrying.then(|| (Instant::now() + delay, delay)));
+            (last_tried, retry) = (reads, worth_retrying.then(|| (Instant::now() + delay, delay)));
             if last_delay.is_none() || outcome.is_ok() {
                 self.report_if_new(&outcome);
             }
@@ -122,25 +112,26 @@ impl DynamicConfig {
                 Ok(prepared) => prepared,
                 Err(error) => return failed(error, false),
             };
-            let questions = self.questions(&before, &next);
-            let asked = questions.len();
-            if let Err(veto) = self.validate(questions).await {
+            let validations = self.validations(&before, &next);
+            let validated = validations.len();
+            if let Err(veto) = self.validate(validations).await {
                 return failed(veto, false);
             }
-            let turn = Arc::clone(&self.0.turn).lock_owned().await;
+            let update_lock = Arc::clone(&self.0.update_lock).lock_owned().await;
             self.guard()?;
-            // Another reload, or a new validator, came in while these were being asked.
-            if !Arc::ptr_eq(&before, &self.loaded()) || self.questions(&before, &next).len() > asked
+            // Another reload, or a new validator, came in while the validators ran.
+            if !Arc::ptr_eq(&before, &self.loaded())
+                || self.validations(&before, &next).len() > validated
             {
                 continue;
             }
-            return match self.apply(turn, Edit::Files(next)).await {
+            return match self.apply(update_lock, Edit::Files(next)).await {
                 Ok(Ok(changes)) => {
                     let changed = changes.into_iter().map(|change| change.key).collect();
                     let outcome = Ok(Reloaded { changed, needs_restart });
                     Ok(Attempt { outcome, reads, worth_retrying: false })
                 }
-                Ok(Err(refusal)) => failed(refusal, true),
+                Ok(Err(rejection)) => failed(rejection, true),
                 Err(invalid) => failed(invalid, false),
             };
         }
@@ -148,20 +139,21 @@ impl DynamicConfig {
         Ok(Attempt { outcome: Err(error), reads: None, worth_retrying: false })
     }
 
-    /// Covers values under an override too, since deleting it puts them in force unasked.
-    fn questions(&self, before: &Loaded, next: &Loaded) -> Vec<Question> {
+    /// One for each changed value, even an overridden one: deleting the override later puts it
+    /// in force without validation.
+    fn validations(&self, before: &Loaded, next: &Loaded) -> Vec<Validation> {
         let secrets = self.secrets(next);
         (next.stacks.iter())
             .filter(|(key, new)| {
                 before.stacks.get(key).is_none_or(|old| old.top.text != new.top.text)
             })
-            .filter_map(|(key, new)| self.question(key, &new.top, &secrets))
+            .filter_map(|(key, new)| self.validation(key, &new.top, &secrets))
             .collect()
     }
 }
 
 /// Checks `fresh` as a new client would, then gives its fixed options their running values.
-/// Also names the options that this held back.
+/// Also returns those fixed options that differ, which need a restart.
 fn prepare(running: &Config, fresh: Loaded) -> Result<(Arc<Loaded>, Vec<String>)> {
     let before = &running.snapshot().loaded;
     let mut lost = Report::default();

@@ -2,16 +2,16 @@
 
 use std::fmt;
 
-use crate::config::key::{ACCESS_KEY, Key, Role, SECRET_KEY, SECURITY_TOKEN, TOPIC};
+use crate::config::key::{ACCESS_KEY, Key, SECRET_KEY, SECURITY_TOKEN, TOPIC};
 use crate::config::layer::{Overrides, Setting};
 use crate::config::load::Loaded;
 use crate::config::names::check_topic;
 use crate::config::snapshot::Config;
-use crate::config::types::{Credentials, Filter};
+use crate::config::types::{Credentials, Filter, Role};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::properties::ClientProperties;
 
-/// Custom keys are bounded by their registry instead.
+/// Custom keys do not count: `MAX_CUSTOM_KEYS` bounds them.
 const MAX_OVERRIDES: usize = 4096;
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
@@ -94,15 +94,15 @@ impl fmt::Debug for Update {
     }
 }
 
-/// An update with its keys understood.
+/// One change to the run-time layers, with its key parsed. An [`Update`] is one or more steps.
 pub(super) enum Step {
     Set(Key, String),
     Delete(Key),
+    /// Leaves the key with no value, whichever layer gives it.
     Hide(Key),
     HideProperties,
-    /// Sets an operator's override.
-    Impose(Key, String),
-    Lift(Key),
+    OperatorSet(Key, String),
+    OperatorDelete(Key),
 }
 
 impl Step {
@@ -158,7 +158,10 @@ impl Step {
 
     pub(super) fn is_custom(&self) -> bool {
         match self {
-            Self::Set(key, _) | Self::Delete(key) | Self::Impose(key, _) | Self::Lift(key) => {
+            Self::Set(key, _)
+            | Self::Delete(key)
+            | Self::OperatorSet(key, _)
+            | Self::OperatorDelete(key) => {
                 matches!(key, Key::Custom(_))
             }
             Self::Hide(_) | Self::HideProperties => false,
@@ -173,10 +176,10 @@ impl Step {
             match step {
                 Self::Set(key, value) => overrides.set(key.clone(), value),
                 Self::Delete(key) => drop(overrides.values.remove(key)),
-                Self::Impose(key, value) => {
-                    drop(overrides.imposed.insert(key.clone(), Setting::by_operator(value)))
+                Self::OperatorSet(key, value) => {
+                    drop(overrides.operator.insert(key.clone(), Setting::by_operator(value)))
                 }
-                Self::Lift(key) => drop(overrides.imposed.remove(key)),
+                Self::OperatorDelete(key) => drop(overrides.operator.remove(key)),
                 Self::Hide(key) => overrides.hide(key.clone(), gives(loaded, key)),
                 Self::HideProperties => {
                     overrides.values.retain(|key, _| !is_property(key));
@@ -194,15 +197,12 @@ impl Step {
     }
 }
 
-/// A property has a rule of its own, with a lower limit.
+/// A client property is exempt here, since `ClientProperties` enforces a lower limit.
 pub(super) fn check_size(key: &Key, value: &str) -> Result<()> {
-    match value.len() <= MAX_VALUE_BYTES || matches!(key, Key::Property(_)) {
-        true => Ok(()),
-        false => Err(refused(format!(
-            "{}: the value is over the limit of 64 KiB",
-            printable(&key.to_string())
-        ))),
+    if value.len() <= MAX_VALUE_BYTES || matches!(key, Key::Property(_)) {
+        return Ok(());
     }
+    Err(refused(format!("{}: the value is over the limit of 64 KiB", printable(&key.to_string()))))
 }
 
 /// Whether the layers below the run-time one give `key` a value.

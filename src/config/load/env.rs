@@ -1,14 +1,14 @@
-//! The environment layer: `ROCKETMQ_[SCOPE_]KEY`, matched by letters alone.
+//! The environment layer: `ROCKETMQ_[SCOPE_]KEY`, matched whatever the case and separators.
 
 use std::collections::{HashMap, HashSet};
 
 use super::expand::{closing_brace, names_in};
-use super::{Item, Loader};
+use super::loader::{Item, Loader};
 use crate::config::diagnostic::Diagnostic;
-use crate::config::key::{ACCESS_KEY, Key, SCOPES, Scope};
+use crate::config::key::{ACCESS_KEY, Key, SCOPES, Scope, closest_option, foreign_key_advice};
 use crate::config::layer::{Layer, Source};
 use crate::config::read::UNDECODABLE;
-use crate::config::suggest::{closest_option, foreign_key_advice, letters};
+use crate::config::spelling::letters;
 
 const PREFIX: &str = "ROCKETMQ_";
 
@@ -28,7 +28,7 @@ impl Loader<'_> {
             .filter(|(_, key)| !matches!(key, Key::Option(_)))
             .map(|(_, key)| (letters(&key.to_string()), key.clone()))
             .collect();
-        // A name with a dot means the key, whatever gives its value.
+        // The variables that files use in placeholders. A dotted name refers to a key instead.
         let in_placeholders: HashSet<_> = (self.written.iter())
             .filter(|written| matches!(written.setting.source, Source::File { .. }))
             .flat_map(|written| names_in(&written.setting.text))
@@ -73,16 +73,16 @@ impl Loader<'_> {
     }
 
     /// A variable that a file uses in a placeholder does not also override the key of its name.
-    /// It remains the default of what a client cannot connect without.
+    /// It still serves as the default of a required option or a credential.
     fn add_placeholders_variable(&mut self, (scope, key): (Scope, Key), name: &str, text: &str) {
         let target = &self.sources.target;
         let is_essential =
             key.is_secret() || key == ACCESS_KEY || key.spec().is_some_and(|spec| spec.required);
-        let is_rival = |(its_scope, its_key): &(Scope, Key)| {
+        let sets_key = |(its_scope, its_key): &(Scope, Key)| {
             *its_key == key && target.uses(its_scope, its_key)
         };
-        let rivals = self.written.iter().filter(|value| value.key.as_ref().is_some_and(is_rival));
-        let winner = rivals.map(|value| &value.setting).max_by_key(|setting| setting.precedence);
+        let others = self.written.iter().filter(|value| value.key.as_ref().is_some_and(sets_key));
+        let winner = others.map(|value| &value.setting).max_by_key(|setting| setting.precedence);
         let mut layer = is_essential.then_some(Layer::CodeDefault);
         let about = |problem| Diagnostic::about(&Source::Env(name.to_owned()), &key, problem);
         match winner.filter(|winner| winner.precedence.layer >= Layer::File) {
@@ -135,7 +135,7 @@ fn item(variable: &str, text: &str) -> Item {
     Item { flaw, ..Item::new(variable, text, Source::Env(variable.to_owned())) }
 }
 
-/// Says something only about a variable that was clearly meant for us.
+/// Advice for an unknown variable, or `None` if it may belong to another RocketMQ tool.
 fn advice(bare: &str) -> Option<String> {
     if bare.starts_with("custom") {
         return Some("give the custom key a value in a file or a default in code first".to_owned());

@@ -3,14 +3,17 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::{Sources, Written, spring};
+use super::loader::RawValue;
+use super::profiles::ACTIVE;
+use super::sources::{Sources, spring_variable};
 use crate::config::diagnostic::Diagnostic;
-use crate::config::key::{Key, Scope, fold, strip_root};
+use crate::config::key::{Key, Scope, strip_root};
 use crate::config::layer::{Source, Stacks};
 use crate::config::read::{MAX_DEPTH, MAX_EXPANSION_BYTES, Reads, UNDECODABLE};
+use crate::config::spelling::fold;
 use crate::error::printable;
 
-/// Every reload poll reads each of them.
+/// The most `${file:...}` files, since every reload poll reads them all.
 const MAX_FILES: usize = 64;
 
 #[derive(Clone, Default)]
@@ -26,7 +29,7 @@ type Outcome = Result<Expanded, String>;
 /// Values are known by their index in `written`.
 pub(super) struct Expander<'a> {
     sources: &'a Sources,
-    written: &'a [Written],
+    written: &'a [RawValue],
     reads: &'a mut Reads,
     in_force: HashMap<Key, usize>,
     by_scope: HashMap<&'a (Scope, Key), usize>,
@@ -44,7 +47,7 @@ pub(super) struct Expander<'a> {
 impl<'a> Expander<'a> {
     pub(super) fn new(
         sources: &'a Sources,
-        written: &'a [Written],
+        written: &'a [RawValue],
         stacks: &Stacks,
         reads: &'a mut Reads,
         hints: String,
@@ -53,7 +56,7 @@ impl<'a> Expander<'a> {
         ascending.sort_by_key(|value| value.setting.precedence);
         let (mut by_scope, mut foreign) = (HashMap::new(), HashMap::new());
         let mut foreign_folded = HashMap::new();
-        for Written { key, spelled, setting, .. } in ascending {
+        for RawValue { key, spelled, setting, .. } in ascending {
             match key {
                 Some(scoped) => by_scope.insert(scoped, setting.precedence.sequence),
                 None => {
@@ -81,11 +84,8 @@ impl<'a> Expander<'a> {
         }
     }
 
-    pub(super) fn expand(&mut self, index: usize) -> Outcome {
-        self.value(index, 0)
-    }
-
-    fn value(&mut self, index: usize, depth: usize) -> Outcome {
+    /// Expands the value at `index`, inside `depth` other placeholders.
+    pub(super) fn value(&mut self, index: usize, depth: usize) -> Outcome {
         if let Some(outcome) = self.done.get(&index) {
             return outcome.clone();
         }
@@ -104,7 +104,7 @@ impl<'a> Expander<'a> {
         outcome
     }
 
-    fn text(&mut self, mut rest: &str, owner: &Written, depth: usize) -> Outcome {
+    fn text(&mut self, mut rest: &str, owner: &RawValue, depth: usize) -> Outcome {
         if depth > MAX_DEPTH {
             return Err(format!("placeholders nest deeper than the limit of {MAX_DEPTH} levels"));
         }
@@ -136,7 +136,7 @@ impl<'a> Expander<'a> {
         }
     }
 
-    fn placeholder(&mut self, body: &str, owner: &Written, depth: usize) -> Outcome {
+    fn placeholder(&mut self, body: &str, owner: &RawValue, depth: usize) -> Outcome {
         let (name, default) = match owner.in_spring_file {
             true => split_default(body),
             false => body.split_once(':').map_or((body, None), |(n, d)| (n, Some(d))),
@@ -159,7 +159,7 @@ impl<'a> Expander<'a> {
             false => name.to_owned(),
         };
         let name = filled.trim();
-        if let Some((own, _)) = self.sources.profile.as_ref().filter(|_| name == spring::ACTIVE) {
+        if let Some((own, _)) = self.sources.profile.as_ref().filter(|_| name == ACTIVE) {
             return Ok(plain(own));
         }
         let note_spelling = |notices: &mut Vec<_>, found: &str| {
@@ -179,7 +179,7 @@ impl<'a> Expander<'a> {
         let candidates = self.candidates(name);
         match (candidates.iter().find(|index| !self.in_progress.contains(index)), default) {
             (Some(index), _) => {
-                if let Written { key: None, spelled, .. } = &self.written[*index] {
+                if let RawValue { key: None, spelled, .. } = &self.written[*index] {
                     note_spelling(&mut self.notices, spelled);
                 }
                 self.value(*index, depth)
@@ -198,9 +198,9 @@ impl<'a> Expander<'a> {
         }
     }
 
-    /// As in Spring, the variable `APP_NAME` also answers to `app.name`. Our own keys get their
+    /// As in Spring, the variable `APP_NAME` also supplies `app.name`. Our own keys get their
     /// variables from the environment layer.
-    fn variable(&self, name: &str, owner: &Written) -> Option<(&'a String, &'a String)> {
+    fn variable(&self, name: &str, owner: &RawValue) -> Option<(&'a String, &'a String)> {
         let is_foreign_key = match self.parse(name) {
             Some(_) if strip_root(name).is_none() => owner.in_spring_file,
             Some(_) if self.sources.use_variables => return None,
@@ -208,7 +208,7 @@ impl<'a> Expander<'a> {
             None => owner.in_spring_file || name.contains('.'),
         };
         match is_foreign_key {
-            true => spring::variable(&self.sources.variables, name),
+            true => spring_variable(&self.sources.variables, name),
             false => self.sources.variables.get_key_value(name),
         }
     }
@@ -230,11 +230,8 @@ impl<'a> Expander<'a> {
             let (scope, key) = &scoped;
             let in_force = self.in_force.get(key).filter(|_| self.sources.target.uses(scope, key));
             let exact = self.by_scope.get(&scoped);
-            found.extend(if *scope == Scope::Client {
-                [in_force, exact]
-            } else {
-                [exact, in_force]
-            });
+            let is_bare = *scope == Scope::Client;
+            found.extend(if is_bare { [in_force, exact] } else { [exact, in_force] });
         }
         found.into_iter().flatten().copied().collect()
     }
@@ -262,7 +259,7 @@ fn plain(text: &str) -> Expanded {
     Expanded { text: text.to_owned(), ..Expanded::default() }
 }
 
-fn is_secret(value: &Written) -> bool {
+fn is_secret(value: &RawValue) -> bool {
     value.key.as_ref().is_some_and(|(_, key)| key.is_secret())
 }
 

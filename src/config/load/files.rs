@@ -1,16 +1,20 @@
 //! Which files are read, and what a file's name and profile guards mean.
 
 use std::collections::HashMap;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::loader::{Item, Loader, RawValue};
 use super::profiles::{Profile, is_guard};
-use super::{Context, Input, Item, Loader, Written, spring};
+use super::sources::Input;
+use super::spring;
 use crate::config::diagnostic::Diagnostic;
-use crate::config::key::{Role, Scope, fold};
+use crate::config::key::Scope;
 use crate::config::layer::{Layer, Source};
-use crate::config::read::{Document, Malformed, Pair, Text};
+use crate::config::read::{Document, Pair, Text, is_absent};
+use crate::config::spelling::fold;
+use crate::config::types::Role;
 
 const EXTENSIONS: [&str; 3] = ["properties", "yaml", "yml"];
 
@@ -57,27 +61,17 @@ impl Loader<'_> {
         }
     }
 
-    /// An error after which a key's absence proves nothing.
-    pub(super) fn fail(&mut self, error: Diagnostic) {
-        self.complete = false;
-        self.report.error(error);
-    }
-
-    fn give_up(&mut self, path: &Path, line: Option<usize>, problem: String) {
-        self.fail(Diagnostic::about_file(path, line, problem));
-    }
-
     fn add_directory(&mut self, directory: &Path) {
         match std::fs::metadata(directory) {
             Ok(metadata) if metadata.is_dir() => {}
-            Ok(_) => return self.give_up(directory, None, "is not a directory".to_owned()),
+            Ok(_) => return self.fail_file(directory, None, "is not a directory".to_owned()),
             Err(cause) => {
-                self.give_up(directory, None, format!("cannot be read: {cause}"));
+                self.fail_file(directory, None, format!("cannot be read: {cause}"));
                 // The paths below are still tried, so that a reload notices their return.
             }
         }
         let role = self.sources.target.role().name();
-        // A profile that Spring's keys chose need not be one of this directory's.
+        // Warn of missing files only for the client's own profiles, not those that Spring chose.
         let suffixes = self.profiles.named().map(|p| (format!("-{}", p.name), p.key.is_none()));
         let suffixes = Vec::from_iter([(String::new(), true)].into_iter().chain(suffixes));
         for (suffix, is_expected) in suffixes {
@@ -100,34 +94,6 @@ impl Loader<'_> {
         }
     }
 
-    /// The documents of `path`, in the format of a file called `format`. A fault is reported.
-    pub(super) fn parse(
-        &mut self,
-        path: &Path,
-        format: &Path,
-        text: io::Result<Text>,
-    ) -> Vec<Document> {
-        match text.map(|text| text.parse(format)) {
-            Ok(Ok(documents)) => return documents,
-            Ok(Err(Malformed { line, problem })) => self.give_up(path, Some(line), problem),
-            Err(cause) => self.give_up(path, None, format!("cannot be read: {cause}")),
-        }
-        Vec::new()
-    }
-
-    /// Whether a document with these profile guards is active.
-    pub(super) fn admits(&mut self, path: &Path, guards: &[Pair]) -> bool {
-        let mut admits = guards.is_empty();
-        for guard in guards {
-            match guard.flaw.map_or_else(|| self.profiles.satisfy(&guard.value), Err) {
-                Ok(holds) => admits |= holds,
-                Err(problem) => self.give_up(path, Some(guard.line), problem.to_owned()),
-            }
-        }
-        self.skipped_document |= !admits;
-        admits
-    }
-
     fn add_file(&mut self, path: &Path, text: io::Result<Text>) {
         let scope = match base_name(path).as_str() {
             "producer" => Scope::Role(Role::Producer),
@@ -138,24 +104,12 @@ impl Loader<'_> {
         let shared_path = Arc::from(path);
         for document in self.parse(path, path, text) {
             let (guards, pairs): (Document, Document) = document.into_iter().partition(is_guard);
-            if self.admits(path, &guards) {
+            if self.is_active(path, &guards) {
                 let is_profiles = is_profile_file || !guards.is_empty();
                 let layer = if is_profiles { Layer::ProfileFile } else { Layer::File };
-                self.add_document(
-                    &Context { layer, scope: Some(scope.clone()) },
-                    &shared_path,
-                    pairs,
-                );
+                self.add_items(layer, Some(&scope), items(&shared_path, pairs));
             }
         }
-    }
-
-    fn add_document(&mut self, context: &Context, path: &Arc<Path>, pairs: Document) {
-        let items = pairs.into_iter().map(|Pair { key, value, line, flaw }| {
-            let source = Source::File { path: Arc::clone(path), line: Some(line) };
-            Item { spelled: key, text: value, source, flaw }
-        });
-        self.add_items(context, items);
     }
 
     /// Spring has no layers: for one key the later document wins, even over a profile's. Such a
@@ -163,10 +117,10 @@ impl Loader<'_> {
     fn add_application(&mut self, documents: Vec<spring::Active>) {
         let first = self.written.len();
         for spring::Active { path, pairs, layer } in documents {
-            self.add_document(&Context { layer, scope: None }, &path, pairs);
+            self.add_items(layer, None, items(&path, pairs));
         }
         let mut of_profiles = HashMap::new();
-        for Written { key, spelled, setting, in_spring_file, .. } in &mut self.written[first..] {
+        for RawValue { key, spelled, setting, in_spring_file, .. } in &mut self.written[first..] {
             *in_spring_file = true;
             let name = key.clone().ok_or_else(|| fold(spelled).collect::<String>());
             if setting.precedence.layer == Layer::ProfileFile {
@@ -186,6 +140,14 @@ impl Loader<'_> {
     }
 }
 
+fn items(path: &Arc<Path>, pairs: Document) -> Vec<Item> {
+    let item = |Pair { key, value, line, flaw }| {
+        let source = Source::File { path: Arc::clone(path), line: Some(line) };
+        Item { spelled: key, text: value, source, flaw }
+    };
+    pairs.into_iter().map(item).collect()
+}
+
 /// The path of an input that is an application's file.
 fn application(input: &Input) -> Option<&Path> {
     let Input::File { path, is_application } = input else { return None };
@@ -197,9 +159,4 @@ fn application(input: &Input) -> Option<&Path> {
 fn base_name(path: &Path) -> String {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     stem.split('-').next().unwrap_or_default().to_ascii_lowercase()
-}
-
-/// A dangling link is not absent: it was meant to be a file.
-pub(super) fn is_absent(path: &Path, cause: &io::Error) -> bool {
-    matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) && !path.is_symlink()
 }

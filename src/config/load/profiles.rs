@@ -1,15 +1,16 @@
-//! The active profiles, and the guards that test them.
+//! The active profiles, and guards: keys such as `spring.config.activate.on-profile` that make a
+//! document count only under certain profiles.
 
 use std::path::Path;
 
-use super::split_index;
-use crate::config::key::same_name;
 use crate::config::layer::Source;
 use crate::config::read::{MAX_DEPTH, Pair};
+use crate::config::spelling::same_name;
 use crate::error::printable;
 
-/// Each one is looked for beside every file, at every reload poll.
+/// Bounds the work of a reload poll, which looks for each profile's variant of every file.
 const MAX_PROFILES: usize = 64;
+pub(super) const ACTIVE: &str = "spring.profiles.active";
 const GUARDS: [&str; 2] = ["spring.config.activate.on-profile", "spring.profiles"];
 const MALFORMED: &str = "expected a profile expression, as in `prod & (eu | !test)`";
 
@@ -33,7 +34,7 @@ impl Profile {
 pub(super) struct Profiles(Vec<Profile>);
 
 impl Profiles {
-    /// Whether it is new. The name becomes part of a path, so it is checked first.
+    /// Returns whether the profile is new. The name becomes part of a path, so it is checked first.
     pub(super) fn add(&mut self, profile: &Profile) -> Result<bool, String> {
         let name = &profile.name;
         if self.contains(name) {
@@ -132,4 +133,13 @@ pub(super) fn is_guard(pair: &Pair) -> bool {
 
 pub(super) fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Splits `topics[0]` or `topics.0`.
+pub(super) fn split_index(spelled: &str) -> Option<(&str, usize)> {
+    let (name, index) = match spelled.strip_suffix(']') {
+        Some(open) => open.rsplit_once('[')?,
+        None => spelled.rsplit_once('.')?,
+    };
+    Some((name, index.parse().ok()?))
 }

@@ -1,5 +1,6 @@
 //! From files to flat lists of keys and values.
 
+mod document;
 mod properties;
 #[cfg(test)]
 mod tests;
@@ -11,28 +12,8 @@ use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-pub(super) const MAX_FILE_BYTES: usize = 1 << 20;
-/// For what YAML aliases add to a file, and for what placeholders add to a configuration.
-pub(super) const MAX_EXPANSION_BYTES: usize = 1 << 20;
-pub(super) const MAX_DEPTH: usize = 32;
-
-pub(super) struct Pair {
-    pub(super) key: String,
-    pub(super) value: String,
-    pub(super) line: usize,
-    /// Why the value cannot be used. It matters only if the key is one that we use.
-    pub(super) flaw: Option<&'static str>,
-}
-
-/// A file holds several when `---` divides it.
-pub(super) type Document = Vec<Pair>;
-
-/// A fault that stops the reading of a file.
-#[derive(Debug)]
-pub(super) struct Malformed {
-    pub(super) line: usize,
-    pub(super) problem: String,
-}
+use self::document::MAX_FILE_BYTES;
+pub(super) use self::document::{Document, MAX_DEPTH, MAX_EXPANSION_BYTES, Malformed, Pair};
 
 pub(super) const UNDECODABLE: &str = "holds bytes that are not UTF-8; save it as UTF-8";
 
@@ -56,7 +37,7 @@ impl Text {
         }
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let mut documents = match extension == "yaml" || extension == "yml" {
-            true => yaml::parse(&self.text).map_err(|fault| self.name_lookalike(fault))?,
+            true => yaml::parse(&self.text).map_err(|error| self.name_lookalike(error))?,
             false => properties::parse(&self.text),
         };
         for pair in documents.iter_mut().flatten().filter(|_| self.lossy) {
@@ -67,21 +48,21 @@ impl Text {
         Ok(documents)
     }
 
-    /// Pasted text can look right and still be bad YAML. The parser may notice one line late.
-    fn name_lookalike(&self, fault: Malformed) -> Malformed {
+    /// Adds a hint if the failing line, or the one before, has a lookalike of an ASCII character.
+    fn name_lookalike(&self, error: Malformed) -> Malformed {
         let lookalikes = [('\u{a0}', "a no-break space"), ('：', "a full-width colon")];
-        let mut near = self.text.lines().zip(1..).skip(fault.line.saturating_sub(2)).take(2);
+        let mut near = self.text.lines().zip(1..).skip(error.line.saturating_sub(2)).take(2);
         let found = near.find_map(|(text, line)| {
             Some((line, lookalikes.iter().find(|(c, _)| text.contains(*c))?.1))
         });
-        let Some((line, name)) = found else { return fault };
-        let problem = format!("{}; line {line} holds {name}, so retype it", fault.problem);
-        Malformed { problem, ..fault }
+        let Some((line, name)) = found else { return error };
+        let problem = format!("{}; line {line} holds {name}, so retype it", error.problem);
+        Malformed { problem, ..error }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Seen {
+enum FileState {
     Unreadable(io::ErrorKind),
     Blank,
     Content(u64),
@@ -89,19 +70,18 @@ enum Seen {
 
 /// Every path that a load tried, and what it found. Equal `Reads` mean an equal configuration.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Reads(BTreeMap<PathBuf, Seen>);
+pub(super) struct Reads(BTreeMap<PathBuf, FileState>);
 
 impl Reads {
     pub(super) fn read(&mut self, path: &Path) -> io::Result<Text> {
-        let bytes = read_regular_file(path);
-        let text = bytes.map(|bytes| Text::decode(&bytes));
+        let text = read_regular_file(path).map(|bytes| Text::decode(&bytes));
         let seen = match &text {
-            Err(cause) => Seen::Unreadable(cause.kind()),
-            Ok(Text { text, .. }) if text.trim().is_empty() => Seen::Blank,
+            Err(cause) => FileState::Unreadable(cause.kind()),
+            Ok(Text { text, .. }) if text.trim().is_empty() => FileState::Blank,
             Ok(Text { text, .. }) => {
                 let mut hasher = DefaultHasher::new();
                 hasher.write(text.as_bytes());
-                Seen::Content(hasher.finish())
+                FileState::Content(hasher.finish())
             }
         };
         // The first read counts, so that a change between two reads of one path is noticed.
@@ -120,16 +100,16 @@ impl Reads {
 
     /// The files that had content in `earlier`, and are now blank or gone.
     pub(super) fn lost_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Path> {
-        let lost = move |(path, seen): &(&PathBuf, &Seen)| {
-            !matches!(seen, Seen::Content(_))
-                && matches!(earlier.0.get(*path), Some(Seen::Content(_)))
+        let lost = move |(path, seen): &(&PathBuf, &FileState)| {
+            !matches!(seen, FileState::Content(_))
+                && matches!(earlier.0.get(*path), Some(FileState::Content(_)))
         };
         self.0.iter().filter(lost).map(|(path, _)| path.as_path())
     }
 }
 
 fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {
-    // Asked before opening, since opening a pipe can wait for ever.
+    // Checked before opening, since opening a pipe can wait for ever.
     let metadata = fs::metadata(path)?;
     if metadata.is_dir() {
         return Err(io::Error::new(io::ErrorKind::IsADirectory, "it is a directory, not a file"));
@@ -143,4 +123,10 @@ fn read_regular_file(path: &Path) -> io::Result<Vec<u8>> {
         true => Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is over the limit of 1 MiB")),
         false => Ok(bytes),
     }
+}
+
+/// A dangling link is not absent: it was meant to be a file.
+pub(super) fn is_absent(path: &Path, cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+        && !path.is_symlink()
 }

@@ -1,6 +1,6 @@
 //! The format of `java.util.Properties`, with trailing spaces trimmed unless they are escaped.
 
-use super::{Document, Pair};
+use super::document::{Document, Pair};
 
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 const BAD_ESCAPE: &str = "has a \\u without four hex digits; write a backslash as \\\\";

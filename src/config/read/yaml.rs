@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::{Document, MAX_DEPTH, MAX_EXPANSION_BYTES, MAX_FILE_BYTES, Malformed, Pair};
+use super::document::{Document, MAX_DEPTH, MAX_EXPANSION_BYTES, MAX_FILE_BYTES, Malformed, Pair};
 
 /// Flattening repeats a key for everything under it, so one long key could square the size.
 const MAX_FLATTENED_BYTES: usize = 16 * MAX_FILE_BYTES;
@@ -155,7 +155,7 @@ impl Flattener {
                     if parent > 0 {
                         self.path.push('.');
                     }
-                    // Spring's brackets keep a name exact, as ours always are.
+                    // Spring's `[name]` keeps a map key verbatim, as we always do.
                     let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
                     self.path.push_str(bracketed.unwrap_or(name));
                     self.add(value, line)?;

@@ -88,7 +88,7 @@ async fn a_broken_edit_keeps_every_value_and_reports_once() {
     let client = Client::producer("properties.version=1").watched();
     client.save("properties.version=2\nmax-attempts=many");
     until(|| !client.reports().is_empty()).await;
-    // Time for many more polls, in which a second report would be the fault.
+    // Time for many more polls, in which a second report would fail the test.
     tokio::time::sleep(std::time::Duration::from_millis(300)).await;
     assert_eq!(client.value("properties.version").unwrap(), "1");
     client.save("properties.version=2\nmax-attempts=4");

@@ -1,12 +1,12 @@
 //! What Spring Boot makes of environment variables.
 
-use crate::config::load::Variables;
-use crate::config::suggest::letters;
+use crate::config::load::sources::{Variables, spring_variable};
+use crate::config::spelling::letters;
 
 pub(super) const PLATFORMS: [&str; 7] =
     ["none", "cloud-foundry", "heroku", "sap", "nomad", "kubernetes", "azure-app-service"];
 
-/// Each can add or replace values in ways that are not followed.
+/// Spring takes values from these, but this loader does not, so it warns if one is set.
 const UNFOLLOWED: [&str; 5] = [
     "spring.application.json",
     "spring.config.location",
@@ -15,18 +15,6 @@ const UNFOLLOWED: [&str; 5] = [
     "spring.config.name",
 ];
 const JVM_OPTIONS: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "JAVA_OPTS"];
-
-/// The name and value of the variable that stands for a key: `app.proxy-host` is also
-/// `APP_PROXYHOST` and `APP_PROXY_HOST`.
-pub(in crate::config::load) fn variable<'a>(
-    variables: &'a Variables,
-    key: &str,
-) -> Option<(&'a String, &'a String)> {
-    let joined = key.replace(['.', '['], "_").replace(']', "");
-    let (short, long) = (joined.replace('-', ""), joined.replace('-', "_"));
-    let names = [key, &short.to_ascii_uppercase(), &long.to_ascii_uppercase(), &short, &long];
-    names.into_iter().find_map(|name| variables.get_key_value(name))
-}
 
 /// The cloud platform that `spring.main.cloud-platform` names, or else that the variables show.
 pub(super) fn platform(variables: &Variables, named: Option<&str>) -> &'static str {
@@ -54,7 +42,7 @@ pub(super) fn platform_named(name: &str) -> Option<&'static str> {
 
 /// The names of the variables that could change a value in Spring, and do not here.
 pub(super) fn unfollowed(variables: &Variables) -> impl Iterator<Item = &String> {
-    let set = (UNFOLLOWED.iter().filter_map(|key| variable(variables, key)))
+    let set = (UNFOLLOWED.iter().filter_map(|key| spring_variable(variables, key)))
         .filter(|(_, value)| !value.trim().is_empty());
     let options = (JVM_OPTIONS.iter().filter_map(|name| variables.get_key_value(*name)))
         .filter(|(_, value)| value.contains("-Dspring.") || value.contains("-Drocketmq."));

@@ -45,12 +45,8 @@ pub(super) struct Folders<'a> {
 
 impl Location {
     pub(super) fn given(path: &Path) -> Self {
-        Self {
-            path: path.to_owned(),
-            form: Form::Given,
-            need: Need::Required,
-            has_no_folder: false,
-        }
+        let path = path.to_owned();
+        Self { path, form: Form::Given, need: Need::Required, has_no_folder: false }
     }
 
     /// `None` for anything but a local file or folder in a known format.
@@ -93,10 +89,8 @@ impl Location {
         let suffix = profile.map(|profile| format!("-{profile}")).unwrap_or_default();
         let named = |stem: &Path, extension: &str| {
             let mut path = stem.as_os_str().to_owned();
-            path.push(format!(
-                "{suffix}{}{extension}",
-                if extension.is_empty() { "" } else { "." }
-            ));
+            let dot = if extension.is_empty() { "" } else { "." };
+            path.push(format!("{suffix}{dot}{extension}"));
             PathBuf::from(path)
         };
         let stem = self.path.with_extension("");

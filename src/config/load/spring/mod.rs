@@ -3,8 +3,8 @@
 //!
 //! Documents form a tree: the children of one are what it imports, and they win over it. The tree
 //! grows in three [`Stage`]s, since documents choose the platform and the profiles, which in turn
-//! choose documents. A document is judged once, at the first stage that can judge its guards, and
-//! only an active one is read or imports anything. A file joins the tree once, which ends cycles.
+//! choose documents. A document's guards are evaluated once, at the first stage that can, and only
+//! an active document is read or imports anything. A file joins the tree once, which ends cycles.
 
 mod environment;
 mod location;
@@ -14,25 +14,23 @@ use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(super) use self::environment::variable;
 use self::location::{EXTENSIONS, Folders, Location, Need, redact};
-use super::Loader;
 use super::expand::{closing_brace, split_default};
-use super::files::is_absent;
-use super::profiles::{Profile, is_guard, split_list};
+use super::loader::Loader;
+use super::profiles::{ACTIVE, Profile, is_guard, split_list};
+use super::sources::spring_variable;
 use crate::config::diagnostic::Diagnostic;
-use crate::config::key::fold;
 use crate::config::layer::{Layer, Source};
-use crate::config::read::{Document, MAX_DEPTH, MAX_EXPANSION_BYTES};
+use crate::config::read::{Document, MAX_DEPTH, MAX_EXPANSION_BYTES, is_absent};
+use crate::config::spelling::fold;
 use crate::error::printable;
 
-/// Of files read, and of locations imported. It bounds the depth of imports too.
+/// The most files read, and the most locations imported. It bounds the depth of imports too.
 const MAX_FILES: usize = 64;
 const MAX_DOCUMENTS: usize = 1024;
-/// In the keys that this module reads. Each is looked up in every document.
+/// The most placeholders in `spring.*` keys. Each is looked up in every document.
 const MAX_PLACEHOLDERS: usize = 1024;
 
-pub(super) const ACTIVE: &str = "spring.profiles.active";
 const INCLUDE: &str = "spring.profiles.include";
 const DEFAULT: &str = "spring.profiles.default";
 const IMPORT: &str = "spring.config.import";
@@ -73,14 +71,14 @@ struct Node {
     layer: Layer,
     /// The first stage at which it can be active.
     stage: Stage,
-    /// `None` until it is judged.
+    /// `None` until its guards are evaluated.
     is_active: Option<bool>,
     /// `None` until they are followed.
     imports: Option<Vec<Import>>,
     /// What it imported before the profiles were known, and after. The first wins.
     early: Vec<usize>,
     late: Vec<usize>,
-    /// From a profile's file, and still under the document that imported it.
+    /// It is from a profile's file, and [`Tree::take_profile_files_below`] has yet to move it.
     moves_up: bool,
     /// As in [`Location`].
     has_no_folder: bool,
@@ -93,9 +91,9 @@ struct Import {
     source: Source,
 }
 
-/// What can give a key its value.
+/// Where a key's value can come from: one of Spring's property sources.
 #[derive(Clone, Copy)]
-enum Holder {
+enum Origin {
     Variables,
     Document(usize),
 }
@@ -179,11 +177,11 @@ impl Node {
 impl Tree<'_, '_> {
     fn grow(&mut self, stage: Stage) {
         self.stage = stage;
-        (0..self.nodes.len()).for_each(|id| self.judge(id));
+        (0..self.nodes.len()).for_each(|id| self.evaluate_guards(id));
         (0..self.roots).rev().for_each(|root| self.follow_imports(root, root));
     }
 
-    fn judge(&mut self, id: usize) {
+    fn evaluate_guards(&mut self, id: usize) {
         if self.nodes[id].is_active.is_some() || self.nodes[id].stage > self.stage {
             return;
         }
@@ -192,7 +190,7 @@ impl Tree<'_, '_> {
             guard.value = self.fill(&guard.value, 0);
         }
         let is_active =
-            self.loader.admits(&self.nodes[id].path, &guards) && self.is_on_platform(id);
+            self.loader.is_active(&self.nodes[id].path, &guards) && self.is_on_platform(id);
         (self.nodes[id].guards, self.nodes[id].is_active) = (guards, Some(is_active));
     }
 
@@ -243,7 +241,7 @@ impl Tree<'_, '_> {
         } else {
             self.nodes[id].early = children.clone();
         }
-        children.iter().for_each(|child| self.judge(*child));
+        children.iter().for_each(|child| self.evaluate_guards(*child));
         children.iter().for_each(|child| self.follow_imports(*child, root));
     }
 
@@ -268,16 +266,11 @@ impl Tree<'_, '_> {
             return vec![Import { locations: vec![Location::given(&given)], source }];
         }
         let working = self.loader.sources.working_directory.as_path();
-        let folders = Folders {
-            importer: importer
-                .parent()
-                .filter(|_| !self.nodes[id].has_no_folder)
-                .unwrap_or(working),
-            class_path: given.parent().unwrap_or(&given),
-            working,
-        };
+        let folder = importer.parent().filter(|_| !self.nodes[id].has_no_folder);
+        let class_path = given.parent().unwrap_or(&given);
+        let folders = Folders { importer: folder.unwrap_or(working), class_path, working };
         let mut imports = Vec::new();
-        for (group, source) in self.list(Holder::Document(id), IMPORT).unwrap_or_default() {
+        for (group, source) in self.list(Origin::Document(id), IMPORT).unwrap_or_default() {
             let mut locations = Vec::new();
             for written in group.split(';').map(str::trim).filter(|text| !text.is_empty()) {
                 self.locations += 1;
@@ -382,17 +375,17 @@ impl Tree<'_, '_> {
         found.extend((node.is_active == Some(true)).then_some(id));
     }
 
-    /// The first wins.
-    fn holders(&self) -> Vec<Holder> {
+    /// The environment and the active documents, highest precedence first.
+    fn origins(&self) -> Vec<Origin> {
         let mut active = Vec::new();
         (0..self.roots).rev().for_each(|root| self.active_under(root, &mut active));
-        [Holder::Variables].into_iter().chain(active.into_iter().map(Holder::Document)).collect()
+        [Origin::Variables].into_iter().chain(active.into_iter().map(Origin::Document)).collect()
     }
 
-    fn get(&self, holder: Holder, key: &str) -> Option<(String, Source)> {
-        match holder {
-            Holder::Document(id) => self.nodes[id].get(key),
-            Holder::Variables => variable(&self.loader.sources.variables, key)
+    fn get(&self, origin: Origin, key: &str) -> Option<(String, Source)> {
+        match origin {
+            Origin::Document(id) => self.nodes[id].get(key),
+            Origin::Variables => spring_variable(&self.loader.sources.variables, key)
                 .map(|(name, value)| (value.clone(), Source::Env(name.clone()))),
         }
     }
@@ -400,15 +393,15 @@ impl Tree<'_, '_> {
     fn value(&self, key: &str) -> Option<String> {
         match &self.loader.sources.profile {
             Some((own, _)) if key == ACTIVE => Some(own.clone()),
-            _ => Some(self.holders().into_iter().find_map(|holder| self.get(holder, key))?.0),
+            _ => Some(self.origins().into_iter().find_map(|origin| self.get(origin, key))?.0),
         }
     }
 
     /// The items of `key=a,b`, or of `key[0]` and on.
-    fn list(&mut self, holder: Holder, key: &str) -> Option<Vec<(String, Source)>> {
-        let values: Vec<_> = match self.get(holder, key) {
+    fn list(&mut self, origin: Origin, key: &str) -> Option<Vec<(String, Source)>> {
+        let values: Vec<_> = match self.get(origin, key) {
             Some(value) => vec![value],
-            None => (0..).map_while(|at| self.get(holder, &format!("{key}[{at}]"))).collect(),
+            None => (0..).map_while(|at| self.get(origin, &format!("{key}[{at}]"))).collect(),
         };
         let mut items = Vec::new();
         for (text, source) in &values {
@@ -452,15 +445,15 @@ impl Tree<'_, '_> {
 /// Choosing the profiles.
 impl Tree<'_, '_> {
     fn choose_profiles(&mut self) {
-        let holders = self.holders();
+        let origins = self.origins();
         let mut chosen = Vec::new();
-        for holder in &holders {
-            chosen.extend(self.profiles(&[*holder], INCLUDE).unwrap_or_default());
+        for origin in &origins {
+            chosen.extend(self.profiles(&[*origin], INCLUDE).unwrap_or_default());
         }
         let own = self.loader.sources.own_profiles();
-        chosen.extend(own.or_else(|| self.profiles(&holders, ACTIVE)).unwrap_or_default());
+        chosen.extend(own.or_else(|| self.profiles(&origins, ACTIVE)).unwrap_or_default());
         if chosen.is_empty() {
-            chosen = self.profiles(&holders, DEFAULT).unwrap_or_else(|| vec![Profile::implied()]);
+            chosen = self.profiles(&origins, DEFAULT).unwrap_or_else(|| vec![Profile::implied()]);
         }
         // A group's members come right after it.
         chosen.reverse();
@@ -470,7 +463,7 @@ impl Tree<'_, '_> {
                 Ok(false) => {}
                 Ok(true) => {
                     let group = format!("spring.profiles.group.{}", profile.name);
-                    let members = self.profiles(&holders, &group).unwrap_or_default();
+                    let members = self.profiles(&origins, &group).unwrap_or_default();
                     chosen.extend(members.into_iter().rev());
                 }
                 Err(problem) => {
@@ -484,9 +477,9 @@ impl Tree<'_, '_> {
         }
     }
 
-    /// Those that the first holder with `key` lists.
-    fn profiles(&mut self, holders: &[Holder], key: &str) -> Option<Vec<Profile>> {
-        let items = holders.iter().find_map(|holder| self.list(*holder, key))?;
+    /// The profiles listed under `key` in the first property source that has it.
+    fn profiles(&mut self, origins: &[Origin], key: &str) -> Option<Vec<Profile>> {
+        let items = origins.iter().find_map(|origin| self.list(*origin, key))?;
         let profile = |(name, source)| Profile { name, key: Some(key.to_owned()), source };
         Some(items.into_iter().map(profile).collect())
     }
@@ -512,8 +505,8 @@ impl Tree<'_, '_> {
             self.loader.report.warn(warning.into_hint());
         }
         let mut servers = Vec::from(CONFIG_SERVERS);
-        for holder in self.holders() {
-            let Holder::Document(id) = holder else { continue };
+        for origin in self.origins() {
+            let Origin::Document(id) = origin else { continue };
             self.warn_of_config_servers(id, &mut servers);
             if id < self.roots {
                 self.warn_of_files_beside(id);
@@ -550,9 +543,8 @@ impl Tree<'_, '_> {
             for path in EXTENSIONS.map(|e| given.with_file_name(format!("{stem}.{e}"))) {
                 if path.is_file() && self.files.insert(identity(&path)) {
                     let problem = "is not read, though Spring would read it; load it too";
-                    self.loader
-                        .report
-                        .warn(Diagnostic::about_file(&path, None, problem).into_hint());
+                    let warning = Diagnostic::about_file(&path, None, problem);
+                    self.loader.report.warn(warning.into_hint());
                 }
             }
         }
