@@ -72,12 +72,6 @@ public sealed class Config : IDisposable
         return TimeSpan.FromMilliseconds(milliseconds);
     }
 
-    internal static Config InForce(ClientHandle client, Action<LogRecord> logger)
-    {
-        Errors.Check(Native.rmq_client_get_config(client, out ConfigHandle config));
-        return new Config(config, logger);
-    }
-
     internal static Config Require(ClientType wanted, Config config)
     {
         ArgumentNullException.ThrowIfNull(config);

@@ -1,4 +1,6 @@
 using System.Collections;
+using System.Globalization;
+using System.Text.Json;
 using RmqCore.Interop;
 
 namespace RmqCore;
@@ -127,4 +129,75 @@ public sealed class ConfigBuilder : IDisposable
         Errors.Check(call(arena));
         return this;
     }
+}
+
+/// <summary>A key's value. Text, numbers, booleans and <see cref="TimeSpan"/> convert to it, whatever the culture.</summary>
+public readonly record struct ConfigValue
+{
+    private ConfigValue(string text) => Text = text;
+
+    internal string Text { get; }
+
+    /// <summary>Text, as in a file.</summary>
+    public static implicit operator ConfigValue(string value) => new(value);
+
+    /// <summary>A count or a size in bytes.</summary>
+    public static implicit operator ConfigValue(long value) => new(value.ToString(CultureInfo.InvariantCulture));
+
+    /// <summary>A fraction.</summary>
+    public static implicit operator ConfigValue(double value) => new(value.ToString(CultureInfo.InvariantCulture));
+
+    /// <summary>True or false.</summary>
+    public static implicit operator ConfigValue(bool value) => new(value ? "true" : "false");
+
+    /// <summary>A duration, rounded up to milliseconds.</summary>
+    public static implicit operator ConfigValue(TimeSpan value) =>
+        new(string.Create(CultureInfo.InvariantCulture, $"{(long)Math.Ceiling(value.TotalMilliseconds)}ms"));
+
+    /// <summary>The text that the core is given.</summary>
+    public override string ToString() => Text ?? "";
+}
+
+/// <summary>All that <see cref="ConfigBuilder.Check"/> found.</summary>
+public sealed record ConfigReport
+{
+    /// <summary>What makes <see cref="ConfigBuilder.Build()"/> throw.</summary>
+    public IReadOnlyList<ConfigDiagnostic> Errors { get; init; } = [];
+
+    /// <summary>What is probably a mistake.</summary>
+    public IReadOnlyList<ConfigDiagnostic> Warnings { get; init; } = [];
+
+    /// <summary>How the sources were read, such as which profiles are active and why.</summary>
+    public IReadOnlyList<ConfigDiagnostic> Notices { get; init; } = [];
+
+    internal static ConfigReport Read(JsonElement json) => new()
+    {
+        Errors = json.List("errors", ConfigDiagnostic.Read),
+        Warnings = json.List("warnings", ConfigDiagnostic.Read),
+        Notices = json.List("notices", ConfigDiagnostic.Read),
+    };
+}
+
+/// <summary>An error or a warning in a configuration.</summary>
+public sealed record ConfigDiagnostic
+{
+    /// <summary>The cause and the likely fix.</summary>
+    public string Message { get; init; } = "";
+
+    /// <summary>The key, if it is about one.</summary>
+    public string? Key { get; init; }
+
+    /// <summary>The file, if it is in one.</summary>
+    public string? File { get; init; }
+
+    /// <summary>The line in that file, from 1.</summary>
+    public int? Line { get; init; }
+
+    internal static ConfigDiagnostic Read(JsonElement json) => new()
+    {
+        Message = json.Text("message"),
+        Key = json.Text("key"),
+        File = json.Text("file"),
+        Line = json.GetProperty("line") is { ValueKind: JsonValueKind.Number } line ? line.GetInt32() : null,
+    };
 }

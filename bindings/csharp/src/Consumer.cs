@@ -1,3 +1,5 @@
+using RmqCore.Interop;
+
 namespace RmqCore;
 
 /// <summary>What both kinds of consumer offer.</summary>
@@ -15,4 +17,35 @@ public abstract class Consumer : RmqClient
     /// <inheritdoc cref="Update.Unsubscribe"/>
     public Task UnsubscribeAsync(string topic, CancellationToken cancellationToken = default) =>
         UpdateAsync([Update.Unsubscribe(topic)], cancellationToken);
+}
+
+/// <summary>The language of a filter.</summary>
+public enum FilterType
+{
+    /// <summary>Tags joined by <c>||</c>, or <c>*</c> for all.</summary>
+    Tag = (int)Native.RMQ_FILTER_TAG,
+
+    /// <summary>A condition on the message's properties.</summary>
+    Sql92 = (int)Native.RMQ_FILTER_SQL92,
+}
+
+/// <summary>Which of a topic's messages a consumer gets.</summary>
+public sealed record Filter
+{
+    private Filter(FilterType type, string expression) => (Type, Expression) = (type, expression);
+
+    /// <summary>The language of the expression.</summary>
+    public FilterType Type { get; }
+
+    /// <summary>What the server evaluates.</summary>
+    public string Expression { get; }
+
+    /// <summary>Every message.</summary>
+    public static Filter All { get; } = Tag("*");
+
+    /// <summary>Messages with one of these tags, as in <c>paid || shipped</c>.</summary>
+    public static Filter Tag(string expression) => new(FilterType.Tag, expression);
+
+    /// <summary>Messages whose properties meet a condition, as in <c>amount > 100</c>.</summary>
+    public static Filter Sql92(string expression) => new(FilterType.Sql92, expression);
 }

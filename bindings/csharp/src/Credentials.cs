@@ -2,9 +2,9 @@ using RmqCore.Interop;
 
 namespace RmqCore;
 
-/// <summary>The keys that sign calls. The secret ones cannot be read back, so no logger or serializer can show them.</summary>
+/// <summary>The keys that sign RPCs. The secret ones cannot be read back, so no logger or serializer can show them.</summary>
 /// <param name="accessKey">The ACL user.</param>
-/// <param name="secretKey">The secret that signs calls.</param>
+/// <param name="secretKey">The secret that signs RPCs.</param>
 /// <param name="securityToken">The token that comes with short-lived keys.</param>
 public sealed class Credentials(string accessKey, string secretKey, string? securityToken = null)
 {

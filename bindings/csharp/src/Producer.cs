@@ -63,8 +63,8 @@ public sealed class Producer : RmqClient
         }
 
         // A hook's await would come back to this thread's context or scheduler, which this call blocks.
-        bool wouldComeBack = SynchronizationContext.Current is not null || TaskScheduler.Current != TaskScheduler.Default;
-        return (wouldComeBack ? SendFromPoolAsync(message, cancellationToken) : SendAsync(message, cancellationToken)).GetAwaiter().GetResult();
+        bool wouldDeadlock = SynchronizationContext.Current is not null || TaskScheduler.Current != TaskScheduler.Default;
+        return (wouldDeadlock ? SendFromPoolAsync(message, cancellationToken) : SendAsync(message, cancellationToken)).GetAwaiter().GetResult();
     }
 
     /// <summary>
@@ -76,17 +76,17 @@ public sealed class Producer : RmqClient
     public async Task<IReadOnlyList<SendReceipt>> SendManyAsync(IEnumerable<Message> messages, CancellationToken cancellationToken = default)
     {
         ImmutableArray<SendHook> hooks = _hooks;
-        var batch = new SendBatch(Sender(0, cancellationToken), Notices);
+        var batch = new SendBatch(Sender(0, cancellationToken), Notifier);
         Task<SendReceipt>[] sends = Array.ConvertAll(Arguments.Each(messages), message => batch.Add(message, send => RunHooks(message, hooks, 0, send)));
         Task<SendBatch.Outcome[]> call = RunAsync((arena, queue, tag) => batch.Submit(Handle, arena, queue, tag), SendBatch.Read, cancellationToken);
-        await batch.SettleAsync(call).ConfigureAwait(false);
+        await batch.CompleteAsync(call).ConfigureAwait(false);
         await ((Task)Task.WhenAll(sends)).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
         // This throws if the call has failed as a whole.
         await call.ConfigureAwait(false);
         return SendBatch.Receipts(sends, cancellationToken);
     }
 
-    /// <summary>Sends a message that stays hidden until its transaction is committed. It needs a transaction checker.</summary>
+    /// <summary>Sends a half message, which stays invisible until its transaction is committed. It needs a transaction checker.</summary>
     /// <seealso cref="RmqClient.SetTransactionChecker"/>
     public async Task<Transaction> SendInTransactionAsync(Message message, CancellationToken cancellationToken = default) =>
         new(this, await Submit(message, Native.RMQ_MESSAGE_TRANSACTIONAL, cancellationToken).ConfigureAwait(false));

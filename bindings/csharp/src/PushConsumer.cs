@@ -3,10 +3,10 @@ using RmqCore.Interop;
 
 namespace RmqCore;
 
-/// <summary>How a listener fared with a message.</summary>
+/// <summary>A listener's result for a message.</summary>
 public enum ConsumeResult
 {
-    /// <summary>It comes again by the group's retry policy, and at last goes to the dead-letter queue.</summary>
+    /// <summary>It is nacked: redelivered by the group's retry policy, until it goes to the dead-letter queue.</summary>
     Failure,
 
     /// <summary>It is acknowledged.</summary>
@@ -67,7 +67,7 @@ public sealed class PushConsumer : Consumer
     private Task<ConsumeResult> RunHooks(ReceivedMessage message, ImmutableArray<ConsumeHook> all, int index, CancellationToken token) =>
         index < all.Length ? RunHook(message, all, index, token) : _listener(message, token);
 
-    // Apart, so that a call without hooks allocates no closure.
+    // A separate method, so that a call without hooks allocates no closure.
     private Task<ConsumeResult> RunHook(ReceivedMessage message, ImmutableArray<ConsumeHook> all, int index, CancellationToken token) =>
         all[index](message, (passed, inner) => RunHooks(passed, all, index + 1, inner), token);
 }

@@ -45,7 +45,7 @@ public abstract record SessionEvent
         public string Address { get; init; } = "";
     }
 
-    /// <summary>That connection has ended, and the client is redialling.</summary>
+    /// <summary>That connection has ended, and the client is reconnecting.</summary>
     public sealed record Disconnected : SessionEvent
     {
         /// <summary>The proxy's host and port.</summary>
@@ -62,7 +62,7 @@ public abstract record SessionEvent
         public string Address { get; init; } = "";
     }
 
-    /// <summary>That connection has ended, and the client is redialling. Messaging goes on.</summary>
+    /// <summary>That connection has ended, and the client is reconnecting. Messaging goes on.</summary>
     public sealed record GatewayDisconnected : SessionEvent
     {
         /// <summary>The gateway's host and port.</summary>

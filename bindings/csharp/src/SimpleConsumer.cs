@@ -23,7 +23,7 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
 
     /// <summary>Receives from whichever topic and broker has messages first, or none after <c>await-duration</c>.</summary>
     /// <param name="maxMessages">The most to return.</param>
-    /// <param name="invisibleDuration">How long they are hidden from other consumers, in place of <c>invisible-duration</c>.</param>
+    /// <param name="invisibleDuration">How long they are invisible to other consumers, in place of <c>invisible-duration</c>.</param>
     /// <param name="cancellationToken">Ends the wait.</param>
     public Task<IReadOnlyList<ReceivedMessage>> ReceiveAsync(
         int maxMessages, TimeSpan? invisibleDuration = null, CancellationToken cancellationToken = default) =>
@@ -35,7 +35,7 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
 
     /// <summary>Receives again and again, for <c>await foreach</c>, until a receive throws.</summary>
     /// <param name="maxMessages">The most to receive at once.</param>
-    /// <param name="invisibleDuration">How long they are hidden from other consumers, in place of <c>invisible-duration</c>.</param>
+    /// <param name="invisibleDuration">How long they are invisible to other consumers, in place of <c>invisible-duration</c>.</param>
     /// <param name="cancellationToken">Ends the wait.</param>
     public async IAsyncEnumerable<ReceivedMessage> ReceiveAllAsync(
         int maxMessages, TimeSpan? invisibleDuration = null, [EnumeratorCancellation] CancellationToken cancellationToken = default)
@@ -55,7 +55,7 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     /// <summary>The blocking form of <see cref="AckAsync"/>.</summary>
     public void Ack(ReceivedMessage message, CancellationToken cancellationToken = default) => Acking(message, cancellationToken).Run();
 
-    /// <summary>Tells the server that messages are done, in as few calls as possible.</summary>
+    /// <summary>Tells the server that messages are done, in as few RPCs as possible.</summary>
     /// <exception cref="BatchException">Some failed, and the others were acknowledged.</exception>
     public Task AckManyAsync(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default) =>
         Acking(messages, cancellationToken).RunAsync();
@@ -63,7 +63,7 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     /// <summary>The blocking form of <see cref="AckManyAsync"/>.</summary>
     public void AckMany(IEnumerable<ReceivedMessage> messages, CancellationToken cancellationToken = default) => Acking(messages, cancellationToken).Run();
 
-    /// <summary>Hides a message for this long from now; zero gives it back at once. The same object can then be acknowledged, or hidden again.</summary>
+    /// <summary>Keeps a message invisible for this long from now; zero nacks it, so that it is redelivered at once. The same object can then be acknowledged, or changed again.</summary>
     public Task ChangeInvisibleDurationAsync(ReceivedMessage message, TimeSpan duration, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(message);

@@ -2,7 +2,7 @@ using System.Text.Json;
 
 namespace RmqCore;
 
-/// <summary>A client's totals and levels at one moment.</summary>
+/// <summary>A client's counters and gauges at one moment.</summary>
 public sealed class Statistics
 {
     internal Statistics(JsonElement json) => All = json.EnumerateObject().ToDictionary(entry => entry.Name, entry => entry.Value.GetInt64());
@@ -25,7 +25,7 @@ public sealed class Statistics
     /// <summary>Send attempts after the first.</summary>
     public long SendRetries => All["send_retries"];
 
-    /// <summary>Calls made to the server, each of which may carry several messages.</summary>
+    /// <summary>SendMessage RPCs, each of which may carry several messages.</summary>
     public long SendCalls => All["send_calls"];
 
     /// <summary>Messages in the producer's buffer.</summary>

@@ -15,14 +15,14 @@ public enum TransactionResolution
     Rollback,
 }
 
-/// <summary>A stored message that is still hidden. If it is never ended, the server asks a transaction checker.</summary>
+/// <summary>A half message: stored, but invisible to consumers until it is committed. If it is never ended, the server asks a transaction checker.</summary>
 public sealed class Transaction
 {
     private readonly Producer _producer;
 
     internal Transaction(Producer producer, SendReceipt receipt) => (_producer, Receipt) = (producer, receipt);
 
-    /// <summary>The server's confirmation of the hidden message.</summary>
+    /// <summary>The server's confirmation of the half message.</summary>
     public SendReceipt Receipt { get; }
 
     /// <summary>Has the message delivered.</summary>

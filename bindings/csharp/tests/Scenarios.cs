@@ -3,8 +3,8 @@ namespace Tests;
 /// <summary>What a test runs in a process of its own.</summary>
 internal static class Scenarios
 {
-    public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null, string? folder = null, TimeSpan? patience = null) =>
-        Child.FinishAsync(Child.Start(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder), patience);
+    public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null, string? folder = null, TimeSpan? timeout = null) =>
+        Child.FinishAsync(Child.Start(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder), timeout);
 
     public static async Task<int> RunAsync(string name, string[] arguments)
     {
@@ -23,7 +23,7 @@ internal static class Scenarios
             "idle" => IdleAsync(endpoint),
             "blocking" => BlockingAsync(endpoint),
             "stuck" => StuckAsync(endpoint),
-            "manners" => MannersAsync(endpoint),
+            "side-effects" => SideEffectsAsync(endpoint),
             "cycle" => CycleAsync(endpoint),
             _ => throw new ArgumentException($"Unknown scenario {name}"),
         });
@@ -211,7 +211,7 @@ internal static class Scenarios
         True(growth < 5 << 10, $"{growth} KiB of growth is little");
     }
 
-    private static async Task MannersAsync(string endpoint)
+    private static async Task SideEffectsAsync(string endpoint)
     {
         static async Task<string> InheritedAsync() => (await Child.RunAsync("ls", ["/proc/self/fd"])).Succeeded().Output;
         string inherited = await InheritedAsync(), caught = ThisProcess.Status("SigCgt");

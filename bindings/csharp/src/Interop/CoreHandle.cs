@@ -11,7 +11,7 @@ internal abstract class CoreHandle() : SafeHandle(0, ownsHandle: true)
     public Action? Released { get; set; }
 
     /// <summary>Runs before a release by the finalizer.</summary>
-    public Action? Forgotten { get; set; }
+    public Action? Finalizing { get; set; }
 
     protected abstract int Release(ulong value);
 
@@ -19,7 +19,7 @@ internal abstract class CoreHandle() : SafeHandle(0, ownsHandle: true)
     {
         if (!disposing)
         {
-            Forgotten?.Invoke();
+            Finalizing?.Invoke();
         }
 
         base.Dispose(disposing);

@@ -5,7 +5,7 @@ internal delegate int Submission(Arena arena, QueueHandle queue, ulong tag);
 
 /// <summary>One asynchronous call, from its submission to its only completion.</summary>
 internal sealed class Operation<T>(ClientHandle client, Submission submit, Decoder<T> decode, CancellationToken token)
-    : TaskCompletionSource<T>(TaskCreationOptions.RunContinuationsAsynchronously), IRecipient
+    : TaskCompletionSource<T>(TaskCreationOptions.RunContinuationsAsynchronously), IEventReceiver
 {
     private readonly ulong _tag = Dispatcher.NewTag();
     private CancellationTokenRegistration _cancellation;

@@ -2,10 +2,10 @@ using System.Buffers;
 
 namespace RmqCore.Interop;
 
-/// <summary>Gathers the messages of one SendManyAsync as the hooks pass them on, and gives each its own result.</summary>
-/// <param name="sendAlone">Takes what a hook passes on too late, or a second time.</param>
-/// <param name="notices">The client's logger.</param>
-internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Notices notices)
+/// <summary>Gathers the messages of one SendManyAsync as they leave the hooks, and gives each its own result.</summary>
+/// <param name="sendAlone">Sends a message whose hook calls <c>next</c> after an await, or a second time.</param>
+/// <param name="notifier">The client's logger.</param>
+internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Notifier notifier)
 {
     private readonly List<Message> _messages = [];
     private readonly List<TaskCompletionSource<SendReceipt>?> _results = [];
@@ -41,7 +41,7 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Noti
         gatherer = 0;
         if (passed is not null || hooked.IsFaulted || hooked.IsCanceled)
         {
-            // The core refuses an empty body, and so holds back the rest of a failed message's group.
+            // A message whose hook failed goes in with an empty body. The core rejects that, and so skips the rest of its FIFO group.
             _messages.Add(passed ?? message with { Body = default });
             _results.Add(passed is null ? null : result);
         }
@@ -54,9 +54,9 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Noti
             }
             catch (Exception error) when (latest.IsCompletedSuccessfully)
             {
-                // As a failure, it would be sent again.
+                // The message is stored. Reporting a failure would make the caller send a duplicate.
                 SendReceipt receipt = await latest.ConfigureAwait(false);
-                notices.Log(LogSeverity.Error, $"a send hook threw after {receipt} was stored", error);
+                notifier.Log(LogSeverity.Error, $"a send hook threw after {receipt} was stored", error);
                 return receipt;
             }
         }
@@ -99,8 +99,8 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Noti
         return outcomes;
     }
 
-    /// <summary>Hands out the results of the core's call.</summary>
-    public async Task SettleAsync(Task<Outcome[]> call)
+    /// <summary>Completes each message's task from the result of the send-many.</summary>
+    public async Task CompleteAsync(Task<Outcome[]> call)
     {
         Outcome[] outcomes;
         try

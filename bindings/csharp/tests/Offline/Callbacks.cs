@@ -27,6 +27,21 @@ public static class Callbacks
         Sequence([], logs);
     }
 
+    public static async Task TheSdksRecordsFollowAChangeOfLogLevel()
+    {
+        var logs = new ConcurrentQueue<LogRecord>();
+        await using Producer producer = Gateway.NewProducer(config => config.LogTo(logs.Enqueue));
+        await producer.RegisterAsync("custom.word", word => throw new FormatException(word));
+        foreach (string level in new[] { "off", "error", "off", "warn" })
+        {
+            await producer.SetAsync("log-level", level);
+            await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.word", level));
+        }
+
+        await producer.CloseAsync();
+        Sequence(["error", "warn"], logs.Select(log => log.Exception?.Message).OfType<string>());
+    }
+
     public static async Task ListenersKeepTheirOrderThroughAwaitsAndThrows()
     {
         await using Producer producer = Gateway.NewProducer();
@@ -136,18 +151,28 @@ public static class Callbacks
         }
     }
 
-    public static async Task StuckValidatorCallsDoNotPileUp()
+    public static async Task TheCoreCapsStuckValidatorCallsUntilTheyReturn()
     {
-        await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "20ms"));
-        int calls = 0;
+        var logs = new ConcurrentQueue<LogRecord>();
+        await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "20ms").LogTo(logs.Enqueue));
+        (int calls, var release) = (0, new TaskCompletionSource<bool>());
         await producer.RegisterAsync("custom.stuck", (_, _) =>
         {
             Interlocked.Increment(ref calls);
-            return new TaskCompletionSource<bool>().Task;
+            return release.Task;
         });
-        while (!(await Throws<RmqException>(() => producer.SetAsync("custom.stuck", 1))).Message.Contains("have not returned"))
+        async Task<bool> IsCappedAsync() => (await Throws<RmqException>(() => producer.SetAsync("custom.stuck", 1))).Message.Contains("have not returned");
+        while (!await IsCappedAsync())
         {
-            True(calls <= 64);
+            True(calls <= 256);
+        }
+
+        await Until(() => calls == 256);
+        await Until(() => logs.Any(log => log.Severity == LogSeverity.Warning && log.Message.Contains("custom.stuck was not called: 256 earlier calls")));
+        release.SetResult(false);
+        while (calls == 256)
+        {
+            await IsCappedAsync();
         }
     }
 

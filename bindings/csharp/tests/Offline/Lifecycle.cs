@@ -63,6 +63,31 @@ public static class Lifecycle
         await Throws<ObjectDisposedException>(() => Task.FromResult(producer.OnEvent(_ => { })));
     }
 
+    public static async Task WaitClosedBeginsNoCloseAndDoesNotReportItsFailure()
+    {
+        using var relay = new Relay(Gateway.Endpoint);
+        Producer producer = await Producer.ConnectAsync(config => config.At(relay.Endpoint).Set("close-timeout", "100ms").LogTo(_ => { }));
+        Task closed = producer.WaitClosedAsync();
+        using var brief = new CancellationTokenSource(50);
+        await Throws<OperationCanceledException>(() => producer.WaitClosedAsync(brief.Token));
+        relay.Stall();
+        Task unsent = producer.SendAsync(new Message("unsent"));
+        True(!closed.IsCompleted && !unsent.IsCompleted);
+        await Fails(ErrorCode.Timeout, () => producer.CloseAsync());
+        await closed.WaitAsync(Promptly);
+        await producer.WaitClosedAsync().WaitAsync(Promptly);
+        await producer.DisposeAsync();
+        await producer.WaitClosedAsync().WaitAsync(Promptly);
+    }
+
+    public static async Task AnAbortEndsWaitClosed()
+    {
+        Producer producer = Gateway.NewProducer();
+        Task closed = producer.WaitClosedAsync();
+        producer.Abort();
+        await closed.WaitAsync(Promptly);
+    }
+
     public static async Task ACancelledCloseGoesOnUntilAborted()
     {
         using var relay = new Relay(Gateway.Endpoint);
@@ -262,6 +287,7 @@ public static class Lifecycle
         (string Id, WeakReference Client)[] ended = await Task.WhenAll(
             DropAsync(Ending(producer => producer.CloseAsync())), DropAsync(Ending(producer => Task.Run(producer.Dispose))), DropAsync(Ending(producer => Task.Run(producer.Abort))));
         await Until(() => IsCollected(() => ended.All(each => !each.Client.IsAlive)));
+        await DropAsync(producer => producer.SetAsync("log-level", "error"));
         string forgotten = (await DropAsync(_ => Task.CompletedTask)).Id;
         IEnumerable<string> warned = logs.Where(log => log.Message.Contains("never disposed")).Select(log => log.ClientId);
         await Until(() => IsCollected(warned.Any));

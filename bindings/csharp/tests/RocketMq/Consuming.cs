@@ -6,44 +6,44 @@ public static class Consuming
 {
     public static async Task AMessageKeepsItsNewestReceipt()
     {
-        var stage = new Stage("normal-3", "group-6");
-        await stage.SendAsync("slow");
-        await using SimpleConsumer consumer = await stage.ConsumerAsync();
-        ReceivedMessage first = (await Stage.ReceiveAsync(consumer, 1, ack: false)).Single();
+        var fixture = new TopicFixture("normal-3", "group-6");
+        await fixture.SendAsync("slow");
+        await using SimpleConsumer consumer = await fixture.ConsumerAsync();
+        ReceivedMessage first = (await TopicFixture.ReceiveAsync(consumer, 1, ack: false)).Single();
         await consumer.ChangeInvisibleDurationAsync(first, TimeSpan.FromHours(1));
         // With the old receipt, the change above would hold.
         await consumer.ChangeInvisibleDurationAsync(first, TimeSpan.FromSeconds(1));
-        ReceivedMessage again = (await Stage.ReceiveAsync(consumer, 1, ack: false)).Single();
+        ReceivedMessage again = (await TopicFixture.ReceiveAsync(consumer, 1, ack: false)).Single();
         Equal((first.MessageId, 2), (again.MessageId, again.DeliveryAttempt));
         await consumer.AckAsync(again);
     }
 
     public static async Task AZeroInvisibleDurationRedelivers()
     {
-        var stage = new Stage("normal-5", "group-4");
-        await stage.SendAsync("again");
-        await using SimpleConsumer consumer = await SimpleConsumer.ConnectAsync(config => stage.Configure(config).Set("invisible-duration", "1h"));
-        ReceivedMessage first = (await Stage.ReceiveAsync(consumer, 1, ack: false)).Single();
+        var fixture = new TopicFixture("normal-5", "group-4");
+        await fixture.SendAsync("again");
+        await using SimpleConsumer consumer = await SimpleConsumer.ConnectAsync(config => fixture.Configure(config).Set("invisible-duration", "1h"));
+        ReceivedMessage first = (await TopicFixture.ReceiveAsync(consumer, 1, ack: false)).Single();
         await Throws<ArgumentOutOfRangeException>(() => consumer.ChangeInvisibleDurationAsync(first, TimeSpan.FromTicks(-1)));
         await consumer.ChangeInvisibleDurationAsync(first, TimeSpan.Zero);
-        Equal(first.MessageId, (await Stage.ReceiveAsync(consumer, 1)).Single().MessageId);
+        Equal(first.MessageId, (await TopicFixture.ReceiveAsync(consumer, 1)).Single().MessageId);
     }
 
     public static async Task AckManyTellsWhichFailed()
     {
-        var stage = new Stage("normal-3", "group-7");
-        await stage.SendAsync("a", "b");
-        await using SimpleConsumer consumer = await stage.ConsumerAsync();
-        List<ReceivedMessage> messages = await Stage.ReceiveAsync(consumer, 2, ack: false);
-        using var relay = new Relay(Stage.Endpoint);
+        var fixture = new TopicFixture("normal-3", "group-7");
+        await fixture.SendAsync("a", "b");
+        await using SimpleConsumer consumer = await fixture.ConsumerAsync();
+        List<ReceivedMessage> messages = await TopicFixture.ReceiveAsync(consumer, 2, ack: false);
+        using var relay = new Relay(TopicFixture.Endpoint);
         await using SimpleConsumer cutOff = await SimpleConsumer.ConnectAsync(config => config
-            .At(relay.Endpoint).Set("group", stage.Group).Subscribe(stage.Topic, Filter.Tag(stage.Tag)).Set("close-timeout", "10ms").LogTo(_ => { }));
+            .At(relay.Endpoint).Set("group", fixture.Group).Subscribe(fixture.Topic, Filter.Tag(fixture.Tag)).Set("close-timeout", "10ms").LogTo(_ => { }));
         await cutOff.SetAsync("request-timeout", "50ms");
         relay.Stall();
         BatchException error = await Throws<BatchException>(() => cutOff.AckManyAsync(messages));
         Sequence([0, 1], error.Failures.Keys);
         await Fails(error.Code, () => cutOff.AckAsync(messages[0]));
-        await stage.SendAsync("c");
+        await fixture.SendAsync("c");
         await Task.Factory.StartNew(
             () =>
             {
@@ -56,13 +56,13 @@ public static class Consuming
 
     public static async Task SubscriptionsChangeWhileRunningAndATokenEndsAReceive()
     {
-        Stage before = new("normal-3", "group-8"), after = new("normal-4", "group-8");
+        TopicFixture before = new("normal-3", "group-8"), after = new("normal-4", "group-8");
         await using SimpleConsumer consumer = await before.ConsumerAsync();
         await consumer.SubscribeAsync(after.Topic, Filter.Sql92($"TAGS = '{after.Tag}'"));
         await consumer.UnsubscribeAsync(before.Topic);
         await before.SendAsync("unwanted");
         await after.SendAsync("wanted");
-        Equal("wanted", (await Stage.ReceiveAsync(consumer, 1)).Single().Text);
+        Equal("wanted", (await TopicFixture.ReceiveAsync(consumer, 1)).Single().Text);
 
         await consumer.SetAsync("await-duration", TimeSpan.FromHours(1));
         using var cancel = new CancellationTokenSource(TimeSpan.FromSeconds(1));
@@ -71,12 +71,12 @@ public static class Consuming
 
     public static async Task AListenerThatThrowsFailsOnlyThatMessage()
     {
-        var stage = new Stage("normal-4", "retry-group-1");
+        var fixture = new TopicFixture("normal-4", "retry-group-1");
         ConcurrentQueue<string> outcomes = new();
         ConcurrentQueue<LogRecord> logs = new();
         ConcurrentQueue<CancellationToken> tokens = new();
         using var hooksOwn = new CancellationTokenSource();
-        await using var consumer = new PushConsumer(config => stage.Configure(config).LogTo(logs.Enqueue), async (message, token) =>
+        await using var consumer = new PushConsumer(config => fixture.Configure(config).LogTo(logs.Enqueue), async (message, token) =>
         {
             tokens.Enqueue(token);
             await Task.Yield();
@@ -94,7 +94,7 @@ public static class Consuming
             return result;
         });
         await consumer.StartAsync();
-        IReadOnlyList<SendReceipt> receipts = await stage.SendAsync("throws", "fails", "works");
+        IReadOnlyList<SendReceipt> receipts = await fixture.SendAsync("throws", "fails", "works");
         await Until(() => consumer.GetStatistics().Consumed == 3);
         Sequence(["fails 1 Failure", "fails 2 Success", "throws 2 Success", "works 1 Success"], outcomes.Order());
         Sequence([hooksOwn.Token], tokens.Distinct());
@@ -103,10 +103,10 @@ public static class Consuming
 
     public static async Task AListenerMayCallAndCloseItsConsumer()
     {
-        var stage = new Stage("normal-4", "group-9");
+        var fixture = new TopicFixture("normal-4", "group-9");
         var returned = new Signal();
         PushConsumer? consumer = null;
-        consumer = new PushConsumer(config => stage.Configure(config).Set("close-timeout", "1h"), async (message, cancellationToken) =>
+        consumer = new PushConsumer(config => fixture.Configure(config).Set("close-timeout", "1h"), async (message, cancellationToken) =>
         {
             await consumer!.GetRouteAsync(message.Topic, cancellationToken);
             await consumer.CloseAsync(cancellationToken);
@@ -114,7 +114,7 @@ public static class Consuming
             return ConsumeResult.Success;
         });
         await consumer.StartAsync();
-        await stage.SendAsync("last");
+        await fixture.SendAsync("last");
         await returned.Task;
         await consumer.CloseAsync().WaitAsync(Promptly);
         Equal(1, consumer.GetStatistics().Acked);
@@ -123,10 +123,10 @@ public static class Consuming
 
     public static async Task AListenerThatOutlastsTheCloseIsCancelled()
     {
-        var stage = new Stage("normal-4", "group-10");
+        var fixture = new TopicFixture("normal-4", "group-10");
         Signal entered = new(), cancelled = new();
         await using PushConsumer consumer = await PushConsumer.ConnectAsync(
-            config => stage.Configure(config).Set("close-timeout", "200ms").LogTo(_ => { }),
+            config => fixture.Configure(config).Set("close-timeout", "200ms").LogTo(_ => { }),
             async (_, cancellationToken) =>
             {
                 entered.Set();
@@ -134,7 +134,7 @@ public static class Consuming
                 cancelled.Set();
                 return ConsumeResult.Failure;
             });
-        await stage.SendAsync("endless");
+        await fixture.SendAsync("endless");
         await entered.Task;
         await Throws<RmqException>(() => consumer.CloseAsync());
         await cancelled.Task;
@@ -142,17 +142,17 @@ public static class Consuming
 
     public static async Task AVerifierAnswersInPlaceOfTheListener()
     {
-        var stage = new Stage("normal-3", "group-11");
+        var fixture = new TopicFixture("normal-3", "group-11");
         var consumed = new Signal();
-        await using PushConsumer consumer = await PushConsumer.ConnectAsync(config => stage.Configure(config), (_, _) =>
+        await using PushConsumer consumer = await PushConsumer.ConnectAsync(config => fixture.Configure(config), (_, _) =>
         {
             consumed.Set();
             return Task.FromResult(ConsumeResult.Failure);
         });
         consumer.SetMessageVerifier((message, _) => Task.FromResult(message.Text == "verify" ? ConsumeResult.Success : ConsumeResult.Failure));
-        SendReceipt receipt = (await stage.SendAsync("verify")).Single();
+        SendReceipt receipt = (await fixture.SendAsync("verify")).Single();
         await consumed.Task;
-        string[] command = ["verify-message", stage.Group, consumer.ClientId, stage.Topic, receipt.MessageId];
+        string[] command = ["verify-message", fixture.Group, consumer.ClientId, fixture.Topic, receipt.MessageId];
         Contains("CR_SUCCESS", (await Child.RunAsync($"{Child.Repository}/scripts/rocketmq", command)).Succeeded().Output);
     }
 }

@@ -13,7 +13,7 @@ internal sealed record Child(int ExitCode, string Output, string Error)
     public static readonly string Repository = Path.GetFullPath($"{Sdk}/../..");
 
     public static string Variable(string name) =>
-        Environment.GetEnvironmentVariable(name) ?? throw new InvalidOperationException($"{name} is not set; see docs/csharp.md");
+        Environment.GetEnvironmentVariable(name) ?? throw new InvalidOperationException($"{name} is not set; see CONTRIBUTING.md");
 
     public static Process Start(string program, string[] arguments, Dictionary<string, string?>? variables = null, string? folder = null)
     {
@@ -38,13 +38,13 @@ internal sealed record Child(int ExitCode, string Output, string Error)
     public static Task<Child> ExampleAsync(string name, Dictionary<string, string?> variables) =>
         RunAsync(Dotnet, [$"{Sdk}/artifacts/bin/Examples/release/Examples.dll", name], variables);
 
-    public static async Task<Child> FinishAsync(Process process, TimeSpan? patience = null)
+    public static async Task<Child> FinishAsync(Process process, TimeSpan? timeout = null)
     {
         using (process)
         {
             process.StandardInput.Close();
             (Task<string> output, Task<string> error) = (process.StandardOutput.ReadToEndAsync(), process.StandardError.ReadToEndAsync());
-            await process.WaitForExitAsync().WaitAsync(patience ?? 2 * Promptly).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+            await process.WaitForExitAsync().WaitAsync(timeout ?? 2 * Promptly).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
             process.Kill();
             await process.WaitForExitAsync();
             return new Child(process.ExitCode, await output, await error);

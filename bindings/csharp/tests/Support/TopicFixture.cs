@@ -1,7 +1,7 @@
 namespace Tests.Support;
 
 /// <summary>One test's topic and group on the real RocketMQ. A tag of its own tells its messages from all others.</summary>
-internal sealed class Stage(string topic, string group)
+internal sealed class TopicFixture(string topic, string group)
 {
     public static string Endpoint => Child.Variable("RMQ_TEST_ENDPOINT");
 

@@ -3,11 +3,11 @@ using System.Runtime.CompilerServices;
 namespace RmqCore.Interop;
 
 /// <summary>As the process exits, flushes the producers and lets each client's last records reach its logger.</summary>
-internal static class ExitWatch
+internal static class ExitHook
 {
     private static readonly ConditionalWeakTable<RmqClient, object?> Clients = [];
 
-    static ExitWatch() => AppDomain.CurrentDomain.ProcessExit += (_, _) => CloseAll([.. Clients.Select(entry => entry.Key)]);
+    static ExitHook() => AppDomain.CurrentDomain.ProcessExit += (_, _) => CloseAll([.. Clients.Select(entry => entry.Key)]);
 
     public static void Add(RmqClient client) => Clients.Add(client, null);
 
@@ -25,6 +25,6 @@ internal static class ExitWatch
         }
 
         // Each flush has a timer of its own, but that needs a thread pool that still has threads.
-        Task.WaitAll(Array.ConvertAll(clients, client => client.Notices.FlushAsync()), clients.Select(client => client.Notices.Patience).DefaultIfEmpty().Max());
+        Task.WaitAll(Array.ConvertAll(clients, client => client.Notifier.FlushAsync()), clients.Select(client => client.Notifier.CallbackTimeout).DefaultIfEmpty().Max());
     }
 }

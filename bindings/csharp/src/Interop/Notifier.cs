@@ -3,30 +3,31 @@ using System.Collections.Concurrent;
 namespace RmqCore.Interop;
 
 /// <summary>
-/// A client's logger and listeners, each on a lane of its own. It holds the client's handle only weakly, so that
+/// A client's logger and listeners, each with a serial dispatcher of its own. It holds the client's handle only weakly, so that
 /// a client that was never disposed can be collected.
 /// </summary>
-internal sealed class Notices
+internal sealed class Notifier
 {
     private readonly ConcurrentDictionary<ulong, Watch> _watches = new();
     private readonly WeakReference<ClientHandle> _client;
     private readonly string _clientId;
     private readonly Action<LogRecord> _logger;
-    private readonly Lane _logLane;
+    private readonly SerialDispatcher _logDispatcher;
     private readonly WatchHandle _logWatch;
-    private readonly Lazy<Lane> _listenerLane;
+    private readonly Lazy<SerialDispatcher> _listenerDispatcher;
 
-    public Notices(ClientHandle client, string clientId, Action<LogRecord> logger, TimeSpan patience)
+    public Notifier(ClientHandle client, string clientId, Action<LogRecord> logger, TimeSpan callbackTimeout)
     {
-        (_client, _clientId, _logger, Patience) = (new(client), clientId, logger, patience);
-        (_logLane, _listenerLane) = (new(DecodeLog), new(() => new(DecodeForListener)));
-        Errors.Check(Native.rmq_client_watch(client, Native.RMQ_EVENT_LOG, _logLane.Queue, 0, out _logWatch));
+        // Tracking resurrection lets the handle's finalizer read the log level for its warning.
+        (_client, _clientId, _logger, CallbackTimeout) = (new(client, trackResurrection: true), clientId, logger, callbackTimeout);
+        (_logDispatcher, _listenerDispatcher) = (new(DecodeLog), new(() => new(DecodeForListener)));
+        Errors.Check(Native.rmq_client_watch(client, Native.RMQ_EVENT_LOG, _logDispatcher.Queue, 0, out _logWatch));
     }
 
     public delegate int Subscriber(QueueHandle queue, ulong tag, out WatchHandle watch);
 
-    /// <summary>How long the application's code may take before it is taken to be stuck.</summary>
-    public TimeSpan Patience { get; }
+    /// <summary><c>callback-timeout</c>: a callback that runs longer counts as stuck.</summary>
+    public TimeSpan CallbackTimeout { get; }
 
     public IDisposable Subscribe<T>(ClientHandle client, Subscriber subscribe, Decoder<T> decode, Func<T, Task> listener)
     {
@@ -42,7 +43,7 @@ internal sealed class Notices
         try
         {
             _watches[watch.Tag] = watch;
-            Errors.Check(subscribe(_listenerLane.Value.Queue, watch.Tag, out WatchHandle handle));
+            Errors.Check(subscribe(_listenerDispatcher.Value.Queue, watch.Tag, out WatchHandle handle));
             watch.Handle = handle;
             return watch;
         }
@@ -57,29 +58,34 @@ internal sealed class Notices
         }
     }
 
-    /// <summary>Logs something that the core cannot know.</summary>
-    public void Log(LogSeverity severity, string message, Exception? exception = null) =>
-        _logLane.Post(() => IsWanted(severity) ? Write(severity, message, exception) : Task.CompletedTask);
+    /// <summary>Logs a warning or an error of the SDK's own, if <c>log-level</c> allows it now.</summary>
+    public void Log(LogSeverity severity, string message, Exception? exception = null)
+    {
+        if (IsWanted(severity))
+        {
+            _logDispatcher.Post(() => Write(severity, message, exception));
+        }
+    }
 
     public void WarnOfCollection() => Log(LogSeverity.Warning, "the client was never disposed, and is aborted now that nothing refers to it");
 
-    /// <summary>Waits until the listeners and the logger have caught up, or are taken to be stuck.</summary>
+    /// <summary>Waits until the listeners and the logger have caught up, for at most <c>callback-timeout</c>.</summary>
     public async Task FlushAsync() =>
-        await Task.WhenAll(_logLane.FlushAsync(), _listenerLane.IsValueCreated ? _listenerLane.Value.FlushAsync() : Task.CompletedTask)
-            .WaitAsync(Patience).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        await Task.WhenAll(_logDispatcher.FlushAsync(), _listenerDispatcher.IsValueCreated ? _listenerDispatcher.Value.FlushAsync() : Task.CompletedTask)
+            .WaitAsync(CallbackTimeout).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
 
     public void Stop()
     {
         _logWatch.Dispose();
-        _logLane.Stop();
+        _logDispatcher.Stop();
         foreach (Watch watch in _watches.Values)
         {
             watch.Handle?.Dispose();
         }
 
-        if (_listenerLane.IsValueCreated)
+        if (_listenerDispatcher.IsValueCreated)
         {
-            _listenerLane.Value.Stop();
+            _listenerDispatcher.Value.Stop();
         }
     }
 
@@ -87,8 +93,9 @@ internal sealed class Notices
     {
         try
         {
-            using Config? config = _client.TryGetTarget(out ClientHandle? client) ? Config.InForce(client, _logger) : null;
-            return config?.Get("log-level") switch { "off" => false, "error" => severity == LogSeverity.Error, _ => true };
+            return !_client.TryGetTarget(out ClientHandle? client)
+                || Native.rmq_client_get_log_level(client, out uint level) != Native.RMQ_OK
+                || level >= (severity == LogSeverity.Error ? Native.RMQ_LOG_ERROR : Native.RMQ_LOG_WARN);
         }
         catch (ObjectDisposedException)
         {
@@ -158,7 +165,7 @@ internal sealed class Notices
         }
     }
 
-    private sealed class Watch(Notices owner, Decoder<Func<Task>> decode) : IDisposable
+    private sealed class Watch(Notifier owner, Decoder<Func<Task>> decode) : IDisposable
     {
         public ulong Tag { get; } = Dispatcher.NewTag();
 
@@ -172,4 +179,22 @@ internal sealed class Notices
             Handle?.Dispose();
         }
     }
+}
+
+/// <summary>Marks the flow of control inside a client's callback, where a close must not wait for that callback.</summary>
+internal sealed class CallbackScope : IDisposable
+{
+    private static readonly AsyncLocal<CallbackScope?> Current = new();
+    private volatile Notifier? _owner;
+
+    public CallbackScope(Notifier owner)
+    {
+        _owner = owner;
+        Current.Value = this;
+    }
+
+    public static bool IsInside(Notifier owner) => Current.Value?._owner == owner;
+
+    // A task that the callback started keeps this scope, but is outside the callback from here on.
+    public void Dispose() => _owner = null;
 }

@@ -1,7 +1,7 @@
 namespace Tests.Offline;
 
 /// <summary>What the SDK does to the process around it, so each test has a process of its own.</summary>
-public static class Guest
+public static class Footprint
 {
     public static Task ThousandsOfWaitsAddFewThreads() => RunAsync("many-waits");
 
@@ -14,7 +14,7 @@ public static class Guest
     public static async Task ItStartsNothingEarlyCatchesNoSignalAndLeavesNoFileOrDescriptor()
     {
         using var home = new Folder();
-        (await Scenarios.StartAsync("manners", Gateway.Endpoint, new() { ["HOME"] = home.Path }, home.Path)).Succeeded();
+        (await Scenarios.StartAsync("side-effects", Gateway.Endpoint, new() { ["HOME"] = home.Path }, home.Path)).Succeeded();
         Sequence([], Directory.GetFileSystemEntries(home.Path));
     }
 
@@ -22,7 +22,7 @@ public static class Guest
 
     public static async Task ExitWithADeadServerTakesOneCloseTimeoutAndCountsTheUnsent()
     {
-        Child child = (await Scenarios.StartAsync("exit-unsent", Gateway.Endpoint, patience: TimeSpan.FromSeconds(22))).Succeeded();
+        Child child = (await Scenarios.StartAsync("exit-unsent", Gateway.Endpoint, timeout: TimeSpan.FromSeconds(22))).Succeeded();
         Equal(4, child.Error.Split('\n').Count(line => line.Contains("closed with 3 messages not sent")));
     }
 
