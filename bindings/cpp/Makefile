@@ -61,8 +61,13 @@ build/conformance build/fleet_client: build/%: tests/%.cpp $(HEADERS) $(STAGE)/i
 	@mkdir -p build
 	$(COMPILE) $< $(LINK) -o $@
 
+# ThreadSanitizer cannot share a program with AddressSanitizer.
+build/dispatcher: tests/dispatcher.cpp tests/harness.hpp $(HEADERS) $(STAGE)/include/rmqcore.h
+	@mkdir -p build
+	$(COMPILE) -fsanitize=thread -g1 $< $(LINK) -o $@
+
 programs:
-	$(MAKE) -j2 build/tests build/conformance build/fleet_client
+	$(MAKE) -j2 build/tests build/dispatcher build/conformance build/fleet_client
 
 # Leaves the examples, built against the installed package, in build/examples.
 package-test:
@@ -72,6 +77,7 @@ test: programs package-test
 	../../tests/conformance/run.py --language cpp -- "$(CURDIR)/build/conformance"
 	build/tests package
 	build/tests local
+	build/dispatcher
 
 test-rocketmq:
 	@test -x build/tests -a -d build/examples || { echo 'run `make test` first'; exit 1; }

@@ -96,6 +96,36 @@ TEST(local, a_bare_session_serves_an_sdk_author) {
     CHECK_HAS(session.dynamic_keys_json(), "request-timeout");
 }
 
+TEST(local, a_typed_route_says_what_its_json_does) {
+    const Gateway gateway;
+    const auto session = Session::connect(gateway.producer().build());
+    const auto route = session.route("orders");
+    CHECK(!route.queues.empty());
+    const auto flag = [](bool value) { return value ? "true" : "false"; };
+    std::ostringstream json;
+    json << R"({"topic":")" << route.topic << R"(","queues":[)";
+    for (const auto& queue : route.queues) {
+        json << (&queue == &route.queues[0] ? "" : ",") << R"({"broker":")" << queue.broker
+             << R"(","broker_id":)" << queue.broker_id << R"(,"id":)" << queue.id
+             << R"(,"readable":)" << flag(queue.readable) << R"(,"writable":)"
+             << flag(queue.writable) << R"(,"endpoints":")" << queue.endpoints
+             << R"(","message_types":[)";
+        for (const auto& type : queue.message_types) {
+            json << (&type == &queue.message_types[0] ? "\"" : ",\"") << type << '"';
+        }
+        json << "]}";
+    }
+    CHECK_HAS(session.route_json("orders"), json.str() + "]}");
+    CHECK(session.route_async("refunds").get().topic == "refunds");
+}
+
+TEST(local, json_is_parsed_and_not_searched) {
+    const auto fields =
+        detail::parse_json(R"({"a":"\"b\":1","b":"","c":[0,1,2,3,4,5,6,7,8,9,10]})");
+    CHECK(fields.at("/a") == "\"b\":1" && fields.at("/b").empty());
+    CHECK(detail::json_list(fields, "/c").back() == "10");
+}
+
 TEST(local, the_async_forms_make_the_same_changes) {
     const Gateway gateway;
     auto consumer = SimpleConsumer::connect(gateway.consumer(ClientType::SimpleConsumer).build());
@@ -118,7 +148,7 @@ TEST(local, the_async_forms_make_the_same_changes) {
 
 TEST(local, a_restarted_server_gets_the_client_back_as_it_is_now) {
     std::optional<Gateway> gateway(std::in_place);
-    const Journal events;
+    const Recorder events;
     auto session = Session::connect(gateway->producer().build());
     session.on_event([=](auto& event) { events.add('<' + event.kind); }).detach();
     session.replace_properties({{"app", "shop"}});
@@ -129,7 +159,7 @@ TEST(local, a_restarted_server_gets_the_client_back_as_it_is_now) {
 
 TEST(local, a_failed_start_names_the_address_and_the_fix_but_no_secret) {
     const Gateway gateway;
-    const Journal log;
+    const Recorder log;
     auto builder = gateway.producer();
     builder.set("ssl-enabled", true).set("log-level", "trace");
     Session session(builder.set("access-key", "app").set("secret-key", "hush").build());

@@ -70,12 +70,12 @@ TEST(rocketmq, subscriptions_change_while_running_and_a_receive_can_be_cancelled
     auto wanted = second.message("wanted");
     wanted.properties["run"] = second.tag;
     producer.send(wanted);
-    CHECK(bodies(take(consumer, 1)) == Journal::Lines{"wanted"});
+    CHECK(bodies(take(consumer, 1)) == Recorder::Lines{"wanted"});
 }
 
 TEST(rocketmq, a_listener_that_throws_fails_only_that_message) {
     const Channel channel("normal-4", "retry-group-1");
-    const Journal heard, log;
+    const Recorder heard, log;
     PushConsumer consumer(
         channel.builder(ClientType::PushConsumer).set("log-level", "warn").build(),
         [=](const ReceivedMessage& message) {
@@ -94,13 +94,13 @@ TEST(rocketmq, a_listener_that_throws_fails_only_that_message) {
     auto producer = channel.producer();
     for (const auto* body : {"throws", "fails", "works"}) producer.send(channel.message(body));
     CHECK(sorted(heard.first(4)) ==
-          Journal::Lines{"fails 1 failed", "fails 2 ok", "throws 2 ok", "works 1 ok"});
+          Recorder::Lines{"fails 1 failed", "fails 2 ok", "throws 2 ok", "works 1 ok"});
     log.await("the message listener threw: bad order");
 }
 
 TEST(rocketmq, listeners_run_at_once_and_may_call_and_close_the_consumer) {
     const Channel channel("normal-5", "group-10");
-    const Journal inside, done;
+    const Recorder inside, done;
     const auto config =
         channel.builder(ClientType::PushConsumer).set("close-timeout", 30min).build();
     PushConsumer consumer(config, [&](const ReceivedMessage&) {
@@ -114,13 +114,13 @@ TEST(rocketmq, listeners_run_at_once_and_may_call_and_close_the_consumer) {
     for (int i = 0; i < 4; ++i) producer.send(channel.message("a"));
     consumer.start();
     done.first(4);
-    consumer.close(patience);
+    consumer.close(wait_limit);
     CHECK(consumer.statistics().at("acked") == 4);
 }
 
 TEST(rocketmq, a_listener_may_destroy_the_consumer) {
     const Channel channel("normal-5", "group-11");
-    const Journal heard;
+    const Recorder heard;
     std::optional<PushConsumer> consumer;
     consumer = PushConsumer::connect(
         channel.builder(ClientType::PushConsumer).set("close-timeout", 30min).build(),
@@ -137,7 +137,7 @@ TEST(rocketmq, a_listener_may_destroy_the_consumer) {
 
 TEST(rocketmq, a_session_answers_verify_message) {
     const Channel channel("single-1", "fifo-group-2");
-    const Journal heard;
+    const Recorder heard;
     const auto id = channel.producer().send(channel.message("probe")).message_id;
     Session session(channel.push_config());
     session.set_message_verifier([=](const ReceivedMessage& message) {
@@ -149,10 +149,10 @@ TEST(rocketmq, a_session_answers_verify_message) {
                      channel.topic, id},
                     own_variables());
     CHECK_HAS(command.finish(), "CR_SUCCESS");
-    CHECK(heard.lines() == Journal::Lines{"probe"});
+    CHECK(heard.lines() == Recorder::Lines{"probe"});
 }
 
-inline Journal::Lines example_variables(const Channel& channel, const std::string& group) {
+inline Recorder::Lines example_variables(const Channel& channel, const std::string& group) {
     return {"ROCKETMQ_ENDPOINTS=" + variable("RMQ_TEST_ENDPOINT"),
             "ROCKETMQ_TLS_CA_FILE=" + variable("RMQ_TEST_CA_FILE"),
             "ROCKETMQ_REQUEST_TIMEOUT=20s",

@@ -44,7 +44,7 @@ TEST(scenario, fifty_clients) {
     const auto before = allocated_bytes();
     std::vector<std::pair<Producer, PushConsumer>> clients;
     for (int i = 0; i < 25; ++i) clients.emplace_back(use_a_producer(), use_a_consumer());
-    // This one, the core's and the watcher.
+    // This one, the core's and the WakeSocket's.
     eventually([] { return entries("/proc/self/task") <= 3; });
     CHECK(allocated_bytes() - before < 15 << 20);
     clients[0].first.set_async("custom.a", 2).get();
@@ -52,7 +52,7 @@ TEST(scenario, fifty_clients) {
 
 TEST(full, fifty_clients_share_one_thread_and_little_memory) {
     const Gateway gateway;
-    scenario("fifty_clients", gateway).finish(0, 9 * patience);
+    scenario("fifty_clients", gateway).finish(0, 9 * wait_limit);
 }
 
 TEST(scenario, idle_clients) {
@@ -104,7 +104,7 @@ TEST(scenario, stuck_callbacks) {
             stuck.set("custom.n", value);
             throwing.set("custom.n", value);
         }
-        // This one, the core's, the watcher, and the stuck listener and logger.
+        // This one, the core's, the WakeSocket's, and the stuck listener and logger.
         eventually([] { return entries("/proc/self/task") <= 5; });
     };
     flood();
@@ -116,10 +116,10 @@ TEST(scenario, stuck_callbacks) {
 
 TEST(full, a_stuck_listener_or_logger_does_not_grow_the_process) {
     const SilentServer server;
-    scenario("stuck_callbacks", server).finish(0, 9 * patience);
+    scenario("stuck_callbacks", server).finish(0, 9 * wait_limit);
 }
 
-TEST(scenario, good_guest) {
+TEST(scenario, side_effects) {
     const TemporaryFolder home;
     CHECK(setenv("HOME", home.path.c_str(), 1) == 0 && chdir(home.path.c_str()) == 0);
     const auto dispositions = [] {
@@ -142,7 +142,7 @@ TEST(scenario, good_guest) {
 
 TEST(local, nothing_starts_on_load_and_a_client_writes_no_file_and_takes_no_signal) {
     const Gateway gateway;
-    CHECK_HAS(scenario("good_guest", gateway).finish(), "rmqcore info: closed");
+    CHECK_HAS(scenario("side_effects", gateway).finish(), "rmqcore info: closed");
 }
 
 TEST(scenario, cycles) {
@@ -160,5 +160,5 @@ TEST(scenario, cycles) {
 
 TEST(full, a_thousand_cycles_leave_no_thread_descriptor_or_memory_behind) {
     const Gateway gateway;
-    scenario("cycles", gateway).finish(0, 9 * patience);
+    scenario("cycles", gateway).finish(0, 9 * wait_limit);
 }

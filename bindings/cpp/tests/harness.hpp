@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
     check_throws(ErrorCode::code, [&] { (void)(__VA_ARGS__); }, __FILE__, __LINE__)
 
 /// How long a test waits for what must happen. Timeouts that must not fire are far longer.
-inline constexpr auto patience = 60s;
+inline constexpr auto wait_limit = 60s;
 
 struct Test {
     std::string suite;
@@ -61,7 +61,7 @@ inline Error check_throws(ErrorCode code, const std::function<void()>& work, con
 }
 
 /// What callbacks have said, for a test to wait on. Copies share it, so a callback may hold one.
-class Journal {
+class Recorder {
 public:
     using Lines = std::vector<std::string>;
 
@@ -114,7 +114,7 @@ private:
 
     Lines until(const std::string& what, const std::function<bool()>& holds) const {
         std::unique_lock lock(state_->mutex);
-        if (state_->grown.wait_for(lock, patience, holds)) return state_->lines;
+        if (state_->grown.wait_for(lock, wait_limit, holds)) return state_->lines;
         throw std::logic_error("waited in vain for " + what + ", after: " + join(state_->lines));
     }
 
@@ -123,7 +123,7 @@ private:
 
 /// For a condition that nothing signals.
 inline void eventually(const std::function<bool()>& holds) {
-    const auto deadline = Wait::Clock::now() + patience;
+    const auto deadline = Wait::Clock::now() + wait_limit;
     while (!holds()) {
         CHECK(Wait::Clock::now() < deadline);
         std::this_thread::sleep_for(10ms);
@@ -147,7 +147,7 @@ inline int run_suite(const std::string& suite, const std::string& filter) {
             running.emplace_back(&test, in_background(test.run));
         }
     }
-    const auto deadline = Wait::Clock::now() + (suite == "full" ? 10 : 3) * patience;
+    const auto deadline = Wait::Clock::now() + (suite == "full" ? 10 : 3) * wait_limit;
     std::size_t failed = 0;
     bool hung = false;
     for (auto& [test, outcome] : running) {

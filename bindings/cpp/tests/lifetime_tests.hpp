@@ -25,7 +25,7 @@ TEST(local, close_is_legal_in_any_state) {
 
 TEST(local, assignment_and_destruction_close_the_client) {
     const Gateway gateway;
-    const Journal events;
+    const Recorder events;
     const auto watched = [&](const std::string& name) {
         auto session = Session::connect(gateway.producer().build());
         session.on_event([=](auto& event) { events.add(name + ' ' + event.kind); }).detach();
@@ -41,7 +41,7 @@ TEST(local, assignment_and_destruction_close_the_client) {
 
 TEST(local, the_destructor_gives_up_on_a_silent_server_and_logs_the_loss) {
     const Gateway gateway;
-    const Journal log;
+    const Recorder log;
     std::future<SendReceipt> unsent;
     {
         auto producer = Producer::connect(
@@ -62,7 +62,7 @@ TEST(local, a_second_close_repeats_the_failure_and_the_destructor_does_not) {
     };
     for (const auto& close : closes) {
         const Gateway gateway;
-        const Journal log;
+        const Recorder log;
         std::string failure;
         {
             auto producer = Producer::connect(
@@ -75,6 +75,32 @@ TEST(local, a_second_close_repeats_the_failure_and_the_destructor_does_not) {
         }
         CHECK(log.text().find(failure) == std::string::npos);
     }
+}
+
+TEST(local, wait_closed_begins_no_close_and_does_not_report_its_failure) {
+    const Gateway gateway;
+    auto producer = Producer::connect(gateway.producer().set("close-timeout", 200ms).build());
+    auto closed = in_background([&] { producer.wait_closed(wait_limit); });
+    CHECK_THROWS(Timeout, producer.wait_closed(50ms));
+    const CancelSource source;
+    source.cancel();
+    CHECK_THROWS(Cancelled, producer.wait_closed(source.token()));
+    gateway.freeze();
+    producer.send_async({"orders", "a"});
+    CHECK(closed.wait_for(0s) == std::future_status::timeout);
+    CHECK_THROWS(Timeout, producer.close());
+    closed.get();
+    producer.wait_closed();
+}
+
+TEST(local, abort_ends_wait_closed) {
+    const SilentServer server;
+    Session session(server.producer().build());
+    auto closed = in_background([&] { session.wait_closed(wait_limit); });
+    CHECK_THROWS(Timeout, session.wait_closed(50ms));
+    session.abort();
+    closed.get();
+    session.wait_closed();
 }
 
 TEST(local, a_destroyed_client_lets_go_of_its_callbacks) {
@@ -94,7 +120,7 @@ TEST(local, a_destroyed_client_lets_go_of_its_callbacks) {
 
 TEST(local, abort_warns_of_unsent_messages) {
     const Gateway gateway;
-    const Journal log;
+    const Recorder log;
     auto producer = Producer::connect(gateway.producer().set("log-level", "warn").build());
     producer.set_logger(log.logger());
     gateway.freeze();
@@ -118,7 +144,7 @@ inline void race_calls_with(const Gateway& gateway, const std::function<void(Pro
             producer.route_json("orders");
         },
     };
-    const Journal begun;
+    const Recorder begun;
     std::vector<std::future<void>> threads;
     for (const auto& call : calls) {
         threads.push_back(in_background([&] {

@@ -16,7 +16,7 @@
 /// A child with only the given variables. Its stdout and stderr go to `output`.
 class Process {
 public:
-    explicit Process(Journal::Lines arguments, Journal::Lines variables = {}) {
+    explicit Process(Recorder::Lines arguments, Recorder::Lines variables = {}) {
         const auto argv = pointers(arguments);
         const auto envp = pointers(variables);
         int in[2];
@@ -66,7 +66,7 @@ public:
     }
 
     /// Ends its input, checks its wait status, and gives its output.
-    std::string finish(int expected_status = 0, std::chrono::seconds within = patience) {
+    std::string finish(int expected_status = 0, std::chrono::seconds within = wait_limit) {
         close(std::exchange(input_, -1));
         const bool ended = reader_.wait_for(within) == std::future_status::ready;
         if (!ended) signal(SIGKILL);
@@ -76,10 +76,10 @@ public:
         return output.text();
     }
 
-    const Journal output;
+    const Recorder output;
 
 private:
-    static std::vector<char*> pointers(Journal::Lines& lines) {
+    static std::vector<char*> pointers(Recorder::Lines& lines) {
         std::vector<char*> all;
         for (auto& line : lines) all.push_back(line.data());
         all.push_back(nullptr);
@@ -99,8 +99,8 @@ private:
     std::future<void> reader_;
 };
 
-inline Journal::Lines own_variables() {
-    Journal::Lines all;
+inline Recorder::Lines own_variables() {
+    Recorder::Lines all;
     for (auto** entry = environ; *entry; ++entry) all.push_back(*entry);
     return all;
 }
@@ -111,7 +111,7 @@ inline std::string example(const std::string& name) {
 }
 
 /// A configuration whose timeouts outlast any test.
-inline ConfigBuilder patient(ClientType type, const std::string& endpoint) {
+inline ConfigBuilder with_long_timeouts(ClientType type, const std::string& endpoint) {
     ConfigBuilder builder(type);
     builder.set("endpoints", endpoint).set("ssl-enabled", false).set("log-level", "off");
     for (const auto* key : {"request-timeout", "startup-timeout", "callback-timeout"}) {
@@ -123,10 +123,12 @@ inline ConfigBuilder patient(ClientType type, const std::string& endpoint) {
 
 struct Server {
     ConfigBuilder producer() const {
-        return std::move(patient(ClientType::Producer, endpoint).set("topics", "orders"));
+        return std::move(
+            with_long_timeouts(ClientType::Producer, endpoint).set("topics", "orders"));
     }
     ConfigBuilder consumer(ClientType type) const {
-        return std::move(patient(type, endpoint).set("group", "workers").subscribe("orders"));
+        return std::move(
+            with_long_timeouts(type, endpoint).set("group", "workers").subscribe("orders"));
     }
 
     std::string endpoint;
@@ -144,7 +146,7 @@ public:
     }
 
     /// Runs an operator's command, and gives its output.
-    std::string rmqctl(Journal::Lines arguments) const {
+    std::string rmqctl(Recorder::Lines arguments) const {
         arguments.insert(arguments.begin(), variable("RMQCTL"));
         arguments.insert(arguments.end(), {"--admin", admin_});
         return Process(arguments).finish();
@@ -189,7 +191,7 @@ public:
 
     void await_connection() const {
         pollfd waiting{socket_, POLLIN, 0};
-        CHECK(poll(&waiting, 1, static_cast<int>(patience / 1ms)) == 1);
+        CHECK(poll(&waiting, 1, static_cast<int>(wait_limit / 1ms)) == 1);
     }
 
 private:

@@ -5,7 +5,7 @@
 
 TEST(rocketmq, every_field_arrives_and_hooks_see_the_receipt) {
     const Channel channel("normal-1", "group-1");
-    const Journal heard;
+    const Recorder heard;
     auto producer = channel.producer();
     producer.add_send_hook([=](Message& outgoing) {
         outgoing.trace_context = "00-trace";
@@ -17,7 +17,7 @@ TEST(rocketmq, every_field_arrives_and_hooks_see_the_receipt) {
     const auto before = std::chrono::system_clock::now() - 1s;
     const auto receipt = producer.send(message);
     CHECK(receipt.topic == channel.topic && message.trace_context.empty());
-    CHECK(heard.lines() == Journal::Lines{receipt.message_id});
+    CHECK(heard.lines() == Recorder::Lines{receipt.message_id});
     CHECK(producer.statistics().at("sent") == 1);
 
     auto consumer = channel.consumer();
@@ -67,7 +67,7 @@ TEST(rocketmq, backpressure_keeps_the_order_of_each_sender) {
     other.get();
 
     auto consumer = channel.consumer();
-    std::map<std::string, Journal::Lines> by_group;
+    std::map<std::string, Recorder::Lines> by_group;
     for (const auto& got : take(consumer, 40)) by_group[got.message_group].push_back(got.body);
     for (const auto* group : {"a", "b"}) {
         CHECK(by_group[group].size() == 20 && by_group[group] == sorted(by_group[group]));
@@ -84,7 +84,7 @@ inline void send_twenty_without_waiting(Producer& producer) {
 TEST(scenario, send_and_exit) {
     const auto config = Channel("exit", "exit")
                             .builder(ClientType::Producer)
-                            .set("close-timeout", patience)
+                            .set("close-timeout", wait_limit)
                             .build();
     {
         auto destroyed = Producer::connect(config);
@@ -116,7 +116,7 @@ struct Backlog {
     std::vector<Message> messages{10, channel.message("a")};
     Producer producer = Producer::connect(channel.builder(ClientType::Producer)
                                               .set("buffer.max-messages", 2)
-                                              .set("close-timeout", patience)
+                                              .set("close-timeout", wait_limit)
                                               .build());
 };
 
@@ -124,7 +124,7 @@ TEST(rocketmq, flush_and_close_cover_a_fifo_send_many) {
     Backlog backlog;
     auto& producer = backlog.producer;
     (void)producer.send_many_async(backlog.messages);
-    producer.flush(patience);
+    producer.flush(wait_limit);
     CHECK(producer.statistics().at("sent") == 10);
     (void)producer.send_many_async(backlog.messages);
     producer.close();
@@ -134,13 +134,13 @@ TEST(rocketmq, flush_and_close_cover_a_fifo_send_many) {
 TEST(rocketmq, a_later_send_does_not_overtake_a_send_many) {
     Backlog backlog;
     auto earlier = backlog.producer.send_many_async(backlog.messages);
-    const auto later = backlog.producer.send(backlog.messages[0], patience);
+    const auto later = backlog.producer.send(backlog.messages[0], wait_limit);
     CHECK(earlier.get().back().value().offset < later.offset);
 }
 
 TEST(rocketmq, the_destructor_flushes_and_an_observer_may_wait_for_another_send) {
     const Channel channel("normal-2", "group-3");
-    const Journal heard;
+    const Recorder heard;
     std::future<SendReceipt> last;
     {
         auto producer = channel.producer();
@@ -153,7 +153,7 @@ TEST(rocketmq, the_destructor_flushes_and_an_observer_may_wait_for_another_send)
         producer.send_async(channel.message("outer")).get();
         last = producer.send_async(channel.message("last"));
     }
-    CHECK(heard.lines() == Journal::Lines{channel.topic});
+    CHECK(heard.lines() == Recorder::Lines{channel.topic});
     CHECK(!last.get().message_id.empty());
 }
 
@@ -171,7 +171,7 @@ TEST(rocketmq, a_delayed_message_is_not_early_and_a_recalled_one_stays_away) {
     producer.send(kept);
 
     const auto got = take(consumer, 1);
-    CHECK(bodies(got) == Journal::Lines{"kept"});
+    CHECK(bodies(got) == Recorder::Lines{"kept"});
     // The broker's timer has a precision of one second.
     CHECK(std::chrono::system_clock::now() >= *kept.deliver_at - 1s);
     CHECK(got[0].deliver_at == std::chrono::ceil<std::chrono::milliseconds>(*kept.deliver_at));
@@ -191,7 +191,7 @@ TEST(rocketmq, priority_zero_is_a_priority) {
 
 TEST(rocketmq, commit_delivers_rollback_does_not_and_the_checker_settles_the_rest) {
     const Channel channel("transaction-1", "group-6");
-    const Journal checked;
+    const Recorder checked;
     Producer producer(channel.builder(ClientType::Producer).build());
     producer.set_transaction_checker([=](const ReceivedMessage& message) {
         if (message.tag != channel.tag) return TransactionResolution::Rollback;
@@ -210,7 +210,7 @@ TEST(rocketmq, commit_delivers_rollback_does_not_and_the_checker_settles_the_res
     (void)producer.send_in_transaction(channel.message("abandoned"));
 
     auto consumer = channel.consumer();
-    CHECK(sorted(bodies(take(consumer, 3))) == Journal::Lines{"abandoned", "committed", "later"});
+    CHECK(sorted(bodies(take(consumer, 3))) == Recorder::Lines{"abandoned", "committed", "later"});
     checked.await("abandoned");
 }
 
@@ -242,7 +242,7 @@ TEST(rocketmq, send_many_leaves_no_gap_in_a_group) {
 }
 
 TEST(rocketmq, a_certificate_is_verified_unless_told_otherwise) {
-    auto builder = patient(ClientType::Producer, variable("RMQ_TEST_ENDPOINT"));
+    auto builder = with_long_timeouts(ClientType::Producer, variable("RMQ_TEST_ENDPOINT"));
     const auto config = builder.set("ssl-enabled", true).build();
     CHECK_HAS(CHECK_THROWS(Tls, Producer::connect(config)).what(), "tls.ca-file");
 }

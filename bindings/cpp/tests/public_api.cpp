@@ -45,7 +45,8 @@ constexpr bool records =
 
 static_assert(move_only<ConfigBuilder, Config, Session, Producer, SimpleConsumer, PushConsumer,
                         Watch, Transaction>);
-static_assert(records<Message, ReceivedMessage, SendReceipt, Change, SessionEvent, Credentials>);
+static_assert(records<Message, ReceivedMessage, SendReceipt, Change, SessionEvent, Credentials,
+                      Route, MessageQueue>);
 static_assert(copyable<Value, Filter, Update, ReloadResult, Statistics, SendResult, Wait,
                        CancelSource, CancelToken, AckError::Failure>);
 static_assert(converts_from<Session*, Producer*, Consumer*>);
@@ -134,6 +135,8 @@ HAS(Update::set_property, Update(const string&, string));
 HAS(Update::remove_property, Update(string));
 HAS(Update::subscribe, Update(string, const Filter&));
 HAS(Update::unsubscribe, Update(string));
+HAS(ReloadResult::changed, const vector<string>&() const noexcept);
+HAS(ReloadResult::needs_restart, const vector<string>&() const noexcept);
 HAS(ReloadResult::json, const string&() const noexcept);
 
 // Messages
@@ -200,6 +203,14 @@ HAS(Change::new_value, optional<string>);
 HAS(Change::source, string);
 HAS(SessionEvent::kind, string);
 HAS(SessionEvent::json, string);
+HAS(SessionEvent::client_id, string);
+HAS(SessionEvent::address, string);
+HAS(SessionEvent::reason, string);
+HAS(SessionEvent::topic, string);
+HAS(SessionEvent::command, string);
+HAS(SessionEvent::values, Properties);
+HAS(SessionEvent::changed, vector<string>);
+HAS(SessionEvent::needs_restart, vector<string>);
 MADE_FROM(Credentials, string, string, string);
 HAS(Credentials::access_key, string);
 HAS(Credentials::secret_key, string);
@@ -216,11 +227,14 @@ HAS(Session::start, void(Until));
 HAS(Session::start_async, future<void>(Token));
 HAS(Session::close, void(Until));
 HAS(Session::close_async, future<void>());
+HAS(Session::wait_closed, void(Until) const);
 HAS(Session::abort, void() noexcept);
 HAS(Session::client_id, string() const);
 HAS(Session::config, Config() const);
 HAS(Session::settings, string() const);
 HAS(Session::signed_headers, Pairs() const);
+HAS(Session::route, Route(string_view, Until) const);
+HAS(Session::route_async, future<Route>(string_view, Token) const);
 HAS(Session::route_json, string(string_view, Until) const);
 HAS(Session::route_json_async, future<string>(string_view, Token) const);
 HAS(Session::statistics, Statistics() const);
@@ -248,6 +262,15 @@ HAS(Session::set_stack_trace_provider, void(StackTraceProvider));
 HAS(Session::set_message_verifier, void(MessageListener));
 HAS(Session::set_transaction_checker, void(TransactionChecker));
 HAS(Session::native_handle, rmq_client_t() const noexcept);
+HAS(Route::topic, string);
+HAS(Route::queues, vector<MessageQueue>);
+HAS(MessageQueue::broker, string);
+HAS(MessageQueue::broker_id, std::int32_t);
+HAS(MessageQueue::id, std::int32_t);
+HAS(MessageQueue::readable, bool);
+HAS(MessageQueue::writable, bool);
+HAS(MessageQueue::endpoints, string);
+HAS(MessageQueue::message_types, vector<string>);
 HAS(Statistics::at, std::uint64_t(const string&) const);
 HAS(Statistics::json, const string&() const noexcept);
 
@@ -305,7 +328,8 @@ HAS(PushConsumer::add_consume_hook, void(ConsumeHook));
     Session::connect(config), Producer::connect(config);
     SimpleConsumer::connect(config), PushConsumer::connect(config, {});
     session.start(), session.start_async().get();
-    session.close();
+    session.close(), session.wait_closed();
+    session.route(""), session.route_async("").get();
     session.route_json(""), session.route_json_async("").get();
     session.register_key(""), session.register_key_async("").get();
     session.update({}), session.update_async({}).get();

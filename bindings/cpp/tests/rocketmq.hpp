@@ -12,7 +12,7 @@ public:
         : topic("cpp-" + topic_name), group("cpp-" + group_name) {}
 
     ConfigBuilder builder(ClientType type) const {
-        auto result = patient(type, variable("RMQ_TEST_ENDPOINT"));
+        auto result = with_long_timeouts(type, variable("RMQ_TEST_ENDPOINT"));
         result.set("request-timeout", 20s).set("ssl-enabled", true);
         result.set("tls.ca-file", variable("RMQ_TEST_CA_FILE"));
         if (type == ClientType::Producer) return std::move(result.set("topics", topic));
@@ -41,7 +41,7 @@ public:
 /// Receives until `count` messages have come.
 inline std::vector<ReceivedMessage> take(SimpleConsumer& consumer, std::size_t count,
                                          bool ack = true) {
-    const Wait wait(patience);
+    const Wait wait(wait_limit);
     std::vector<ReceivedMessage> all;
     while (all.size() < count) {
         const auto messages = consumer.receive(32, wait);
@@ -51,13 +51,13 @@ inline std::vector<ReceivedMessage> take(SimpleConsumer& consumer, std::size_t c
     return all;
 }
 
-inline Journal::Lines bodies(const std::vector<ReceivedMessage>& messages) {
-    Journal::Lines all;
+inline Recorder::Lines bodies(const std::vector<ReceivedMessage>& messages) {
+    Recorder::Lines all;
     for (const auto& message : messages) all.push_back(message.body);
     return all;
 }
 
-inline Journal::Lines sorted(Journal::Lines lines) {
+inline Recorder::Lines sorted(Recorder::Lines lines) {
     std::sort(lines.begin(), lines.end());
     return lines;
 }

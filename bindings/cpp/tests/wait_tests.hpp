@@ -46,18 +46,18 @@ TEST(local, senders_who_wait_for_room_can_give_up) {
 
 TEST(local, a_timeout_ends_send_many_and_its_observers_hear_it) {
     const Gateway gateway;
-    const Journal heard;
+    const Recorder heard;
     auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 2).build());
     producer.add_send_hook([=](auto&) {
         return [=](const SendResult& result) { heard.add(to_string(result.error()->code())); };
     });
     gateway.freeze();
     CHECK_THROWS(Timeout, producer.send_many(std::vector<Message>(4, {"orders", "a"}), 100ms));
-    CHECK(heard.lines() == Journal::Lines(4, "RMQ_ERR_TIMEOUT"));
+    CHECK(heard.lines() == Recorder::Lines(4, "RMQ_ERR_TIMEOUT"));
     producer.abort();
 }
 
-inline SendHook note_failures(const Journal& heard) {
+inline SendHook note_failures(const Recorder& heard) {
     return [=](const Message& message) {
         return [=, body = message.body](const SendResult& result) {
             heard.add(body + ' ' + to_string(result.error()->code()));
@@ -72,7 +72,7 @@ inline void await_waiting(const Producer& producer, std::uint64_t count) {
 // A standalone gateway stores no messages, so Unsupported tells that one has reached it.
 TEST(local, a_sender_that_gives_up_waiting_for_room_withdraws_its_message) {
     const Gateway gateway;
-    const Journal heard;
+    const Recorder heard;
     auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 1).build());
     producer.add_send_hook(note_failures(heard));
     gateway.freeze();
@@ -84,11 +84,11 @@ TEST(local, a_sender_that_gives_up_waiting_for_room_withdraws_its_message) {
     CHECK_THROWS(Cancelled, sender.get());
     CHECK_THROWS(Timeout, producer.send_async({"orders", "late"}, 200ms));
     gateway.thaw();
-    producer.flush(patience);
+    producer.flush(wait_limit);
     producer.close();
     CHECK(producer.statistics().at("send_calls") == 1);
-    CHECK(heard.lines() == Journal::Lines{"token RMQ_ERR_CANCELLED", "late RMQ_ERR_TIMEOUT",
-                                          "buffered RMQ_ERR_UNSUPPORTED"});
+    CHECK(heard.lines() == Recorder::Lines{"token RMQ_ERR_CANCELLED", "late RMQ_ERR_TIMEOUT",
+                                           "buffered RMQ_ERR_UNSUPPORTED"});
 }
 
 TEST(local, flush_and_close_cover_senders_that_wait_for_room) {
@@ -96,16 +96,16 @@ TEST(local, flush_and_close_cover_senders_that_wait_for_room) {
         const Gateway gateway;
         auto producer = Producer::connect(gateway.producer()
                                               .set("buffer.max-messages", 1)
-                                              .set("close-timeout", patience)
+                                              .set("close-timeout", wait_limit)
                                               .build());
         gateway.freeze();
         producer.send_async({"orders", "buffered"});
-        auto blocking = in_background([&] { producer.send({"orders", "a"}, patience); });
-        auto held = in_background([&] { producer.send_async({"orders", "b"}, patience).get(); });
+        auto blocking = in_background([&] { producer.send({"orders", "a"}, wait_limit); });
+        auto held = in_background([&] { producer.send_async({"orders", "b"}, wait_limit).get(); });
         await_waiting(producer, 2);
         auto ending = closes ? producer.close_async() : producer.flush_async();
         gateway.thaw();
-        CHECK(ending.wait_for(patience) == std::future_status::ready);
+        CHECK(ending.wait_for(wait_limit) == std::future_status::ready);
         CHECK(producer.statistics().at("send_failures") == 3);
         CHECK_THROWS(Unsupported, blocking.get());
         CHECK_THROWS(Unsupported, held.get());
@@ -114,16 +114,16 @@ TEST(local, flush_and_close_cover_senders_that_wait_for_room) {
 
 TEST(local, a_failed_wait_for_room_throws_and_its_observers_hear_it_once) {
     const Gateway gateway;
-    const Journal heard;
+    const Recorder heard;
     auto producer = Producer::connect(gateway.producer().set("buffer.max-messages", 1).build());
     gateway.freeze();
     producer.send_async({"orders", "buffered"});
     // The buffered message keeps its own, long timeout.
-    producer.set("send-timeout", 2s, patience);
+    producer.set("send-timeout", 2s, wait_limit);
     producer.add_send_hook(note_failures(heard));
-    CHECK_THROWS(BufferFull, producer.send_async({"orders", "waiting"}, patience));
+    CHECK_THROWS(BufferFull, producer.send_async({"orders", "waiting"}, wait_limit));
     producer.abort();
-    CHECK(heard.lines() == Journal::Lines{"waiting RMQ_ERR_BUFFER_FULL"});
+    CHECK(heard.lines() == Recorder::Lines{"waiting RMQ_ERR_BUFFER_FULL"});
 }
 
 TEST(local, a_close_goes_on_after_its_wait_and_reports_what_was_lost) {
@@ -139,7 +139,7 @@ TEST(local, a_close_goes_on_after_its_wait_and_reports_what_was_lost) {
 
 TEST(local, a_timeout_or_token_ends_the_wait_of_a_close_for_a_stuck_callback) {
     const Gateway gateway;
-    const Journal steps;
+    const Recorder steps;
     auto session = Session::connect(gateway.producer().build());
     const auto stick = [=](auto&) {
         steps.add("stuck");
@@ -168,5 +168,5 @@ TEST(local, a_timeout_or_token_ends_the_wait_of_a_close_for_a_stuck_callback) {
     may_end_early([&] { cancellable.get(); });
     const auto seen = steps.lines();
     steps.add("freed");
-    CHECK(seen == Journal::Lines{"stuck"});
+    CHECK(seen == Recorder::Lines{"stuck"});
 }

@@ -43,7 +43,7 @@ struct Change {
     std::string source;
 
 private:
-    detail::Growable growable_;
+    detail::NonAggregate non_aggregate_;
 };
 
 using ChangeListener = std::function<void(const Change&)>;
@@ -57,13 +57,30 @@ struct SessionEvent {
     /// The whole event, as a JSON object.
     std::string json;
 
+    // Each of the fields below is empty unless the event is of a kind that its comment names.
+
+    /// `ready`: the id that the server knows the client by.
+    std::string client_id;
+    /// `connected`, `disconnected`, `gateway-connected`, `gateway-disconnected`: host and port.
+    std::string address;
+    /// `disconnected`, `gateway-disconnected`, `reload-failed`: what went wrong.
+    std::string reason;
+    /// `route-changed`: the topic whose route has arrived or changed.
+    std::string topic;
+    /// `command`: `stack-trace`, `verify-message`, `check-transaction` or `reconnect`.
+    std::string command;
+    /// `server-settings`: all the `server.*` values.
+    Properties values;
+    /// `reloaded`: the keys that have new values, and those that changed but are not dynamic.
+    std::vector<std::string> changed, needs_restart;
+
 private:
-    detail::Growable growable_;
+    detail::NonAggregate non_aggregate_;
 };
 
 using EventListener = std::function<void(const SessionEvent&)>;
 
-/// The keys that sign calls.
+/// The keys that sign RPCs.
 struct Credentials {
     Credentials() = default;
     Credentials(std::string access, std::string secret, std::string token = {})
@@ -78,7 +95,7 @@ struct Credentials {
     std::chrono::milliseconds lifetime{};
 
 private:
-    detail::Growable growable_;
+    detail::NonAggregate non_aggregate_;
 };
 
 using CredentialProvider = std::function<Credentials()>;
@@ -97,7 +114,7 @@ enum class TransactionResolution { Unknown, Commit, Rollback };
 
 using TransactionChecker = std::function<TransactionResolution(const ReceivedMessage&)>;
 
-/// Hears how one send ended.
+/// Gets the result of one send.
 using SendObserver = std::function<void(const SendResult&)>;
 /// Runs on the sender's thread, and may change a copy of the message. The observer may be empty.
 using SendHook = std::function<SendObserver(Message&)>;

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "config.hpp"
-#include "detail/growable.hpp"
 
 namespace rmqcore {
 
@@ -41,7 +40,7 @@ struct Message {
     std::optional<std::uint32_t> priority;
 
 private:
-    detail::Growable growable_;
+    detail::NonAggregate non_aggregate_;
 };
 
 /// The server's confirmation of a message.
@@ -54,7 +53,7 @@ struct SendReceipt {
     std::string recall_handle;
 
 private:
-    detail::Growable growable_;
+    detail::NonAggregate non_aggregate_;
 };
 
 /// A receipt, or why there is none.

@@ -10,8 +10,8 @@
 
 namespace rmqcore {
 
-/// A stored message that stays hidden until it is committed. End it within 30 seconds; one that is
-/// destroyed first, or not ended in time, is left to the transaction checker.
+/// A half message: stored, but invisible until it is committed. End it within 30 seconds; one that
+/// is destroyed first, or not ended in time, is left to the transaction checker.
 class [[nodiscard]] Transaction {
 public:
     Transaction(Transaction&&) noexcept = default;
@@ -36,7 +36,7 @@ private:
     Transaction(std::weak_ptr<detail::Client> client, SendReceipt receipt, const rmq_event_t& sent)
         : client_(std::move(client)),
           receipt_(std::move(receipt)),
-          ticket_(detail::text(&sent, detail::as<rmq_sent_event_t>(sent).transaction)) {}
+          handle_(detail::text(&sent, detail::as<rmq_sent_event_t>(sent).transaction)) {}
 
     std::shared_ptr<detail::Client> client() const {
         if (auto found = client_.lock()) return found;
@@ -46,21 +46,21 @@ private:
 
     void end(std::uint32_t resolution, const Wait& wait) {
         client()->usable().run(wait, detail::no_result, rmq_client_end_transaction_async,
-                               detail::str(ticket_), resolution);
+                               detail::str(handle_), resolution);
         client_.reset();
     }
 
     std::future<void> end_async(std::uint32_t resolution, const CancelToken& token) {
         auto future =
             client()->usable().launch(token, detail::no_result, rmq_client_end_transaction_async,
-                                      detail::str(ticket_), resolution);
+                                      detail::str(handle_), resolution);
         client_.reset();
         return future;
     }
 
     std::weak_ptr<detail::Client> client_;
     SendReceipt receipt_;
-    std::string ticket_;
+    std::string handle_;
 };
 
 /// While its buffer is full, a topic's messages wait for room in the order of the calls.
@@ -90,15 +90,15 @@ public:
     /// only the rest of its FIFO group. It throws if the call is refused or its wait ends.
     [[nodiscard]] std::vector<SendResult> send_many(const std::vector<Message>& messages,
                                                     const Wait& wait = {}) {
-        return detail::Batch(client(), messages).send(wait);
+        return detail::Batch(client(), messages, wait).send();
     }
     /// Returns at once. Later sends do not overtake its messages, and a flush or close covers them.
     [[nodiscard]] std::future<std::vector<SendResult>>
     send_many_async(const std::vector<Message>& messages, const Wait& wait = {}) {
-        return detail::Batch(client(), messages).send_async(wait);
+        return detail::Batch(client(), messages, wait).send_async();
     }
 
-    /// Sends a message that stays hidden until it is committed. It needs a transaction checker.
+    /// Sends a half message, invisible until it is committed. It needs a transaction checker.
     Transaction send_in_transaction(const Message& message, const Wait& wait = {}) {
         return detail::send(client(), message, RMQ_MESSAGE_TRANSACTIONAL, wait, Begin{client_});
     }
@@ -116,7 +116,7 @@ public:
         return client().launch(token, detail::no_result, rmq_client_flush_async);
     }
 
-    /// Takes back a delayed message before it is due, by the values in its receipt.
+    /// Recalls a delayed message before it is due, by the values in its receipt.
     void recall(std::string_view topic, std::string_view recall_handle, const Wait& wait = {}) {
         client().run(wait, detail::no_result, rmq_client_recall_async, detail::str(topic),
                      detail::str(recall_handle));

@@ -9,7 +9,7 @@
 namespace rmqcore {
 
 /// Up to `consumption-thread-count` threads call the listener at once, but for one FIFO group only
-/// one. A message whose listener fails or throws comes again, by the server's retry policy.
+/// one. A message whose listener fails or throws is redelivered by the server's retry policy.
 class PushConsumer final : public Consumer {
 public:
     static ConfigBuilder builder() { return ConfigBuilder(ClientType::PushConsumer); }

@@ -8,14 +8,40 @@
 #include <vector>
 
 #include "callbacks.hpp"
-#include "detail/registry.hpp"
-#include "detail/requests.hpp"
+#include "detail/client.hpp"
 #include "statistics.hpp"
 #include "update.hpp"
 #include "wait.hpp"
 #include "watch.hpp"
 
 namespace rmqcore {
+
+/// One queue of a topic, on one broker replica.
+struct MessageQueue {
+    std::string broker;
+    /// 0 for a master.
+    std::int32_t broker_id = 0;
+    /// The queue's number on that broker.
+    std::int32_t id = 0;
+    bool readable = false;
+    bool writable = false;
+    /// The proxies that serve it, as the key `endpoints` spells them.
+    std::string endpoints;
+    /// The types of message that it accepts.
+    std::vector<std::string> message_types;
+
+private:
+    detail::NonAggregate non_aggregate_;
+};
+
+/// A topic's queues.
+struct Route {
+    std::string topic;
+    std::vector<MessageQueue> queues;
+
+private:
+    detail::NonAggregate non_aggregate_;
+};
 
 /// One client instance: its configuration, its connections and the server's commands.
 ///
@@ -71,6 +97,12 @@ public:
         return ended.get_future();
     }
 
+    /// Waits until a close begun elsewhere has ended, or the client has been aborted. It begins no
+    /// close, and does not report the close's result.
+    void wait_closed(const Wait& wait = {}) const {
+        if (client_) client_->wait_closed(wait);
+    }
+
     /// Stops at once: the server is not told, unsent messages are lost, and calls are cancelled.
     void abort() noexcept {
         if (client_ && !client_->inherited()) client_->release();
@@ -89,21 +121,27 @@ public:
     /// The protobuf bytes of the `Settings` that the client sends now.
     std::string settings() const { return detail::read(rmq_client_get_settings, handle()); }
 
-    /// The gRPC metadata for one call under this client's id, signed now. Treat it as a secret.
+    /// The gRPC metadata for one RPC under this client's id, signed now. Treat it as a secret.
     Pairs signed_headers() const {
-        const auto lines = detail::read(rmq_client_get_headers, handle());
+        std::istringstream lines(detail::read(rmq_client_get_headers, handle()));
         Pairs headers;
-        for (std::size_t at = 0; at < lines.size();) {
-            const auto colon = lines.find(": ", at);
-            const auto stop = lines.find('\n', colon);
-            headers.emplace_back(lines.substr(at, colon - at),
-                                 lines.substr(colon + 2, stop - colon - 2));
-            at = stop + 1;
+        // Each line is `name: value`.
+        for (std::string name; std::getline(lines, name, ':');) {
+            std::getline(lines.ignore(), headers.emplace_back(name, "").second);
         }
         return headers;
     }
 
-    /// A topic's queues and their endpoints.
+    /// A topic's queues and their endpoints, which are fetched if the client does not have them.
+    Route route(std::string_view topic, const Wait& wait = {}) const {
+        return client().run(wait, to_route, rmq_client_get_route_async, detail::str(topic));
+    }
+    [[nodiscard]] std::future<Route> route_async(std::string_view topic,
+                                                 const CancelToken& token = {}) const {
+        return client().launch(token, to_route, rmq_client_get_route_async, detail::str(topic));
+    }
+
+    /// The same, as JSON.
     std::string route_json(std::string_view topic, const Wait& wait = {}) const {
         return client().run(wait, detail::text_result, rmq_client_get_route_async,
                             detail::str(topic));
@@ -125,12 +163,7 @@ public:
     Watch on_event(EventListener listener) {
         detail::require(listener, "the listener");
         const auto decode = [listener = std::move(listener)](const rmq_event_t& event) {
-            const std::string label = "\"event\":\"";
-            SessionEvent heard;
-            heard.json = detail::text(&event, event.data);
-            const auto name = heard.json.find(label) + label.size();
-            heard.kind = heard.json.substr(name, heard.json.find('"', name) - name);
-            listener(heard);
+            listener(to_session_event(detail::text(&event, event.data)));
         };
         return listen(decode, rmq_client_watch, std::uint32_t{RMQ_EVENT_SESSION});
     }
@@ -154,15 +187,15 @@ public:
     /// already loaded too, and must answer within `callback-timeout`.
     void register_key(std::string_view key, Validator validator = {}, const Wait& wait = {}) {
         auto& self = client();
-        const auto pump = validation_pump(std::move(validator));
+        const auto dispatcher = validator_dispatcher(std::move(validator));
         try {
             self.run(wait, detail::no_result, rmq_client_register_async, detail::str(key),
-                     pump ? pump->queue() : 0, 1U);
+                     dispatcher ? dispatcher->queue() : 0, 1U);
         } catch (const Error& error) {
             // A wait that was cut short may still have registered the key.
-            if (pump && error.code() != ErrorCode::Cancelled &&
+            if (dispatcher && error.code() != ErrorCode::Cancelled &&
                 error.code() != ErrorCode::Timeout) {
-                self.drop(pump);
+                self.drop(dispatcher);
             }
             throw;
         }
@@ -171,9 +204,9 @@ public:
     [[nodiscard]] std::future<void> register_key_async(std::string_view key,
                                                        Validator validator = {},
                                                        const CancelToken& token = {}) {
-        const auto pump = validation_pump(std::move(validator));
+        const auto dispatcher = validator_dispatcher(std::move(validator));
         return client().launch(token, detail::no_result, rmq_client_register_async,
-                               detail::str(key), pump ? pump->queue() : 0, 1U);
+                               detail::str(key), dispatcher ? dispatcher->queue() : 0, 1U);
     }
 
     /// Makes all of the changes or, if a rule, a validator or the server refuses one, none.
@@ -220,10 +253,10 @@ public:
 
     /// Reads the files again and applies what is dynamic, all or nothing.
     ReloadResult reload(const Wait& wait = {}) {
-        return client().run(wait, reloaded, rmq_client_reload_async);
+        return client().run(wait, to_reload_result, rmq_client_reload_async);
     }
     [[nodiscard]] std::future<ReloadResult> reload_async(const CancelToken& token = {}) {
-        return client().launch(token, reloaded, rmq_client_reload_async);
+        return client().launch(token, to_reload_result, rmq_client_reload_async);
     }
 
     /// The keys that can change.
@@ -247,7 +280,7 @@ public:
     /// It is asked at start-up, and again before the keys expire. If it fails, the last ones stay.
     void set_credential_provider(CredentialProvider provider) {
         detail::require(provider, "the provider");
-        serve(RMQ_EVENT_CREDENTIALS, detail::Client::in_order, "the credential provider",
+        serve(RMQ_EVENT_CREDENTIALS, detail::Client::serial, "the credential provider",
               [provider = std::move(provider)](const rmq_event_t& event) {
                   const auto credentials = provider();
                   const auto raw = detail::encode(credentials);
@@ -259,7 +292,7 @@ public:
     /// Answers the server's request for stacks. Without one it gets the core's own state.
     void set_stack_trace_provider(StackTraceProvider provider) {
         detail::require(provider, "the provider");
-        serve(RMQ_EVENT_STACK_TRACE, detail::Client::in_order, "the stack trace provider",
+        serve(RMQ_EVENT_STACK_TRACE, detail::Client::serial, "the stack trace provider",
               [provider = std::move(provider)](const rmq_event_t& event) {
                   detail::answer(event, RMQ_ANSWER_OK, provider());
               });
@@ -305,10 +338,11 @@ private:
         return client_->usable();
     }
 
-    void serve(std::uint32_t kind, detail::Pump::Shape shape, const char* who,
-               detail::Pump::Handler respond) {
+    void serve(std::uint32_t kind, detail::Dispatcher::Options options, const char* who,
+               detail::Dispatcher::Handler respond) {
         auto& self = client();
-        self.serve(kind, shape, detail::responder(kind, self.log(), who, std::move(respond)));
+        self.serve(kind, options,
+                   detail::request_handler(kind, self.log(), who, std::move(respond)));
     }
 
     static const Config& of_type(const Config& config, ClientType type, const std::string& name) {
@@ -318,14 +352,51 @@ private:
                         "::builder()");
     }
 
-    static ReloadResult reloaded(const rmq_event_t& event) {
+    static ReloadResult to_reload_result(const rmq_event_t& event) {
         return ReloadResult(detail::text_result(event));
+    }
+
+    static Route to_route(const rmq_event_t& event) {
+        auto fields = detail::parse_json(detail::text_result(event));
+        Route found;
+        found.topic = fields["/topic"];
+        const auto next = [&] { return "/queues/" + std::to_string(found.queues.size()); };
+        for (auto path = next(); fields.count(path + "/id"); path = next()) {
+            auto& queue = found.queues.emplace_back();
+            queue.broker = fields[path + "/broker"];
+            queue.broker_id = std::stoi(fields[path + "/broker_id"]);
+            queue.id = std::stoi(fields[path + "/id"]);
+            queue.readable = fields[path + "/readable"] == "true";
+            queue.writable = fields[path + "/writable"] == "true";
+            queue.endpoints = fields[path + "/endpoints"];
+            queue.message_types = detail::json_list(fields, path + "/message_types");
+        }
+        return found;
+    }
+
+    static SessionEvent to_session_event(std::string json) {
+        auto fields = detail::parse_json(json);
+        SessionEvent event;
+        event.json = std::move(json);
+        event.kind = fields["/event"];
+        event.client_id = fields["/client_id"];
+        event.address = fields["/address"];
+        event.reason = fields["/reason"];
+        event.topic = fields["/topic"];
+        event.command = fields["/command"];
+        event.changed = detail::json_list(fields, "/changed");
+        event.needs_restart = detail::json_list(fields, "/needs_restart");
+        const std::string prefix = "/values/";
+        for (const auto& [path, value] : fields) {
+            if (path.rfind(prefix, 0) == 0) event.values[path.substr(prefix.size())] = value;
+        }
+        return event;
     }
 
     rmq_client_t handle() const { return client().handle(); }
 
     /// Null without a validator.
-    std::shared_ptr<detail::Pump> validation_pump(Validator validator) {
+    std::shared_ptr<detail::Dispatcher> validator_dispatcher(Validator validator) {
         if (!validator) return nullptr;
         const auto respond = [validator = std::move(validator)](const rmq_event_t& event) {
             const auto value = detail::as<rmq_key_event_t>(event).new_value;
@@ -333,15 +404,15 @@ private:
             detail::answer(event, RMQ_ANSWER_FAILED, "the validator returned false");
         };
         auto& self = client();
-        return self.add_pump(
-            detail::Client::in_order,
-            detail::responder(RMQ_EVENT_VALIDATE, self.log(), "a validator", respond));
+        return self.add_dispatcher(
+            detail::Client::serial,
+            detail::request_handler(RMQ_EVENT_VALIDATE, self.log(), "a validator", respond));
     }
 
     template <class Function, class Subject>
-    Watch listen(detail::Pump::Handler handler, Function function, Subject subject) {
+    Watch listen(detail::Dispatcher::Handler handler, Function function, Subject subject) {
         auto& self = client();
-        const auto queue = self.notice_queue();
+        const auto queue = self.listener_queue();
         Watch watch;
         watch.queue_ = queue;
         watch.tag_ =
@@ -355,7 +426,7 @@ private:
     template <class Decide>
     void serve_messages(std::uint32_t kind, const char* who, Decide decide) {
         detail::require(decide, who);
-        serve(kind, detail::Client::side_by_side, who,
+        serve(kind, detail::Client::parallel, who,
               [decide = std::move(decide)](const rmq_event_t& event) {
                   detail::answer(event, decide(detail::Deliveries::only(event)));
               });

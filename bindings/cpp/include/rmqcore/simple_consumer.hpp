@@ -21,7 +21,7 @@ public:
         Error error;
 
     private:
-        detail::Growable growable_;
+        detail::NonAggregate non_aggregate_;
     };
 
     AckError(const Error& first, std::vector<Failure> failures)
@@ -47,8 +47,8 @@ public:
         return started(SimpleConsumer(config), wait);
     }
 
-    /// Gives up to `max_messages`, or none after `await-duration`. Other consumers cannot see them
-    /// for `invisible-duration`.
+    /// Gives up to `max_messages`, or none after `await-duration`. They are invisible to other
+    /// consumers for `invisible-duration`.
     [[nodiscard]] std::vector<ReceivedMessage> receive(std::uint32_t max_messages,
                                                        const Wait& wait = {}) {
         return receive_invisible_for(max_messages, {}, wait);
@@ -78,7 +78,7 @@ public:
         return launch_ack(&message, 1, token);
     }
 
-    /// Uses as few calls as possible. It throws AckError if the server refuses any.
+    /// Uses as few RPCs as possible. It throws AckError if the server refuses any.
     void ack_many(const std::vector<ReceivedMessage>& messages, const Wait& wait = {}) {
         run_ack(messages.data(), messages.size(), wait);
     }
@@ -87,8 +87,8 @@ public:
         return launch_ack(messages.data(), messages.size(), token);
     }
 
-    /// Hides the message for `duration` from now; zero gives it back at once. It and its copies
-    /// then hold the new receipt.
+    /// Keeps the message invisible for `duration` from now; zero nacks it, so that it is
+    /// redelivered at once. It and its copies then hold the new receipt handle.
     void change_invisible_duration(const ReceivedMessage& message,
                                    std::chrono::milliseconds duration, const Wait& wait = {}) {
         auto& self = client();

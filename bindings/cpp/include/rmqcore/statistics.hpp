@@ -1,11 +1,11 @@
-// A client's totals and levels.
+// A client's counters and gauges.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <utility>
 
-#include "error.hpp"
+#include "detail/abi.hpp"
 
 namespace rmqcore {
 
@@ -14,12 +14,10 @@ class Statistics {
 public:
     /// One number by its name in `json()`, such as `sent`, `waiting_messages` or `consumed`.
     std::uint64_t at(const std::string& name) const {
-        const auto label = '"' + name + "\":";
-        const auto found = json_.find(label);
-        if (found == std::string::npos) {
-            throw Error(ErrorCode::InvalidArgument, "there is no statistic " + label + ' ' + json_);
+        if (const auto found = fields_.find('/' + name); found != fields_.end()) {
+            return std::stoull(found->second);
         }
-        return std::stoull(json_.substr(found + label.size()));
+        throw Error(ErrorCode::InvalidArgument, "there is no statistic \"" + name + "\": " + json_);
     }
 
     /// All of them, as a JSON object of numbers.
@@ -31,6 +29,7 @@ private:
     explicit Statistics(std::string json) : json_(std::move(json)) {}
 
     std::string json_;
+    detail::JsonFields fields_ = detail::parse_json(json_);
 };
 
 } // namespace rmqcore

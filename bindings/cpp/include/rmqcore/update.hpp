@@ -60,15 +60,24 @@ private:
 /// What Session::reload found.
 class ReloadResult {
 public:
+    /// The keys that have new values.
+    const std::vector<std::string>& changed() const noexcept { return changed_; }
+    /// The keys that changed in a file, but are not dynamic.
+    const std::vector<std::string>& needs_restart() const noexcept { return needs_restart_; }
     /// A JSON object with the lists of keys `changed` and `needs_restart`.
     const std::string& json() const noexcept { return json_; }
 
 private:
     friend class Session;
 
-    explicit ReloadResult(std::string text) : json_(std::move(text)) {}
+    explicit ReloadResult(std::string text) : json_(std::move(text)) {
+        const auto fields = detail::parse_json(json_);
+        changed_ = detail::json_list(fields, "/changed");
+        needs_restart_ = detail::json_list(fields, "/needs_restart");
+    }
 
     std::string json_;
+    std::vector<std::string> changed_, needs_restart_;
 };
 
 } // namespace rmqcore

@@ -1,11 +1,11 @@
-// The application's hold on a listener.
+// The registration of a listener.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <utility>
 
-#include "detail/listeners.hpp"
+#include "detail/handlers.hpp"
 
 namespace rmqcore {
 
@@ -13,9 +13,11 @@ namespace rmqcore {
 class [[nodiscard]] Watch {
 public:
     Watch() = default;
-    Watch(Watch&& other) noexcept { swap(other); }
+    Watch(Watch&&) noexcept = default;
     Watch& operator=(Watch other) noexcept {
-        swap(other);
+        std::swap(listeners_, other.listeners_);
+        std::swap(queue_, other.queue_);
+        std::swap(tag_, other.tag_);
         return *this;
     }
     ~Watch() { reset(); }
@@ -32,12 +34,6 @@ public:
 
 private:
     friend class Session;
-
-    void swap(Watch& other) noexcept {
-        std::swap(listeners_, other.listeners_);
-        std::swap(queue_, other.queue_);
-        std::swap(tag_, other.tag_);
-    }
 
     std::weak_ptr<detail::Listeners> listeners_;
     rmq_queue_t queue_ = 0;

@@ -5,7 +5,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,6 +16,12 @@
 #include "../error.hpp"
 
 namespace rmqcore::detail {
+
+/// As a private member of a public struct it rules out positional initialisers and structured
+/// bindings, so that the struct can gain fields without breaking programs.
+struct NonAggregate {
+    bool unused = false;
+};
 
 inline rmq_str_t str(std::string_view text) noexcept { return {text.data(), text.size()}; }
 
@@ -75,6 +83,24 @@ std::string read(Function function, Args... args) {
     }
     result.resize(length);
     return result;
+}
+
+/// The scalars of a JSON document by path, such as `/queues/0/broker`.
+using JsonFields = std::map<std::string, std::string>;
+
+inline JsonFields parse_json(std::string_view json) {
+    std::istringstream flat(read(rmq_json_flatten, str(json)));
+    JsonFields fields;
+    for (std::string path; std::getline(flat, path, '\0');) std::getline(flat, fields[path], '\0');
+    return fields;
+}
+
+/// The elements of the array of strings at `path`.
+inline std::vector<std::string> json_list(const JsonFields& fields, const std::string& path) {
+    std::vector<std::string> items;
+    const auto next = [&] { return path + '/' + std::to_string(items.size()); };
+    while (fields.count(next())) items.push_back(fields.at(next()));
+    return items;
 }
 
 /// The result borrows from `entries`.

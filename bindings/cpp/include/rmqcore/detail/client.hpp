@@ -1,41 +1,39 @@
-// What stands behind a Session: the core's handle, the pumps, and the order in which they end.
+// The state behind a Session: the core's handle, the dispatchers, and the order in which they end.
 #pragma once
 
-#include <algorithm>
-#include <map>
+#include <set>
 
 #include "completions.hpp"
-#include "listeners.hpp"
-#include "log.hpp"
-#include "waiter.hpp"
+#include "handlers.hpp"
 
 namespace rmqcore::detail {
 
 class Client {
 public:
-    static constexpr Pump::Shape in_order{1, false};
+    static constexpr Dispatcher::Options serial{1, false};
     /// For checkers and verifiers.
-    static constexpr Pump::Shape side_by_side{8, false};
+    static constexpr Dispatcher::Options parallel{8, false};
 
-    Client(const Config& config, std::shared_ptr<Watcher> watcher)
-        : grace(duration_of(config, "callback-timeout")),
+    Client(const Config& config, std::shared_ptr<WakeSocket> wake_socket)
+        : callback_timeout(duration_of(config, "callback-timeout")),
           is_producer_(config.client_type() == ClientType::Producer),
-          watcher_(std::move(watcher)) {
+          wake_socket_(std::move(wake_socket)) {
         const auto agent = user_agent();
         call(rmq_client_new, config.native_handle(), &agent, handle_.out());
-        auto pump = start_pump(in_order,
-                               [sink = log_sink](const rmq_event_t& event) { sink->take(event); });
-        call(rmq_client_watch, handle(), std::uint32_t{RMQ_EVENT_LOG}, pump->queue(), 1U, nullptr);
-        log_ = Log(handle(), std::move(pump));
+        auto dispatcher = start_dispatcher(
+            serial, [sink = log_sink](const rmq_event_t& event) { sink->take(event); });
+        call(rmq_client_watch, handle(), std::uint32_t{RMQ_EVENT_LOG}, dispatcher->queue(), 1U,
+             nullptr);
+        log_ = Log(handle(), std::move(dispatcher), log_sink.get());
     }
 
     rmq_client_t handle() const noexcept { return handle_.get(); }
     const Log& log() const noexcept { return log_; }
-    bool inherited() const noexcept { return is_inherited(log_.pump().queue()); }
+    bool inherited() const noexcept { return is_inherited(log_.dispatcher().queue()); }
 
-    /// Every call starts here, before it takes a lock.
+    /// Throws after a fork or an abort. Every call starts here, before it takes a lock.
     Client& usable() {
-        if (inherited()) call(rmq_queue_cancel, log_.pump().queue(), 0U);
+        if (inherited()) call(rmq_queue_cancel, log_.dispatcher().queue(), 0U);
         if (released_) throw gone();
         return *this;
     }
@@ -47,7 +45,7 @@ public:
         const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
             call(function, handle(), args..., queue, tag);
         };
-        return waiters.run(wait, submit, std::move(decode));
+        return blocking_calls.run(wait, submit, std::move(decode));
     }
 
     /// The same, with a future in place of the wait.
@@ -60,76 +58,85 @@ public:
         return launch_with(false, token, submit, std::move(decode));
     }
 
-    /// An `observed` operation runs the application's code in `decode`, and so is kept apart.
+    /// An `observed` operation runs send observers in `decode`. It gets a dispatcher of its own, so
+    /// that a stuck observer cannot delay other futures.
     template <class Submit, class Decode>
     auto launch_with(bool observed, const CancelToken& token, Submit submit, Decode decode) {
         return completions_->launch(completion_queue(observed), token, submit, std::move(decode));
     }
 
-    /// Makes a pump for a callback. It ends with the client, or with `drop`.
-    std::shared_ptr<Pump> add_pump(Pump::Shape shape, Pump::Handler handler) {
+    /// Makes a dispatcher for a callback. It ends with the client, or with `drop`.
+    std::shared_ptr<Dispatcher> add_dispatcher(Dispatcher::Options options,
+                                               Dispatcher::Handler handler) {
         const std::lock_guard lock(mutex_);
-        return callbacks_.emplace_back(start_pump(shape, std::move(handler)));
+        return callbacks_.emplace_back(start_dispatcher(options, std::move(handler)));
     }
 
-    void drop(const std::shared_ptr<Pump>& pump) { drop(pump, Clock::now() + grace); }
-    void drop(const std::shared_ptr<Pump>& pump, Clock::time_point give_up_at) {
-        pump->finish(give_up_at);
-        pump->join();
-        pump->abandon();
+    void drop(const std::shared_ptr<Dispatcher>& dispatcher) {
+        drop(dispatcher, Clock::now() + callback_timeout);
+    }
+    void drop(const std::shared_ptr<Dispatcher>& dispatcher, Clock::time_point deadline) {
+        dispatcher->finish(deadline);
+        dispatcher->join();
+        dispatcher->abandon();
         const std::lock_guard lock(mutex_);
-        callbacks_.erase(std::remove(callbacks_.begin(), callbacks_.end(), pump), callbacks_.end());
+        callbacks_.erase(std::remove(callbacks_.begin(), callbacks_.end(), dispatcher),
+                         callbacks_.end());
     }
 
     /// Answers the requests of one kind, in place of any earlier handler.
-    void serve(std::uint32_t kind, Pump::Shape shape, Pump::Handler handler) {
-        auto pump = add_pump(shape, std::move(handler));
+    void serve(std::uint32_t kind, Dispatcher::Options options, Dispatcher::Handler handler) {
+        auto dispatcher = add_dispatcher(options, std::move(handler));
         try {
             const std::lock_guard lock(mutex_);
-            call(rmq_client_serve, handle(), kind, pump->queue(), 1U);
-            std::swap(pump, served_[kind]);
+            call(rmq_client_serve, handle(), kind, dispatcher->queue(), 1U);
+            std::swap(dispatcher, served_[kind]);
         } catch (...) {
-            drop(pump);
+            drop(dispatcher);
             throw;
         }
-        if (pump) drop(pump);
+        if (dispatcher) drop(dispatcher);
     }
 
     /// The one queue of changes and session events, which keeps them in order.
-    rmq_queue_t notice_queue() {
+    rmq_queue_t listener_queue() {
         const std::lock_guard lock(mutex_);
-        if (!notices_ || notices_->finishing()) {
-            notices_ = callbacks_.emplace_back(
-                start_pump(in_order, [table = listeners, log = log_](const rmq_event_t& event) {
+        if (!notifier_ || notifier_->finishing()) {
+            notifier_ = callbacks_.emplace_back(
+                start_dispatcher(serial, [table = listeners, log = log_](const rmq_event_t& event) {
                     table->take(event, log);
                 }));
         }
-        return notices_->queue();
+        return notifier_->queue();
     }
 
     /// The core's close waits for a push listener, which therefore must not wait for the close.
     bool in_push_listener() {
         const std::lock_guard lock(mutex_);
         const auto found = served_.find(RMQ_EVENT_CONSUME);
-        return found != served_.end() && found->second && found->second.get() == Pump::current();
+        return found != served_.end() && found->second &&
+               found->second.get() == Dispatcher::current();
     }
 
     void close(const Wait& wait) {
-        Waiter waiter;
-        if (!call_tolerating(RMQ_ERR_INVALID_HANDLE, rmq_client_close_async, handle(),
-                             waiter.queue(), Waiter::tag)) {
-            return; // It has been aborted.
-        }
-        if (in_push_listener()) return;
-        const auto& outcome = waiter.next(wait);
+        BlockingCall blocking;
+        if (!submit_unless_aborted(rmq_client_close_async, blocking) || in_push_listener()) return;
+        const auto& outcome = blocking.next(wait);
         if (outcome.code == RMQ_ERR_CANCELLED) throw to_error(outcome);
-        *closed_ = true;
-        if (!in_callback()) wind_down(wait);
+        *close_reported_ = true;
+        if (!in_callback()) drain_callbacks(wait);
         succeeded(outcome);
     }
 
+    /// The core cancels this wait both for the token and for an abort, which counts as closed.
+    void wait_closed(const Wait& wait) {
+        BlockingCall blocking;
+        if (!submit_unless_aborted(rmq_client_wait_closed_async, blocking)) return;
+        if (blocking.next(wait).code != RMQ_OK && !released_) throw cancelled();
+    }
+
     std::future<void> close_async() {
-        const auto decode = [closed = closed_](const rmq_event_t& outcome) {
+        const auto decode = [closed = close_reported_](const rmq_event_t& outcome) {
             *closed = true;
             succeeded(outcome);
         };
@@ -149,26 +156,26 @@ public:
             released_ = true;
         }
         handle_.release();
-        const auto give_up_at = Clock::now() + grace;
-        wind_down({});
-        const std::shared_ptr<Pump> futures[] = {plain_, observed_};
-        for (const auto& pump : futures) {
-            if (pump) drop(pump, give_up_at);
+        const auto deadline = Clock::now() + callback_timeout;
+        drain_callbacks({});
+        const std::shared_ptr<Dispatcher> futures[] = {plain_, observed_};
+        for (const auto& dispatcher : futures) {
+            if (dispatcher) drop(dispatcher, deadline);
         }
-        completions_->fail_the_rest();
-        for (const auto& pump : callbacks()) pump->abandon();
-        log_.pump().abandon();
+        completions_->fail_pending();
+        for (const auto& dispatcher : callbacks()) dispatcher->abandon();
+        log_.dispatcher().abandon();
     }
 
     /// Has a producer begin its close, and aborts a consumer. No callback starts from here on,
     /// since what it refers to may have been destroyed.
     void begin_exit() {
         log_sink->use_stderr();
-        for (const auto& pump : callbacks()) pump->abandon();
+        for (const auto& dispatcher : callbacks()) dispatcher->abandon();
         if (const std::lock_guard lock(mutex_); observed_) observed_->abandon();
         // The log's queue ignores the completion; `finish_exit` asks for the result again.
         if (is_producer_) {
-            rmq_client_close_async(handle(), log_.pump().queue(), 1U, nullptr);
+            rmq_client_close_async(handle(), log_.dispatcher().queue(), 1U, nullptr);
         } else {
             handle_.release();
         }
@@ -178,18 +185,18 @@ public:
     void finish_exit() {
         if (is_producer_) close_unattended();
         handle_.release();
-        log_.pump().finish(Clock::now() + grace);
-        log_.pump().join();
+        log_.dispatcher().finish(Clock::now() + callback_timeout);
+        log_.dispatcher().join();
     }
 
     /// How long a close waits for callbacks that are still running once the core has finished.
-    const std::chrono::milliseconds grace;
+    const std::chrono::milliseconds callback_timeout;
     const std::shared_ptr<LogSink> log_sink = std::make_shared<LogSink>();
-    const std::shared_ptr<Listeners> listeners = std::make_shared<Listeners>(grace);
-    const std::shared_ptr<Shared<std::vector<ConsumeHook>>> consume_hooks =
-        std::make_shared<Shared<std::vector<ConsumeHook>>>();
-    Shared<std::vector<SendHook>> send_hooks;
-    Waiters waiters;
+    const std::shared_ptr<Listeners> listeners = std::make_shared<Listeners>(callback_timeout);
+    const std::shared_ptr<CopyOnWrite<std::vector<ConsumeHook>>> consume_hooks =
+        std::make_shared<CopyOnWrite<std::vector<ConsumeHook>>>();
+    CopyOnWrite<std::vector<SendHook>> send_hooks;
+    BlockingCallPool blocking_calls;
 
 private:
     static std::chrono::milliseconds duration_of(const Config& config, std::string_view key) {
@@ -200,9 +207,15 @@ private:
 
     static Error gone() { return {ErrorCode::Closed, "the client has been aborted or destroyed"}; }
 
+    bool submit_unless_aborted(decltype(rmq_client_close_async)* begin,
+                               const BlockingCall& blocking) {
+        return call_tolerating(RMQ_ERR_INVALID_HANDLE, begin, handle(), blocking.queue(),
+                               BlockingCall::tag);
+    }
+
     /// Nobody takes the result of this close, so a failure is logged.
     void close_unattended() {
-        if (*closed_ || released_) return;
+        if (*close_reported_ || released_) return;
         try {
             call(rmq_client_close, handle());
         } catch (const Error& error) {
@@ -211,58 +224,62 @@ private:
     }
 
     bool in_callback() const noexcept {
-        return Pump::current() && Pump::current()->owner() == this;
+        return Dispatcher::current() && Dispatcher::current()->owner() == this;
     }
 
     /// The caller holds the lock.
-    std::shared_ptr<Pump> start_pump(Pump::Shape shape, Pump::Handler handler) {
+    std::shared_ptr<Dispatcher> start_dispatcher(Dispatcher::Options options,
+                                                 Dispatcher::Handler handler) {
         if (released_) throw gone();
-        auto pump = std::make_shared<Pump>(this, watcher_, shape, std::move(handler));
-        pump->start();
-        return pump;
+        auto dispatcher =
+            std::make_shared<Dispatcher>(this, wake_socket_, options, std::move(handler));
+        dispatcher->start();
+        return dispatcher;
     }
 
     rmq_queue_t completion_queue(bool observed) {
         const std::lock_guard lock(mutex_);
-        auto& pump = observed ? observed_ : plain_;
-        if (!pump) {
-            pump = start_pump({observed ? side_by_side.width : 1, true},
-                              [all = completions_](const rmq_event_t& event) { all->take(event); });
+        auto& dispatcher = observed ? observed_ : plain_;
+        if (!dispatcher) {
+            dispatcher = start_dispatcher(
+                {observed ? parallel.max_concurrency : 1, true},
+                [all = completions_](const rmq_event_t& event) { all->take(event); });
         }
-        return pump->queue();
+        return dispatcher->queue();
     }
 
-    std::vector<std::shared_ptr<Pump>> callbacks() {
+    std::vector<std::shared_ptr<Dispatcher>> callbacks() {
         const std::lock_guard lock(mutex_);
         return callbacks_;
     }
 
-    /// Lets the callbacks and the logger take what is queued, all within one grace.
-    void wind_down(const Wait& wait) {
-        const auto give_up_at = Clock::now() + grace;
-        const auto pumps = callbacks();
-        for (const auto& pump : pumps) pump->finish(give_up_at);
-        log_.pump().finish(give_up_at);
-        if (!in_callback()) completions_->settle(no_later_than(give_up_at, wait));
-        for (const auto& pump : pumps) pump->join(wait);
-        log_.pump().join(wait);
+    /// Lets the callbacks and the logger take what is queued, all within one `callback-timeout`.
+    void drain_callbacks(const Wait& wait) {
+        const auto deadline = Clock::now() + callback_timeout;
+        const auto dispatchers = callbacks();
+        for (const auto& dispatcher : dispatchers) dispatcher->finish(deadline);
+        log_.dispatcher().finish(deadline);
+        if (!in_callback()) completions_->wait_for_all(no_later_than(deadline, wait));
+        for (const auto& dispatcher : dispatchers) dispatcher->join(wait);
+        log_.dispatcher().join(wait);
     }
 
     const bool is_producer_;
-    const std::shared_ptr<Watcher> watcher_;
+    const std::shared_ptr<WakeSocket> wake_socket_;
     Handle<rmq_client_release> handle_;
     Log log_;
     const std::shared_ptr<Completions> completions_ = std::make_shared<Completions>();
     /// The application has the result of a close, so the destructor need not log it.
-    const std::shared_ptr<std::atomic<bool>> closed_ = std::make_shared<std::atomic<bool>>(false);
+    const std::shared_ptr<std::atomic<bool>> close_reported_ =
+        std::make_shared<std::atomic<bool>>(false);
     std::atomic<bool> released_{false};
 
     std::mutex mutex_;
-    std::vector<std::shared_ptr<Pump>> callbacks_;
-    std::map<std::uint32_t, std::shared_ptr<Pump>> served_;
-    std::shared_ptr<Pump> notices_;
-    std::shared_ptr<Pump> plain_;
-    std::shared_ptr<Pump> observed_;
+    std::vector<std::shared_ptr<Dispatcher>> callbacks_;
+    std::map<std::uint32_t, std::shared_ptr<Dispatcher>> served_;
+    std::shared_ptr<Dispatcher> notifier_;
+    std::shared_ptr<Dispatcher> plain_;
+    std::shared_ptr<Dispatcher> observed_;
 };
 
 /// For an operation that gives nothing back.
@@ -271,5 +288,63 @@ inline void no_result(const rmq_event_t& event) { succeeded(event); }
 inline std::string text_result(const rmq_event_t& event) {
     return text(&succeeded(event), event.data);
 }
+
+/// The live clients of this process, which are closed at exit. It is never freed. So in the child
+/// of a fork it keeps the inherited clients, whose threads and locks are in an unknown state, from
+/// ever being torn down.
+class Registry {
+public:
+    static std::shared_ptr<Client> make(const Config& config) {
+        auto& registry = get();
+        const std::lock_guard lock(registry.mutex_);
+        auto wake_socket = registry.wake_socket_.lock();
+        if (!wake_socket) registry.wake_socket_ = wake_socket = std::make_shared<WakeSocket>();
+        return *registry.clients_.insert(std::make_shared<Client>(config, wake_socket)).first;
+    }
+
+    static void remove(const std::shared_ptr<Client>& client) {
+        auto& registry = get();
+        const std::lock_guard lock(registry.mutex_);
+        registry.clients_.erase(client);
+    }
+
+    /// Producers flush in parallel, so that together they take one `close-timeout`.
+    static void close_all() {
+        auto* registry = newest_.load();
+        if (!registry || registry->process_ != getpid()) return;
+        std::unique_lock lock(registry->mutex_);
+        const auto clients = registry->clients_;
+        lock.unlock();
+        for (const auto& client : clients) client->begin_exit();
+        for (const auto& client : clients) client->finish_exit();
+    }
+
+private:
+    explicit Registry(const Registry* inherited) : inherited_(inherited) {}
+
+    static Registry& get() {
+        auto* registry = newest_.load();
+        if (registry && registry->process_ == getpid()) return *registry;
+        std::unique_ptr<Registry> fresh(new Registry(registry));
+        return newest_.compare_exchange_strong(registry, fresh.get()) ? *fresh.release()
+                                                                      : *registry;
+    }
+
+    static inline std::atomic<Registry*> newest_{nullptr};
+
+    const pid_t process_ = getpid();
+    /// Keeps the parent's registry reachable, so that leak checkers do not report it.
+    [[maybe_unused]] const Registry* const inherited_;
+    std::mutex mutex_;
+    std::set<std::shared_ptr<Client>> clients_;
+    std::weak_ptr<WakeSocket> wake_socket_;
+};
+
+struct ExitHook {
+    ~ExitHook() { Registry::close_all(); }
+};
+
+/// Made before any static client, so it sees only those that no destructor will close.
+inline const ExitHook exit_hook;
 
 } // namespace rmqcore::detail

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <unordered_map>
 
-#include "pump.hpp"
+#include "dispatcher.hpp"
 
 namespace rmqcore::detail {
 
@@ -40,12 +40,12 @@ public:
     }
 
     /// Waits until every future has its result.
-    void settle(const Wait& wait) {
-        wait_until(mutex_, settled_, wait, [&] { return pending_.empty(); });
+    void wait_for_all(const Wait& wait) {
+        wait_until(mutex_, all_done_, wait, [&] { return pending_.empty(); });
     }
 
     /// Fails the futures that are left behind a stuck observer.
-    void fail_the_rest() {
+    void fail_pending() {
         const std::lock_guard lock(mutex_);
         for (const auto& entry : pending_) entry.second->fail();
     }
@@ -99,11 +99,11 @@ private:
     void remove(std::uint64_t tag) {
         const std::lock_guard lock(mutex_);
         pending_.erase(tag);
-        if (pending_.empty()) settled_.notify_all();
+        if (pending_.empty()) all_done_.notify_all();
     }
 
     std::mutex mutex_;
-    std::condition_variable settled_;
+    std::condition_variable all_done_;
     std::unordered_map<std::uint64_t, std::shared_ptr<Operation>> pending_;
     std::uint64_t last_tag_ = 0;
 };

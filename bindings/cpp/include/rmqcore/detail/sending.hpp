@@ -6,11 +6,10 @@
 #include <vector>
 
 #include "client.hpp"
-#include "codec.hpp"
 
 namespace rmqcore::detail {
 
-/// What the hooks of one send have left to hear its result.
+/// The observers that one send's hooks have returned.
 class Observers {
 public:
     /// Runs the hooks, if there are any, on `copy`. Gives the message to send.
@@ -18,7 +17,7 @@ public:
         const auto hooks = client.send_hooks.get();
         if (!hooks) return message;
         log_ = client.log();
-        told_ = std::make_shared<std::once_flag>();
+        notified_ = std::make_shared<std::once_flag>();
         copy = message;
         for (const auto& hook : *hooks) {
             log_.guard("a send hook", [&] {
@@ -30,11 +29,11 @@ public:
 
     bool empty() const noexcept { return all_.empty(); }
 
-    /// The last hook hears first, as in nested scopes. Copies tell only once between them, since a
-    /// failure while waiting for room reaches both the sender and the future.
-    SendResult tell(SendResult result) const {
+    /// Calls the last hook's observer first, as in nested scopes. Copies notify only once between
+    /// them, since a failure while waiting for room reaches both the sender and the future.
+    SendResult notify(SendResult result) const {
         if (empty()) return result;
-        std::call_once(*told_, [&] {
+        std::call_once(*notified_, [&] {
             for (auto observer = all_.rbegin(); observer != all_.rend(); ++observer) {
                 log_.guard("a send observer", [&] { (*observer)(result); });
             }
@@ -45,10 +44,10 @@ public:
 private:
     Log log_;
     std::vector<SendObserver> all_;
-    std::shared_ptr<std::once_flag> told_;
+    std::shared_ptr<std::once_flag> notified_;
 };
 
-/// Gives the message's place if it has to wait for room, or else 0.
+/// Gives the message's place in the admission queue if it has to wait for room, or else 0.
 inline std::uint64_t enqueue(Client& client, const rmq_message_t* message, rmq_queue_t queue,
                              std::uint64_t tag, const Wait& wait) {
     throw_if_over(wait);
@@ -70,11 +69,11 @@ auto send(Client& client, const Message& message, std::uint32_t flags, const Wai
         enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
     };
     try {
-        return client.waiters.run(wait, submit, [&](const rmq_event_t& event) {
-            return finish(observers.tell(to_send_result(succeeded(event))).value(), event);
+        return client.blocking_calls.run(wait, submit, [&](const rmq_event_t& event) {
+            return finish(observers.notify(to_send_result(succeeded(event))).value(), event);
         });
     } catch (const Error& error) {
-        observers.tell(error);
+        observers.notify(error);
         throw;
     }
 }
@@ -92,11 +91,11 @@ auto send_async(Client& client, const Message& message, std::uint32_t flags, con
     try {
         return client.launch_with(!observers.empty(), wait.token(), submit,
                                   [observers, finish](const rmq_event_t& event) {
-                                      return finish(observers.tell(to_send_result(event)).value(),
+                                      return finish(observers.notify(to_send_result(event)).value(),
                                                     event);
                                   });
     } catch (const Error& error) {
-        observers.tell(error);
+        observers.notify(error);
         throw;
     }
 }
@@ -104,8 +103,8 @@ auto send_async(Client& client, const Message& message, std::uint32_t flags, con
 /// The messages of one `send_many`, after their hooks. It borrows from them.
 class Batch {
 public:
-    Batch(Client& client, const std::vector<Message>& messages)
-        : client_(client), copies_(messages.size()), encoders_(messages.size()) {
+    Batch(Client& client, const std::vector<Message>& messages, const Wait& wait)
+        : client_(client), wait_(wait), copies_(messages.size()), encoders_(messages.size()) {
         for (std::size_t i = 0; i < messages.size(); ++i) {
             const auto& outgoing =
                 observers_->emplace_back().intercept(client, messages[i], copies_[i]);
@@ -113,41 +112,36 @@ public:
         }
     }
 
-    std::vector<SendResult> send(const Wait& wait) {
+    /// Submits the batch to the core.
+    void operator()(rmq_queue_t queue, std::uint64_t tag) const {
+        throw_if_over(wait_);
+        call(rmq_client_send_many_async, client_.handle(), raw_.data(), raw_.size(), queue, tag);
+    }
+
+    std::vector<SendResult> send() {
         return reporting_failure(*observers_, [&] {
-            return tell(*observers_,
-                        client_.waiters.run(wait, Submit{*this, wait}, to_send_results));
+            return notify(*observers_,
+                          client_.blocking_calls.run(wait_, std::cref(*this), to_send_results));
         });
     }
 
-    std::future<std::vector<SendResult>> send_async(const Wait& wait) {
+    std::future<std::vector<SendResult>> send_async() {
         const auto decode = [all = observers_](const rmq_event_t& event) {
-            return tell(*all, reporting_failure(*all, [&] { return to_send_results(event); }));
+            return notify(*all, reporting_failure(*all, [&] { return to_send_results(event); }));
         };
         const bool observed = client_.send_hooks.get() != nullptr;
         return reporting_failure(*observers_, [&] {
-            return client_.launch_with(observed, wait.token(), Submit{*this, wait}, decode);
+            return client_.launch_with(observed, wait_.token(), std::cref(*this), decode);
         });
     }
 
 private:
     using AllObservers = std::vector<Observers>;
-    using Results = std::vector<SendResult>;
 
-    struct Submit {
-        void operator()(rmq_queue_t queue, std::uint64_t tag) const {
-            throw_if_over(wait);
-            call(rmq_client_send_many_async, batch.client_.handle(), batch.raw_.data(),
-                 batch.raw_.size(), queue, tag);
-        }
-
-        const Batch& batch;
-        const Wait& wait;
-    };
-
-    static Results tell(const AllObservers& all, Results results) {
+    static std::vector<SendResult> notify(const AllObservers& all,
+                                          std::vector<SendResult> results) {
         for (std::size_t i = 0; i < all.size(); ++i)
-            results[i] = all[i].tell(std::move(results[i]));
+            results[i] = all[i].notify(std::move(results[i]));
         return results;
     }
 
@@ -156,12 +150,13 @@ private:
         try {
             return work();
         } catch (const Error& error) {
-            for (const auto& observers : all) observers.tell(error);
+            for (const auto& observers : all) observers.notify(error);
             throw;
         }
     }
 
     Client& client_;
+    const Wait& wait_;
     const std::shared_ptr<AllObservers> observers_ = std::make_shared<AllObservers>();
     std::vector<std::optional<Message>> copies_;
     std::vector<Encoder> encoders_;
