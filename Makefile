@@ -57,7 +57,7 @@ generate:
 	$(call each-sdk,generate)
 
 baseline:
-	RMQCORE_RECORD_BASELINE=1 cargo test --locked --test abi -- everything_released
+	RMQCORE_RECORD_BASELINE=1 cargo test --locked --test abi --test structure -- everything_released
 
 fuzz:
 	scripts/fuzz $(FUZZ_TARGETS)

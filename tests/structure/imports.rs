@@ -1,4 +1,7 @@
-use crate::source::{read, rust_files, words};
+//! The top-level modules import only in the order that docs/architecture.md gives.
+
+use crate::modules::{Modules, SOURCE, Target};
+use crate::source::{files, read};
 
 /// The modules in the order of docs/architecture.md's table.
 fn documented_order() -> Vec<String> {
@@ -13,57 +16,38 @@ fn module_of(path: &str) -> &str {
     path.split('/').nth(1).unwrap().trim_end_matches(".rs")
 }
 
-/// The first name of each path in `code` that starts at the crate's root.
-fn root_names<'a>(path: &str, code: &'a str) -> Vec<&'a str> {
-    // An inline test module's `super` is one level lower, and names nothing in the root.
-    let depth = path.trim_end_matches("/mod.rs").matches('/').count();
-    let mut names = Vec::new();
-    for root in ["crate::".to_owned(), "super::".repeat(depth)] {
-        for rest in code.split(&root).skip(1) {
-            names.extend(words(rest).next());
-            let mut open = 0;
-            for (at, c) in rest.char_indices() {
-                open += i32::from(c == '{') - i32::from(c == '}');
-                match (open, c) {
-                    (..=0, _) => break,
-                    (1, ',') if !rest[at + 1..].trim_start().starts_with('}') => {
-                        names.extend(words(&rest[at..]).next());
-                    }
-                    _ => {}
+/// Each file with a module that it uses and may not. Tests and re-exports count too.
+fn forbidden_imports(modules: &Modules) -> Vec<String> {
+    let (order, mut found) = (documented_order(), Vec::new());
+    for (id, module) in modules.0.iter().filter(|(id, _)| *id != "src") {
+        let own = module_of(id);
+        let later = Vec::from_iter(order.iter().skip_while(|module| *module != own).skip(1));
+        let imported = module.imports.iter().map(|import| import.path.clone());
+        for path in module.used_paths().into_iter().chain(imported) {
+            // Every prefix, so that a module counts even if it only passes the name on.
+            for length in 1..=path.len() {
+                if let Target::Internal(target, _) = modules.resolve(id, &path[..length])
+                    && let Some(used) = target.split('/').nth(1)
+                    && (later.iter().any(|it| *it == used) || (own, used) == ("gateway", "ffi"))
+                {
+                    found.push(format!("{} uses {used}", module.file));
                 }
             }
         }
     }
-    names
-}
-
-/// The modules that this file uses and may not, also through a name that lib.rs exports.
-fn forbidden_imports(path: &str, code: &str) -> Vec<String> {
-    let (order, own, root) = (documented_order(), module_of(path), read("src/lib.rs"));
-    let exports = || root.split("pub use ").skip(1).map(|item| item.split(';').next().unwrap());
-    let later = || order.iter().skip_while(|module| *module != own).skip(1).map(String::as_str);
-    let modules = root_names(path, code).into_iter().map(|name| {
-        let export = exports().find(|export| words(export).any(|word| word == name));
-        export.and_then(|export| words(export).next()).unwrap_or(name)
-    });
-    let is_forbidden =
-        |module: &&str| later().any(|m| m == *module) || (own, *module) == ("gateway", "ffi");
-    modules.filter(is_forbidden).map(str::to_owned).collect()
+    found.sort();
+    found.dedup();
+    found
 }
 
 #[test]
 fn a_module_imports_only_from_those_above_it() {
-    let mut faults = Vec::new();
-    for (path, code) in rust_files("src").iter().filter(|(path, _)| path != "src/lib.rs") {
-        faults.extend(forbidden_imports(path, code).iter().map(|m| format!("{path} uses {m}")));
-    }
-    assert_eq!(faults, [""; 0], "see docs/architecture.md");
+    assert_eq!(forbidden_imports(&Modules::parse(&SOURCE)), [""; 0], "see docs/architecture.md");
 }
 
 #[test]
 fn the_architecture_page_lists_every_module() {
-    let files = rust_files("src");
-    let mut modules = Vec::from_iter(files.iter().map(|(path, _)| module_of(path)));
+    let mut modules = Vec::from_iter(SOURCE.keys().map(|path| module_of(path)));
     modules.retain(|module| *module != "lib");
     modules.sort_unstable();
     modules.dedup();
@@ -83,7 +67,17 @@ fn an_import_from_below_is_noticed_in_every_spelling() {
         ("src/endpoint.rs", "use super::config;", &["config"]),
         ("src/gateway/link.rs", "use crate::ffi::x; use crate::session::y;", &["ffi"]),
         ("src/ffi/queue.rs", "use crate::gateway::x; use super::config;", &["gateway"]),
+        ("src/config/key.rs", "fn f() { use crate::{error::A, session::B}; }", &["session"]),
+        ("src/config/key.rs", "fn f() { assert!(crate::session::g()); }", &["session"]),
+        ("src/config/key.rs", "#[cfg(test)] mod tests { use crate::session::A; }", &["session"]),
+        ("src/config/mod.rs", "pub use crate::session::Run;", &["session"]),
     ] {
-        assert_eq!(forbidden_imports(path, code), expected, "{path}: {code}");
+        let mut files = files(&[("src/lib.rs", "pub use {error::Result, session::Session};")]);
+        for module in ["error", "config", "transport", "session", "producer", "ffi", "gateway"] {
+            files.insert(format!("src/{module}/mod.rs"), String::new());
+        }
+        files.insert(path.to_owned(), code.to_owned());
+        let expected = Vec::from_iter(expected.iter().map(|used| format!("{path} uses {used}")));
+        assert_eq!(forbidden_imports(&Modules::parse(&files)), expected, "{code}");
     }
 }

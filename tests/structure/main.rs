@@ -1,5 +1,8 @@
-//! The shape of the source: which way imports run, and that nothing is left unused.
+//! The shape of the source: which way imports run, the public API, and that nothing is left unused.
 
+mod api;
+mod cycles;
 mod imports;
+mod modules;
 mod source;
 mod unused;
