@@ -132,7 +132,7 @@ func (cl *client) guard(role string, code func()) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the %s panicked: %v", role, cause)
-			cl.logAsync(slog.LevelError, err.Error(), slog.String("stack", string(debug.Stack())))
+			cl.logAlways(slog.LevelError, err.Error(), slog.String("stack", string(debug.Stack())))
 		}
 	}()
 	code()

@@ -180,7 +180,7 @@ func (s *Session) abort(ctx context.Context) {
 }
 
 func (s *Session) finalize() {
-	s.client.logAsync(slog.LevelWarn, "the client was dropped without Close, and is aborted")
+	s.client.logAlways(slog.LevelWarn, "the client was dropped without Close, and is aborted")
 	s.client.abort()
 }
 

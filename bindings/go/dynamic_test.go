@@ -135,6 +135,13 @@ func TestAStuckValidatorBlocksNothingAndPilesUpNothing(t *testing.T) {
 	Is(t, Next(t, expired), context.DeadlineExceeded)
 	Eventually(t, "all have begun", func() bool { return calls.Load() == 256 })
 	logs.Await(t, "WARN the validator was not called")
+	// The package's own warnings obey log-level. The panic, which is always logged, comes after one.
+	OK(t, producer.Set(ctx, "log-level", "error"))
+	Is(t, producer.Set(ctx, "custom.rate", "0.3"), rmqcore.ErrPreconditionFailed)
+	Must(producer.OnChange("max-attempts", func(rmqcore.Change) { panic("later") }))
+	OK(t, producer.Set(ctx, "max-attempts", "6"))
+	logs.Await(t, "panicked: later")
+	Equal(t, strings.Count(logs.String(), "the validator was not called"), 1)
 	OK(t, producer.Set(ctx, "max-attempts", "7"))
 	OK(t, producer.Close(ctx))
 }

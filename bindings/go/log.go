@@ -55,11 +55,15 @@ func (cl *client) log(level slog.Level, message string, attributes ...slog.Attr)
 }
 
 // logAsync logs a record of this package's own if "log-level" allows, without waiting for the logger.
-func (cl *client) logAsync(level slog.Level, message string, attributes ...slog.Attr) {
+func (cl *client) logAsync(level slog.Level, message string) {
 	cl.refreshLogLevel()
-	if level < slogLevel(cl.lastLogLevel.Load()) {
-		return
+	if level >= slogLevel(cl.lastLogLevel.Load()) {
+		cl.logAlways(level, message)
 	}
+}
+
+// logAlways is logAsync for a panic or a leak in the program, which [WithLogger] promises to log.
+func (cl *client) logAlways(level slog.Level, message string, attributes ...slog.Attr) {
 	select {
 	case cl.logSlots <- struct{}{}:
 		go func() {

@@ -126,7 +126,7 @@ func WithCredentialProvider(provider CredentialProvider) Option {
 }
 
 // WithLogger sends the client's logs to logger rather than to [slog.Default]. The key "log-level"
-// decides which records it gets, this package's own included.
+// decides which records it gets; a panic or a leak in the program is always logged.
 func WithLogger(logger *slog.Logger) Option { return func(o *options) { o.logger = logger } }
 
 // WithTransactionChecker has checker resolve the transactions that a producer left open.

@@ -231,7 +231,7 @@ func TestACredentialProviderCanBeSetAndReplacedAfterConstruction(t *testing.T) {
 	Is(t, producer.SetCredentialProvider(provide("late")), rmqcore.ErrClosed)
 }
 
-func TestThePackagesOwnRecordsObeyTheCurrentLogLevel(t *testing.T) {
+func TestAPanicIsLoggedAtAnyLogLevel(t *testing.T) {
 	var logs Logs
 	ctx, producer := startProducer(t, rmqcore.WithLogger(logs.Logger()))
 	OK(t, producer.Register(ctx, "custom.rate", func(_ context.Context, value string) error { panic("at " + value) }))
@@ -249,5 +249,5 @@ func TestThePackagesOwnRecordsObeyTheCurrentLogLevel(t *testing.T) {
 	OK(t, producer.Close(ctx))
 	Contains(t, logs.String(), "ERROR the validator panicked: at error")
 	Contains(t, logs.String(), "ERROR the listener panicked: after the close")
-	Equal(t, strings.Contains(logs.String(), "panicked: at off"), false)
+	Contains(t, logs.String(), "ERROR the validator panicked: at off")
 }
