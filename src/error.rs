@@ -81,16 +81,9 @@ impl Error {
     /// An error whose kind decides whether it is retriable.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         use ErrorKind::{BufferFull, QueueFull, Server, Throttled, Timeout, Unavailable};
-        Self {
-            kind,
-            message: message.into(),
-            rocketmq_code: None,
-            unsent: false,
-            retriable: matches!(
-                kind,
-                BufferFull | QueueFull | Timeout | Unavailable | Throttled | Server
-            ),
-        }
+        let retriable =
+            matches!(kind, BufferFull | QueueFull | Timeout | Unavailable | Throttled | Server);
+        Self { kind, message: message.into(), rocketmq_code: None, retriable, unsent: false }
     }
 
     /// What went wrong.
@@ -128,31 +121,26 @@ impl Error {
         )
     }
 
-    pub(crate) fn with_message(mut self, message: String) -> Self {
-        self.message = message;
-        self
+    pub(crate) fn with_message(self, message: String) -> Self {
+        Self { message, ..self }
     }
 
-    pub(crate) fn with_rocketmq_code(mut self, code: i32) -> Self {
-        self.rocketmq_code = Some(code);
-        self
+    pub(crate) fn with_rocketmq_code(self, code: i32) -> Self {
+        Self { rocketmq_code: Some(code), ..self }
     }
 
-    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
-        self.kind = kind;
-        self
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Marks the error as not retriable.
-    pub(crate) fn permanent(mut self) -> Self {
-        self.retriable = false;
-        self
+    pub(crate) fn permanent(self) -> Self {
+        Self { retriable: false, ..self }
     }
 
     /// Marks the failure of an RPC that the server is known not to have acted on.
-    pub(crate) fn unsent(mut self) -> Self {
-        self.unsent = true;
-        self
+    pub(crate) fn unsent(self) -> Self {
+        Self { unsent: true, ..self }
     }
 
     pub(crate) fn is_unsent(&self) -> bool {
@@ -160,19 +148,17 @@ impl Error {
     }
 
     /// Puts what was being done in front of the message.
-    pub(crate) fn context(mut self, context: impl Display) -> Self {
-        self.message = format!("{context}: {}", self.message);
-        self
+    pub(crate) fn context(self, context: impl Display) -> Self {
+        Self { message: format!("{context}: {}", self.message), ..self }
     }
 
     /// Puts the likely fix after the message.
-    pub(crate) fn hint(mut self, hint: impl Display) -> Self {
-        self.message = format!("{}; {hint}", self.message.trim_end_matches('.'));
-        self
+    pub(crate) fn hint(self, hint: impl Display) -> Self {
+        Self { message: format!("{}; {hint}", self.message.trim_end_matches('.')), ..self }
     }
 }
 
-/// Foreign text made safe for one line of a message: controls escaped, at most 512 characters.
+/// Others' text, made safe for one line of a message: controls escaped, at most 512 characters.
 pub(crate) fn printable(text: &str) -> String {
     const MAX_CHARS: usize = 512;
     let mut chars = text.chars();

@@ -65,13 +65,13 @@ impl DynamicConfig {
         self.0.registrations.subscribe()
     }
 
-    /// Whether [`Self::impose`] would pass the rules and the validator. Nothing changes.
-    pub(crate) async fn check_imposed(&self, key: &str, value: &str) -> Result<()> {
+    /// Whether [`Self::set_operator_override`] would pass the rules and the validator. Nothing changes.
+    pub(crate) async fn check_operator_override(&self, key: &str, value: &str) -> Result<()> {
         self.operator_step(key, value).await.map(drop)
     }
 
     /// Sets an operator's override, if the rules and the key's validator accept it.
-    pub(crate) async fn impose(&self, key: &str, value: &str) -> Result<()> {
+    pub(crate) async fn set_operator_override(&self, key: &str, value: &str) -> Result<()> {
         let key = Key::parse_for_operator(key)?;
         if self.0.state.load().overrides.operator.get(&key).is_some_and(|old| old.text == value) {
             return Ok(());
@@ -80,7 +80,10 @@ impl DynamicConfig {
     }
 
     /// Drops every operator's override whose key is not `kept`. Nothing can veto this.
-    pub(crate) async fn lift_unless(&self, kept: impl Iterator<Item = &String>) -> Result<()> {
+    pub(crate) async fn retain_operator_overrides(
+        &self,
+        kept: impl Iterator<Item = &String>,
+    ) -> Result<()> {
         let kept: BTreeSet<_> = kept.filter_map(|key| Key::parse_for_operator(key).ok()).collect();
         let state = self.0.state.load_full();
         let deleted = state.overrides.operator.keys().filter(|key| !kept.contains(key));

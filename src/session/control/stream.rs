@@ -124,7 +124,7 @@ async fn read(
 async fn answer(client: &Client, query: Response, outbound: &Outbound) -> Result<()> {
     let (id, outcome) = match query {
         Response::Check(check) => {
-            let checked = client.dynamic.check_imposed(&check.key, &check.value).await;
+            let checked = client.dynamic.check_operator_override(&check.key, &check.value).await;
             (check.id, checked.map(|()| String::new()).map_err(|error| error.to_string()))
         }
         Response::Show(show) => {
@@ -175,15 +175,18 @@ async fn apply(
     client: &Client,
     values: &BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, Error>> {
-    client.dynamic.lift_unless(values.keys()).await?;
+    client.dynamic.retain_operator_overrides(values.keys()).await?;
     let mut attempts = Vec::new();
     for (key, value) in values {
         attempts.push(async move {
-            Some((key.clone(), client.dynamic.impose(key, value).await.err()?))
+            Some((key.clone(), client.dynamic.set_operator_override(key, value).await.err()?))
         });
     }
     let errors: BTreeMap<_, _> = join_all(attempts).await.into_iter().flatten().collect();
     // The override that a refused one replaces may have been deleted, which nothing can veto.
-    client.dynamic.lift_unless(values.keys().filter(|key| !errors.contains_key(*key))).await?;
+    client
+        .dynamic
+        .retain_operator_overrides(values.keys().filter(|key| !errors.contains_key(*key)))
+        .await?;
     Ok(errors)
 }
