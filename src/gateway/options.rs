@@ -1,11 +1,10 @@
 //! How a gateway is set up, and the combinations that it refuses as unsafe.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::remote::Remote;
-use super::token::Token;
+use super::net::{Certificate, Remote, Token};
 use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -38,7 +37,8 @@ pub struct Options {
     pub allow_plaintext: bool,
     /// Expects the PROXY protocol's header on every client connection, and believes it.
     pub proxy_protocol: bool,
-    /// The directory that keeps operators' overrides. Without it or `etcd`, they are in memory only.
+    /// The directory that keeps operators' overrides. Without it or `etcd`, they are in memory
+    /// only.
     pub state: Option<PathBuf>,
     /// Makes this gateway one of several replicas, in place of `state`.
     pub etcd: Option<Etcd>,
@@ -50,7 +50,7 @@ pub struct Options {
     pub max_clients: usize,
     /// How long a client stays listed with neither a heartbeat nor Settings.
     pub idle_timeout: Duration,
-    /// How long a shutdown waits for calls in flight.
+    /// How long a shutdown waits for RPCs in flight.
     pub drain_timeout: Duration,
 }
 
@@ -60,7 +60,7 @@ pub struct Options {
 pub struct Etcd {
     /// Its members.
     pub remote: Remote,
-    /// What this fleet's keys start with; `/rmqcore` unless changed.
+    /// What these replicas' keys start with; `/rmqcore` unless changed.
     pub prefix: String,
     /// The client certificate to show it.
     pub certificate: Option<Certificate>,
@@ -89,24 +89,6 @@ impl Etcd {
             replica_ca_file: None,
             replica_server_name: None,
         }
-    }
-}
-
-/// A certificate and its key, as PEM files.
-#[derive(Clone, Debug)]
-pub struct Certificate {
-    pub(super) chain_file: PathBuf,
-    pub(super) key_file: PathBuf,
-}
-
-impl Certificate {
-    /// The files are read when the gateway starts, and again when they change.
-    pub fn new(chain_file: impl Into<PathBuf>, key_file: impl Into<PathBuf>) -> Self {
-        Self { chain_file: chain_file.into(), key_file: key_file.into() }
-    }
-
-    pub(super) fn files(&self) -> [&Path; 2] {
-        [&self.chain_file, &self.key_file]
     }
 }
 
@@ -151,7 +133,7 @@ impl Options {
         advertised.map_or(admin.to_string(), Address::to_string)
     }
 
-    /// What the other replicas dial.
+    /// The URL to which the other replicas connect.
     pub(super) fn replica_address(&self, admin: SocketAddr) -> String {
         let scheme = if self.admin_certificate.is_some() { "https" } else { "http" };
         format!("{scheme}://{}", self.advertised_admin(admin))
@@ -181,7 +163,7 @@ impl Options {
         let guarded = self.client_token.is_some() || self.allow_anonymous;
         let inline = self.upstream.is_some();
         let etcd = self.etcd.as_ref();
-        let fault = if is_exposed(self.admin) && self.admin_token.is_none() {
+        let problem = if is_exposed(self.admin) && self.admin_token.is_none() {
             format!(
                 "the admin port {} is not on loopback, so it needs a token: give \
                  --admin-token-file or set RMQCTL_ADMIN_TOKEN",
@@ -211,13 +193,16 @@ impl Options {
         } else if etcd.is_some_and(|e| e.admin_advertise.is_none())
             && self.admin.ip().is_unspecified()
         {
-            format!("other replicas cannot dial {}; give --admin-advertise HOST:PORT", self.admin)
+            format!(
+                "other replicas cannot connect to {}; give --admin-advertise HOST:PORT",
+                self.admin
+            )
         } else if self.max_clients == 0 || self.idle_timeout.is_zero() {
             "--max-clients and --idle-timeout must be above zero".to_owned()
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::Config, fault))
+        Err(Error::new(ErrorKind::Config, problem))
     }
 }
 

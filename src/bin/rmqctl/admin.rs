@@ -14,13 +14,13 @@ use rmqcore::wire::v1::{
 };
 use tokio::sync::Mutex;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 use crate::flags;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
-pub type Admin = AdminServiceClient<AdminConnection>;
+pub type AdminClient = AdminServiceClient<AdminConnection>;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,22 +46,31 @@ pub struct Args {
     allow_plaintext: bool,
 }
 
-/// What the gateways said, and why any of them said nothing.
-pub struct Answers<T> {
+#[derive(clap::Args)]
+pub struct Scope {
+    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id}
+    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = flags::term)]
+    pub selector: Vec<Term>,
+    #[command(flatten)]
+    pub admin: Args,
+}
+
+/// The replies of the gateways that answered, and the errors of the others.
+pub struct Replies<T> {
     pub values: Vec<T>,
     pub failures: Vec<String>,
 }
 
-impl<T> Answers<T> {
+impl<T> Replies<T> {
     /// Counts the replicas that an answer lacks among the failures.
-    pub fn lacking(mut self, missing: impl Fn(&T) -> &Vec<MissingReplica>) -> Self {
+    pub fn note_missing(mut self, missing: impl Fn(&T) -> &Vec<MissingReplica>) -> Self {
         let missing = self.values.iter().flat_map(missing);
         self.failures.extend(missing.map(|replica| escape(&absence(replica))));
         self
     }
 
     /// Prints what there is. The command still fails if a gateway is missing from it.
-    pub fn show(self, print: impl FnOnce(Vec<T>) -> Outcome) -> Outcome {
+    pub fn show(self, print: impl FnOnce(Vec<T>) -> Result) -> Result {
         let Self { values, mut failures } = self;
         match if values.is_empty() { Ok(()) } else { print(values) } {
             printed if failures.is_empty() => return printed,
@@ -77,30 +86,30 @@ impl Args {
         self.admin.len() > 1
     }
 
-    /// Puts `question` to all the gateways at once, but to only one of those that share an etcd.
+    /// Runs `rpc` on all the gateways at once, but on only one of those that share an etcd.
     pub async fn ask<T>(
         &self,
-        question: impl AsyncFn(Admin, &Remote) -> tonic::Result<T>,
-    ) -> Outcome<Answers<T>> {
-        self.ask_within(Duration::ZERO, question).await
+        rpc: impl AsyncFn(AdminClient, &Remote) -> tonic::Result<T>,
+    ) -> Result<Replies<T>> {
+        self.ask_within(Duration::ZERO, rpc).await
     }
 
-    /// [`Self::ask`] for a question that takes `extra` time by design.
+    /// [`Self::ask`] with `extra` time, for an RPC that waits for clients.
     pub async fn ask_within<T>(
         &self,
         extra: Duration,
-        question: impl AsyncFn(Admin, &Remote) -> tonic::Result<T>,
-    ) -> Outcome<Answers<T>> {
+        rpc: impl AsyncFn(AdminClient, &Remote) -> tonic::Result<T>,
+    ) -> Result<Replies<T>> {
         let token = flags::token(self.admin_token_file.as_deref(), flags::ADMIN_TOKEN_VARIABLE)?;
         let fleets = Mutex::new(HashSet::new());
-        let ask_fleet = async |mut admin: Admin, remote: &Remote| {
+        let ask_fleet = async |mut admin: AdminClient, remote: &Remote| {
             if self.has_several() {
                 let fleet = admin.get_fleet(GetFleetRequest {}).await?.into_inner();
                 if !fleets.lock().await.insert(fleet.fleet_id) {
                     return Ok(None);
                 }
             }
-            question(admin, remote).await.map(Some)
+            rpc(admin, remote).await.map(Some)
         };
         let limit = ANSWER_TIMEOUT + extra;
         let ask_one = async |remote: &Remote| {
@@ -109,31 +118,31 @@ impl Args {
             let remote = flags::with_tls(remote.clone(), ca_file, name, self.admin_no_verify);
             let connection =
                 AdminConnection::open(&remote, token.as_ref(), self.allow_plaintext).await;
-            let admin = Admin::new(connection.map_err(|error| error.to_string())?);
+            let admin = AdminClient::new(connection.map_err(|error| error.to_string())?);
             let answer = ask_fleet(admin.max_decoding_message_size(MAX_REPLY_BYTES), &remote);
             let late = |_| Err(tonic::Status::unavailable(format!("no answer in {limit:?}")));
             let answer = tokio::time::timeout(limit, answer).await;
             answer.unwrap_or_else(late).map_err(|status| explain(&remote, &status))
         };
-        let mut answers = Answers { values: Vec::new(), failures: Vec::new() };
+        let mut replies = Replies { values: Vec::new(), failures: Vec::new() };
         for answer in join_all(self.admin.iter().map(ask_one)).await {
             match answer {
-                Ok(value) => answers.values.extend(value),
-                Err(failure) => answers.failures.push(failure),
+                Ok(value) => replies.values.extend(value),
+                Err(failure) => replies.failures.push(failure),
             }
         }
-        Ok(answers)
+        Ok(replies)
     }
 
     /// Prints the clients that match `selector`, each once and in order of their ids.
     pub async fn show_clients(
         &self,
         selector: Vec<Term>,
-        print: impl FnOnce(Vec<Client>) -> Outcome,
-    ) -> Outcome {
+        print: impl FnOnce(Vec<Client>) -> Result,
+    ) -> Result {
         let request = ListClientsRequest { selector, ..Default::default() };
-        let answers = self.ask(async |admin, _| all_pages(admin, request.clone()).await).await?;
-        answers.lacking(|list| &list.missing_replicas).show(|lists| {
+        let replies = self.ask(async |admin, _| all_pages(admin, request.clone()).await).await?;
+        replies.note_missing(|list| &list.missing_replicas).show(|lists| {
             let suggested =
                 lists.iter().map(|list| &list.suggested_selector).find(|it| !it.is_empty());
             if let Some(terms) = suggested.filter(|_| lists.iter().all(|it| it.clients.is_empty()))
@@ -148,7 +157,7 @@ impl Args {
 }
 
 async fn all_pages(
-    mut admin: Admin,
+    mut admin: AdminClient,
     mut request: ListClientsRequest,
 ) -> tonic::Result<ListClientsResponse> {
     let mut all = ListClientsResponse::default();
@@ -166,8 +175,8 @@ async fn all_pages(
     }
 }
 
-/// Says so if the gateway answers from the overrides that it last read.
-pub async fn warn_if_stale(admin: &mut Admin, remote: &Remote) -> tonic::Result<()> {
+/// Warns if the gateway cannot reach its storage, and so answers from its last copy.
+pub async fn warn_if_stale(admin: &mut AdminClient, remote: &Remote) -> tonic::Result<()> {
     if let Some(fault) = admin.get_fleet(GetFleetRequest {}).await?.into_inner().storage_fault {
         warn(&format!("{remote} may be out of date: {fault}"));
     }

@@ -4,10 +4,10 @@ use rmqcore::gateway::cli::escape;
 use rmqcore::wire::v1::{GetClientConfigRequest, GetStackTraceRequest, ReconnectClientRequest};
 use serde_json::json;
 
-use crate::admin::{self, Admin};
-use crate::failure::{Failure, Outcome};
+use crate::admin::{self, AdminClient};
+use crate::config_table::ConfigTable;
+use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::shown::Shown;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,7 +27,7 @@ pub struct Target {
     admin: admin::Args,
 }
 
-pub async fn run(command: Command, output: Output) -> Outcome {
+pub async fn run(command: Command, output: Output) -> Result {
     match command {
         Command::Show(target) => show(&target, output).await,
         Command::Stack(target) => stack(&target, output).await,
@@ -35,17 +35,17 @@ pub async fn run(command: Command, output: Output) -> Outcome {
     }
 }
 
-async fn show(target: &Target, output: Output) -> Outcome {
+async fn show(target: &Target, output: Output) -> Result {
     let request = GetClientConfigRequest { client_id: target.id.clone() };
     let reply =
         target.ask(async |mut admin| admin.get_client_config(request.clone()).await).await?;
-    let shown = Shown::parse(&reply.config_json).map_err(|cause| {
+    let table = ConfigTable::parse(&reply.config_json).map_err(|cause| {
         Failure::Failed(format!("the client's answer is malformed: {}", escape(&cause.to_string())))
     })?;
-    shown.print(output)
+    table.print(output)
 }
 
-async fn stack(target: &Target, output: Output) -> Outcome {
+async fn stack(target: &Target, output: Output) -> Result {
     let request = GetStackTraceRequest { client_id: target.id.clone() };
     let trace = target.ask(async |mut admin| admin.get_stack_trace(request.clone()).await).await?;
     match output.json {
@@ -58,7 +58,7 @@ async fn stack(target: &Target, output: Output) -> Outcome {
     }
 }
 
-async fn reconnect(target: &Target, output: Output) -> Outcome {
+async fn reconnect(target: &Target, output: Output) -> Result {
     let request = ReconnectClientRequest { client_id: target.id.clone() };
     target.ask(async |mut admin| admin.reconnect_client(request.clone()).await).await?;
     match output.json {
@@ -71,13 +71,13 @@ impl Target {
     /// The answer of whichever gateway has the client.
     async fn ask<T>(
         &self,
-        question: impl AsyncFn(Admin) -> tonic::Result<tonic::Response<T>>,
-    ) -> Outcome<T> {
-        let if_there = async |admin, _: &_| match question(admin).await {
+        rpc: impl AsyncFn(AdminClient) -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T> {
+        let if_there = async |admin, _: &_| match rpc(admin).await {
             Err(status) if status.code() == tonic::Code::NotFound => Ok(None),
             answer => answer.map(|response| Some(response.into_inner())),
         };
-        let admin::Answers { values, failures } = self.admin.ask(if_there).await?;
+        let admin::Replies { values, failures } = self.admin.ask(if_there).await?;
         values.into_iter().flatten().next().ok_or_else(|| match failures.is_empty() {
             true => Failure::Failed(format!(
                 "no client \"{}\" is connected; `rmqctl clients` lists those that are",

@@ -6,7 +6,7 @@ use rmqcore::wire::v1::watch_clients_response::Kind;
 use rmqcore::wire::v1::{Client, CountClientsRequest, Term, WatchClientsRequest};
 use serde::Serialize;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 use crate::output::{Output, or_dash};
 use crate::{admin, flags};
 
@@ -40,7 +40,7 @@ struct Event<'a> {
     client: Option<Summary<'a>>,
 }
 
-pub async fn run(args: Args, output: Output) -> Outcome {
+pub async fn run(args: Args, output: Output) -> Result {
     let Args { selector, group_by, watch, admin } = args;
     if let Some(group_by) = group_by {
         return count(&admin, CountClientsRequest { selector, group_by }, output).await;
@@ -55,7 +55,7 @@ pub async fn run(args: Args, output: Output) -> Outcome {
     admin.show_clients(selector, print).await
 }
 
-pub fn print_json(clients: &[Client], output: Output) -> Outcome {
+pub fn print_json(clients: &[Client], output: Output) -> Result {
     output.json_line(&Vec::from_iter(clients.iter().map(Summary::of)))
 }
 
@@ -73,10 +73,10 @@ fn row(client: &Client) -> [String; 7] {
     cells.map(or_dash)
 }
 
-async fn count(admin: &admin::Args, request: CountClientsRequest, output: Output) -> Outcome {
+async fn count(admin: &admin::Args, request: CountClientsRequest, output: Output) -> Result {
     let answers =
         admin.ask(async |mut admin, _| admin.count_clients(request.clone()).await).await?;
-    answers.lacking(|reply| &reply.get_ref().missing_replicas).show(|replies| {
+    answers.note_missing(|reply| &reply.get_ref().missing_replicas).show(|replies| {
         let totals = cli::counts(replies.into_iter().flat_map(|reply| reply.into_inner().counts));
         let counts = totals.into_iter().map(|all| Count { value: all.value, clients: all.clients });
         if output.json {
@@ -88,13 +88,13 @@ async fn count(admin: &admin::Args, request: CountClientsRequest, output: Output
     })
 }
 
-async fn follow(admin: &admin::Args, request: WatchClientsRequest, output: Output) -> Outcome {
-    let watch = async |mut admin: admin::Admin, remote: &rmqcore::gateway::Remote| {
+async fn follow(admin: &admin::Args, request: WatchClientsRequest, output: Output) -> Result {
+    let watch = async |mut admin: admin::AdminClient, remote: &rmqcore::gateway::Remote| {
         let (events, remote) =
             (admin.watch_clients(request.clone()).await?.into_inner(), remote.clone());
         Ok(events.map(move |event| event.map_err(|status| admin::explain(&remote, &status))))
     };
-    let admin::Answers { values: watches, failures } = admin.ask(watch).await?;
+    let admin::Replies { values: watches, failures } = admin.ask(watch).await?;
     if !failures.is_empty() {
         return Err(Failure::Failed(failures.join("\n")));
     }

@@ -2,9 +2,9 @@
 
 use rmqcore::{Config, Report, UserAgent, encode_settings};
 
-use crate::failure::{Failure, Outcome};
+use crate::config_table::ConfigTable;
+use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::shown::Shown;
 use crate::sources::AnyClient;
 
 #[derive(clap::Subcommand)]
@@ -17,7 +17,7 @@ pub enum Command {
     Encode(AnyClient),
 }
 
-pub fn run(command: Command, output: Output) -> Outcome {
+pub fn run(command: Command, output: Output) -> Result {
     match command {
         Command::Check(client) => check(&client.builder().check(), output),
         Command::Show(client) => show(&client.builder().build()?, output),
@@ -25,9 +25,9 @@ pub fn run(command: Command, output: Output) -> Outcome {
     }
 }
 
-fn check(report: &Report, output: Output) -> Outcome {
+fn check(report: &Report, output: Output) -> Result {
     let printed = if output.json { output.json_line(report) } else { list(report, output) };
-    // The exit status gives the verdict, even when nobody reads the list.
+    // The exit status reports errors even if stdout is closed.
     match report.errors().len() {
         0 => printed,
         1 => Err(Failure::Failed("the configuration has 1 error".into())),
@@ -35,7 +35,7 @@ fn check(report: &Report, output: Output) -> Outcome {
     }
 }
 
-fn list(report: &Report, output: Output) -> Outcome {
+fn list(report: &Report, output: Output) -> Result {
     let (errors, warnings, notices) = (report.errors(), report.warnings(), report.notices());
     for (label, found) in [("error", errors), ("warning", warnings), ("notice", notices)] {
         found.iter().try_for_each(|problem| output.line(&format!("{label}: {problem}")))?;
@@ -43,15 +43,15 @@ fn list(report: &Report, output: Output) -> Outcome {
     if report.errors().is_empty() { output.line("ok") } else { Ok(()) }
 }
 
-fn show(config: &Config, output: Output) -> Outcome {
+fn show(config: &Config, output: Output) -> Result {
     if !output.json {
         config.notices().iter().for_each(|notice| tracing::info!("{notice}"));
     }
-    let shown = Shown::parse(&config.to_json());
-    shown.map_err(|cause| Failure::Failed(cause.to_string()))?.print(output)
+    let table = ConfigTable::parse(&config.to_json());
+    table.map_err(|cause| Failure::Failed(cause.to_string()))?.print(output)
 }
 
-fn encode(config: &Config, output: Output) -> Outcome {
+fn encode(config: &Config, output: Output) -> Result {
     use std::io::IsTerminal;
     if std::io::stdout().is_terminal() {
         return Err(Failure::Failed("the output is binary; send it to a file or a pipe".into()));

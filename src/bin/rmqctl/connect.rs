@@ -3,9 +3,9 @@
 use rmqcore::{Event, Session};
 use tokio::sync::mpsc;
 
-use crate::failure::Outcome;
-use crate::interrupt;
+use crate::failure::Result;
 use crate::output::Output;
+use crate::signals;
 use crate::sources::AnyClient;
 
 /// Events that wait for stdout.
@@ -17,7 +17,7 @@ struct Ready<'a> {
     client_id: &'a str,
 }
 
-pub async fn run(client: AnyClient, output: Output) -> Outcome {
+pub async fn run(client: AnyClient, output: Output) -> Result {
     let session = Session::new(client.builder().build()?)?;
     let (sender, mut events) = mpsc::channel(MAX_WAITING);
     let _listening = session.on_event(move |event| {
@@ -25,13 +25,13 @@ pub async fn run(client: AnyClient, output: Output) -> Outcome {
             tracing::warn!("stdout is not being read, so this event is left out: {event}");
         }
     })?;
-    let stop = interrupt::start(&session).await?;
+    let stop = signals::start(&session).await?;
     let printing = async {
         output.json_line(&Ready { client_id: session.client_id() })?;
         while let Some(Some(event)) = stop.run_until_cancelled(events.recv()).await {
             output.json_line(&event)?;
         }
-        Outcome::Ok(())
+        Result::<()>::Ok(())
     };
     let printed = printing.await;
     session.close().await?;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rmqcore::gateway::cli::label;
 use rmqcore::wire::v1::{Client, Term};
 
-use crate::failure::Outcome;
+use crate::failure::Result;
 use crate::output::{Output, or_dash};
 use crate::{admin, clients};
 
@@ -36,12 +36,12 @@ struct View {
     admin: admin::Args,
 }
 
-pub async fn producers(args: ProducerArgs, output: Output) -> Outcome {
+pub async fn producers(args: ProducerArgs, output: Output) -> Result {
     let selector = vec![term("rocketmq.type", "producer"), term("rocketmq.topic", &args.topic)];
     args.view.show(selector, output).await
 }
 
-pub async fn consumers(args: ConsumerArgs, output: Output) -> Outcome {
+pub async fn consumers(args: ConsumerArgs, output: Output) -> Result {
     args.view.show(vec![term("rocketmq.group", &args.group)], output).await
 }
 
@@ -50,7 +50,7 @@ fn term(key: &str, value: &str) -> Term {
 }
 
 impl View {
-    async fn show(&self, selector: Vec<Term>, output: Output) -> Outcome {
+    async fn show(&self, selector: Vec<Term>, output: Output) -> Result {
         let print = |clients: Vec<Client>| match (output.json, self.show_properties) {
             (true, _) => clients::print_json(&clients, output),
             (false, true) => print_blocks(&clients, output),
@@ -70,7 +70,7 @@ fn columns(client: &Client) -> [String; 4] {
     [client.client_id.clone(), client.address.clone(), language, client.version.clone()]
 }
 
-fn print_tables(clients: &[Client], output: Output) -> Outcome {
+fn print_tables(clients: &[Client], output: Output) -> Result {
     let row = |client| {
         let [id, address, language, sdk] = columns(client);
         let [app, version, instance] =
@@ -90,21 +90,19 @@ fn print_tables(clients: &[Client], output: Output) -> Outcome {
     output.table(["#Topic", "#SubExpression"], filters.into_iter().map(Into::into))
 }
 
-fn print_blocks(clients: &[Client], output: Output) -> Outcome {
+fn print_blocks(clients: &[Client], output: Output) -> Result {
     for (position, client) in clients.iter().enumerate() {
         if position > 0 {
             output.line("")?;
         }
-        for (label, value) in
-            ["ClientId", "ClientAddr", "Language", "Version"].iter().zip(columns(client))
-        {
+        let labels = ["ClientId", "ClientAddr", "Language", "Version"];
+        for (label, value) in labels.iter().zip(columns(client)) {
             output.line(&format!("{label}: {value}"))?;
         }
         output.line("Properties:")?;
-        client
-            .properties
-            .iter()
-            .try_for_each(|(key, value)| output.line(&format!("  {key}={value}")))?;
+        for (key, value) in &client.properties {
+            output.line(&format!("  {key}={value}"))?;
+        }
     }
     Ok(())
 }

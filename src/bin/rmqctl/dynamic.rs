@@ -2,20 +2,21 @@
 
 use rmqcore::gateway::cli::{self, audience};
 use rmqcore::wire::v1::{
-    GetOverrideStatusRequest, ListDynamicKeysRequest, ListOverridesRequest, Override, Term,
+    GetOverrideStatusRequest, ListDynamicKeysRequest, ListOverridesRequest, Override,
 };
 use serde_json::{Value, json};
 
-use crate::failure::Outcome;
+use crate::admin::{self, Scope};
+use crate::failure::Result;
 use crate::output::Output;
-use crate::{admin, change, flags, outcomes};
+use crate::{edit_override, outcomes};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Ask the matching clients, then store an override and show who took it
-    Set(change::Set),
+    Set(edit_override::Set),
     /// Delete the override that has this key and exactly these --where terms
-    Delete(change::Delete),
+    Delete(edit_override::Delete),
     /// List the keys that can be set, and on how many clients
     List(Scope),
     /// List the stored overrides, or those that have these --where terms
@@ -29,31 +30,22 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Scope {
-    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id}
-    #[arg(long = "where", value_name = "KEY=VALUE", value_parser = flags::term)]
-    pub selector: Vec<Term>,
-    #[command(flatten)]
-    pub admin: admin::Args,
-}
-
-pub async fn run(command: Command, output: Output) -> Outcome {
+pub async fn run(command: Command, output: Output) -> Result {
     match command {
-        Command::Set(args) => change::set(args, output).await,
-        Command::Delete(args) => change::delete(args, output).await,
+        Command::Set(args) => edit_override::set(args, output).await,
+        Command::Delete(args) => edit_override::delete(args, output).await,
         Command::List(scope) => list(scope, output).await,
         Command::GetAll(scope) => get_all(scope, output).await,
         Command::Status { key, scope } => status(key.unwrap_or_default(), scope, output).await,
     }
 }
 
-async fn list(Scope { selector, admin }: Scope, output: Output) -> Outcome {
+async fn list(Scope { selector, admin }: Scope, output: Output) -> Result {
     let request = ListDynamicKeysRequest { selector };
-    let ask = async |mut admin: admin::Admin, _: &_| {
+    let ask = async |mut admin: admin::AdminClient, _: &_| {
         Ok(admin.list_dynamic_keys(request.clone()).await?.into_inner())
     };
-    admin.ask(ask).await?.lacking(|reply| &reply.missing_replicas).show(|replies| {
+    admin.ask(ask).await?.note_missing(|reply| &reply.missing_replicas).show(|replies| {
         let keys = cli::keys(replies.into_iter().flat_map(|reply| reply.keys)).into_iter();
         if output.json {
             let keys = keys.map(|key| json!({"key": key.key, "clients": key.clients}));
@@ -63,9 +55,9 @@ async fn list(Scope { selector, admin }: Scope, output: Output) -> Outcome {
     })
 }
 
-async fn get_all(Scope { selector, admin }: Scope, output: Output) -> Outcome {
+async fn get_all(Scope { selector, admin }: Scope, output: Output) -> Result {
     let request = ListOverridesRequest { selector };
-    let ask = async |mut admin: admin::Admin, remote: &_| {
+    let ask = async |mut admin: admin::AdminClient, remote: &_| {
         admin::warn_if_stale(&mut admin, remote).await?;
         let overrides = admin.list_overrides(request.clone()).await?.into_inner().overrides;
         Ok(Vec::from_iter(overrides.into_iter().map(|entry| (entry, ToString::to_string(remote)))))
@@ -94,13 +86,13 @@ async fn get_all(Scope { selector, admin }: Scope, output: Output) -> Outcome {
     })
 }
 
-async fn status(key: String, Scope { selector, admin }: Scope, output: Output) -> Outcome {
+async fn status(key: String, Scope { selector, admin }: Scope, output: Output) -> Result {
     let request = GetOverrideStatusRequest { key, selector };
-    let ask = async |mut admin: admin::Admin, remote: &_| {
+    let ask = async |mut admin: admin::AdminClient, remote: &_| {
         admin::warn_if_stale(&mut admin, remote).await?;
         Ok(admin.get_override_status(request.clone()).await?.into_inner())
     };
-    admin.ask(ask).await?.lacking(|reply| &reply.missing_replicas).show(|replies| {
+    admin.ask(ask).await?.note_missing(|reply| &reply.missing_replicas).show(|replies| {
         let statuses = cli::statuses(replies.into_iter().flat_map(|reply| reply.overrides));
         let mut statuses =
             statuses.into_iter().map(|status| (status.entry.unwrap_or_default(), status.clients));

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use rmqcore::gateway::cli::escape;
 
 /// The result of a command, or of a step in one.
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 pub enum Failure {
-    /// A refusal or a fault: exit status 1.
+    /// An error: exit status 1.
     Failed(String),
     /// Whoever reads stdout has seen enough, as `head` does: exit status 0.
     OutputClosed,

@@ -6,14 +6,14 @@ use std::time::Duration;
 use rmqcore::gateway::{Remote, Token};
 use rmqcore::wire::v1::Term;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "RMQCTL_ADMIN_TOKEN";
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// A token from `file`, or else from `variable`. Arguments are visible to every user of a machine,
 /// so none holds a token.
-pub fn token(file: Option<&Path>, variable: &str) -> Outcome<Option<Token>> {
+pub fn token(file: Option<&Path>, variable: &str) -> Result<Option<Token>> {
     if let Some(file) = file {
         return Ok(Some(Token::from_file(file)?));
     }

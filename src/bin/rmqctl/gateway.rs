@@ -9,9 +9,9 @@ use rmqcore::{Address, Endpoints};
 use serde::Serialize;
 use tokio::signal::unix::SignalKind;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::{flags, interrupt};
+use crate::{flags, signals};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +69,7 @@ struct Inline {
     /// Use TLS, and accept any certificate, such as a stock proxy's self-signed one
     #[arg(long, requires = "upstream", conflicts_with = "upstream_ca_file")]
     upstream_no_verify: bool,
-    /// Put this address in routes, not the one that each client dialled
+    /// Put this address in routes, not the one that each client connected to
     #[arg(long, value_name = "ADDR", requires = "upstream")]
     advertise: Option<Endpoints>,
     /// Give this many client connections an upstream connection each, and let further ones share
@@ -165,7 +165,7 @@ impl Replicas {
 }
 
 impl Args {
-    fn into_options(self) -> Outcome<Options> {
+    fn into_options(self) -> Result<Options> {
         let Self { inline, access, .. } = self;
         let mut options = Options::default();
         options.listen = self.listen;
@@ -209,12 +209,12 @@ struct Ready {
     admin: SocketAddr,
 }
 
-pub async fn run(args: Args, output: Output) -> Outcome {
+pub async fn run(args: Args, output: Output) -> Result {
     let options = args.into_options()?;
     if options.state.is_none() && options.etcd.is_none() {
         tracing::info!("overrides are kept in memory only; --state or --etcd makes them last");
     }
-    let (stop, mut hangup) = (interrupt::watch()?, interrupt::catch(SignalKind::hangup())?);
+    let (stop, mut hangup) = (signals::watch()?, signals::catch(SignalKind::hangup())?);
     let gateway = Gateway::start(options).await?;
     let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
     // A server goes on serving though nobody reads its stdout.
@@ -230,7 +230,7 @@ pub async fn run(args: Args, output: Output) -> Outcome {
 }
 
 /// One for each address, so that gateways on one machine do not share their overrides.
-fn default_state(listen: SocketAddr) -> Outcome<PathBuf> {
+fn default_state(listen: SocketAddr) -> Result<PathBuf> {
     let folder = dirs::state_dir().or_else(dirs::data_local_dir).ok_or_else(|| {
         Failure::Failed("this user has no state folder; give --state DIR or --ephemeral".into())
     })?;

@@ -1,26 +1,26 @@
 //! `rmqctl`: the command line of rmqcore.
 
 mod admin;
-mod change;
 mod client;
 mod clients;
 mod config;
+mod config_table;
 mod connect;
 mod connections;
 mod dynamic;
+mod edit_override;
 mod failure;
 mod flags;
 mod gateway;
-mod interrupt;
-mod lines;
 mod outcomes;
 mod output;
-mod pipe;
 mod receive;
 mod send;
-mod shown;
+mod signals;
 mod sources;
 mod status;
+mod stdin_lines;
+mod stdout_pipe;
 
 use std::process::ExitCode;
 
@@ -28,7 +28,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 use crate::output::Output;
 
 /// Checks client configuration, runs the gateway, and asks it about the connected clients.
@@ -108,7 +108,7 @@ async fn main() -> ExitCode {
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
-fn completions(shell: clap_complete::Shell, output: Output) -> Outcome {
+fn completions(shell: clap_complete::Shell, output: Output) -> Result {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "rmqctl", &mut script);
     output.bytes(&script)

@@ -5,7 +5,7 @@ use rmqcore::wire::v1::client_outcome::State;
 use rmqcore::wire::v1::{ClientOutcome, Override};
 use serde_json::{Value, json};
 
-use crate::failure::Outcome;
+use crate::failure::Result;
 use crate::output::{Output, or_dash};
 
 const MAX_ROWS_PER_STATE: usize = 20;
@@ -49,7 +49,7 @@ pub fn json(entry: &Override, clients: &[ClientOutcome]) -> Value {
 }
 
 /// The headline with the totals, then the clients, those that need attention first.
-pub fn print(headline: &str, clients: &[ClientOutcome], output: Output) -> Outcome {
+pub fn print(headline: &str, clients: &[ClientOutcome], output: Output) -> Result {
     if clients.is_empty() {
         return output.line(&format!("{headline}: no matching client is online"));
     }
@@ -59,8 +59,8 @@ pub fn print(headline: &str, clients: &[ClientOutcome], output: Output) -> Outco
     for group in clients.chunk_by(|a, b| a.state == b.state) {
         let state = name(group[0].state());
         totals.push(format!("{} {state}", group.len()));
-        let shown = group.iter().take(MAX_ROWS_PER_STATE);
-        rows.extend(shown.map(|client| {
+        let listed = group.iter().take(MAX_ROWS_PER_STATE);
+        rows.extend(listed.map(|client| {
             let labels = [&client.app, &client.version, &client.instance];
             let [app, version, instance] = labels.map(|label| or_dash(label.clone()));
             [client.client_id.clone(), app, version, instance, state.into(), reason(client)]

@@ -6,7 +6,7 @@ use comfy_table::{Table, presets};
 use rmqcore::gateway::cli::{escape, json};
 use serde::Serialize;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 
 /// A cell that is never empty, so that `awk` counts the columns right.
 pub fn or_dash(cell: String) -> String {
@@ -21,22 +21,22 @@ pub struct Output {
 
 impl Output {
     /// One line, with control characters escaped.
-    pub fn line(self, text: &str) -> Outcome {
+    pub fn line(self, text: &str) -> Result {
         self.lines([text])
     }
 
     /// Such lines, in one write.
-    pub fn lines<'a>(self, texts: impl IntoIterator<Item = &'a str>) -> Outcome {
+    pub fn lines<'a>(self, texts: impl IntoIterator<Item = &'a str>) -> Result {
         self.bytes(texts.into_iter().map(|text| escape(text) + "\n").collect::<String>().as_bytes())
     }
 
     /// One line of JSON.
-    pub fn json_line(self, value: &impl Serialize) -> Outcome {
+    pub fn json_line(self, value: &impl Serialize) -> Result {
         self.json_lines([value])
     }
 
     /// A line of JSON for each value, in one write.
-    pub fn json_lines(self, values: impl IntoIterator<Item = impl Serialize>) -> Outcome {
+    pub fn json_lines(self, values: impl IntoIterator<Item = impl Serialize>) -> Result {
         let lines = values.into_iter().map(|value| json(&value).map(|line| line + "\n"));
         let text: Result<String, _> = lines.collect();
         self.bytes(text.map_err(|cause| Failure::Failed(cause.to_string()))?.as_bytes())
@@ -47,7 +47,7 @@ impl Output {
         self,
         header: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Outcome {
+    ) -> Result {
         let mut table = Table::new();
         table.load_preset(presets::NOTHING).set_header(header.map(escape));
         table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
@@ -58,7 +58,7 @@ impl Output {
     }
 
     /// Bytes as they are.
-    pub fn bytes(self, bytes: &[u8]) -> Outcome {
+    pub fn bytes(self, bytes: &[u8]) -> Result {
         let mut stdout = std::io::stdout().lock();
         stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|cause| match cause.kind() {
             ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Failure::OutputClosed,

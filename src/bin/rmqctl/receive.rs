@@ -10,9 +10,9 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::{interrupt, pipe, sources};
+use crate::{signals, sources, stdout_pipe};
 
 /// The most that a stock server gives in one poll.
 const BATCH: u32 = 32;
@@ -22,7 +22,7 @@ const PAUSE_WHEN_EMPTY: Duration = Duration::from_millis(50);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(4);
 const RENEWED_FOR: Duration = Duration::from_secs(30);
 /// After a signal, how long the reader has to take what is being written.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +47,7 @@ pub struct Args {
     sources: sources::Args,
 }
 
-pub async fn run(args: Args, output: Output) -> Outcome {
+pub async fn run(args: Args, output: Output) -> Result {
     // A push consumer would fetch ahead, and so take messages that are never printed.
     let mut builder = args.sources.builder(ClientType::SimpleConsumer);
     for (key, value) in [("topic", args.topic), ("group", args.group)] {
@@ -56,8 +56,8 @@ pub async fn run(args: Args, output: Output) -> Outcome {
         }
     }
     let consumer = SimpleConsumer::new(builder.build()?)?;
-    let stop = interrupt::start(&consumer).await?;
-    let waits_for_reader = pipe::is_stdout() && !args.batch;
+    let stop = signals::start(&consumer).await?;
+    let waits_for_reader = stdout_pipe::is_stdout() && !args.batch;
     let printer = Printer { consumer: &consumer, stop: &stop, output, waits_for_reader };
     let outcome = printer.run(args.count.unwrap_or(u64::MAX)).await;
     consumer.close().await?;
@@ -73,13 +73,13 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    async fn run(&self, mut wanted: u64) -> Outcome {
+    async fn run(&self, mut wanted: u64) -> Result {
         let batch = if self.waits_for_reader { 1 } else { BATCH };
         while wanted > 0 {
             let received = tokio::select! {
                 biased;
                 () = self.stop.cancelled() => break,
-                () = pipe::reader_leaves() => break,
+                () = stdout_pipe::reader_leaves() => break,
                 received = self.consumer.receive(wanted.min(batch.into()) as u32) => received,
             };
             let messages = match received {
@@ -93,7 +93,8 @@ impl Printer<'_> {
             }
             let (count, printed) = self.deliver(&messages).await;
             let (done, unseen) = messages.split_at(count);
-            // First, since in a FIFO group a release brings the unacknowledged ones back too.
+            // Acks go first: in a FIFO group, a release also redelivers the unacknowledged
+            // messages.
             let acknowledged = acknowledge(self.consumer, done).await;
             join_all(unseen.iter().map(|message| self.consumer.release(message))).await;
             acknowledged.and(printed)?;
@@ -103,12 +104,12 @@ impl Printer<'_> {
     }
 
     /// How many of `messages` were delivered. All stay invisible for as long as that takes.
-    async fn deliver(&self, messages: &[ReceivedMessage]) -> (usize, Outcome) {
+    async fn deliver(&self, messages: &[ReceivedMessage]) -> (usize, Result) {
         let (mut results, mut count) = (self.start_writing(messages.to_vec()), 0);
         let mut renew_at = Instant::now() + RENEWAL_INTERVAL;
-        let mut last_chance = std::pin::pin!(async {
+        let mut grace = std::pin::pin!(async {
             self.stop.cancelled().await;
-            sleep(LAST_CHANCE).await;
+            sleep(SHUTDOWN_GRACE).await;
         });
         loop {
             tokio::select! {
@@ -117,7 +118,7 @@ impl Printer<'_> {
                     Some(Ok(())) => count += 1,
                     ended => return (count, ended.unwrap_or(Ok(()))),
                 },
-                () = &mut last_chance => return (count, Ok(())),
+                () = &mut grace => return (count, Ok(())),
                 () = sleep_until(renew_at) => {
                     renew_at = Instant::now() + RENEWAL_INTERVAL;
                     // A renewal that fails shows as a failed acknowledgement.
@@ -129,10 +130,11 @@ impl Printer<'_> {
     }
 
     /// Gives each line's result. A thread of its own can stay blocked without holding up the exit.
-    fn start_writing(&self, messages: Vec<ReceivedMessage>) -> mpsc::Receiver<Outcome> {
+    fn start_writing(&self, messages: Vec<ReceivedMessage>) -> mpsc::Receiver<Result> {
         let (sender, results) = mpsc::channel(messages.len());
         let Self { output, waits_for_reader, .. } = *self;
-        let taken = move |()| if waits_for_reader { pipe::wait_until_empty() } else { Ok(()) };
+        let taken =
+            move |()| if waits_for_reader { stdout_pipe::wait_until_empty() } else { Ok(()) };
         std::thread::spawn(move || {
             for message in &messages {
                 let result = print(message, output).and_then(taken);
@@ -146,7 +148,7 @@ impl Printer<'_> {
     }
 }
 
-async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) -> Outcome {
+async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) -> Result {
     let results = messages.iter().zip(consumer.ack_many(messages).await);
     let problems = Vec::from_iter(results.filter_map(|(message, result)| {
         let (id, error) = (message.message_id(), result.err()?);
@@ -155,7 +157,7 @@ async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) ->
     if problems.is_empty() { Ok(()) } else { Err(Failure::Failed(problems.join("\n"))) }
 }
 
-fn print(message: &ReceivedMessage, output: Output) -> Outcome {
+fn print(message: &ReceivedMessage, output: Output) -> Result {
     match output.json {
         true => output.json_line(&fields(message)),
         false => output.line(&String::from_utf8_lossy(message.body())),

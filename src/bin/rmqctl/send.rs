@@ -7,9 +7,9 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Result};
 use crate::output::Output;
-use crate::{flags, interrupt, lines, sources};
+use crate::{flags, signals, sources, stdin_lines};
 
 /// Reads of stdin whose results are not printed yet. The producer's buffer bounds their bytes.
 const MAX_UNREPORTED: usize = 64;
@@ -62,7 +62,7 @@ impl Progress {
     }
 }
 
-pub async fn run(args: Args, output: Output) -> Outcome {
+pub async fn run(args: Args, output: Output) -> Result {
     let mut builder = args.sources.builder(args.client_type);
     if let Some(topic) = &args.topic {
         builder.set("topics", topic);
@@ -73,7 +73,7 @@ pub async fn run(args: Args, output: Output) -> Outcome {
         return Err(Failure::Failed("name exactly one topic, with --topic or in `topics`".into()));
     }
     let producer = Producer::new(config)?;
-    let stop = interrupt::start(&producer).await?;
+    let stop = signals::start(&producer).await?;
     let (submitted, results) = mpsc::channel(MAX_UNREPORTED);
     let (read, reported) =
         tokio::join!(submit(&args, &producer, &stop, submitted), report(results, output));
@@ -86,13 +86,13 @@ async fn submit(
     producer: &Producer,
     stop: &CancellationToken,
     submitted: mpsc::Sender<Vec<Submitted>>,
-) -> Outcome {
-    let (mut input, mut number) = (lines::from_stdin(), 0);
+) -> Result {
+    let (mut input, mut number) = (stdin_lines::from_stdin(), 0);
     while !stop.is_cancelled()
         && let Some(lines) = stop.run_until_cancelled(input.recv()).await
     {
         let Some(lines) = lines else { return Ok(()) };
-        let mut together = Vec::with_capacity(lines.len());
+        let mut batch = Vec::with_capacity(lines.len());
         for line in lines.into_iter().take_while(|_| !stop.is_cancelled()) {
             number += 1;
             let progress = match line {
@@ -106,10 +106,10 @@ async fn submit(
                 Err(problem) => Err(problem),
             };
             if args.message_group.is_none() {
-                together.push((number, progress));
+                batch.push((number, progress));
                 continue;
             }
-            // FIFO messages leave one at a time, so a line of them would outlast `send-timeout`.
+            // FIFO messages are sent one at a time, so a queue of them would exceed `send-timeout`.
             let stored = async { progress?.receipt().await.map(Progress::Stored) }.await;
             let has_failed = stored.is_err();
             let _ = submitted.send(vec![(number, stored)]).await;
@@ -119,17 +119,17 @@ async fn submit(
             }
         }
         // The reporter reads until this sender is dropped.
-        let _ = submitted.send(together).await;
+        let _ = submitted.send(batch).await;
     }
     Err(Failure::Failed(format!("interrupted; nothing after line {number} was sent")))
 }
 
 /// Sending goes on when stdout fails, so that `rmqctl send | head` loses nothing.
-async fn report(mut submitted: mpsc::Receiver<Vec<Submitted>>, output: Output) -> Outcome {
+async fn report(mut submitted: mpsc::Receiver<Vec<Submitted>>, output: Output) -> Result {
     let (mut total, mut failed, mut printed) = (0, 0, Ok(()));
-    while let Some(together) = submitted.recv().await {
-        let mut results = Vec::with_capacity(together.len());
-        for (number, progress) in together {
+    while let Some(batch) = submitted.recv().await {
+        let mut results = Vec::with_capacity(batch.len());
+        for (number, progress) in batch {
             let result = async { progress?.receipt().await }.await;
             total += 1;
             if let Err(problem) = &result {
@@ -146,7 +146,7 @@ async fn report(mut submitted: mpsc::Receiver<Vec<Submitted>>, output: Output) -
     }
 }
 
-fn print(results: &[(u64, Result<SendReceipt, String>)], output: Output) -> Outcome {
+fn print(results: &[(u64, Result<SendReceipt, String>)], output: Output) -> Result {
     if !output.json {
         let receipts = results.iter().filter_map(|(_, result)| result.as_ref().ok());
         return output.lines(receipts.map(|receipt| receipt.message_id.as_str()));

@@ -7,16 +7,16 @@ use rmqcore::wire::v1::{GatewayStatus, GetStatusRequest};
 use serde_json::{Value, json};
 
 use crate::admin;
-use crate::failure::Outcome;
+use crate::failure::Result;
 use crate::output::Output;
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 
-pub async fn run(admin: admin::Args, output: Output) -> Outcome {
-    let ask = async |mut admin: admin::Admin, _: &_| {
+pub async fn run(admin: admin::Args, output: Output) -> Result {
+    let ask = async |mut admin: admin::AdminClient, _: &_| {
         Ok(admin.get_status(GetStatusRequest {}).await?.into_inner())
     };
-    admin.ask(ask).await?.lacking(|reply| &reply.missing_replicas).show(|replies| {
+    admin.ask(ask).await?.note_missing(|reply| &reply.missing_replicas).show(|replies| {
         let gateways = Vec::from_iter(replies.into_iter().flat_map(|reply| reply.gateways));
         match output.json {
             true => output.json_line(&Value::from_iter(gateways.iter().map(fields))),

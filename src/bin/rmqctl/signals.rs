@@ -1,0 +1,49 @@
+//! Signals, for the commands that run until they are stopped.
+
+use std::time::Duration;
+
+use rmqcore::Session;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::{Failure, Result};
+
+/// `timeout` signals a command and then its process group, and `sudo` relays what a terminal has
+/// sent already. Signals this close together are one request.
+const ECHO_TIME: Duration = Duration::from_millis(500);
+
+pub fn catch(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|cause| Failure::Failed(format!("cannot catch signals: {cause}")))
+}
+
+/// A token that SIGINT or SIGTERM cancels. A second signal ends the process, even while a write to
+/// stdout is blocked.
+pub fn watch() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) =
+        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let trigger = stop.clone();
+    tokio::spawn(async move {
+        let mut first = None;
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            trigger.cancel();
+            if first.get_or_insert_with(Instant::now).elapsed() > ECHO_TIME {
+                break;
+            }
+        }
+        Failure::Failed("stopped by a second signal before the close ended".into()).report();
+        std::process::exit(1);
+    });
+    Ok(stop)
+}
+
+/// Starts `session`, and returns the token of [`watch`].
+pub async fn start(session: &Session) -> Result<CancellationToken> {
+    let stop = watch()?;
+    match stop.run_until_cancelled(session.start()).await {
+        Some(started) => Ok(started.map(|()| stop)?),
+        None => Err(Failure::Failed("interrupted during start-up".into())),
+    }
+}

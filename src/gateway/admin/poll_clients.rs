@@ -1,0 +1,179 @@
+//! Asks this replica's own clients about overrides, dynamic keys and their configuration, over
+//! their control streams.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout_at};
+use tonic::{Result, Status};
+
+use super::context::{AdminContext, invalid, unknown};
+use crate::config::{built_in_operator_keys, closest};
+use crate::error::printable;
+use crate::gateway::common::{Selector, label};
+use crate::gateway::overrides::{ControlStream, Outcome};
+use crate::wire::v1::client_outcome::State;
+use crate::wire::v1::control_response::Content;
+use crate::wire::v1::get_override_status_response::Status as OverrideStatus;
+use crate::wire::v1::poll_clients_request::Question;
+use crate::wire::v1::{self, Client, ClientOutcome};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(3);
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const CONFIG_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_OUTCOMES: usize = 200_000;
+const MAX_LISTED_KEYS: usize = 10_000;
+
+/// How long a request lets the clients take.
+pub(crate) fn wait(asked: Option<prost_types::Duration>) -> Result<Duration> {
+    let wait = asked.map_or(Ok(DEFAULT_WAIT), Duration::try_from).ok();
+    wait.filter(|wait| *wait <= MAX_WAIT)
+        .ok_or_else(|| Status::invalid_argument(format!("the wait must be 0s to {MAX_WAIT:?}")))
+}
+
+pub(crate) async fn poll(
+    context: &AdminContext,
+    request: &v1::PollClientsRequest,
+) -> Result<v1::PollClientsResponse> {
+    let deadline = Instant::now() + wait(request.wait)?;
+    let key = request.key.as_str();
+    let selector = Selector::as_stored(request.selector.clone()).map_err(invalid)?;
+    let question = request.question.as_ref();
+    let question = question.ok_or_else(|| Status::invalid_argument("there is no question"))?;
+    let mut is_stored = false;
+    if let Question::Revision(revision) = question {
+        // A change reaches a replica through etcd, perhaps after the question about it.
+        let late = |_| Status::unavailable("it has not yet read the change from etcd");
+        timeout_at(deadline, context.store.reaches(*revision)).await.map_err(late)?;
+        is_stored = context.store.current()?.get(key, &selector).is_some();
+    }
+    let found = context.registry.controls(&selector);
+    let selector = &selector;
+    let outcomes = found.iter().map(|(client, control)| async move {
+        let result = match (control, question) {
+            (None, _) => no_control(),
+            (Some(control), Question::Value(value)) => {
+                control.check(key, selector, value, deadline).await
+            }
+            (Some(control), Question::Revision(_)) => {
+                control.await_outcome(key, is_stored.then_some(selector), deadline).await
+            }
+        };
+        outcome(client, result)
+    });
+    let clients = join_all(outcomes).await;
+    let has_key = open_controls(&found).any(|control| control.has_key(key));
+    let suggestion = (!has_key).then(|| suggest(context, key, selector, &found)).flatten();
+    Ok(v1::PollClientsResponse { clients, has_key, suggestion })
+}
+
+/// A "did you mean": a similar selector if this one matches no client, or else a similar key.
+fn suggest(
+    context: &AdminContext,
+    key: &str,
+    selector: &Selector,
+    found: &[(Arc<Client>, Option<Arc<ControlStream>>)],
+) -> Option<v1::Suggestion> {
+    let mut keys = BTreeSet::new();
+    for control in open_controls(found) {
+        control.for_each_key(|key| {
+            if keys.len() < MAX_LISTED_KEYS && !keys.contains(key) {
+                keys.insert(key.clone());
+            }
+        });
+    }
+    let suggestion = v1::Suggestion {
+        key: closest(key, keys.iter().map(String::as_str)).unwrap_or_default().to_owned(),
+        selector: if found.is_empty() { context.registry.suggest(selector) } else { Vec::new() },
+    };
+    Some(suggestion).filter(|suggestion| *suggestion != v1::Suggestion::default())
+}
+
+pub(crate) fn status(
+    context: &AdminContext,
+    request: &v1::GetOverrideStatusRequest,
+) -> Result<v1::GetOverrideStatusResponse> {
+    let document = context.store.current()?;
+    let among = Selector::new(request.selector.clone()).map_err(invalid)?;
+    open_controls(&context.registry.controls(&among)).for_each(ControlStream::refresh);
+    let (mut response, mut outcomes) = (v1::GetOverrideStatusResponse::default(), 0);
+    for entry in &document.overrides {
+        if !request.key.is_empty() && entry.key != request.key {
+            continue;
+        }
+        let mut found = context.registry.controls(&entry.selector);
+        found.retain(|(client, _)| among.matches(client));
+        outcomes += found.len();
+        if outcomes > MAX_OUTCOMES {
+            return Err(Status::resource_exhausted(format!(
+                "the answer would have over {MAX_OUTCOMES} rows; name a key, or fewer clients"
+            )));
+        }
+        let outcome_of =
+            |control: Arc<ControlStream>| control.outcome_of(&entry.key, Some(&entry.selector));
+        let clients = found
+            .into_iter()
+            .map(|(client, control)| outcome(&client, control.map_or_else(no_control, outcome_of)));
+        let (entry, clients) = (Some(entry.to_wire()), clients.collect());
+        response.overrides.push(OverrideStatus { entry, clients });
+    }
+    Ok(response)
+}
+
+pub(crate) fn keys(
+    context: &AdminContext,
+    request: &v1::ListDynamicKeysRequest,
+) -> Result<v1::ListDynamicKeysResponse> {
+    let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
+    let mut counts = BTreeMap::from_iter(built_in_operator_keys().map(|key| (key.to_owned(), 0)));
+    for control in open_controls(&context.registry.controls(&selector)) {
+        control.for_each_key(|key| *counts.entry(key.clone()).or_default() += 1);
+        if counts.len() > MAX_LISTED_KEYS {
+            return Err(Status::resource_exhausted(format!(
+                "the clients have over {MAX_LISTED_KEYS} different keys; select fewer clients"
+            )));
+        }
+    }
+    let key = |(key, clients)| v1::list_dynamic_keys_response::Key { key, clients };
+    let keys = counts.into_iter().map(key).collect();
+    Ok(v1::ListDynamicKeysResponse { keys, missing_replicas: Vec::new() })
+}
+
+pub(crate) async fn config(
+    context: &AdminContext,
+    id: &str,
+) -> Result<v1::GetClientConfigResponse> {
+    let control = context.registry.control(id).ok_or_else(|| unknown(id))?.ok_or_else(|| {
+        Status::failed_precondition(
+            "the client has no control stream: it is not built on rmqcore, or its \
+             control.allow-keys is empty",
+        )
+    })?;
+    let show = |id| Content::Show(v1::ShowConfig { id });
+    let answer = control.ask(Instant::now() + CONFIG_TIMEOUT, show).await.ok_or_else(|| {
+        Status::deadline_exceeded(format!("the client gave no answer in {CONFIG_TIMEOUT:?}"))
+    })?;
+    if let Some(why) = answer.refusal {
+        let why = printable(&why);
+        return Err(Status::failed_precondition(format!("the client declined: {why}")));
+    }
+    Ok(v1::GetClientConfigResponse { config_json: answer.config_json })
+}
+
+fn open_controls(
+    found: &[(Arc<Client>, Option<Arc<ControlStream>>)],
+) -> impl Iterator<Item = &ControlStream> {
+    found.iter().filter_map(|(_, control)| control.as_deref())
+}
+
+fn no_control() -> Outcome {
+    (State::NoControl, String::new())
+}
+
+fn outcome(client: &Client, (state, reason): Outcome) -> ClientOutcome {
+    let [app, version, instance] = ["app", "version", "instance"].map(|key| label(client, key));
+    let (client_id, state) = (client.client_id.clone(), state.into());
+    ClientOutcome { client_id, state, reason, app, version, instance }
+}

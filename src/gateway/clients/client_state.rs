@@ -1,0 +1,123 @@
+//! What an RPC needs to know about its client, reachable without the registry's global lock.
+//!
+//! A [`ClientState`] is either *listed* or *unlisted*. The registry owns one listed state for each
+//! client, and updates it in place when the client's labels or proxy change, on whichever
+//! connection its Telemetry runs. When the client leaves, that state becomes unlisted for good.
+//! An unlisted state, which also stands in for an id that the registry has never seen, records how
+//! many clients had joined by then.
+//!
+//! Invariant: a listed state is always current, and an unlisted one is current until the next
+//! client joins. So a connection can cache either, and the registry need not know who has.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use tokio::time::Instant;
+
+use crate::gateway::observe::Series;
+use crate::runtime::lock;
+
+/// Behind an HTTP load balancer one connection carries many clients.
+const MAX_CACHED_CLIENTS: usize = 1024;
+
+/// A proxy's position in `--upstream`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ProxyIndex(pub(crate) usize);
+
+pub(crate) struct ClientState {
+    /// Empty for a caller that sent no valid id.
+    pub(crate) id: Arc<str>,
+    listing: Mutex<Listing>,
+}
+
+pub(crate) enum Listing {
+    Listed { series: Arc<Series>, proxy: Option<ProxyIndex>, last_heard: Instant },
+    Unlisted { joins: u64 },
+}
+
+impl ClientState {
+    pub(crate) fn unlisted(id: &str, joins: u64) -> Arc<Self> {
+        Arc::new(Self { id: id.into(), listing: Mutex::new(Listing::Unlisted { joins }) })
+    }
+
+    /// For the registry, which changes it only while it holds its own lock.
+    pub(in crate::gateway::clients) fn listing(&self) -> MutexGuard<'_, Listing> {
+        lock(&self.listing)
+    }
+
+    /// The counters for the client's labels.
+    pub(crate) fn series(&self) -> Option<Arc<Series>> {
+        let Listing::Listed { series, .. } = &*self.listing() else { return None };
+        Some(series.clone())
+    }
+
+    /// The proxy that has the client's session: the one that accepted its Settings last.
+    pub(crate) fn proxy(&self) -> Option<ProxyIndex> {
+        let Listing::Listed { proxy, .. } = *self.listing() else { return None };
+        proxy
+    }
+
+    pub(crate) fn note_heartbeat(&self) {
+        if let Listing::Listed { last_heard, .. } = &mut *self.listing() {
+            *last_heard = Instant::now();
+        }
+    }
+}
+
+/// The states of one connection's clients, sorted by id. Most connections have one client, for
+/// which a map would take several times the memory.
+#[derive(Default)]
+pub(crate) struct ClientCache(Mutex<Vec<Arc<ClientState>>>);
+
+impl ClientCache {
+    /// `joins` is how many clients have joined by now. `look_up` runs only on a miss.
+    pub(crate) fn get(
+        &self,
+        id: &str,
+        joins: u64,
+        look_up: impl FnOnce() -> Arc<ClientState>,
+    ) -> Arc<ClientState> {
+        let mut states = lock(&self.0);
+        let is_stale = |state: &ClientState| matches!(*state.listing(), Listing::Unlisted { joins: then } if then != joins);
+        let found = states.binary_search_by(|state| (*state.id).cmp(id));
+        let at = found.unwrap_or_else(|at| at.min(MAX_CACHED_CLIENTS - 1));
+        match found {
+            Ok(_) if !is_stale(&states[at]) => {}
+            Err(_) if states.len() < MAX_CACHED_CLIENTS => states.insert(at, look_up()),
+            // A full cache evicts the new id's neighbour, which keeps the order.
+            _ => states[at] = look_up(),
+        }
+        states[at].clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unlisted_client_is_looked_up_again_only_after_a_join() {
+        let cache = ClientCache::default();
+        let first = cache.get("a", 7, || ClientState::unlisted("a", 7));
+        assert!(Arc::ptr_eq(&first, &cache.get("a", 7, || unreachable!())));
+        assert!(!Arc::ptr_eq(&first, &cache.get("a", 8, || ClientState::unlisted("a", 8))));
+    }
+
+    #[test]
+    fn a_listed_client_is_looked_up_once_whoever_joins() {
+        let (cache, state) = (ClientCache::default(), ClientState::unlisted("a", 0));
+        *state.listing() =
+            Listing::Listed { series: Arc::default(), proxy: None, last_heard: Instant::now() };
+        cache.get("a", 1, || state.clone());
+        assert!(Arc::ptr_eq(&state, &cache.get("a", 2, || unreachable!())));
+    }
+
+    #[test]
+    fn a_full_cache_stays_bounded_and_gives_each_id_its_own_state() {
+        let cache = ClientCache::default();
+        for id in (0..3 * MAX_CACHED_CLIENTS).map(|n| (n * 7919 % 10_007).to_string()) {
+            assert_eq!(*cache.get(&id, 0, || ClientState::unlisted(&id, 0)).id, id);
+            assert_eq!(*cache.get(&id, 0, || unreachable!()).id, id);
+        }
+        assert_eq!(lock(&cache.0).len(), MAX_CACHED_CLIENTS);
+    }
+}

@@ -1,0 +1,193 @@
+//! Which clients a query means: `key=value` terms on properties and on built-in keys.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorKind, Result, printable};
+use crate::properties::ClientProperties;
+use crate::wire::v1::{Client, Term};
+
+const MAX_TERMS: usize = 64;
+/// No client has a longer value.
+const MAX_VALUE_BYTES: usize = 1024;
+
+const CLIENT_ID: &str = "rocketmq.client-id";
+const GROUP: &str = "rocketmq.group";
+const LANGUAGE: &str = "rocketmq.language";
+const NAMESPACE: &str = "rocketmq.namespace";
+const TOPIC: &str = "rocketmq.topic";
+const TYPE: &str = "rocketmq.type";
+const BUILT_IN_KEYS: [&str; 6] = [CLIENT_ID, GROUP, LANGUAGE, NAMESPACE, TOPIC, TYPE];
+
+/// Terms that must all hold. With none, every client matches.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<String>", into = "Vec<String>")]
+pub(crate) struct Selector(Vec<Term>);
+
+impl Selector {
+    pub(crate) fn new(terms: Vec<Term>) -> Result<Self> {
+        Self::checked(terms.into_iter().map(normalized).collect())
+    }
+
+    fn checked(terms: Vec<Term>) -> Result<Self> {
+        if terms.len() > MAX_TERMS {
+            let message =
+                format!("the selector has {} terms; the limit is {MAX_TERMS}", terms.len());
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
+        terms.iter().try_for_each(|term| check_key(&term.key))?;
+        Ok(Self(terms))
+    }
+
+    /// In one canonical order, since it is part of an override's identity. One that can never
+    /// match is refused.
+    pub(crate) fn for_override(terms: Vec<Term>) -> Result<Self> {
+        Self::as_stored(terms.into_iter().map(normalized).collect())
+    }
+
+    /// Takes the terms without normalizing them, so that loading a store never changes which
+    /// clients match.
+    pub(crate) fn as_stored(mut terms: Vec<Term>) -> Result<Self> {
+        terms.sort_by(|a, b| pair(a).cmp(&pair(b)));
+        terms.dedup();
+        let selector = Self::checked(terms)?;
+        let clashes = |both: &&[Term]| both[0].key == both[1].key && both[0].key != TOPIC;
+        let problem = if let Some([term, _]) = selector.0.windows(2).find(clashes) {
+            format!("no client has two values of {}; set an override for each", term.key)
+        } else if let Some(term) = selector.0.iter().find(|t| t.value.len() > MAX_VALUE_BYTES) {
+            format!("the value for {} is over {MAX_VALUE_BYTES} bytes", term.key)
+        } else {
+            return Ok(selector);
+        };
+        Err(Error::new(ErrorKind::InvalidArgument, problem))
+    }
+
+    /// Of two overrides of one key, the narrower wins.
+    pub(crate) fn narrowness(&self) -> (bool, usize) {
+        (self.0.iter().any(|term| term.key == CLIENT_ID), self.0.len())
+    }
+
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        other.0.iter().all(|term| self.0.contains(term))
+    }
+
+    pub(crate) fn terms(&self) -> &[Term] {
+        &self.0
+    }
+
+    pub(crate) fn matches(&self, client: &Client) -> bool {
+        self.0.iter().all(|term| values(client, &term.key).contains(&term.value))
+    }
+}
+
+/// mqadmin, and so `rmqctl producer-connection`, prints `PYTHON` and `DOTNET`.
+fn normalized(Term { key, value }: Term) -> Term {
+    let value = match key.as_str() {
+        LANGUAGE => language_name(&value),
+        TYPE => kebab(&value),
+        _ => value,
+    };
+    Term { key, value }
+}
+
+/// The header and the user agent spell some languages differently; operators get one name.
+pub(crate) fn language_name(spelling: &str) -> String {
+    match kebab(spelling).as_str() {
+        "dotnet" | "dot-net" => "csharp".to_owned(),
+        "golang" => "go".to_owned(),
+        "node-js" => "nodejs".to_owned(),
+        other => other.to_owned(),
+    }
+}
+
+pub(crate) fn kebab(name: &str) -> String {
+    name.to_ascii_lowercase().replace('_', "-")
+}
+
+fn pair(term: &Term) -> (&str, &str) {
+    (&term.key, &term.value)
+}
+
+impl Ord for Selector {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.iter().map(pair).cmp(other.0.iter().map(pair))
+    }
+}
+
+impl PartialOrd for Selector {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl TryFrom<Vec<String>> for Selector {
+    type Error = Error;
+
+    fn try_from(spelled: Vec<String>) -> Result<Self> {
+        let term = |text: &String| {
+            let bad = || Error::new(ErrorKind::InvalidArgument, "a term is written KEY=VALUE");
+            let (key, value) = text.split_once('=').ok_or_else(bad)?;
+            Ok(Term { key: key.to_owned(), value: value.to_owned() })
+        };
+        Self::as_stored(spelled.iter().map(term).collect::<Result<_>>()?)
+    }
+}
+
+impl From<Selector> for Vec<String> {
+    fn from(selector: Selector) -> Self {
+        spell(&selector.0)
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&audience(&self.0))
+    }
+}
+
+/// Each term as `KEY=VALUE`.
+pub fn spell(terms: &[Term]) -> Vec<String> {
+    terms.iter().map(|term| format!("{}={}", term.key, term.value)).collect()
+}
+
+/// The clients that `terms` select, for people.
+pub fn audience(terms: &[Term]) -> String {
+    if terms.is_empty() { "all clients".to_owned() } else { spell(terms).join(" ") }
+}
+
+/// The client's property `key`, or nothing.
+pub fn label(client: &Client, key: &str) -> String {
+    client.properties.get(key).cloned().unwrap_or_default()
+}
+
+/// Refuses a key that no client can have, so that a typo does not look like "no clients".
+pub(crate) fn check_key(key: &str) -> Result<()> {
+    if BUILT_IN_KEYS.contains(&key) || ClientProperties::check_entry(key, "").is_ok() {
+        return Ok(());
+    }
+    let (key, known) = (printable(key), BUILT_IN_KEYS.join(", "));
+    let message = format!("\"{key}\" is neither a valid client property key nor one of {known}");
+    Err(Error::new(ErrorKind::InvalidArgument, message))
+}
+
+/// What `client` has for `key`. Only topics come several at a time.
+pub(crate) fn values<'a>(client: &'a Client, key: &str) -> &'a [String] {
+    use std::slice::from_ref;
+    match key {
+        CLIENT_ID => from_ref(&client.client_id),
+        GROUP => client.group.as_slice(),
+        LANGUAGE => from_ref(&client.language),
+        NAMESPACE => client.namespace.as_slice(),
+        TOPIC => &client.topics,
+        TYPE => from_ref(&client.r#type),
+        _ => client.properties.get(key).map_or(&[], from_ref),
+    }
+}
+
+/// Every key that selects `client`, with its values.
+pub(crate) fn terms_of(client: &Client) -> impl Iterator<Item = (&str, &[String])> {
+    let keys = BUILT_IN_KEYS.into_iter().chain(client.properties.keys().map(String::as_str));
+    keys.map(|key| (key, values(client, key))).filter(|(_, values)| !values.is_empty())
+}

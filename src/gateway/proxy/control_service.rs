@@ -1,0 +1,68 @@
+//! `rmqcore.v1.ControlService` on the client port. It is never relayed.
+
+use std::time::Duration;
+
+use futures_util::stream;
+use http_body::Frame;
+use http_body_util::StreamBody;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::context::ProxyContext;
+use crate::gateway::net::{Packet, Reader, Request, Response, grpc};
+use crate::gateway::overrides::{ControlGuard, ControlStream, Documents};
+use crate::wire::v1::{CONTROL_OFFER_HEADER, ControlRequest, ControlResponse};
+
+/// A client's configuration may be 3 MiB.
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// A load balancer ends a stream on which the server sends nothing for a minute.
+const KEEP_ALIVE: Duration = Duration::from_secs(25);
+
+pub(crate) fn serve(context: &ProxyContext, id: &str, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let token = head.headers.get(CONTROL_OFFER_HEADER).map(|token| token.as_bytes());
+    let documents = context.documents.clone();
+    let Some((commands, control)) = context.registry.open_control(id, token, documents.clone())
+    else {
+        let why = "a control stream needs the offer of a session that this gateway has accepted";
+        return Status::unauthenticated(why).into_http();
+    };
+    let guard = ControlGuard(control.clone());
+    tokio::spawn(async move {
+        let ending = commands.unless_ended(drive(&control, Reader::new(body), documents)).await;
+        control.end(ending.unwrap_or_else(|_| Status::unavailable("the session has ended")));
+    });
+    let frames = stream::unfold(Some(guard), async |guard| {
+        let guard = guard?;
+        let next = tokio::time::timeout(KEEP_ALIVE, guard.0.next_to_send()).await;
+        let (frame, guard) = match next.ok().transpose() {
+            Ok(content) => (Packet::of(&ControlResponse { content }).into_frame(), Some(guard)),
+            Err(ending) => (Frame::trailers(grpc::trailers(&ending)), None),
+        };
+        Some((Ok::<_, Status>(frame), guard))
+    });
+    grpc::response(Body::new(StreamBody::new(frames)))
+}
+
+/// Feeds `control` the client's messages and each change of the overrides. Returns the status with
+/// which the stream ends.
+async fn drive(control: &ControlStream, mut reader: Reader, mut documents: Documents) -> Status {
+    let listen = async {
+        while let Some(packet) = reader.next(|| MAX_REQUEST_BYTES).await? {
+            let request: ControlRequest = packet.decode()?;
+            request.content.map(|message| control.receive(message)).transpose()?;
+        }
+        Ok(())
+    };
+    let follow = async {
+        control.refresh();
+        while documents.changed().await.is_ok() {
+            control.refresh();
+        }
+    };
+    tokio::select! {
+        read = listen => read.err().unwrap_or_else(|| Status::ok("")),
+        () = follow => Status::unavailable("the gateway is shutting down"),
+        () = control.ended() => Status::ok(""),
+    }
+}
