@@ -1,5 +1,5 @@
 //! What a gateway pays for each session and each query result, at 1,000 and at 10,000 sessions.
-//! It fails if 10,000 need too much memory, or if a cost grows with the fleet.
+//! It fails if 10,000 need too much memory, or if a cost grows with their number.
 
 #[allow(dead_code)]
 #[path = "../tests/gateway/support/mod.rs"]
@@ -23,7 +23,7 @@ const CLIENTS_PER_APP: usize = 100;
 const MAX_MIB: f64 = 400.0;
 /// Enough to go once through each of a connection's buffers, after which it grows no more.
 const HEARTBEATS_TO_AGE: usize = 40;
-/// A cost in proportion to the fleet would grow tenfold; colder caches and noise stay below this.
+/// A cost in proportion to the clients would grow tenfold; colder caches and noise stay below this.
 const MAX_GROWTH: f64 = 2.0;
 const SIGNED: &str = "MQv2-HMAC-SHA1 Credential=app, SignedHeaders=x-mq-date-time, Signature=";
 const ROUNDS: usize = 9;
@@ -38,7 +38,7 @@ enum Query {
 }
 
 /// A gateway process, with clients that each have a connection and eight properties.
-struct Fleet {
+struct Setup {
     gateway: GatewayProcess,
     admin: AdminServiceClient<Channel>,
     sessions: Vec<(RawClient, Telemetry)>,
@@ -47,7 +47,7 @@ struct Fleet {
     _upstream: Option<GatewayProcess>,
 }
 
-impl Fleet {
+impl Setup {
     async fn start(size: usize, inline: bool) -> Self {
         let command = || GatewayProcess::command(&["--idle-timeout", "1h"]);
         let (mut start, mut upstream) = (command(), None);
@@ -173,12 +173,12 @@ fn report(name: &str, [small, large]: [f64; 2]) -> bool {
 
 async fn measure(mode: &str) -> bool {
     let inline = mode == "inline";
-    let mut fleets = [Fleet::start(SIZES[0], inline).await, Fleet::start(SIZES[1], inline).await];
+    let mut setups = [Setup::start(SIZES[0], inline).await, Setup::start(SIZES[1], inline).await];
     println!("\n{mode:34}{:10}{:10}    growth", SIZES[0], SIZES[1]);
     let mut passed =
-        report("KiB per session", fleets.each_ref().map(|fleet| fleet.kib_per_session));
+        report("KiB per session", setups.each_ref().map(|setup| setup.kib_per_session));
     passed &=
-        report("CPU µs to open a session", fleets.each_ref().map(|fleet| fleet.micros_per_session));
+        report("CPU µs to open a session", setups.each_ref().map(|setup| setup.micros_per_session));
     for (name, query) in [
         ("CPU µs per result, all clients", Query::ListAll),
         ("CPU µs per result, one app", Query::ListOneApp),
@@ -187,16 +187,16 @@ async fn measure(mode: &str) -> bool {
     ] {
         let mut samples = [[0.0; ROUNDS]; 2];
         for round in 0..ROUNDS {
-            for (fleet, samples) in fleets.iter_mut().zip(&mut samples) {
-                samples[round] = fleet.micros_per_result(query).await;
+            for (setup, samples) in setups.iter_mut().zip(&mut samples) {
+                samples[round] = setup.micros_per_result(query).await;
             }
         }
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
         passed &= report(name, samples.map(|samples| samples[ROUNDS / 2]));
     }
-    let fresh = peak_kib(&fleets[1].gateway) / 1024.0;
-    fleets[1].age().await;
-    let aged = peak_kib(&fleets[1].gateway) / 1024.0;
+    let fresh = peak_kib(&setups[1].gateway) / 1024.0;
+    setups[1].age().await;
+    let aged = peak_kib(&setups[1].gateway) / 1024.0;
     println!(
         "Peak memory: {fresh:.0} MiB, and {aged:.0} MiB after {HEARTBEATS_TO_AGE} heartbeats each"
     );

@@ -23,13 +23,13 @@ const ROUNDS: usize = 9;
 const MAX_GROWTH_PER_CLIENT: f64 = 2.0;
 
 /// A gateway process with its state on disk, and real clients that each have a connection.
-struct Fleet {
+struct Setup {
     apps: Vec<App>,
     gateway: GatewayProcess,
     _state: TempDir,
 }
 
-impl Fleet {
+impl Setup {
     async fn start(size: usize) -> Self {
         let state = TempDir::new().unwrap();
         let command = GatewayProcess::command(&["--state", state.path().to_str().unwrap()]);
@@ -59,11 +59,11 @@ impl Fleet {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let fleets = [Fleet::start(SIZES[0]).await, Fleet::start(SIZES[1]).await];
+    let setups = [Setup::start(SIZES[0]).await, Setup::start(SIZES[1]).await];
     let mut samples = [[0.0; ROUNDS]; 2];
     for round in 0..ROUNDS {
-        for (fleet, samples) in fleets.iter().zip(&mut samples) {
-            samples[round] = fleet.change(round).await.as_secs_f64() * 1e3;
+        for (setup, samples) in setups.iter().zip(&mut samples) {
+            samples[round] = setup.change(round).await.as_secs_f64() * 1e3;
         }
     }
     println!("clients  median ms  worst ms  µs per client");

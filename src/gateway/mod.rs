@@ -117,9 +117,11 @@ impl Gateway {
         let certificates = ports.into_iter().filter_map(|(port, tls)| Some((port, tls?))).collect();
         let for_clients =
             Acceptor { tls: client_tls, proxy_protocol: Some(options.proxy_protocol) };
-        let clients = Listener::bind(options.listen, for_clients, "--listen")?;
+        let limit = options.max_clients.saturating_mul(CONNECTIONS_PER_CLIENT);
+        let limit = limit.saturating_add(SPARE_CONNECTIONS);
+        let clients = Listener::bind(options.listen, for_clients, limit, "--listen")?;
         let for_admins = Acceptor { tls: admin_tls, proxy_protocol: None };
-        let admins = Listener::bind(options.admin, for_admins, "--admin")?;
+        let admins = Listener::bind(options.admin, for_admins, MAX_ADMIN_CONNECTIONS, "--admin")?;
         let stopped = CancellationToken::new();
         let (proxy, admin) =
             contexts(&options, admins.address, certificates, &reloader, &stopped).await?;
@@ -134,8 +136,7 @@ impl Gateway {
             drain_timeout: options.drain_timeout,
             stopped,
         };
-        let max_connections = options.max_clients.saturating_mul(CONNECTIONS_PER_CLIENT);
-        gateway.serve(proxy, clients, max_connections.saturating_add(SPARE_CONNECTIONS), admins);
+        gateway.serve(proxy, clients, admins);
         if let Some(upstream) = &gateway.admin.upstream {
             let _ = upstream.health().wait_for(|all| all.iter().all(Option::is_some)).await;
             gateway.admin_port.report_health(false).await;
@@ -143,21 +144,13 @@ impl Gateway {
         Ok(gateway)
     }
 
-    fn serve(
-        &self,
-        proxy: Arc<ProxyContext>,
-        clients: Listener,
-        max_connections: usize,
-        admins: Listener,
-    ) {
+    fn serve(&self, proxy: Arc<ProxyContext>, clients: Listener, admins: Listener) {
         let (stopped, admin_port) = (&self.stopped, self.admin_port.clone());
         self.spawn_until_draining(proxy.registry.clone().keep_expiring(proxy.idle_timeout));
-        clients.start(max_connections, &self.admin.draining, stopped, move |socket, peer| {
+        clients.start(&self.admin.draining, stopped, move |socket, peer| {
             proxy::serve(proxy.clone(), socket, peer)
         });
-        admins.start(MAX_ADMIN_CONNECTIONS, stopped, stopped, move |socket, peer| {
-            admin_port.clone().serve(socket, peer)
-        });
+        admins.start(stopped, stopped, move |socket, peer| admin_port.clone().serve(socket, peer));
         self.spawn_until_draining(self.reloader.clone().follow_changes());
         if let Some(upstream) = &self.admin.upstream {
             self.spawn_until_draining(upstream.clone().keep_probing());

@@ -142,3 +142,24 @@ async fn clients_that_share_a_connection_each_reach_the_proxy_that_has_their_ses
         assert_ne!(listed_ids(proxy.admin_address()).await, [""; 0]);
     }
 }
+
+#[tokio::test]
+async fn a_shared_connection_follows_a_client_from_one_proxy_to_another() {
+    let proxies = [standalone().await, standalone().await];
+    let list = format!("{},{}", proxies[0].listen_address(), proxies[1].listen_address());
+    let gateway = gateway_with(|options| options.upstream = list.parse().ok()).await;
+    let shared = RawClient::connect(gateway.listen_address(), "mover").await;
+    let listed_on = async |at: usize| !listed_ids(proxies[at].admin_address()).await.is_empty();
+    let (mut session, mut visited) = (shared.session(producer("t", &[])).await, [false; 2]);
+    for id in (0..24).map(|n| format!("c{n}")) {
+        // The first RPC's id picks the connection's proxy, and Telemetry then goes there too.
+        let other = RawClient::connect(gateway.listen_address(), &id).await;
+        other.route("t").await.unwrap();
+        let next = other.with("x-mq-client-id", "mover").session(producer("t", &[])).await;
+        std::mem::replace(&mut session, next).close().await;
+        eventually("one proxy", async || listed_on(0).await != listed_on(1).await).await;
+        visited[usize::from(listed_on(1).await)] = true;
+        assert_eq!(shared.heartbeat().await, Code::Ok);
+    }
+    assert_eq!(visited, [true; 2]);
+}

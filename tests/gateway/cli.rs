@@ -10,7 +10,7 @@ use crate::support::listed;
 use crate::support::raw::{Telemetry, consumer, producer};
 use crate::support::rmqctl::{Running, ask, ask_json, command, finish};
 
-async fn fleet() -> (Gateway, [Telemetry; 4]) {
+async fn with_clients() -> (Gateway, [Telemetry; 4]) {
     let gateway = standalone().await;
     let listen = gateway.listen_address();
     let streams = [
@@ -28,7 +28,7 @@ fn words(text: &str) -> Vec<Vec<&str>> {
 
 #[tokio::test]
 async fn clients_are_filtered_and_counted() {
-    let (gateway, _streams) = fleet().await;
+    let (gateway, _streams) = with_clients().await;
     let admin = gateway.admin_address();
     let address = &listed(admin).await[1].address;
     let table = ask(admin, &["clients", "--where", "app=a=b"]).await;
@@ -44,7 +44,7 @@ async fn clients_are_filtered_and_counted() {
 
 #[tokio::test]
 async fn the_connection_views_have_mqadmins_columns_or_the_properties() {
-    let (gateway, _streams) = fleet().await;
+    let (gateway, _streams) = with_clients().await;
     let admin = gateway.admin_address();
     let [c1, c2, p1, _] =
         Vec::from_iter(listed(admin).await.into_iter().map(|c| c.address)).try_into().unwrap();
@@ -118,7 +118,7 @@ async fn hostile_text_cannot_alter_any_view() {
 
 #[tokio::test]
 async fn several_gateways_are_merged_and_a_missing_one_fails_the_command() {
-    let ((first, _streams), second) = (fleet().await, standalone().await);
+    let ((first, _streams), second) = (with_clients().await, standalone().await);
     let _twin = join(second.listen_address(), "p1", producer("orders", &[])).await;
     let mut only = join(second.listen_address(), "z", producer("orders", &[])).await;
     let (dead, _held) = closed_port();
@@ -151,7 +151,7 @@ async fn several_gateways_are_merged_and_a_missing_one_fails_the_command() {
 
 #[tokio::test]
 async fn a_stack_trace_keeps_its_lines_and_loses_its_escapes() {
-    let (gateway, [mut stream, ..]) = fleet().await;
+    let (gateway, [mut stream, ..]) = with_clients().await;
     let answer = async {
         let question = stream.next().await.unwrap().unwrap().command;
         let Some(Command::PrintThreadStackTraceCommand(question)) = question else { panic!() };
@@ -171,7 +171,7 @@ async fn a_stack_trace_keeps_its_lines_and_loses_its_escapes() {
 
 #[tokio::test]
 async fn a_watch_prints_each_change_and_fails_when_the_gateway_stops() {
-    let (gateway, [mut p1, ..]) = fleet().await;
+    let (gateway, [mut p1, ..]) = with_clients().await;
     let admin = gateway.admin_address().to_string();
     let mut watch = Running::start(command(&[
         "clients",

@@ -73,6 +73,7 @@ async fn a_frozen_upstream_is_cut_off_and_one_that_is_only_slow_to_answer_is_not
         never = keep_calling => never,
     };
     assert_eq!(end.unwrap().unwrap()["grpc-status"], "14");
+    // The slow upstream's ping may have left half a second later. No event marks its deadline.
     tokio::time::sleep(Duration::from_secs(1)).await;
     slow_call.finish(tonic::Status::ok("")).await;
     assert_eq!(in_time(from_slow.trailers()).await.unwrap().unwrap()["grpc-status"], "0");

@@ -140,7 +140,7 @@ fn at(address: &str) -> v2::Endpoints {
 
 #[tokio::test]
 async fn routes_and_assignments_name_the_gateway_and_keep_every_other_byte() {
-    let (proxy, dialled) = (at("127.0.0.9:8081"), at("127.0.0.77:18091"));
+    let (proxy, connected_to) = (at("127.0.0.9:8081"), at("127.0.0.77:18091"));
     for advertise in [None, Some("127.0.0.200:443")] {
         let mut upstream = Scripted::start().await;
         let gateway = gateway_with(|options| {
@@ -149,13 +149,13 @@ async fn routes_and_assignments_name_the_gateway_and_keep_every_other_byte() {
         })
         .await;
         let client = RawClient::connect(gateway.listen_address(), "a").await;
-        let own = advertise.map_or(dialled.clone(), at);
+        let own = advertise.map_or(connected_to.clone(), at);
         let calls = [
             ("QueryRoute", 2, route([&proxy; 2]), route([&own; 2])),
             ("QueryAssignment", 3, assignment([&proxy; 2]), assignment([&own; 2])),
         ];
         for (name, endpoints_field, given, expected) in calls {
-            let question = packet(&field(endpoints_field, &dialled.encode_to_vec()));
+            let question = packet(&field(endpoints_field, &connected_to.encode_to_vec()));
             let caller = async {
                 let response = call_raw(&client, &format!("{SERVICE}/{name}"), question).await;
                 response.into_body().collect().await.unwrap()

@@ -69,3 +69,26 @@ async fn label_sets_are_bounded_and_those_of_departed_clients_make_way() {
     let _session = beat("new").await;
     eventually("room", async || (beats("0").await, beats("new").await) == (0, 1)).await;
 }
+
+#[tokio::test]
+async fn a_connection_follows_a_client_whose_session_is_on_another() {
+    let gateway = gateway_with(|options| options.metric_labels = vec!["app".into()]).await;
+    let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
+    let (calls, own) =
+        (RawClient::connect(listen, "a").await, RawClient::connect(listen, "a").await);
+    let heartbeat_makes = async |count: u64, app: &str| {
+        calls.heartbeat().await;
+        let series = format!("requests_total{{method=\"Heartbeat\",client_app=\"{app}\"}}");
+        eventually(&series, async || metric(admin, &series).await == count).await;
+    };
+    heartbeat_makes(1, "").await;
+    let mut session = own.session(producer("t", &[("app", "joined")])).await;
+    heartbeat_makes(1, "joined").await;
+    session.update(producer("t", &[("app", "changed")])).await;
+    heartbeat_makes(1, "changed").await;
+    session.close().await;
+    eventually("the client's leaving", async || metric(admin, "clients").await == 0).await;
+    heartbeat_makes(2, "").await;
+    let _session = own.session(producer("t", &[("app", "back")])).await;
+    heartbeat_makes(1, "back").await;
+}

@@ -102,7 +102,7 @@ async fn a_client_cannot_take_its_neighbours_part_of_the_upstreams_call_limit() 
 }
 
 #[tokio::test]
-async fn a_seat_that_a_client_has_left_is_taken_again() {
+async fn a_lease_that_a_client_has_given_up_is_taken_again() {
     let mut upstream = Scripted::allowing(Some(512)).await;
     let (gateway, stayer, _neighbour) = neighbours(&mut upstream).await;
     let shared = beat(&mut upstream, &stayer).await.peer;

@@ -14,8 +14,8 @@ use rmqcore::wire::v1::{
 };
 use tokio::sync::Mutex;
 
-use crate::failure::{Failure, Result};
 use crate::flags;
+use crate::output::{Failure, Result};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 64 << 20;

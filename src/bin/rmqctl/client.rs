@@ -5,9 +5,8 @@ use rmqcore::wire::v1::{GetClientConfigRequest, GetStackTraceRequest, ReconnectC
 use serde_json::json;
 
 use crate::admin::{self, AdminClient};
-use crate::config_table::ConfigTable;
-use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::config::ConfigTable;
+use crate::output::{Failure, Output, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -48,14 +47,11 @@ async fn show(target: &Target, output: Output) -> Result {
 async fn stack(target: &Target, output: Output) -> Result {
     let request = GetStackTraceRequest { client_id: target.id.clone() };
     let trace = target.ask(async |mut admin| admin.get_stack_trace(request.clone()).await).await?;
-    match output.json {
-        true => {
-            output.json_line(&json!({"client_id": target.id, "stack_trace": trace.stack_trace}))
-        }
-        false => {
-            trace.stack_trace.lines().try_for_each(|line| output.line(&line.replace('\t', "    ")))
-        }
+    if output.json {
+        return output
+            .json_line(&json!({"client_id": target.id, "stack_trace": trace.stack_trace}));
     }
+    trace.stack_trace.lines().try_for_each(|line| output.line(&line.replace('\t', "    ")))
 }
 
 async fn reconnect(target: &Target, output: Output) -> Result {

@@ -1,10 +1,13 @@
 //! `rmqctl config`.
 
-use rmqcore::{Config, Report, UserAgent, encode_settings};
+use std::collections::BTreeMap;
 
-use crate::config_table::ConfigTable;
-use crate::failure::{Failure, Result};
-use crate::output::Output;
+use rmqcore::{Config, Report, UserAgent, encode_settings};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::admin;
+use crate::output::{Failure, Output, Result};
 use crate::sources::AnyClient;
 
 #[derive(clap::Subcommand)]
@@ -58,4 +61,46 @@ fn encode(config: &Config, output: Output) -> Result {
     }
     config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     output.bytes(&encode_settings(config, &UserAgent::default()))
+}
+
+/// A configuration as `config show` and `client show` print it.
+pub struct ConfigTable {
+    whole: Value,
+    table: Table,
+}
+
+#[derive(Deserialize)]
+struct Table {
+    options: BTreeMap<String, Origin>,
+    sources: BTreeMap<String, Origin>,
+    warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Origin {
+    value: String,
+    source: String,
+    #[serde(default)]
+    overridden: Vec<Origin>,
+}
+
+impl ConfigTable {
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
+        let whole: Value = serde_json::from_str(json)?;
+        Ok(Self { table: Table::deserialize(&whole)?, whole })
+    }
+
+    pub fn print(self, output: Output) -> Result {
+        if output.json {
+            return output.json_line(&self.whole);
+        }
+        let Table { mut options, sources, warnings } = self.table;
+        warnings.iter().for_each(|warning| admin::warn(warning));
+        options.extend(sources);
+        let row = |(key, Origin { value, source, overridden })| {
+            let lost = overridden.iter().map(|lost| format!("{} ({})", lost.value, lost.source));
+            [key, value, source, Vec::from_iter(lost).join(", ")]
+        };
+        output.table(["KEY", "VALUE", "SOURCE", "OVERRIDDEN"], options.into_iter().map(row))
+    }
 }

@@ -3,8 +3,7 @@
 use rmqcore::{Event, Session};
 use tokio::sync::mpsc;
 
-use crate::failure::Result;
-use crate::output::Output;
+use crate::output::{Output, Result};
 use crate::signals;
 use crate::sources::AnyClient;
 

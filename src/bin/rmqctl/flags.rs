@@ -6,7 +6,7 @@ use std::time::Duration;
 use rmqcore::gateway::{Remote, Token};
 use rmqcore::wire::v1::Term;
 
-use crate::failure::{Failure, Result};
+use crate::output::{Failure, Result};
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "RMQCTL_ADMIN_TOKEN";
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);

@@ -9,8 +9,7 @@ use rmqcore::{Address, Endpoints};
 use serde::Serialize;
 use tokio::signal::unix::SignalKind;
 
-use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Failure, Output, Result};
 use crate::{flags, signals};
 
 #[derive(clap::Args)]
@@ -114,7 +113,7 @@ struct Replicas {
     /// several members by `,`
     #[arg(long, value_name = "ADDR", conflicts_with = "state")]
     etcd: Option<Remote>,
-    /// What this fleet's keys in etcd start with [default: /rmqcore]
+    /// What these replicas' keys in etcd start with [default: /rmqcore]
     #[arg(long, value_name = "PREFIX", requires = "etcd")]
     etcd_prefix: Option<String>,
     /// Use TLS, and trust this CA in place of the system's

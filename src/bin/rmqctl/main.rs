@@ -4,15 +4,10 @@ mod admin;
 mod client;
 mod clients;
 mod config;
-mod config_table;
 mod connect;
-mod connections;
 mod dynamic;
-mod edit_override;
-mod failure;
 mod flags;
 mod gateway;
-mod outcomes;
 mod output;
 mod receive;
 mod send;
@@ -26,10 +21,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
-use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Failure, Output, Result};
 
 /// Checks client configuration, runs the gateway, and asks it about the connected clients.
 #[derive(Parser)]
@@ -67,10 +62,10 @@ enum Command {
     Dynamic(dynamic::Command),
     /// List a topic's producers, as mqadmin does
     #[command(alias = "producerConnection")]
-    ProducerConnection(connections::ProducerArgs),
+    ProducerConnection(clients::ProducerArgs),
     /// List a group's consumers, as mqadmin does
     #[command(alias = "consumerConnection")]
-    ConsumerConnection(connections::ConsumerArgs),
+    ConsumerConnection(clients::ConsumerArgs),
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -101,8 +96,8 @@ async fn main() -> ExitCode {
         Command::Clients(args) => clients::run(args, output).await,
         Command::Client(command) => client::run(command, output).await,
         Command::Dynamic(command) => dynamic::run(command, output).await,
-        Command::ProducerConnection(args) => connections::producers(args, output).await,
-        Command::ConsumerConnection(args) => connections::consumers(args, output).await,
+        Command::ProducerConnection(args) => clients::producers(args, output).await,
+        Command::ConsumerConnection(args) => clients::consumers(args, output).await,
         Command::Completions { shell } => completions(shell, output),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -1,12 +1,12 @@
-//! Everything that goes to stdout. Text is escaped here, so no command can forget to.
+//! Everything that a command prints, and its exit status. Text is escaped here, so no command can
+//! forget to.
 
 use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
 
 use comfy_table::{Table, presets};
 use rmqcore::gateway::cli::{escape, json};
 use serde::Serialize;
-
-use crate::failure::{Failure, Result};
 
 /// A cell that is never empty, so that `awk` counts the columns right.
 pub fn or_dash(cell: String) -> String {
@@ -64,5 +64,31 @@ impl Output {
             ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Failure::OutputClosed,
             _ => Failure::Failed(format!("cannot write to stdout: {cause}")),
         })
+    }
+}
+
+/// The result of a command, or of a step in one.
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
+pub enum Failure {
+    /// An error: exit status 1.
+    Failed(String),
+    /// Whoever reads stdout has seen enough, as `head` does: exit status 0.
+    OutputClosed,
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let Self::Failed(message) = self else { return ExitCode::SUCCESS };
+        for line in message.lines() {
+            let _ = writeln!(std::io::stderr(), "error: {}", escape(line));
+        }
+        ExitCode::FAILURE
+    }
+}
+
+impl From<rmqcore::Error> for Failure {
+    fn from(error: rmqcore::Error) -> Self {
+        Self::Failed(error.to_string())
     }
 }

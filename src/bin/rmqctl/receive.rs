@@ -10,8 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Failure, Output, Result};
 use crate::{signals, sources, stdout_pipe};
 
 /// The most that a stock server gives in one poll.

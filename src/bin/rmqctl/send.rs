@@ -7,8 +7,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::{Failure, Result};
-use crate::output::Output;
+use crate::output::{Failure, Output, Result};
 use crate::{flags, signals, sources, stdin_lines};
 
 /// Reads of stdin whose results are not printed yet. The producer's buffer bounds their bytes.

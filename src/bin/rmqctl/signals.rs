@@ -7,7 +7,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::{Failure, Result};
+use crate::output::{Failure, Result};
 
 /// `timeout` signals a command and then its process group, and `sudo` relays what a terminal has
 /// sent already. Signals this close together are one request.

@@ -7,8 +7,7 @@ use rmqcore::wire::v1::{GatewayStatus, GetStatusRequest};
 use serde_json::{Value, json};
 
 use crate::admin;
-use crate::failure::Result;
-use crate::output::Output;
+use crate::output::{Output, Result};
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 

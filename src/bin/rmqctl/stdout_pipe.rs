@@ -9,7 +9,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::ioctl_fionread;
 use rustix::ioctl::{Getter, Opcode, ioctl};
 
-use crate::failure::{Failure, Result};
+use crate::output::{Failure, Result};
 
 /// No event tells that a pipe has become empty, so it is checked at intervals that grow to this.
 const MAX_PAUSE: Duration = Duration::from_millis(20);

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::connection::Access;
+use super::replicas::Access;
 use crate::error::{Error, printable};
 use crate::gateway::clients::Registry;
 use crate::gateway::net::{Reloaded, ServerTls};

@@ -17,7 +17,7 @@ use crate::gateway::overrides::{Edit, Edited, MAX_KEY_BYTES, Override};
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::poll_clients_request::Question;
 use crate::wire::v1::set_override_response::Verdict;
-use crate::wire::v1::{self, PollClientsRequest, PollClientsResponse};
+use crate::wire::v1::*;
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
 
@@ -26,15 +26,14 @@ pub(crate) struct Editor {
     pub(crate) context: Arc<AdminContext>,
     pub(crate) replicas: Replicas,
     pub(crate) operator: Option<SocketAddr>,
+    /// How long the clients get to answer, as the request gives it.
+    pub(crate) wait: Option<prost_types::Duration>,
 }
 
 impl Editor {
-    pub(crate) async fn set(
-        mut self,
-        request: v1::SetOverrideRequest,
-    ) -> Result<v1::SetOverrideResponse> {
-        let v1::SetOverrideRequest { key, value, selector, dry_run, force, wait } = request;
-        poll_clients::wait(wait)?;
+    pub(crate) async fn set(mut self, request: SetOverrideRequest) -> Result<SetOverrideResponse> {
+        let SetOverrideRequest { key, value, selector, dry_run, force, .. } = request;
+        poll_clients::wait(self.wait)?;
         let selector = Selector::for_override(selector).map_err(invalid)?;
         let mut entry = Override::new(storable_key(&key, &value, force)?, value, selector);
         // Fails before any client is asked if the edit cannot be stored.
@@ -43,7 +42,7 @@ impl Editor {
         let is_checked = !force && !unchanged;
         let (mut verdict, mut polled) = (Verdict::WouldStore, PollClientsResponse::default());
         if dry_run || is_checked {
-            polled = self.poll(&entry, Question::Value(entry.value.clone()), wait).await?;
+            polled = self.poll(&entry, Question::Value(entry.value.clone())).await?;
         }
         let veto = polled.clients.iter().find(|client| client.state() == State::Refused);
         if let Some(veto) = veto.filter(|_| is_checked) {
@@ -60,9 +59,9 @@ impl Editor {
             unchanged = edited.is_unchanged();
             entry = edited.new.map_or(entry, Arc::unwrap_or_clone);
             verdict = Verdict::Stored;
-            polled = self.follow(&entry, edited.document.revision, wait).await;
+            polled = self.follow(&entry, edited.document.revision).await;
         }
-        Ok(v1::SetOverrideResponse {
+        Ok(SetOverrideResponse {
             verdict: verdict.into(),
             entry: Some(entry.to_wire()),
             clients: polled.clients,
@@ -74,10 +73,10 @@ impl Editor {
 
     pub(crate) async fn delete(
         mut self,
-        request: v1::DeleteOverrideRequest,
-    ) -> Result<v1::DeleteOverrideResponse> {
-        let v1::DeleteOverrideRequest { key, selector, dry_run, wait } = request;
-        poll_clients::wait(wait)?;
+        request: DeleteOverrideRequest,
+    ) -> Result<DeleteOverrideResponse> {
+        let DeleteOverrideRequest { key, selector, dry_run, .. } = request;
+        poll_clients::wait(self.wait)?;
         let (key, stored) = (canonical(key), self.context.store.current().unwrap_or_default());
         let selector = match Selector::as_stored(selector.clone()) {
             Ok(exact) if stored.get(&key, &exact).is_some() => exact,
@@ -90,8 +89,8 @@ impl Editor {
         };
         let entry = edited.old.ok_or_else(|| Status::internal("nothing was deleted"))?;
         let revision = edited.document.revision - u64::from(dry_run);
-        Ok(v1::DeleteOverrideResponse {
-            clients: self.follow(&entry, revision, wait).await.clients,
+        Ok(DeleteOverrideResponse {
+            clients: self.follow(&entry, revision).await.clients,
             entry: Some(entry.to_wire()),
             missing_replicas: self.replicas.missing,
         })
@@ -113,26 +112,16 @@ impl Editor {
 
     /// Asks which clients have applied the edit. It is already stored, so an error here does not
     /// fail the RPC.
-    async fn follow(
-        &mut self,
-        entry: &Override,
-        revision: u64,
-        wait: Option<prost_types::Duration>,
-    ) -> PollClientsResponse {
-        self.poll(entry, Question::Revision(revision), wait).await.unwrap_or_else(|error| {
-            self.replicas
-                .mark_missing("", &format!("the clients were not asked: {}", error.message()));
+    async fn follow(&mut self, entry: &Override, revision: u64) -> PollClientsResponse {
+        self.poll(entry, Question::Revision(revision)).await.unwrap_or_else(|error| {
+            let why = format!("the clients were not asked: {}", error.message());
+            self.replicas.mark_missing("", &why);
             PollClientsResponse::default()
         })
     }
 
-    async fn poll(
-        &mut self,
-        entry: &Override,
-        question: Question,
-        wait: Option<prost_types::Duration>,
-    ) -> Result<PollClientsResponse> {
-        let (key, selector) = (entry.key.clone(), entry.selector.terms().to_vec());
+    async fn poll(&mut self, entry: &Override, question: Question) -> Result<PollClientsResponse> {
+        let (key, selector, wait) = (entry.key.clone(), entry.selector.terms().to_vec(), self.wait);
         let request = &PollClientsRequest { key, selector, wait, question: Some(question) };
         let own = poll_clients::poll(&self.context, request);
         let others =

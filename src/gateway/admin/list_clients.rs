@@ -1,6 +1,5 @@
 //! This gateway's own clients, as pages, counts and changes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, future, stream};
@@ -10,32 +9,30 @@ use tonic::codegen::BoxStream;
 use tonic::{Result, Status};
 
 use super::context::{AdminContext, invalid};
-use crate::gateway::clients::ClientChange;
+use super::merge;
+use crate::gateway::clients::{ClientChange, Registry};
 use crate::gateway::common::{Selector, selector};
 use crate::wire::v1::count_clients_response::Count;
 use crate::wire::v1::watch_clients_response::Kind;
-use crate::wire::v1::{self, Client, ListClientsResponse, WatchClientsResponse};
+use crate::wire::v1::*;
 
 const MAX_PAGE_CLIENTS: usize = 1000;
 /// With the largest client on top, a page stays under gRPC's usual limit of 4 MiB.
 const MAX_PAGE_BYTES: usize = 2 << 20;
 
-pub(crate) fn page(
-    context: &AdminContext,
-    request: &v1::ListClientsRequest,
-) -> Result<ListClientsResponse> {
-    let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
-    let found = context.registry.select(&selector, &request.page_token, page_size(request) + 1);
-    let mut page = fill(request, found.into_iter().map(Arc::unwrap_or_clone));
+pub(crate) fn page(registry: &Registry, query: &ListClientsRequest) -> Result<ListClientsResponse> {
+    let selector = Selector::new(query.selector.clone()).map_err(invalid)?;
+    let found = registry.select(&selector, &query.page_token, page_size(query) + 1);
+    let mut page = fill(query, found.into_iter().map(Arc::unwrap_or_clone));
     if page.clients.is_empty() {
-        page.suggested_selector = context.registry.suggest(&selector);
+        page.suggested_selector = registry.suggest(&selector);
     }
     Ok(page)
 }
 
 /// One page out of the same page of every replica.
 pub(crate) fn join_pages(
-    request: &v1::ListClientsRequest,
+    query: &ListClientsRequest,
     pages: Vec<ListClientsResponse>,
 ) -> ListClientsResponse {
     // Ids past the lowest page token are left for the next page: that replica has not listed them
@@ -48,7 +45,7 @@ pub(crate) fn join_pages(
     clients.retain(|client| stop.as_ref().is_none_or(|stop| client.client_id <= *stop));
     clients.sort_by(|a, b| a.client_id.cmp(&b.client_id));
     clients.dedup_by(|a, b| a.client_id == b.client_id);
-    let mut page = fill(request, clients.into_iter());
+    let mut page = fill(query, clients.into_iter());
     if page.next_page_token.is_empty() {
         page.next_page_token = stop.unwrap_or_default();
     }
@@ -56,21 +53,18 @@ pub(crate) fn join_pages(
     page
 }
 
-fn page_size(request: &v1::ListClientsRequest) -> usize {
-    match request.page_size {
+fn page_size(query: &ListClientsRequest) -> usize {
+    match query.page_size {
         0 => MAX_PAGE_CLIENTS,
         size => MAX_PAGE_CLIENTS.min(size as usize),
     }
 }
 
-fn fill(
-    request: &v1::ListClientsRequest,
-    clients: impl Iterator<Item = Client>,
-) -> ListClientsResponse {
+fn fill(query: &ListClientsRequest, clients: impl Iterator<Item = Client>) -> ListClientsResponse {
     let (mut page, mut bytes) = (ListClientsResponse::default(), 0);
     for client in clients {
         if let Some(last) = page.clients.last()
-            && (page.clients.len() == page_size(request) || bytes > MAX_PAGE_BYTES)
+            && (page.clients.len() == page_size(query) || bytes > MAX_PAGE_BYTES)
         {
             page.next_page_token = last.client_id.clone();
             break;
@@ -81,38 +75,29 @@ fn fill(
     page
 }
 
-pub(crate) fn count(
-    context: &AdminContext,
-    request: &v1::CountClientsRequest,
-) -> Result<v1::CountClientsResponse> {
-    selector::check_key(&request.group_by).map_err(invalid)?;
-    let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
-    let mut counts = match selector.terms() {
-        [] => context.registry.count(&request.group_by),
-        _ => tally(&context.registry.select(&selector, "", usize::MAX), &request.group_by),
+/// In no order: merging the replies sorts them.
+pub(crate) fn count(registry: &Registry, query: &CountClientsRequest) -> Result<Vec<Count>> {
+    let key = &query.group_by;
+    selector::check_key(key).map_err(invalid)?;
+    let selector = Selector::new(query.selector.clone()).map_err(invalid)?;
+    let counts = match selector.terms() {
+        [] => registry.count(key),
+        _ => tally(&registry.select(&selector, "", usize::MAX), key),
     };
-    counts.sort_unstable();
-    let counts =
-        counts.into_iter().map(|(value, clients)| Count { value, clients: clients as u64 });
-    Ok(v1::CountClientsResponse { counts: counts.collect(), missing_replicas: Vec::new() })
+    Ok(counts.into_iter().map(|(value, clients)| Count { value, clients }).collect())
 }
 
-fn tally(clients: &[Arc<Client>], key: &str) -> Vec<(Option<String>, usize)> {
-    let mut counts = BTreeMap::<Option<&String>, usize>::new();
-    for client in clients {
-        match selector::values(client, key) {
-            [] => *counts.entry(None).or_default() += 1,
-            values => values.iter().for_each(|v| *counts.entry(Some(v)).or_default() += 1),
-        }
-    }
-    counts.into_iter().map(|(value, count)| (value.cloned(), count)).collect()
+fn tally(clients: &[Arc<Client>], key: &str) -> Vec<(Option<String>, u64)> {
+    let values = clients.iter().map(|client| selector::values(client, key));
+    let values = values.flat_map(|all| all.iter().map(Some).chain(all.is_empty().then_some(None)));
+    merge::sum(values.map(|value| (value, 1))).map(|(value, n)| (value.cloned(), n)).collect()
 }
 
 pub(crate) fn watch(
     context: &AdminContext,
-    request: &v1::WatchClientsRequest,
+    query: &WatchClientsRequest,
 ) -> Result<BoxStream<WatchClientsResponse>> {
-    let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
+    let selector = Selector::new(query.selector.clone()).map_err(invalid)?;
     let (present, changes) = context.registry.watch(&selector);
     let present = present.into_iter().map(|client| event(Kind::Added, Some(client)));
     let changes = BroadcastStream::new(changes).filter_map(move |change| {

@@ -40,7 +40,7 @@ pub fn keys(all: impl IntoIterator<Item = Key>) -> Vec<Key> {
     totals.map(|(key, clients)| Key { key, clients }).collect()
 }
 
-fn sum<K: Ord>(parts: impl Iterator<Item = (K, u64)>) -> impl Iterator<Item = (K, u64)> {
+pub(super) fn sum<K: Ord>(parts: impl Iterator<Item = (K, u64)>) -> impl Iterator<Item = (K, u64)> {
     let mut totals = BTreeMap::<K, u64>::new();
     parts.for_each(|(key, part)| *totals.entry(key).or_default() += part);
     totals.into_iter()

@@ -1,9 +1,8 @@
 //! The admin port. `port` serves HTTP and gRPC and checks the token, and `service` implements the
 //! admin RPCs: from the registry in `list_clients`, by asking clients in `poll_clients`, and by
-//! changing the store in `edit_override`. `replicas` repeats an RPC on the other replicas over a
-//! `connection`, and `merge` joins their replies.
+//! changing the store in `edit_override`. `replicas` repeats an RPC on the other replicas, and
+//! `merge` joins their replies.
 
-mod connection;
 mod context;
 mod edit_override;
 mod list_clients;
@@ -13,8 +12,7 @@ mod port;
 mod replicas;
 mod service;
 
-pub(crate) use self::connection::Access;
-pub use self::connection::AdminConnection;
 pub(crate) use self::context::AdminContext;
 pub(crate) use self::port::AdminPort;
-pub use self::replicas::absence;
+pub(crate) use self::replicas::Access;
+pub use self::replicas::{AdminConnection, absence};

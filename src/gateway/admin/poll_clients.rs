@@ -12,13 +12,14 @@ use tonic::{Result, Status};
 use super::context::{AdminContext, invalid, unknown};
 use crate::config::{built_in_operator_keys, closest};
 use crate::error::printable;
+use crate::gateway::clients::{Controlled, Registry};
 use crate::gateway::common::{Selector, label};
 use crate::gateway::overrides::{ControlStream, Outcome};
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::control_response::Content;
 use crate::wire::v1::get_override_status_response::Status as OverrideStatus;
 use crate::wire::v1::poll_clients_request::Question;
-use crate::wire::v1::{self, Client, ClientOutcome};
+use crate::wire::v1::*;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(3);
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -35,16 +36,16 @@ pub(crate) fn wait(asked: Option<prost_types::Duration>) -> Result<Duration> {
 
 pub(crate) async fn poll(
     context: &AdminContext,
-    request: &v1::PollClientsRequest,
-) -> Result<v1::PollClientsResponse> {
-    let deadline = Instant::now() + wait(request.wait)?;
-    let key = request.key.as_str();
-    let selector = Selector::as_stored(request.selector.clone()).map_err(invalid)?;
-    let question = request.question.as_ref();
+    query: &PollClientsRequest,
+) -> Result<PollClientsResponse> {
+    let deadline = Instant::now() + wait(query.wait)?;
+    let key = query.key.as_str();
+    let selector = Selector::as_stored(query.selector.clone()).map_err(invalid)?;
+    let question = query.question.as_ref();
     let question = question.ok_or_else(|| Status::invalid_argument("there is no question"))?;
     let mut is_stored = false;
     if let Question::Revision(revision) = question {
-        // A change reaches a replica through etcd, perhaps after the question about it.
+        // An edit reaches this replica through etcd, perhaps after the RPC that asks about it.
         let late = |_| Status::unavailable("it has not yet read the change from etcd");
         timeout_at(deadline, context.store.reaches(*revision)).await.map_err(late)?;
         is_stored = context.store.current()?.get(key, &selector).is_some();
@@ -58,24 +59,25 @@ pub(crate) async fn poll(
                 control.check(key, selector, value, deadline).await
             }
             (Some(control), Question::Revision(_)) => {
-                control.await_outcome(key, is_stored.then_some(selector), deadline).await
+                control.reported(key, is_stored.then_some(selector), deadline).await
             }
         };
         outcome(client, result)
     });
     let clients = join_all(outcomes).await;
     let has_key = open_controls(&found).any(|control| control.has_key(key));
-    let suggestion = (!has_key).then(|| suggest(context, key, selector, &found)).flatten();
-    Ok(v1::PollClientsResponse { clients, has_key, suggestion })
+    let suggestion =
+        (!has_key).then(|| suggest(&context.registry, key, selector, &found)).flatten();
+    Ok(PollClientsResponse { clients, has_key, suggestion })
 }
 
 /// A "did you mean": a similar selector if this one matches no client, or else a similar key.
 fn suggest(
-    context: &AdminContext,
+    registry: &Registry,
     key: &str,
     selector: &Selector,
-    found: &[(Arc<Client>, Option<Arc<ControlStream>>)],
-) -> Option<v1::Suggestion> {
+    found: &[Controlled],
+) -> Option<Suggestion> {
     let mut keys = BTreeSet::new();
     for control in open_controls(found) {
         control.for_each_key(|key| {
@@ -84,23 +86,23 @@ fn suggest(
             }
         });
     }
-    let suggestion = v1::Suggestion {
+    let suggestion = Suggestion {
         key: closest(key, keys.iter().map(String::as_str)).unwrap_or_default().to_owned(),
-        selector: if found.is_empty() { context.registry.suggest(selector) } else { Vec::new() },
+        selector: if found.is_empty() { registry.suggest(selector) } else { Vec::new() },
     };
-    Some(suggestion).filter(|suggestion| *suggestion != v1::Suggestion::default())
+    Some(suggestion).filter(|suggestion| *suggestion != Suggestion::default())
 }
 
 pub(crate) fn status(
     context: &AdminContext,
-    request: &v1::GetOverrideStatusRequest,
-) -> Result<v1::GetOverrideStatusResponse> {
+    query: &GetOverrideStatusRequest,
+) -> Result<GetOverrideStatusResponse> {
     let document = context.store.current()?;
-    let among = Selector::new(request.selector.clone()).map_err(invalid)?;
+    let among = Selector::new(query.selector.clone()).map_err(invalid)?;
     open_controls(&context.registry.controls(&among)).for_each(ControlStream::refresh);
-    let (mut response, mut outcomes) = (v1::GetOverrideStatusResponse::default(), 0);
+    let (mut response, mut outcomes) = (GetOverrideStatusResponse::default(), 0);
     for entry in &document.overrides {
-        if !request.key.is_empty() && entry.key != request.key {
+        if !query.key.is_empty() && entry.key != query.key {
             continue;
         }
         let mut found = context.registry.controls(&entry.selector);
@@ -123,12 +125,12 @@ pub(crate) fn status(
 }
 
 pub(crate) fn keys(
-    context: &AdminContext,
-    request: &v1::ListDynamicKeysRequest,
-) -> Result<v1::ListDynamicKeysResponse> {
-    let selector = Selector::new(request.selector.clone()).map_err(invalid)?;
+    registry: &Registry,
+    query: &ListDynamicKeysRequest,
+) -> Result<ListDynamicKeysResponse> {
+    let selector = Selector::new(query.selector.clone()).map_err(invalid)?;
     let mut counts = BTreeMap::from_iter(built_in_operator_keys().map(|key| (key.to_owned(), 0)));
-    for control in open_controls(&context.registry.controls(&selector)) {
+    for control in open_controls(&registry.controls(&selector)) {
         control.for_each_key(|key| *counts.entry(key.clone()).or_default() += 1);
         if counts.len() > MAX_LISTED_KEYS {
             return Err(Status::resource_exhausted(format!(
@@ -136,22 +138,19 @@ pub(crate) fn keys(
             )));
         }
     }
-    let key = |(key, clients)| v1::list_dynamic_keys_response::Key { key, clients };
+    let key = |(key, clients)| list_dynamic_keys_response::Key { key, clients };
     let keys = counts.into_iter().map(key).collect();
-    Ok(v1::ListDynamicKeysResponse { keys, missing_replicas: Vec::new() })
+    Ok(ListDynamicKeysResponse { keys, missing_replicas: Vec::new() })
 }
 
-pub(crate) async fn config(
-    context: &AdminContext,
-    id: &str,
-) -> Result<v1::GetClientConfigResponse> {
-    let control = context.registry.control(id).ok_or_else(|| unknown(id))?.ok_or_else(|| {
+pub(crate) async fn config(registry: &Registry, id: &str) -> Result<GetClientConfigResponse> {
+    let control = registry.control(id).ok_or_else(|| unknown(id))?.ok_or_else(|| {
         Status::failed_precondition(
             "the client has no control stream: it is not built on rmqcore, or its \
              control.allow-keys is empty",
         )
     })?;
-    let show = |id| Content::Show(v1::ShowConfig { id });
+    let show = |id| Content::Show(ShowConfig { id });
     let answer = control.ask(Instant::now() + CONFIG_TIMEOUT, show).await.ok_or_else(|| {
         Status::deadline_exceeded(format!("the client gave no answer in {CONFIG_TIMEOUT:?}"))
     })?;
@@ -159,12 +158,10 @@ pub(crate) async fn config(
         let why = printable(&why);
         return Err(Status::failed_precondition(format!("the client declined: {why}")));
     }
-    Ok(v1::GetClientConfigResponse { config_json: answer.config_json })
+    Ok(GetClientConfigResponse { config_json: answer.config_json })
 }
 
-fn open_controls(
-    found: &[(Arc<Client>, Option<Arc<ControlStream>>)],
-) -> impl Iterator<Item = &ControlStream> {
+fn open_controls(found: &[Controlled]) -> impl Iterator<Item = &ControlStream> {
     found.iter().filter_map(|(_, control)| control.as_deref())
 }
 

@@ -1,17 +1,24 @@
-//! Repeats an admin RPC on the other replicas, and notes those that do not answer.
+//! Connects to admin ports, for `rmqctl` and between replicas. [`Replicas`] repeats an admin RPC on
+//! the other replicas, and notes those that do not answer.
 
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use http::HeaderValue;
+use http::header::AUTHORIZATION;
 use tonic::Code::{DeadlineExceeded, FailedPrecondition, NotFound, ResourceExhausted};
 use tonic::metadata::MetadataMap;
 use tonic::{Response, Result, Status};
+use tower_service::Service;
 
-use super::connection::{Access, AdminConnection, THIS_REPLICA_HEADER};
-use super::context::AdminContext;
-use crate::error::printable;
-use crate::gateway::net::Remote;
+use crate::error::{Error, ErrorKind, printable};
+use crate::gateway::net::{ADMIN_FLAGS, REPLICA_FLAGS, Reloaded, Remote, Token, grpc};
+use crate::gateway::options::Etcd;
+use crate::gateway::overrides::Store;
+use crate::transport::{Connection, OptionNames, Reply};
 use crate::wire::v1::MissingReplica;
 use crate::wire::v1::admin_service_client::AdminServiceClient;
 
@@ -20,6 +27,9 @@ const REPLICA_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest that a replica waits for one client.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY_BYTES: usize = 64 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Marks an RPC from another replica, which must not be repeated on the others.
+const THIS_REPLICA_HEADER: &str = "x-rmq-this-replica";
 
 pub(crate) type ReplicaClient = AdminServiceClient<AdminConnection>;
 
@@ -31,19 +41,16 @@ pub(crate) struct Replicas {
 }
 
 impl Replicas {
-    pub(crate) fn of(context: &AdminContext, call: &MetadataMap) -> Self {
-        let mut replicas =
-            Self { access: context.access.clone(), addresses: vec![], missing: vec![] };
+    pub(crate) fn of(store: &Store, access: &Access, call: &MetadataMap) -> Self {
+        let mut replicas = Self { access: access.clone(), addresses: vec![], missing: vec![] };
         if !call.contains_key(THIS_REPLICA_HEADER) {
-            match context.store.other_replicas() {
-                Ok(addresses) => replicas.addresses = addresses,
-                Err(error) => {
-                    replicas.mark_missing("", &format!("the other replicas are unknown: {error}"))
-                }
-            }
+            let (addresses, disputed) = store.other_replicas().unwrap_or_else(|error| {
+                replicas.mark_missing("", &format!("the other replicas are unknown: {error}"));
+                Default::default()
+            });
             let reason = "several replicas claim this address; give each its own --admin-advertise";
-            let hidden = |address| MissingReplica { address, reason: reason.to_owned() };
-            replicas.missing.extend(context.store.disputed_addresses().into_iter().map(hidden));
+            disputed.iter().for_each(|address| replicas.mark_missing(address, reason));
+            replicas.addresses = addresses;
         }
         replicas
     }
@@ -62,7 +69,7 @@ impl Replicas {
         self.gather_within(Duration::ZERO, std::future::ready(Ok(own)), ask).await
     }
 
-    /// [`Self::gather`] for a question that the clients may take `wait` to answer.
+    /// [`Self::gather`] for an RPC that gives the clients `wait` to answer.
     pub(crate) async fn gather_within<T, F: Future<Output = Result<Response<T>>>>(
         &mut self,
         wait: Duration,
@@ -147,5 +154,80 @@ pub fn absence(replica: &MissingReplica) -> String {
     match replica.address.as_str() {
         "" => replica.reason.clone(),
         address => format!("no answer from {address}: {}", replica.reason),
+    }
+}
+
+/// The admin token, and the TLS options for connecting to other replicas.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(crate) token: Option<Reloaded<Token>>,
+    pub(crate) allow_plaintext: bool,
+    pub(crate) etcd: Option<Arc<Etcd>>,
+}
+
+/// A channel for `AdminServiceClient` that presents the admin token.
+#[derive(Clone)]
+pub struct AdminConnection {
+    connection: Connection,
+    authorization: Option<HeaderValue>,
+    is_from_replica: bool,
+}
+
+impl AdminConnection {
+    /// Connects to the one address in `remote`.
+    pub async fn open(
+        remote: &Remote,
+        token: Option<&Token>,
+        allow_plaintext: bool,
+    ) -> crate::Result<Self> {
+        Self::connect_as(remote, token, allow_plaintext, &ADMIN_FLAGS).await
+    }
+
+    async fn to_replica(remote: &Remote, access: &Access) -> crate::Result<Self> {
+        let Access { token, allow_plaintext, .. } = access;
+        let token = token.as_ref().map(|token| token.load_full());
+        let connect = Self::connect_as(remote, token.as_deref(), *allow_plaintext, &REPLICA_FLAGS);
+        Ok(Self { is_from_replica: true, ..connect.await? })
+    }
+
+    async fn connect_as(
+        remote: &Remote,
+        token: Option<&Token>,
+        allow_plaintext: bool,
+        flags: &'static OptionNames,
+    ) -> crate::Result<Self> {
+        if token.is_some() && remote.is_exposed_plaintext() && !allow_plaintext {
+            let why = format!(
+                "the admin token would cross the network to {remote} in the clear: use https://, \
+                 or pass --allow-plaintext if the network is encrypted"
+            );
+            return Err(Error::new(ErrorKind::Config, why));
+        }
+        let [address] = remote.endpoints.addresses() else {
+            let why = "give each gateway an --admin of its own";
+            return Err(Error::new(ErrorKind::InvalidArgument, why));
+        };
+        let connection = remote.connector(None, flags)?.connect(address, CONNECT_TIMEOUT).await?;
+        let authorization = token.and_then(|token| token.header("Bearer "));
+        Ok(Self { connection, authorization, is_from_replica: false })
+    }
+}
+
+impl Service<grpc::Request> for AdminConnection {
+    type Response = Reply;
+    type Error = hyper::Error;
+    type Future = futures_util::future::BoxFuture<'static, hyper::Result<Self::Response>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        self.connection.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: grpc::Request) -> Self::Future {
+        let headers = request.headers_mut();
+        headers.extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        if self.is_from_replica {
+            headers.insert(THIS_REPLICA_HEADER, HeaderValue::from_static("1"));
+        }
+        Service::call(&mut self.connection, request)
     }
 }

@@ -1,13 +1,14 @@
 //! What an RPC needs to know about its client, reachable without the registry's global lock.
 //!
-//! A [`ClientState`] is either *listed* or *unlisted*. The registry owns one listed state for each
-//! client, and updates it in place when the client's labels or proxy change, on whichever
-//! connection its Telemetry runs. When the client leaves, that state becomes unlisted for good.
-//! An unlisted state, which also stands in for an id that the registry has never seen, records how
-//! many clients had joined by then.
+//! A [`ClientState`] is *listed* or *unlisted*. The registry owns one listed state for each client,
+//! and updates it in place when the client's labels or proxy change, whichever connection its
+//! Telemetry is on. When the client leaves, that state becomes unlisted for good; a client that
+//! returns gets a new one. An unlisted state also stands in for an id that the registry does not
+//! have.
 //!
-//! Invariant: a listed state is always current, and an unlisted one is current until the next
-//! client joins. So a connection can cache either, and the registry need not know who has.
+//! Invariant: a listed state is always current, and an unlisted one is current if no client has
+//! joined since it was created. So a connection can cache either, and the registry need not know
+//! which connections have.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -26,39 +27,40 @@ pub(crate) struct ProxyIndex(pub(crate) usize);
 pub(crate) struct ClientState {
     /// Empty for a caller that sent no valid id.
     pub(crate) id: Arc<str>,
-    listing: Mutex<Listing>,
+    /// How many clients had joined when this was created.
+    joins: u64,
+    listing: Mutex<Option<Listing>>,
 }
 
-pub(crate) enum Listing {
-    Listed { series: Arc<Series>, proxy: Option<ProxyIndex>, last_heard: Instant },
-    Unlisted { joins: u64 },
+pub(super) struct Listing {
+    pub(super) series: Arc<Series>,
+    pub(super) proxy: Option<ProxyIndex>,
+    pub(super) last_heard: Instant,
 }
 
 impl ClientState {
     pub(crate) fn unlisted(id: &str, joins: u64) -> Arc<Self> {
-        Arc::new(Self { id: id.into(), listing: Mutex::new(Listing::Unlisted { joins }) })
+        Arc::new(Self { id: id.into(), joins, listing: Mutex::default() })
     }
 
     /// For the registry, which changes it only while it holds its own lock.
-    pub(in crate::gateway::clients) fn listing(&self) -> MutexGuard<'_, Listing> {
+    pub(super) fn listing(&self) -> MutexGuard<'_, Option<Listing>> {
         lock(&self.listing)
     }
 
     /// The counters for the client's labels.
     pub(crate) fn series(&self) -> Option<Arc<Series>> {
-        let Listing::Listed { series, .. } = &*self.listing() else { return None };
-        Some(series.clone())
+        self.listing().as_ref().map(|listing| listing.series.clone())
     }
 
     /// The proxy that has the client's session: the one that accepted its Settings last.
     pub(crate) fn proxy(&self) -> Option<ProxyIndex> {
-        let Listing::Listed { proxy, .. } = *self.listing() else { return None };
-        proxy
+        self.listing().as_ref()?.proxy
     }
 
     pub(crate) fn note_heartbeat(&self) {
-        if let Listing::Listed { last_heard, .. } = &mut *self.listing() {
-            *last_heard = Instant::now();
+        if let Some(listing) = &mut *self.listing() {
+            listing.last_heard = Instant::now();
         }
     }
 }
@@ -77,11 +79,10 @@ impl ClientCache {
         look_up: impl FnOnce() -> Arc<ClientState>,
     ) -> Arc<ClientState> {
         let mut states = lock(&self.0);
-        let is_stale = |state: &ClientState| matches!(*state.listing(), Listing::Unlisted { joins: then } if then != joins);
         let found = states.binary_search_by(|state| (*state.id).cmp(id));
         let at = found.unwrap_or_else(|at| at.min(MAX_CACHED_CLIENTS - 1));
         match found {
-            Ok(_) if !is_stale(&states[at]) => {}
+            Ok(_) if states[at].joins == joins || states[at].listing().is_some() => {}
             Err(_) if states.len() < MAX_CACHED_CLIENTS => states.insert(at, look_up()),
             // A full cache evicts the new id's neighbour, which keeps the order.
             _ => states[at] = look_up(),
@@ -106,7 +107,7 @@ mod tests {
     fn a_listed_client_is_looked_up_once_whoever_joins() {
         let (cache, state) = (ClientCache::default(), ClientState::unlisted("a", 0));
         *state.listing() =
-            Listing::Listed { series: Arc::default(), proxy: None, last_heard: Instant::now() };
+            Some(Listing { series: Arc::default(), proxy: None, last_heard: Instant::now() });
         cache.get("a", 1, || state.clone());
         assert!(Arc::ptr_eq(&state, &cache.get("a", 2, || unreachable!())));
     }

@@ -8,7 +8,8 @@
 //! the events for watchers change together under one lock. Relayed RPCs avoid that lock: see
 //! `client_state`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -18,8 +19,8 @@ use tokio::time::Instant;
 
 use super::client_state::{ClientCache, ClientState, Listing, ProxyIndex};
 use super::command_channel::CommandChannel;
-use super::index::Index;
-use crate::gateway::common::Selector;
+use crate::config::closest;
+use crate::gateway::common::{Selector, selector};
 use crate::gateway::observe::{Audit, Event, Metrics};
 use crate::gateway::overrides::{ControlGuard, ControlStream, Documents};
 use crate::runtime::lock;
@@ -29,6 +30,8 @@ use crate::wire::v2::{Code, Status};
 /// A client may hold a stream for each of its endpoints, and replace one before closing it.
 const MAX_STREAMS_PER_CLIENT: usize = 8;
 const MAX_WATCH_BACKLOG: usize = 4096;
+/// How many keys, or values of one key, a misspelt one is compared with.
+const MAX_COMPARED: usize = 4096;
 
 /// A client before and after a change; `None` where it was not listed.
 #[derive(Clone)]
@@ -36,6 +39,9 @@ pub(crate) struct ClientChange {
     pub(crate) old: Option<Arc<Client>>,
     pub(crate) new: Option<Arc<Client>>,
 }
+
+/// A client, and its control stream if it has one.
+pub(crate) type Controlled = (Arc<Client>, Option<Arc<ControlStream>>);
 
 pub(crate) struct Registry {
     table: Mutex<Table>,
@@ -81,7 +87,7 @@ impl Registry {
         Self { table: Mutex::default(), joins: 0.into(), changes, max_clients, audit, metrics }
     }
 
-    /// Lists `client`, whose Settings were accepted on `link`, unless the registry is full.
+    /// Lists `client`, whose Settings were accepted on `commands`, unless the registry is full.
     pub(crate) fn accept(
         &self,
         commands: &Arc<CommandChannel>,
@@ -116,18 +122,19 @@ impl Registry {
             client.connect_time = old.connect_time;
             client.address = lasting_address(&streams, &old.address);
         }
-        let client = Arc::new(client);
-        if old.as_ref() != Some(&client) {
-            self.publish(&mut table.index, &state.id, old, &client);
-            let controls = streams.iter().filter_map(|stream| stream.control.as_ref());
-            controls.for_each(|guard| guard.0.set_client(&client));
-        }
+        let entry = Entry { client: Arc::new(client), streams, state: state.clone() };
         let mut listing = state.listing();
         // Releases the old labels first, so that at the limit they can make way for the new ones.
-        *listing = Listing::Unlisted { joins: 0 };
-        let (series, proxy) = (self.metrics.series(&client), session_proxy(&streams));
-        *listing = Listing::Listed { series, proxy, last_heard: Instant::now() };
-        table.entries.insert(state.id.clone(), Entry { client, streams, state: state.clone() });
+        *listing = None;
+        let (series, proxy) = (self.metrics.series(&entry.client), session_proxy(&entry.streams));
+        *listing = Some(Listing { series, proxy, last_heard: Instant::now() });
+        drop(listing);
+        if old.as_ref() != Some(&entry.client) {
+            self.publish(&mut table.index, &entry, old);
+            let controls = entry.streams.iter().filter_map(|stream| stream.control.as_ref());
+            controls.for_each(|guard| guard.0.set_client(&entry.client));
+        }
+        table.entries.insert(state.id.clone(), entry);
         Ok(())
     }
 
@@ -140,14 +147,14 @@ impl Registry {
             self.remove(table, id, reason);
             return;
         }
-        if let Listing::Listed { proxy, .. } = &mut *entry.state.listing() {
-            *proxy = session_proxy(&entry.streams);
+        if let Some(listing) = &mut *entry.state.listing() {
+            listing.proxy = session_proxy(&entry.streams);
         }
         let address = lasting_address(&entry.streams, &entry.client.address);
         if address != entry.client.address {
             let moved = Arc::new(Client { address, ..Client::clone(&entry.client) });
             let old = std::mem::replace(&mut entry.client, moved);
-            self.publish(&mut table.index, &entry.state.id, Some(old), &entry.client);
+            self.publish(&mut table.index, entry, Some(old));
         }
     }
 
@@ -189,10 +196,9 @@ impl Registry {
     /// would at a proxy: on a new one it would send Settings five minutes later.
     fn expire(&self, timeout: Duration) {
         let mut table = lock(&self.table);
-        let idle = table.entries.values().filter(|entry| match *entry.state.listing() {
-            Listing::Listed { last_heard, .. } => last_heard.elapsed() >= timeout,
-            Listing::Unlisted { .. } => false,
-        });
+        let is_idle = |listing: &Listing| listing.last_heard.elapsed() >= timeout;
+        let idle =
+            table.entries.values().filter(|it| it.state.listing().as_ref().is_some_and(is_idle));
         for client in idle.map(|entry| entry.client.clone()).collect::<Vec<_>>() {
             for Stream { commands, .. } in self.remove(&mut table, &client.client_id, "idle") {
                 if client.language != "python" || commands.proxy.get().is_none() {
@@ -249,10 +255,7 @@ impl Registry {
     }
 
     /// The matching clients in order, each with its control stream if it has one.
-    pub(crate) fn controls(
-        &self,
-        selector: &Selector,
-    ) -> Vec<(Arc<Client>, Option<Arc<ControlStream>>)> {
+    pub(crate) fn controls(&self, selector: &Selector) -> Vec<Controlled> {
         let table = lock(&self.table);
         let with_control = |client: Arc<Client>| {
             let control = table.entries[client.client_id.as_str()].control();
@@ -262,9 +265,13 @@ impl Registry {
     }
 
     /// How many of all clients have each value of `key`, or none, in no order.
-    pub(crate) fn count(&self, key: &str) -> Vec<(Option<String>, usize)> {
+    pub(crate) fn count(&self, key: &str) -> Vec<(Option<String>, u64)> {
         let table = lock(&self.table);
-        table.index.count(key).map(|(value, count)| (value.map(str::to_owned), count)).collect()
+        table
+            .index
+            .count(key)
+            .map(|(value, count)| (value.map(str::to_owned), count as u64))
+            .collect()
     }
 
     /// A selector that some clients match, and of which `selector` may be a misspelling.
@@ -294,26 +301,22 @@ impl Registry {
         (table.select(selector, "").collect(), self.changes.subscribe())
     }
 
-    fn publish(
-        &self,
-        index: &mut Index,
-        id: &Arc<str>,
-        old: Option<Arc<Client>>,
-        new: &Arc<Client>,
-    ) {
+    /// Brings the index, the audit log and the watchers up to date with a client that is listed.
+    fn publish(&self, index: &mut Index, entry: &Entry, old: Option<Arc<Client>>) {
         if let Some(old) = &old {
             index.remove(old);
         }
-        index.insert(id, new);
+        let new = entry.client.clone();
+        index.insert(&entry.state.id, &new);
         self.audit.record(if old.is_some() { Event::Change } else { Event::Connect }, new.clone());
-        let _ = self.changes.send(ClientChange { old, new: Some(new.clone()) });
+        let _ = self.changes.send(ClientChange { old, new: Some(new) });
     }
 
     fn remove(&self, table: &mut Table, id: &str, reason: &str) -> Vec<Stream> {
         let Some(Entry { client, streams, state }) = table.entries.remove(id) else {
             return vec![];
         };
-        *state.listing() = Listing::Unlisted { joins: self.joins.load(SeqCst) };
+        *state.listing() = None;
         table.index.remove(&client);
         self.audit.record(Event::Leave { reason: reason.to_owned() }, client.clone());
         let _ = self.changes.send(ClientChange { old: Some(client), new: None });
@@ -338,4 +341,104 @@ fn session_proxy(streams: &[Stream]) -> Option<ProxyIndex> {
 fn lasting_address(streams: &[Stream], listed: &str) -> String {
     let stream = streams.iter().find(|stream| stream.address == listed).or(streams.last());
     stream.map_or(listed, |stream| &stream.address).to_owned()
+}
+
+type Ids = BTreeSet<Arc<str>>;
+
+/// Client ids by selector term, so that a query costs what it returns and not what is connected.
+#[derive(Default)]
+struct Index {
+    all: Ids,
+    by_key: HashMap<String, Values>,
+}
+
+#[derive(Default)]
+struct Values {
+    /// How many clients have the key. One with several topics counts once.
+    clients: usize,
+    by_value: HashMap<Box<str>, Ids>,
+}
+
+impl Index {
+    fn insert(&mut self, id: &Arc<str>, client: &Client) {
+        self.all.insert(id.clone());
+        for (key, values) in selector::terms_of(client) {
+            let known = self.by_key.entry(key.to_owned()).or_default();
+            known.clients += 1;
+            for value in values {
+                known.by_value.entry(value.as_str().into()).or_default().insert(id.clone());
+            }
+        }
+    }
+
+    fn remove(&mut self, client: &Client) {
+        let id = client.client_id.as_str();
+        self.all.remove(id);
+        for (key, values) in selector::terms_of(client) {
+            let Some(known) = self.by_key.get_mut(key) else { continue };
+            for value in values.iter().map(String::as_str) {
+                if known.by_value.get_mut(value).is_some_and(|ids| ids.remove(id) && ids.is_empty())
+                {
+                    known.by_value.remove(value);
+                }
+            }
+            known.clients -= 1;
+            if known.clients == 0 {
+                self.by_key.remove(key);
+            }
+        }
+    }
+
+    /// The ids above `after` that meet the selector's rarest term, in order.
+    fn candidates(&self, selector: &Selector, after: &str) -> impl Iterator<Item = &Arc<str>> {
+        static NONE: Ids = Ids::new();
+        let sets =
+            selector.terms().iter().map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
+        let rarest = sets.map(|ids| ids.unwrap_or(&NONE)).min_by_key(|ids| ids.len());
+        rarest.unwrap_or(&self.all).range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
+    }
+
+    /// Corrects typos: each key or value that no client has is replaced by the closest that one
+    /// has.
+    fn correct(&self, terms: &[Term]) -> Vec<Term> {
+        let mut corrected = Vec::new();
+        for Term { key, value } in terms {
+            // Splits `app=billing,env=prod`, the syntax of other tools.
+            let joined = format!("{key}={value}");
+            let parts: Option<Vec<_>> =
+                joined.split(',').map(|part| part.split_once('=')).collect();
+            let parts =
+                parts.filter(|_| !self.has(key, value)).unwrap_or_else(|| vec![(key, value)]);
+            corrected.extend(parts.into_iter().map(|(key, value)| self.nearest(key.trim(), value)));
+        }
+        corrected
+    }
+
+    fn has(&self, key: &str, value: &str) -> bool {
+        self.by_key.get(key).is_some_and(|known| known.by_value.contains_key(value))
+    }
+
+    fn nearest(&self, key: &str, value: &str) -> Term {
+        let keys = || self.by_key.keys().map(String::as_str).take(MAX_COMPARED);
+        let key = match self.by_key.contains_key(key) {
+            true => key,
+            // The second finds `rocketmq.topic` for `topic`.
+            false => closest(key, keys())
+                .or_else(|| keys().find(|it| self.has(it, value)))
+                .unwrap_or(key),
+        };
+        let values = self.by_key.get(key).filter(|_| !self.has(key, value));
+        let values = values.into_iter().flat_map(|known| known.by_value.keys().map(|it| &**it));
+        let value = closest(value, values.take(MAX_COMPARED)).unwrap_or(value);
+        Term { key: key.to_owned(), value: value.to_owned() }
+    }
+
+    /// How many clients have each value of `key`, and under `None` how many have none, if any.
+    fn count(&self, key: &str) -> impl Iterator<Item = (Option<&str>, usize)> {
+        let known = self.by_key.get(key);
+        let without = self.all.len() - known.map_or(0, |known| known.clients);
+        let with = known.into_iter().flat_map(|known| &known.by_value);
+        with.map(|(value, ids)| (Some(&**value), ids.len()))
+            .chain((without > 0).then_some((None, without)))
+    }
 }

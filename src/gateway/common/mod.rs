@@ -8,5 +8,4 @@ pub(super) mod selector;
 
 pub(crate) use self::log_throttle::LogThrottle;
 pub(crate) use self::method::Method;
-pub use self::selector::label;
-pub(crate) use self::selector::{Selector, kebab, language_name};
+pub(crate) use self::selector::{Selector, kebab, label, language_name};

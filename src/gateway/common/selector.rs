@@ -1,6 +1,5 @@
 //! Which clients a query means: `key=value` terms on properties and on built-in keys.
 
-use std::cmp::Ordering;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -77,6 +76,11 @@ impl Selector {
         &self.0
     }
 
+    /// The terms as pairs of key and value, by which selectors are sorted.
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(pair)
+    }
+
     pub(crate) fn matches(&self, client: &Client) -> bool {
         self.0.iter().all(|term| values(client, &term.key).contains(&term.value))
     }
@@ -108,18 +112,6 @@ pub(crate) fn kebab(name: &str) -> String {
 
 fn pair(term: &Term) -> (&str, &str) {
     (&term.key, &term.value)
-}
-
-impl Ord for Selector {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.iter().map(pair).cmp(other.0.iter().map(pair))
-    }
-}
-
-impl PartialOrd for Selector {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
 }
 
 impl TryFrom<Vec<String>> for Selector {

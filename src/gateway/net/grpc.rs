@@ -1,15 +1,14 @@
 //! gRPC's framing over HTTP/2 bodies, for the few RPCs that the gateway looks into.
 
-use std::convert::Infallible;
-
 use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use prost::Message;
-use tonic::Status;
 use tonic::body::Body;
+use tonic::{Result, Status};
 
 use crate::transport::{PREFIX_BYTES, frame, start_frame};
 use crate::wire::v2;
@@ -35,7 +34,7 @@ impl Packet {
         &self.0[PREFIX_BYTES..]
     }
 
-    pub(crate) fn decode<M: Message + Default>(&self) -> Result<M, Status> {
+    pub(crate) fn decode<M: Message + Default>(&self) -> Result<M> {
         M::decode(self.payload()).map_err(|cause| Status::invalid_argument(cause.to_string()))
     }
 
@@ -58,10 +57,7 @@ impl Reader {
     }
 
     /// The next packet, or `None` at the end. Cancelling this loses nothing.
-    pub(crate) async fn next(
-        &mut self,
-        max_bytes: impl Fn() -> usize,
-    ) -> Result<Option<Packet>, Status> {
+    pub(crate) async fn next(&mut self, max_bytes: impl Fn() -> usize) -> Result<Option<Packet>> {
         loop {
             if let Some(packet) = self.cut(max_bytes())? {
                 return Ok(Some(packet));
@@ -76,11 +72,11 @@ impl Reader {
     }
 
     /// The message of a unary request.
-    pub(crate) async fn only(mut self, max_bytes: usize) -> Result<Packet, Status> {
+    pub(crate) async fn only(mut self, max_bytes: usize) -> Result<Packet> {
         self.next(|| max_bytes).await?.ok_or_else(|| Status::internal("the request has no message"))
     }
 
-    fn cut(&mut self, max_bytes: usize) -> Result<Option<Packet>, Status> {
+    fn cut(&mut self, max_bytes: usize) -> Result<Option<Packet>> {
         let Some(&[compressed, length @ ..]) = self.buffer.first_chunk::<PREFIX_BYTES>() else {
             return Ok(None);
         };
@@ -123,7 +119,17 @@ pub(crate) fn response(body: Body) -> Response {
 
 /// A body of frames that are already known.
 pub(crate) fn body(frames: Vec<Frame<Bytes>>) -> Body {
-    Body::new(StreamBody::new(tokio_stream::iter(frames.into_iter().map(Ok::<_, Infallible>))))
+    Body::new(StreamBody::new(stream::iter(frames.into_iter().map(Ok::<_, Status>))))
+}
+
+/// A streamed reply. Its last item is the status that ends it, OK included, as an error.
+pub(crate) fn stream_reply(
+    packets: impl Stream<Item = Result<Packet>> + Send + 'static,
+) -> Response {
+    let end = |status| Frame::trailers(trailers(&status));
+    let frames =
+        packets.map(move |next| Ok::<_, Status>(next.map_or_else(end, Packet::into_frame)));
+    response(Body::new(StreamBody::new(frames)))
 }
 
 /// A whole RPC that gives one message and succeeds.

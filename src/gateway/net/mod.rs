@@ -8,7 +8,6 @@ pub(super) mod grpc;
 mod h2_server;
 mod inline_waker;
 mod listener;
-mod proxy_protocol;
 mod remote;
 mod tls;
 mod token;

@@ -1,9 +1,10 @@
-//! The audit log: one JSON object a line, written off the threads that serve clients.
+//! The audit log: one JSON object a line, written off the threads that serve clients. Refusals of
+//! clients, by the gateway or the upstream, are reported to it and to the log.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{File, OpenOptions};
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,13 +16,18 @@ use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::gateway::common::{Selector, escape};
+use crate::gateway::common::{LogThrottle, Selector, escape};
 use crate::gateway::overrides::{Edited, Override};
 use crate::wire::v1::{Client, ClientOutcome};
 
 /// Enough for the default `--max-clients` to disconnect at once.
 const MAX_BACKLOG: usize = 65_536;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many of a refused client's properties, topics and filters are kept.
+const MAX_ITEMS: usize = 64;
+const MAX_TEXT_CHARS: usize = 512;
+const MAX_STREAM_REPORTS_PER_SECOND: u32 = 50;
+const MAX_ROUTE_REPORTS_PER_SECOND: u32 = 10;
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -130,16 +136,8 @@ struct Line<E, S> {
     subject: S,
 }
 
-#[derive(Serialize)]
-struct Operator {
-    operator_address: Option<SocketAddr>,
-}
-
-enum Job {
-    Write(Timestamp, Event, Arc<Client>),
-    WriteOverride(Timestamp, Box<OverrideEvent>, Operator),
-    Flush(oneshot::Sender<()>),
-}
+/// Runs on the writer's thread, in the order of submission.
+type Job = Box<dyn FnOnce(&mut File) -> io::Result<()> + Send>;
 
 /// Without a file it records nothing.
 #[derive(Clone, Default)]
@@ -169,9 +167,9 @@ impl Audit {
 
     /// Never blocks: if the disk stalls, records are dropped and counted, and RPCs go on.
     pub(crate) fn record(&self, event: Event, client: Arc<Client>) {
-        if let Some(jobs) = &self.jobs
-            && jobs.try_send(Job::Write(Timestamp::now(), event, client)).is_err()
-        {
+        let (Some(jobs), time) = (&self.jobs, Timestamp::now()) else { return };
+        let job: Job = Box::new(move |file| write(file, time, event, Summary::of(&client)));
+        if jobs.try_send(job).is_err() {
             count_loss(&self.lost, &"the disk is not keeping up");
         }
     }
@@ -182,8 +180,8 @@ impl Audit {
         let at = from.map(|address| format!(" at {address}")).unwrap_or_default();
         tracing::info!("an operator{at} {}", escape::escape(&event.to_string()));
         let Some(jobs) = &self.jobs else { return };
-        let operator = Operator { operator_address: from };
-        let job = Job::WriteOverride(Timestamp::now(), Box::new(event), operator);
+        let (time, operator) = (Timestamp::now(), serde_json::json!({"operator_address": from}));
+        let job: Job = Box::new(move |file| write(file, time, event, operator));
         match tokio::time::timeout(FLUSH_TIMEOUT, jobs.send(job)).await {
             Ok(Ok(())) => self.flush().await,
             _ => count_loss(&self.lost, &"the disk is not keeping up"),
@@ -200,7 +198,7 @@ impl Audit {
         let Some(jobs) = &self.jobs else { return };
         let (done, written) = oneshot::channel();
         let flush = async {
-            let _ = jobs.send(Job::Flush(done)).await;
+            let _ = jobs.send(Box::new(move |_| done.send(()).or(Ok(())))).await;
             let _ = written.await;
         };
         if tokio::time::timeout(FLUSH_TIMEOUT, flush).await.is_err() {
@@ -209,7 +207,7 @@ impl Audit {
     }
 }
 
-fn ends_inside_a_line(path: &Path) -> std::io::Result<bool> {
+fn ends_inside_a_line(path: &Path) -> io::Result<bool> {
     // A pipe or a terminal has no length, and is never read.
     let Some(end) = path.metadata()?.len().checked_sub(1) else { return Ok(false) };
     let (mut file, mut last) = (File::open(path)?, [0]);
@@ -220,15 +218,7 @@ fn ends_inside_a_line(path: &Path) -> std::io::Result<bool> {
 
 fn write_all(mut backlog: mpsc::Receiver<Job>, mut file: File, lost: &AtomicU64) {
     while let Some(job) = backlog.blocking_recv() {
-        let written = match job {
-            Job::Write(time, event, client) => write(&mut file, time, event, Summary::of(&client)),
-            Job::WriteOverride(time, event, operator) => write(&mut file, time, event, operator),
-            Job::Flush(done) => {
-                drop(done);
-                continue;
-            }
-        };
-        if let Err(cause) = written {
+        if let Err(cause) = job(&mut file) {
             count_loss(lost, &cause);
         }
     }
@@ -240,7 +230,7 @@ fn write(
     time: Timestamp,
     event: impl Serialize,
     subject: impl Serialize,
-) -> std::io::Result<()> {
+) -> io::Result<()> {
     let line = escape::json(&Line { time: format!("{time:.3}"), event, subject })?;
     file.write_all((line + "\n").as_bytes())
 }
@@ -249,5 +239,48 @@ fn count_loss(lost: &AtomicU64, cause: &dyn fmt::Display) {
     let total = lost.fetch_add(1, Relaxed) + 1;
     if total.is_power_of_two() {
         tracing::error!("the audit log has lost {total} records: {cause}");
+    }
+}
+
+pub(crate) struct Refusals {
+    audit: Audit,
+    streams: LogThrottle,
+    routes: LogThrottle,
+}
+
+impl Refusals {
+    pub(crate) fn new(audit: Audit) -> Self {
+        let streams = LogThrottle::new(MAX_STREAM_REPORTS_PER_SECOND);
+        Self { audit, streams, routes: LogThrottle::new(MAX_ROUTE_REPORTS_PER_SECOND) }
+    }
+
+    pub(crate) fn report_stream(&self, client: Client, code: Option<i32>, reason: &str) {
+        if self.streams.allows() {
+            self.report(client, code, reason);
+        }
+    }
+
+    /// The official SDKs ask for a route first, so with a wrong key they never reach Telemetry.
+    pub(crate) fn report_route(&self, client: Client, code: Option<i32>, reason: &str) {
+        if self.routes.allows() {
+            self.report(client, code, reason);
+        }
+    }
+
+    fn report(&self, mut client: Client, code: Option<i32>, reason: &str) {
+        let (id, reason) = (printable(&client.client_id), printable(reason));
+        tracing::warn!("refused client \"{id}\" from {}: {reason}", client.address);
+        let cut = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect::<String>();
+        for map in [&mut client.properties, &mut client.filters] {
+            let kept = map.iter().take(MAX_ITEMS);
+            *map = kept.map(|(key, value)| (cut(key), cut(value))).collect();
+        }
+        client.topics.truncate(MAX_ITEMS);
+        let texts = [&mut client.client_id, &mut client.language, &mut client.version];
+        let names = client.group.iter_mut().chain(&mut client.namespace).chain(&mut client.topics);
+        for text in texts.into_iter().chain(names) {
+            *text = cut(text);
+        }
+        self.audit.record(Event::Refusal { code, reason }, Arc::new(client));
     }
 }

@@ -1,11 +1,10 @@
-//! What the gateway reports: the audit log, the Prometheus metrics, and refusals of clients, which
-//! go to the log and the audit log. Recording a client's activity never waits for I/O.
+//! What the gateway reports. `audit` records what clients and operators do and which clients are
+//! refused, and `metrics` counts RPCs for Prometheus. Recording a client's activity never waits for
+//! the audit log's disk.
 
 mod audit;
 mod metrics;
-mod refusals;
 
 pub use self::audit::Summary;
-pub(crate) use self::audit::{Audit, Event, OverrideEvent};
+pub(crate) use self::audit::{Audit, Event, OverrideEvent, Refusals};
 pub(crate) use self::metrics::{Metrics, Series};
-pub(crate) use self::refusals::Refusals;

@@ -227,12 +227,7 @@ impl ControlStream {
 
     /// Waits until `by` for the client's report on this key. Does not wait if its last request
     /// timed out.
-    pub(crate) async fn await_outcome(
-        &self,
-        key: &str,
-        of: Option<&Selector>,
-        by: Instant,
-    ) -> Outcome {
+    pub(crate) async fn reported(&self, key: &str, of: Option<&Selector>, by: Instant) -> Outcome {
         self.refresh();
         let has_reported = |state: &State| {
             state.is_unresponsive || state.outcome_of(key, of).0 != OverrideState::NoAnswer

@@ -49,7 +49,7 @@ impl Override {
     }
 
     fn compare(&self, key: &str, selector: &Selector) -> Ordering {
-        (self.key.as_str(), &self.selector).cmp(&(key, selector))
+        self.key.as_str().cmp(key).then_with(|| self.selector.pairs().cmp(selector.pairs()))
     }
 
     fn rank(&self) -> impl Ord + use<> {

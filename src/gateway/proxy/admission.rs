@@ -14,16 +14,12 @@ use crate::wire::v1::CLIENT_TOKEN_HEADER;
 use crate::wire::v2::{Code, Status};
 
 /// The error is the RocketMQ status that the client gets in place of a reply.
-pub(crate) fn admit(
-    context: &ProxyContext,
-    call: &Call,
-    headers: &HeaderMap,
-) -> Result<(), Status> {
+pub(crate) fn admit(call: &Call, headers: &HeaderMap) -> Result<(), Status> {
     match call.method {
         // A control stream presents the offer of a session that was admitted. An unknown RPC has
         // no reply that could carry a status: it is relayed, or fails as unimplemented.
         Method::Control | Method::Other => return Ok(()),
-        _ if !call.is_relayed => check_token(context, headers)?,
+        _ if !call.is_relayed => check_token(&call.context, headers)?,
         Method::Telemetry => {}
         _ => return Ok(()),
     }

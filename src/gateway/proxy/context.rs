@@ -1,5 +1,6 @@
 //! What the client port's connections share, and what is known about one RPC.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +31,10 @@ pub(crate) struct ProxyContext {
 }
 
 /// One RPC, as identified from its path and headers.
+#[derive(Clone)]
 pub(crate) struct Call {
+    pub(crate) context: Arc<ProxyContext>,
+    pub(crate) peer: SocketAddr,
     pub(crate) method: Method,
     /// The client that the caller claims to be. Nothing has verified the claim.
     pub(crate) client: Arc<ClientState>,

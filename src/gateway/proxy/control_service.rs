@@ -3,12 +3,9 @@
 use std::time::Duration;
 
 use futures_util::stream;
-use http_body::Frame;
-use http_body_util::StreamBody;
 use tonic::Status;
-use tonic::body::Body;
 
-use super::context::ProxyContext;
+use super::context::Call;
 use crate::gateway::net::{Packet, Reader, Request, Response, grpc};
 use crate::gateway::overrides::{ControlGuard, ControlStream, Documents};
 use crate::wire::v1::{CONTROL_OFFER_HEADER, ControlRequest, ControlResponse};
@@ -18,12 +15,12 @@ const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// A load balancer ends a stream on which the server sends nothing for a minute.
 const KEEP_ALIVE: Duration = Duration::from_secs(25);
 
-pub(crate) fn serve(context: &ProxyContext, id: &str, request: Request) -> Response {
+pub(crate) fn serve(Call { context, client, .. }: &Call, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let token = head.headers.get(CONTROL_OFFER_HEADER).map(|token| token.as_bytes());
     let documents = context.documents.clone();
-    let Some((commands, control)) = context.registry.open_control(id, token, documents.clone())
-    else {
+    let opened = context.registry.open_control(&client.id, token, documents.clone());
+    let Some((commands, control)) = opened else {
         let why = "a control stream needs the offer of a session that this gateway has accepted";
         return Status::unauthenticated(why).into_http();
     };
@@ -32,16 +29,10 @@ pub(crate) fn serve(context: &ProxyContext, id: &str, request: Request) -> Respo
         let ending = commands.unless_ended(drive(&control, Reader::new(body), documents)).await;
         control.end(ending.unwrap_or_else(|_| Status::unavailable("the session has ended")));
     });
-    let frames = stream::unfold(Some(guard), async |guard| {
-        let guard = guard?;
+    grpc::stream_reply(stream::try_unfold(guard, async |guard| {
         let next = tokio::time::timeout(KEEP_ALIVE, guard.0.next_to_send()).await;
-        let (frame, guard) = match next.ok().transpose() {
-            Ok(content) => (Packet::of(&ControlResponse { content }).into_frame(), Some(guard)),
-            Err(ending) => (Frame::trailers(grpc::trailers(&ending)), None),
-        };
-        Some((Ok::<_, Status>(frame), guard))
-    });
-    grpc::response(Body::new(StreamBody::new(frames)))
+        Ok(Some((Packet::of(&ControlResponse { content: next.ok().transpose()? }), guard)))
+    }))
 }
 
 /// Feeds `control` the client's messages and each change of the overrides. Returns the status with

@@ -47,8 +47,8 @@ impl Handler for Connection {
     /// steps too, so it is counted, and answered in the form that its method needs.
     async fn handle(&self, request: Request) -> Response {
         let call = self.identify(&request);
-        let refusal = admit(&self.context, &call, request.headers()).err();
-        let observer = Observer::begin(&self.context, &call, request.headers(), self.peer);
+        let refusal = admit(&call, request.headers()).err();
+        let observer = Observer::begin(&call, request.headers());
         let response = self.route(&call, refusal, request).await;
         observer.follow(response)
     }
@@ -69,6 +69,8 @@ impl Connection {
         let is_beside =
             headers.contains_key(BESIDE_HEADER) || headers.contains_key(CLIENT_TOKEN_HEADER);
         Call {
+            context: self.context.clone(),
+            peer: self.peer,
             method: Method::of(request.uri().path()),
             client: self.context.registry.state_of(id, &self.clients),
             is_relayed: self.relay.is_some() && !is_beside,
@@ -77,17 +79,16 @@ impl Connection {
 
     /// Each branch is boxed, so that an RPC takes only the memory of its own.
     async fn route(&self, call: &Call, refusal: Option<Status>, request: Request) -> Response {
-        let Self { context, peer, unaccepted, .. } = self;
         let reply = |refusal, request| Box::pin(self.reply(call, refusal, request));
         match call.method {
-            Method::Control => control_service::serve(context, &call.client.id, request),
+            Method::Control => control_service::serve(call, request),
             Method::Telemetry => {
-                let permit = unaccepted.clone().acquire_owned().await.ok();
+                let permit = self.unaccepted.clone().acquire_owned().await.ok();
                 let forward = |request| reply(None, request);
-                Box::pin(telemetry::relay(context, *peer, refusal, request, permit, forward)).await
+                Box::pin(telemetry::relay(call, refusal, request, permit, forward)).await
             }
             Method::ReceiveMessage => {
-                Box::pin(drain::poll_until(&context.draining, reply(refusal, request))).await
+                Box::pin(drain::poll_until(&self.context.draining, reply(refusal, request))).await
             }
             _ => reply(refusal, request).await,
         }
@@ -95,11 +96,11 @@ impl Connection {
 
     /// The refusal if there is one, or else the upstream's reply or the gateway's own.
     async fn reply(&self, call: &Call, refusal: Option<Status>, request: Request) -> Response {
-        let Call { method, client, is_relayed } = call;
+        let Call { method, client, is_relayed, .. } = call;
         let result = match (refusal, &self.relay) {
             (Some(refusal), _) => Ok(grpc::status_reply(refusal)),
             (None, Some(relay)) if *is_relayed => relay.call(*method, client, request).await,
-            (None, _) => Box::pin(standalone::call(&self.context.registry, call, request)).await,
+            (None, _) => Box::pin(standalone::call(call, request)).await,
         };
         result.unwrap_or_else(tonic::Status::into_http)
     }

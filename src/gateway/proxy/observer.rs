@@ -1,7 +1,6 @@
 //! Observes one RPC's reply without delaying it: for the metrics, and to learn which heartbeats and
 //! termination notices the server accepted and which route queries it denied.
 
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -14,7 +13,7 @@ use prost::encoding::decode_varint;
 use tonic::body::Body;
 
 use super::context::{Call, ProxyContext};
-use crate::gateway::clients::{ClientCache, ClientState, client_info};
+use crate::gateway::clients::{ClientCache, client_info};
 use crate::gateway::common::Method;
 use crate::gateway::net::{Response, grpc};
 use crate::gateway::observe::Series;
@@ -25,11 +24,11 @@ use crate::wire::v2::{self, Code};
 /// Enough for the prefix, the tag and length of `Status`, and the tag and value of its code.
 const PEEK_BYTES: usize = PREFIX_BYTES + 12;
 
-/// Counts the RPC when it is dropped.
+/// Wraps the reply's body, and counts the RPC when it is dropped.
 pub(crate) struct Observer {
-    context: Arc<ProxyContext>,
-    method: Method,
-    client: Arc<ClientState>,
+    call: Call,
+    /// Empty until the reply begins.
+    body: Body,
     /// The caller of a `QueryRoute`, kept to report a denial.
     route_caller: Option<Box<Client>>,
     series: Option<Arc<Series>>,
@@ -40,18 +39,12 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub(crate) fn begin(
-        context: &Arc<ProxyContext>,
-        call: &Call,
-        headers: &HeaderMap,
-        peer: SocketAddr,
-    ) -> Self {
-        let is_route = call.method == Method::QueryRoute;
+    pub(crate) fn begin(call: &Call, headers: &HeaderMap) -> Self {
+        let caller = || Box::new(client_info::from_headers(headers, call.peer));
         Self {
-            context: context.clone(),
-            method: call.method,
-            client: call.client.clone(),
-            route_caller: is_route.then(|| Box::new(client_info::from_headers(headers, peer))),
+            call: call.clone(),
+            body: Body::empty(),
+            route_caller: (call.method == Method::QueryRoute).then(caller),
             series: call.client.series(),
             start: [0; PEEK_BYTES],
             peeked: 0,
@@ -62,7 +55,10 @@ impl Observer {
 
     pub(crate) fn follow(mut self, response: Response) -> Response {
         self.on_status(response.headers());
-        response.map(|body| Body::new(ObservedBody { body, observer: self }))
+        response.map(|body| {
+            self.body = body;
+            Body::new(self)
+        })
     }
 
     fn on_status(&mut self, headers: &HeaderMap) {
@@ -72,7 +68,7 @@ impl Observer {
             && let Some(status) = grpc::status_in(headers)
             && matches!(status.code(), PermissionDenied | Unauthenticated)
         {
-            self.context.refusals.report_route(*route_caller, None, status.message());
+            self.call.context.refusals.report_route(*route_caller, None, status.message());
         }
     }
 
@@ -83,13 +79,13 @@ impl Observer {
         if let Some(route_caller) = self.route_caller.take_if(|_| denials.contains(&self.code)) {
             let reply = packet.get(PREFIX_BYTES..).map(v2::QueryRouteResponse::decode);
             let status = reply.and_then(|reply| reply.ok()?.status).unwrap_or_default();
-            self.context.refusals.report_route(*route_caller, self.code, &status.message);
+            self.call.context.refusals.report_route(*route_caller, self.code, &status.message);
         }
     }
 
     fn on_data(&mut self, data: &[u8]) {
         // Only RocketMQ's own replies are known to start with a `Status`.
-        if self.code.is_some() || matches!(self.method, Method::Other | Method::Control) {
+        if self.code.is_some() || matches!(self.call.method, Method::Other | Method::Control) {
             return;
         }
         let taken = data.len().min(PEEK_BYTES - self.peeked);
@@ -97,18 +93,17 @@ impl Observer {
         self.peeked += taken;
         self.code = status_code(&self.start[..self.peeked]);
         self.on_route(data);
-        let registry = &self.context.registry;
+        let ProxyContext { registry, idle_timeout, .. } = &*self.call.context;
+        let client = &mut self.call.client;
         // Anyone can send any client id, so only the server's OK gives an RPC effect here.
-        match self.method {
+        match self.call.method {
             _ if self.code != Some(Code::Ok.into()) => {}
-            Method::Heartbeat => self.client.note_heartbeat(),
-            Method::NotifyClientTermination => {
-                registry.terminate(&self.client.id, self.context.idle_timeout)
-            }
+            Method::Heartbeat => client.note_heartbeat(),
+            Method::NotifyClientTermination => registry.terminate(&client.id, *idle_timeout),
             // The client has been listed, or has new labels, since the stream began.
             Method::Telemetry => {
-                self.client = registry.state_of(&self.client.id, &ClientCache::default());
-                self.series = self.client.series();
+                *client = registry.state_of(&client.id, &ClientCache::default());
+                self.series = client.series();
             }
             _ => {}
         }
@@ -121,9 +116,9 @@ impl Drop for Observer {
             code >= Code::BadRequest.into() && code != i32::from(Code::MessageNotFound)
         });
         // With no gRPC status the client cancelled, which is normal only for Telemetry.
-        let ended_well = self.grpc_ok.unwrap_or(self.method == Method::Telemetry);
-        let series = self.series.as_ref().unwrap_or(&self.context.unlisted);
-        series.count(self.method, refused || !ended_well);
+        let ended_well = self.grpc_ok.unwrap_or(self.call.method == Method::Telemetry);
+        let series = self.series.as_ref().unwrap_or(&self.call.context.unlisted);
+        series.count(self.call.method, refused || !ended_well);
     }
 }
 
@@ -137,12 +132,7 @@ fn status_code(start: &[u8]) -> Option<i32> {
     decode_varint(&mut rest.strip_prefix(&[CODE_TAG])?).ok()?.try_into().ok()
 }
 
-struct ObservedBody {
-    body: Body,
-    observer: Observer,
-}
-
-impl http_body::Body for ObservedBody {
+impl http_body::Body for Observer {
     type Data = Bytes;
     type Error = tonic::Status;
 
@@ -157,8 +147,8 @@ impl http_body::Body for ObservedBody {
             self.body = Body::empty();
             Frame::trailers(grpc::trailers(&grpc::upstream_lost(&error)))
         });
-        frame.data_ref().into_iter().for_each(|data| self.observer.on_data(data));
-        frame.trailers_ref().into_iter().for_each(|trailers| self.observer.on_status(trailers));
+        frame.data_ref().into_iter().for_each(|data| self.on_data(data));
+        frame.trailers_ref().into_iter().for_each(|trailers| self.on_status(trailers));
         Poll::Ready(Some(Ok(frame)))
     }
 

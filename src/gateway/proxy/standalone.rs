@@ -3,37 +3,31 @@
 use std::time::Duration;
 
 use futures_util::stream;
-use http_body::Frame;
-use http_body_util::StreamBody;
 use prost::Message;
 use tonic::body::Body;
 
 use super::context::Call;
 use super::telemetry::MAX_SETTINGS_BYTES;
 use crate::config::names;
-use crate::gateway::clients::Registry;
 use crate::gateway::common::Method;
 use crate::gateway::net::{Packet, Reader, Request, Response, grpc};
+use crate::wire::v2::retry_policy::Strategy;
 use crate::wire::v2::settings::PubSub;
 use crate::wire::v2::telemetry_command::Command;
-use crate::wire::v2::{self, Code, Resource, Settings, Status, retry_policy::Strategy};
+use crate::wire::v2::{self, Code, Endpoints, MessageQueue, Resource, Settings, Status};
 
 const BROKER_NAME: &str = "rmqcore-gateway";
 const CONSUMER_BACKOFF_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
-pub(crate) async fn call(
-    registry: &Registry,
-    call: &Call,
-    request: Request,
-) -> tonic::Result<Response> {
+pub(crate) async fn call(call: &Call, request: Request) -> tonic::Result<Response> {
     let (body, status) = (request.into_body(), Some(Status::ok()));
     let reply = match call.method {
         Method::Other | Method::Control => {
             let why = "a standalone gateway does not serve this call";
             return Err(tonic::Status::unimplemented(why));
         }
-        Method::Telemetry => return Ok(grpc::response(telemetry(body))),
+        Method::Telemetry => return Ok(telemetry(body)),
         Method::QueryRoute => {
             let v2::QueryRouteRequest { topic, endpoints } = read(body).await?;
             queue(topic, endpoints).map(|queue| {
@@ -50,7 +44,8 @@ pub(crate) async fn call(
         Method::Heartbeat | Method::NotifyClientTermination => {
             // An unread request resets its stream, and the connection remembers each reset.
             read::<()>(body).await?;
-            if call.method == Method::Heartbeat && registry.get(&call.client.id).is_none() {
+            let is_listed = call.context.registry.get(&call.client.id).is_some();
+            if call.method == Method::Heartbeat && !is_listed {
                 let why = "the gateway has no Settings from this client";
                 return Ok(grpc::status_reply(Status::new(Code::UnrecognizedClientType, why)));
             }
@@ -71,16 +66,13 @@ async fn read<M: Message + Default>(body: Body) -> tonic::Result<M> {
     Reader::new(body).only(MAX_SETTINGS_BYTES).await?.decode()
 }
 
-fn queue(
-    topic: Option<Resource>,
-    endpoints: Option<v2::Endpoints>,
-) -> Result<v2::MessageQueue, Status> {
+fn queue(topic: Option<Resource>, endpoints: Option<Endpoints>) -> Result<MessageQueue, Status> {
     use v2::MessageType::{Delay, Fifo, Normal, Priority, Transaction};
     check_topic(topic.as_ref())?;
     if endpoints.as_ref().is_none_or(|endpoints| endpoints.addresses.is_empty()) {
         return Err(Status::new(Code::IllegalAccessPoint, "the request names no endpoints"));
     }
-    Ok(v2::MessageQueue {
+    Ok(MessageQueue {
         topic,
         id: 0,
         permission: v2::Permission::ReadWrite.into(),
@@ -89,31 +81,25 @@ fn queue(
     })
 }
 
-fn telemetry(body: Body) -> Body {
-    let frames = stream::unfold(Some(Reader::new(body)), async |reader| {
-        let mut reader = reader?;
-        let end = match next_reply(&mut reader).await {
-            Ok(Some(reply)) => return Some((Ok(reply.into_frame()), Some(reader))),
-            Ok(None) => tonic::Status::ok(""),
-            Err(status) => status,
-        };
-        Some((Ok::<_, tonic::Status>(Frame::trailers(grpc::trailers(&end))), None))
-    });
-    Body::new(StreamBody::new(frames))
+fn telemetry(body: Body) -> Response {
+    grpc::stream_reply(stream::try_unfold(Reader::new(body), async |mut reader| {
+        Ok(Some((next_reply(&mut reader).await?, reader)))
+    }))
 }
 
-async fn next_reply(reader: &mut Reader) -> tonic::Result<Option<Packet>> {
-    // The relay in front of this has already bounded each command.
+/// The reply to the next Settings, or the status that ends the stream.
+async fn next_reply(reader: &mut Reader) -> tonic::Result<Packet> {
+    // `telemetry::relay` has already bounded each command.
     while let Some(packet) = reader.next(|| usize::MAX).await? {
         if let Some(Command::Settings(settings)) = packet.decode::<v2::TelemetryCommand>()?.command
         {
             let settings = with_server_values(settings)
                 .map_err(|refusal| tonic::Status::invalid_argument(refusal.message))?;
             let (status, command) = (Some(Status::ok()), Some(Command::Settings(settings)));
-            return Ok(Some(Packet::of(&v2::TelemetryCommand { status, command })));
+            return Ok(Packet::of(&v2::TelemetryCommand { status, command }));
         }
     }
-    Ok(None)
+    Err(tonic::Status::ok(""))
 }
 
 /// The client's Settings, with the values that a stock proxy on its defaults would put in.

@@ -8,12 +8,11 @@
 //! Invariant: the registry gets only Settings that the server has accepted, and however the stream
 //! ends, `SessionGuard` detaches it from the registry.
 
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -21,7 +20,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 
-use super::context::ProxyContext;
+use super::context::{Call, ProxyContext};
 use crate::gateway::clients::{CommandChannel, StreamEnd, client_info};
 use crate::gateway::net::{Packet, Reader, Request, Response, grpc};
 use crate::properties::ClientProperties;
@@ -67,17 +66,16 @@ struct SettingsState {
 
 /// Serves one stream. `forward` opens the server's side of it, unless there is a `refusal`.
 pub(crate) async fn relay<F: Future<Output = Response>>(
-    context: &Arc<ProxyContext>,
-    peer: SocketAddr,
+    call: &Call,
     refusal: Option<Status>,
     request: Request,
     permit: Option<OwnedSemaphorePermit>,
     forward: impl FnOnce(Request) -> F,
 ) -> Response {
     let session = Session {
-        context: context.clone(),
-        commands: Arc::new(CommandChannel::new(&context.draining)),
-        caller: client_info::from_headers(request.headers(), peer),
+        context: call.context.clone(),
+        commands: Arc::new(CommandChannel::new(&call.context.draining)),
+        caller: client_info::from_headers(request.headers(), call.peer),
         opened: Instant::now(),
         state: Mutex::new(SettingsState { permit, ..SettingsState::default() }),
     };
@@ -87,13 +85,13 @@ pub(crate) async fn relay<F: Future<Output = Response>>(
         session.refuse(session.caller.clone(), refusal);
     }
     let request = request.map(|body| client_to_server(session.clone(), body));
-    let call = async {
+    let open = async {
         tokio::select! {
             response = forward(request) => Ok(response),
             late = session.acceptance_timeout() => Err(late),
         }
     };
-    let answer = session.commands.unless_ended(call).await.and_then(|answer| Ok(answer?));
+    let answer = session.commands.unless_ended(open).await.and_then(|answer| Ok(answer?));
     match answer {
         Err(ending) => grpc::response(grpc::body(last_frames(ending))),
         Ok(response) if response.headers().contains_key(tonic::Status::GRPC_STATUS) => {
@@ -145,9 +143,7 @@ fn server_to_client(guard: SessionGuard, body: Body) -> Body {
             Err(ending) => (last_frames(ending), None),
         })
     });
-    let frames = stream::StreamExt::flat_map(batches, |frames| {
-        stream::iter(frames.into_iter().map(Ok::<_, tonic::Status>))
-    });
+    let frames = batches.flat_map(stream::iter).map(Ok::<_, tonic::Status>);
     Body::new(StreamBody::new(frames))
 }
 

@@ -13,7 +13,7 @@ const DRAFT: &str = "overrides.json.new";
 const LOCK: &str = "lock";
 
 pub(super) struct Directory {
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// The system releases it however the process ends.
     lock: File,
 }
@@ -63,10 +63,6 @@ impl Directory {
         draft.sync_all()?;
         fs::rename(self.path.join(DRAFT), self.path.join(DOCUMENT))?;
         File::open(&self.path)?.sync_all()
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        &self.path
     }
 }
 

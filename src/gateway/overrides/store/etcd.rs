@@ -86,7 +86,7 @@ impl EtcdStore {
             view.documents.send_replace(self.parse(stored.as_ref()).ok().map(Arc::new));
         }
         // etcd's own cluster id comes from its addresses, which separate clusters can share.
-        if member.compare_and_put(&self.key("id"), 0, &random_name()).await?
+        if member.put_if(&self.key("id"), 0, &random_name()).await?
             && member.get(&self.key("overrides")).await?.is_none()
         {
             tracing::warn!("starting a new, empty store of overrides below etcd's {}", self.prefix);
@@ -167,7 +167,7 @@ impl EtcdStore {
                 return Ok(edited);
             }
             let mod_revision = stored.map_or(0, |stored| stored.mod_revision);
-            match member.compare_and_put(&key, mod_revision, &edited.text).await {
+            match member.put_if(&key, mod_revision, &edited.text).await {
                 Ok(true) => return Ok(edited),
                 Ok(false) => {}
                 Err(error) if is_permanent(&error) => return Err(unchanged(error)),

@@ -136,12 +136,7 @@ impl Member {
 
     /// Writes if the key still has this `mod_revision`, which is zero for an absent key, and tells
     /// whether it did.
-    pub(super) async fn compare_and_put(
-        &self,
-        key: &str,
-        mod_revision: i64,
-        value: &str,
-    ) -> Result<bool> {
+    pub(super) async fn put_if(&self, key: &str, mod_revision: i64, value: &str) -> Result<bool> {
         let target_union = Some(TargetUnion::ModRevision(mod_revision));
         let compare =
             wire::Compare { target: CompareTarget::Mod.into(), key: key.into(), target_union };

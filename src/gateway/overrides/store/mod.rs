@@ -11,10 +11,8 @@ mod view;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -83,8 +81,7 @@ impl Store {
             ..Default::default()
         };
         let view = Arc::new(View {
-            knows_replicas: document.is_some().into(),
-            disputed: ArcSwap::default(),
+            disputed: document.is_some().then(Arc::default).into(),
             documents: watch::Sender::new(document.map(Arc::new)),
             fleet: watch::Sender::new(fleet),
         });
@@ -104,18 +101,12 @@ impl Store {
         self.view.fleet.subscribe()
     }
 
-    /// The addresses of the other replicas as they were last read, or why they never were.
-    pub(crate) fn other_replicas(&self) -> Result<Vec<String>, String> {
+    /// The addresses of the other replicas as they were last read, and those that several replicas
+    /// claim. The error says why they have never been read.
+    pub(crate) fn other_replicas(&self) -> Result<(Vec<String>, Vec<String>), String> {
         let fleet = self.view.fleet.borrow();
-        match self.view.knows_replicas.load(Relaxed) {
-            true => Ok(fleet.other_replicas.clone()),
-            false => Err(fleet.storage_fault().to_owned()),
-        }
-    }
-
-    /// The addresses that several replicas claim, of which at most one can be reached there.
-    pub(crate) fn disputed_addresses(&self) -> Vec<String> {
-        self.view.disputed.load().to_vec()
+        let disputed = self.view.disputed.load_full().ok_or_else(|| fleet.storage_fault())?;
+        Ok((fleet.other_replicas.clone(), disputed.to_vec()))
     }
 
     /// The overrides as they were last read.
@@ -152,7 +143,7 @@ impl Store {
             let (writer, text) = (directory.clone(), edited.text.clone());
             let written = tokio::task::spawn_blocking(move || writer.write(&text)).await;
             written.unwrap_or_else(|cause| Err(cause.into())).map_err(|cause| {
-                let path = directory.path().display();
+                let path = directory.path.display();
                 Status::unavailable(format!(
                     "cannot write to {path}: {cause}; no client was changed"
                 ))
@@ -182,14 +173,10 @@ impl Store {
     }
 }
 
-async fn join(
-    replica: Arc<EtcdStore>,
-    view: Arc<View>,
-    following: &CancellationToken,
-) -> Result<()> {
+async fn join(etcd: Arc<EtcdStore>, view: Arc<View>, following: &CancellationToken) -> Result<()> {
     let (first, attempt) = oneshot::channel();
     let (follower, abandoned) = (view.clone(), following.clone().drop_guard());
-    let follow = async move { replica.follow(&follower, first).await };
+    let follow = async move { etcd.follow(&follower, first).await };
     tokio::spawn(following.clone().run_until_cancelled_owned(follow));
     match timeout(ETCD_TIMEOUT, attempt).await {
         Ok(Ok(Err(error))) if etcd::is_permanent(&error) => {

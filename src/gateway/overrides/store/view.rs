@@ -1,9 +1,8 @@
 //! What was last read from the store. Readers use this copy and never wait for the storage.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 use tokio::sync::watch;
 
 use crate::gateway::overrides::document::Document;
@@ -12,21 +11,20 @@ use crate::wire::v1::GetFleetResponse;
 pub(super) struct View {
     pub(super) documents: watch::Sender<Option<Arc<Document>>>,
     pub(super) fleet: watch::Sender<GetFleetResponse>,
-    pub(super) knows_replicas: AtomicBool,
-    pub(super) disputed: ArcSwap<Vec<String>>,
+    /// The addresses that several replicas claim. `None` until the replicas have been read.
+    pub(super) disputed: ArcSwapOption<Vec<String>>,
 }
 
 impl View {
     pub(super) fn set_replicas(
         &self,
         fleet_id: String,
-        other_replicas: Vec<String>,
+        others: Vec<String>,
         disputed: Vec<String>,
     ) {
-        self.disputed.store(Arc::new(disputed));
         self.fleet.send_modify(|fleet| {
-            (fleet.fleet_id, fleet.other_replicas) = (fleet_id, other_replicas);
-            self.knows_replicas.store(true, Relaxed);
+            (fleet.fleet_id, fleet.other_replicas) = (fleet_id, others);
+            self.disputed.store(Some(Arc::new(disputed)));
         });
     }
 

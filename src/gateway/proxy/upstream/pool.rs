@@ -60,12 +60,12 @@ impl Pool {
         Self { connector, unshared, filling: Mutex::default() }
     }
 
-    pub(crate) async fn lease(&self, address: &Address) -> Result<ConnectionLease> {
+    pub(crate) async fn lease(&self, proxy: &Address) -> Result<ConnectionLease> {
         let permit = self.unshared.clone().try_acquire_owned().ok();
         if permit.is_none() {
-            let (connecting, ahead) = self.shared_connection(address);
+            let (connecting, ahead) = self.shared_connection(proxy);
             let connection =
-                connecting.get_or_init(|| self.connect(address, &SHARED)).await.clone()?;
+                connecting.get_or_init(|| self.connect(proxy, &SHARED)).await.clone()?;
             if ahead < capacity(&connection) {
                 let calls = connection.max_calls() / capacity(&connection);
                 let calls = calls.clamp(1, MAX_CALLS_PER_CONNECTION as usize);
@@ -76,18 +76,18 @@ impl Pool {
                 });
             }
         }
-        let connection = self.connect(address, &UNSHARED).await?;
+        let connection = self.connect(proxy, &UNSHARED).await?;
         Ok(ConnectionLease { connection, kind: Kind::Unshared { _permit: permit } })
     }
 
-    pub(crate) async fn probe(&self, address: &Address) -> Result<()> {
-        self.connect(address, &UNSHARED).await.map(drop)
+    pub(crate) async fn probe(&self, proxy: &Address) -> Result<()> {
+        self.connect(proxy, &UNSHARED).await.map(drop)
     }
 
     /// The shared connection to join, and how many clients are on it.
-    fn shared_connection(&self, address: &Address) -> (Arc<SharedConnect>, usize) {
+    fn shared_connection(&self, proxy: &Address) -> (Arc<SharedConnect>, usize) {
         let mut filling = lock(&self.filling);
-        let current = filling.entry(address.clone()).or_default();
+        let current = filling.entry(proxy.clone()).or_default();
         // Each lease holds an `Arc` of this cell, so `strong_count` is the number of leases.
         let taken = current.strong_count();
         let has_room = |connecting: &Arc<SharedConnect>| match connecting.get() {
@@ -109,13 +109,9 @@ impl Pool {
         )
     }
 
-    async fn connect(
-        &self,
-        address: &Address,
-        windows: &Windows,
-    ) -> Result<Arc<UpstreamConnection>> {
+    async fn connect(&self, proxy: &Address, windows: &Windows) -> Result<Arc<UpstreamConnection>> {
         let connector = self.connector.load_full();
-        Box::pin(connector.connect_with(windows, address, CONNECT_TIMEOUT)).await.map(Arc::new)
+        Box::pin(connector.connect_with(windows, proxy, CONNECT_TIMEOUT)).await.map(Arc::new)
     }
 }
 

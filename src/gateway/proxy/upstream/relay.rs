@@ -12,8 +12,8 @@ use futures_util::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::sync::{Mutex, SetOnce};
-use tonic::Status;
 use tonic::body::Body;
+use tonic::{Result, Status};
 
 use super::balancer::Upstream;
 use super::pool::ConnectionLease;
@@ -33,13 +33,23 @@ const TRUSTED_PREFIX: &str = "proxy_protocol_";
 /// One client connection's way to the upstream.
 pub(crate) struct Relay {
     upstream: Arc<Upstream>,
-    lease: Arc<SetOnce<tonic::Result<(ProxyIndex, ConnectionLease)>>>,
+    lease: Arc<SetOnce<Result<Leased>>>,
     connecting: Once,
     /// For clients on this connection whose sessions are on other proxies. One for each at most.
-    other_leases: Mutex<Vec<(ProxyIndex, Arc<ConnectionLease>)>>,
+    other_leases: Mutex<Vec<Arc<Leased>>>,
     /// The client's address and a channel id.
     own_headers: Vec<(HeaderName, HeaderValue)>,
 }
+
+/// The client of one RPC, and the proxy that had its session when the RPC began.
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    id: &'a str,
+    session: Option<ProxyIndex>,
+}
+
+/// A lease, and the proxy that it is on.
+type Leased = (ProxyIndex, ConnectionLease);
 
 impl Relay {
     pub(crate) fn new(upstream: Arc<Upstream>, peer: SocketAddr) -> Self {
@@ -55,7 +65,7 @@ impl Relay {
         method: Method,
         client: &ClientState,
         mut request: Request,
-    ) -> tonic::Result<Response> {
+    ) -> Result<Response> {
         let channel_id = request.headers().get(CHANNEL_ID);
         if channel_id.is_some_and(|id| self.upstream.made_channel_id(id.as_bytes())) {
             return Err(Status::unavailable("the gateway's --upstream leads back to itself"));
@@ -67,14 +77,18 @@ impl Relay {
             request.headers_mut().remove("grpc-accept-encoding");
         }
         let session = client.proxy().filter(|_| self.upstream.has_several());
-        let forward = |request| self.forward(request, session);
-        match route_query {
+        let caller = Caller { id: &client.id, session };
+        let forward = |request| self.forward(request, caller);
+        let mut response = match route_query {
             None if method == Method::Telemetry => {
-                Box::pin(self.open_telemetry(request, session)).await
+                Box::pin(self.open_telemetry(request, caller)).await
             }
             None => forward(request).await,
             Some(query) => Box::pin(query.relay(request, &self.upstream.routes, forward)).await,
-        }
+        }?;
+        // Control streams are never relayed, so an upstream gateway's offer of one is of no use.
+        response.headers_mut().remove(CONTROL_OFFER_HEADER);
+        Ok(response)
     }
 
     /// Returns once no further RPC can get through.
@@ -106,56 +120,43 @@ impl Relay {
     /// Opens Telemetry upstream only when its first command arrives. The official Python client
     /// opens the stream five minutes before it sends Settings, and an outage in between would cost
     /// it five more.
-    async fn open_telemetry(
-        &self,
-        request: Request,
-        session: Option<ProxyIndex>,
-    ) -> tonic::Result<Response> {
+    async fn open_telemetry(&self, request: Request, caller: Caller<'_>) -> Result<Response> {
         let (head, mut body) = request.into_parts();
         let first = body.frame().await.transpose()?;
         let frames = stream::iter(first.map(Ok)).chain(BodyStream::new(body));
         let request = Request::from_parts(head, Body::new(StreamBody::new(frames)));
-        let is_retired = |lease: &tonic::Result<(_, ConnectionLease)>| {
+        let is_retired = |lease: &Result<(_, ConnectionLease)>| {
             lease.as_ref().map_or(true, |(_, lease)| lease.connection.retired.is_cancelled())
         };
         let (proxy, mut response) = match self.lease.get().is_some_and(is_retired) {
-            true => Box::pin(self.call_on_other_lease(request, session)).await?,
+            true => Box::pin(self.call_on_other_lease(request, caller)).await?,
             false => {
-                let (proxy, lease) = self.lease(request.headers(), session).await?;
+                let (proxy, lease) = self.lease(caller).await?;
                 (*proxy, lease.call(request).await?)
             }
         };
         response.extensions_mut().insert(proxy);
-        Ok(without_offer(response))
+        Ok(response)
     }
 
     /// An HTTP load balancer puts several clients on one connection. Their RPCs must still reach
     /// the proxy that has each one's `session`.
-    async fn forward(
-        &self,
-        request: Request,
-        session: Option<ProxyIndex>,
-    ) -> tonic::Result<Response> {
-        let (proxy, lease) = self.lease(request.headers(), session).await?;
-        let response = match session {
+    async fn forward(&self, request: Request, caller: Caller<'_>) -> Result<Response> {
+        let (proxy, lease) = self.lease(caller).await?;
+        match caller.session {
             Some(other) if other != *proxy && !self.upstream.is_down(other) => {
-                Box::pin(self.call_on_other_lease(request, session)).await?.1
+                Ok(Box::pin(self.call_on_other_lease(request, caller)).await?.1)
             }
-            _ => lease.call(request).await?,
-        };
-        Ok(without_offer(response))
+            _ => lease.call(request).await,
+        }
     }
 
     /// This connection's lease. The first RPC starts the connect in its own task, so that an RPC's
     /// timeout neither cancels the attempt nor keeps its failure from being recorded.
-    async fn lease(
-        &self,
-        headers: &HeaderMap,
-        session: Option<ProxyIndex>,
-    ) -> tonic::Result<&(ProxyIndex, ConnectionLease)> {
+    async fn lease(&self, caller: Caller<'_>) -> Result<&Leased> {
         self.connecting.call_once(|| {
             let (upstream, lease) = (self.upstream.clone(), self.lease.clone());
-            let id = client_info::client_id(headers).unwrap_or_default().to_owned();
+            let (id, session) = (caller.id.to_owned(), caller.session);
             tokio::spawn(async move { drop(lease.set(upstream.lease(&id, session).await)) });
         });
         self.lease.wait().await.as_ref().map_err(Status::clone)
@@ -166,38 +167,26 @@ impl Relay {
     async fn call_on_other_lease(
         &self,
         request: Request,
-        session: Option<ProxyIndex>,
-    ) -> tonic::Result<(ProxyIndex, Response)> {
-        let id = client_info::client_id(request.headers()).unwrap_or_default();
-        let (proxy, lease) = self.other_lease(id, session).await?;
-        let response = lease.call(request).await?;
+        caller: Caller<'_>,
+    ) -> Result<(ProxyIndex, Response)> {
+        let leased = self.other_lease(caller).await?;
+        let (proxy, response) = (leased.0, leased.1.call(request).await?);
         let keep_lease = move |frame| {
-            let _until_the_reply_ends = &lease;
+            let _until_the_reply_ends = &leased;
             frame
         };
         Ok((proxy, response.map(|body| Body::new(body.map_frame(keep_lease)))))
     }
 
-    async fn other_lease(
-        &self,
-        client_id: &str,
-        session: Option<ProxyIndex>,
-    ) -> tonic::Result<(ProxyIndex, Arc<ConnectionLease>)> {
+    async fn other_lease(&self, caller: Caller<'_>) -> Result<Arc<Leased>> {
         let mut leases = self.other_leases.lock().await;
-        leases.retain(|(_, lease)| !lease.connection.retired.is_cancelled());
-        if let Some(open) = leases.iter().find(|(proxy, _)| Some(*proxy) == session) {
+        leases.retain(|leased| !leased.1.connection.retired.is_cancelled());
+        if let Some(open) = leases.iter().find(|leased| Some(leased.0) == caller.session) {
             return Ok(open.clone());
         }
-        let (proxy, lease) = self.upstream.lease(client_id, session).await?;
-        let lease = Arc::new(lease);
-        leases.retain(|(other, _)| *other != proxy);
-        leases.push((proxy, lease.clone()));
-        Ok((proxy, lease))
+        let new = Arc::new(self.upstream.lease(caller.id, caller.session).await?);
+        leases.retain(|leased| leased.0 != new.0);
+        leases.push(new.clone());
+        Ok(new)
     }
-}
-
-/// Removes an upstream gateway's offer of a control stream, since those are never relayed.
-fn without_offer(mut response: Response) -> Response {
-    response.headers_mut().remove(CONTROL_OFFER_HEADER);
-    response
 }

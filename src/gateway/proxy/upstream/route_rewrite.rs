@@ -66,10 +66,11 @@ impl RouteQuery {
         let mut reader = Reader::new(body);
         let mut next =
             async || reader.next(|| MAX_REPLY_BYTES).await.map_err(|e| grpc::upstream_lost(&e));
-        let rewrite = |reply: Packet| match routes.has_one_proxy(self, &reply, asked_with.as_ref())
-        {
-            true => self.point_at(&own, &reply),
-            false => Ok(several_proxies()),
+        let rewrite = |reply: Packet| match self {
+            Self::Route if !routes.has_one_proxy(&reply, asked_with.as_ref()) => {
+                Ok(several_proxies())
+            }
+            _ => self.point_at(&own, &reply),
         };
         let reply = next().await?.map(rewrite).transpose()?;
         if next().await?.is_some() {
@@ -122,16 +123,9 @@ impl RouteRewriter {
         *lock(&self.local_broker) = None;
     }
 
-    fn has_one_proxy(
-        &self,
-        kind: RouteQuery,
-        reply: &Packet,
-        asked_with: Option<&v2::Endpoints>,
-    ) -> bool {
-        let (RouteQuery::Route, Ok(route)) = (kind, reply.decode::<v2::QueryRouteResponse>())
-        else {
-            return true;
-        };
+    /// Whether a `QueryRoute` reply is consistent with a cluster that has a single proxy address.
+    fn has_one_proxy(&self, reply: &Packet, asked_with: Option<&v2::Endpoints>) -> bool {
+        let Ok(route) = reply.decode::<v2::QueryRouteResponse>() else { return true };
         let hosts = |endpoints: Option<&v2::Endpoints>| {
             BTreeSet::from_iter(
                 endpoints.into_iter().flat_map(|all| &all.addresses).map(|a| a.host.clone()),
