@@ -207,23 +207,23 @@
 #define RMQ_EVENT_OVERFLOW 103
 
 // Request, `rmq_key_event_t`: may the key take `new_value`? Answer OK, or FAILED with the reason.
-// No answer is a veto. Kinds 200 to 299 are requests.
+// Unanswered, the change is refused. Kinds 200 to 299 are requests.
 #define RMQ_EVENT_VALIDATE 200
 
 // Request, a plain `rmq_event_t`: answer with `rmq_request_answer_credentials`, or FAILED with
-// the reason. No answer keeps the last credentials.
+// the reason. Unanswered, the last credentials stay.
 #define RMQ_EVENT_CREDENTIALS 201
 
-// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. No answer sends the
-// core's own state.
+// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. Unanswered, the
+// core's own state is sent.
 #define RMQ_EVENT_STACK_TRACE 202
 
 // Request, `rmq_messages_event_t` with one message: consume it as a test, and answer OK or
-// FAILED. No answer tells the server that this is not implemented.
+// FAILED. Unanswered, the server is told that this is not implemented.
 #define RMQ_EVENT_VERIFY_MESSAGE 203
 
-// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. FAILED or none
-// leave the transaction open, and the server asks again.
+// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. After FAILED or
+// no answer the transaction stays open, and the server asks again.
 #define RMQ_EVENT_CHECK_TRANSACTION 204
 
 // Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may
@@ -929,7 +929,7 @@ int32_t rmq_client_serve(rmq_client_t client,
 // `consumption-thread-count` bounds it. Since version 2.
 int32_t rmq_request_claim(rmq_request_t request, rmq_error_t *error);
 
-// AnswerBatcher a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
+// Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
 // Bytes that are not UTF-8 are replaced. A request that has expired gives RMQ_ERR_INVALID_HANDLE,
 // which is harmless.
 int32_t rmq_request_answer(rmq_request_t request,
@@ -937,7 +937,7 @@ int32_t rmq_request_answer(rmq_request_t request,
                            rmq_str_t detail,
                            rmq_error_t *error);
 
-// AnswerBatcher an RMQ_EVENT_CREDENTIALS request.
+// Answers an RMQ_EVENT_CREDENTIALS request.
 int32_t rmq_request_answer_credentials(rmq_request_t request,
                                        const rmq_credentials_t *credentials,
                                        rmq_error_t *error);

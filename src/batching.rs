@@ -4,8 +4,8 @@
 //! Each destination has a queue, and each RPC a flush task. A task is *scheduled* until it takes
 //! its batch, then *holding* while its RPC is young, and *slow* after [`MAX_HOLD`]. An item leaves
 //! at once unless [`EAGER_RPCS`] tasks are holding. Then it waits, with those that follow it,
-//! until one of them ends or turns slow, or a batch is full. A queue that has items always has a
-//! task, and at most one scheduled.
+//! until one of them ends or turns slow, or a batch is full. Invariant: a queue that has items
+//! has a task, and at most one scheduled.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;

@@ -41,7 +41,7 @@ const (
 	ErrUnavailable Code = 16
 	// The two sides disagree about TLS, or a certificate was refused.
 	ErrTLS Code = 17
-	// Credentials are missing or wrong, or the ACL forbids the call.
+	// Credentials are missing or wrong, or the ACL forbids the RPC.
 	ErrUnauthorized Code = 18
 	// The topic does not exist.
 	ErrTopicNotFound Code = 19
@@ -53,7 +53,7 @@ const (
 	ErrThrottled Code = 22
 	// The server failed while handling the request.
 	ErrServer Code = 23
-	// The peer does not implement the call.
+	// The peer does not implement the RPC.
 	ErrUnsupported Code = 24
 	// The message breaks a rule, or does not suit its topic, and was not sent.
 	ErrInvalidMessage Code = 25

@@ -91,7 +91,7 @@
 // The two sides disagree about TLS, or a certificate was refused.
 #define RMQ_ERR_TLS 17
 
-// Credentials are missing or wrong, or the ACL forbids the call.
+// Credentials are missing or wrong, or the ACL forbids the RPC.
 #define RMQ_ERR_UNAUTHORIZED 18
 
 // The topic does not exist.
@@ -109,7 +109,7 @@
 // The server failed while handling the request.
 #define RMQ_ERR_SERVER 23
 
-// The peer does not implement the call.
+// The peer does not implement the RPC.
 #define RMQ_ERR_UNSUPPORTED 24
 
 // The message breaks a rule, or does not suit its topic, and was not sent.
@@ -175,7 +175,7 @@
 // In a message's `flags`: its `priority` counts, even if it is zero.
 #define RMQ_MESSAGE_HAS_PRIORITY 1
 
-// In a message's `flags`: it stays hidden until its transaction is committed.
+// In a message's `flags`: it is a half message until its transaction is committed.
 #define RMQ_MESSAGE_TRANSACTIONAL 2
 
 // Completion, a plain `rmq_event_t`: any failed operation, or one with no kind of its own.
@@ -207,23 +207,23 @@
 #define RMQ_EVENT_OVERFLOW 103
 
 // Request, `rmq_key_event_t`: may the key take `new_value`? Answer OK, or FAILED with the reason.
-// Silence is a veto. Kinds 200 to 299 are requests.
+// Unanswered, the change is refused. Kinds 200 to 299 are requests.
 #define RMQ_EVENT_VALIDATE 200
 
 // Request, a plain `rmq_event_t`: answer with `rmq_request_answer_credentials`, or FAILED with
-// the reason. Silence keeps the last credentials.
+// the reason. Unanswered, the last credentials stay.
 #define RMQ_EVENT_CREDENTIALS 201
 
-// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. Silence sends the
-// core's own state.
+// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. Unanswered, the
+// core's own state is sent.
 #define RMQ_EVENT_STACK_TRACE 202
 
 // Request, `rmq_messages_event_t` with one message: consume it as a test, and answer OK or
-// FAILED. Silence tells the server that this is not implemented.
+// FAILED. Unanswered, the server is told that this is not implemented.
 #define RMQ_EVENT_VERIFY_MESSAGE 203
 
-// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. FAILED and silence
-// leave the transaction open, and the server asks again.
+// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. After FAILED or
+// no answer the transaction stays open, and the server asks again.
 #define RMQ_EVENT_CHECK_TRANSACTION 204
 
 // Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may
@@ -304,7 +304,7 @@ typedef struct {
     rmq_str_t value;
 } rmq_update_t;
 
-// The keys that sign calls.
+// The keys that sign RPCs.
 typedef struct {
     uint32_t size;
     // Zero.
@@ -318,7 +318,7 @@ typedef struct {
     uint64_t lifetime_ms;
 } rmq_credentials_t;
 
-// A question to the host. It ends when it is answered or expires, and needs no release.
+// A request to the host. It ends when it is answered or expires, and needs no release.
 typedef uint64_t rmq_request_t;
 
 // A message to send. Only `body` is required. A message group, a delivery time, a priority and a
@@ -698,7 +698,7 @@ int32_t rmq_queue_cancel(rmq_queue_t queue, uint64_t tag, rmq_error_t *error);
 int32_t rmq_queue_set_wake_socket(rmq_queue_t queue, int64_t socket, rmq_error_t *error);
 
 // Discards the queue's events, now and to come, and ends every poll of it with
-// RMQ_ERR_INVALID_HANDLE. Operations under way go on, and requests meet with silence.
+// RMQ_ERR_INVALID_HANDLE. Operations under way go on, and requests go unanswered.
 int32_t rmq_queue_release(rmq_queue_t queue, rmq_error_t *error);
 
 // Makes a client with an id of its own. Nothing connects until it is started. `user_agent` may be
@@ -766,7 +766,7 @@ int32_t rmq_client_get_settings(rmq_client_t client,
                                 size_t *length,
                                 rmq_error_t *error);
 
-// Gives the gRPC metadata for one call under this client's id, signed now: lines of
+// Gives the gRPC metadata for one RPC under this client's id, signed now: lines of
 // `name: value`, each ending with a newline. Treat it as a secret.
 int32_t rmq_client_get_headers(rmq_client_t client,
                                char *buffer,
@@ -1044,7 +1044,7 @@ int32_t rmq_client_recall_async(rmq_client_t client,
                                 rmq_error_t *error);
 
 // Blocks. Receives up to `max_messages` from whichever topic and broker has some first, or none
-// after `await-duration`. They stay hidden from other consumers for `invisible_ms`; 0 means
+// after `await-duration`. They stay invisible to other consumers for `invisible_ms`; 0 means
 // `invisible-duration`. The batch must be released even if `*count` is 0.
 int32_t rmq_client_receive(rmq_client_t client,
                            uint32_t max_messages,
@@ -1071,7 +1071,7 @@ int32_t rmq_batch_get(rmq_batch_t batch,
 // Frees the batch. It acknowledges nothing.
 int32_t rmq_batch_release(rmq_batch_t batch, rmq_error_t *error);
 
-// Blocks. Acknowledges deliveries by their receipts, in as few calls as possible, and returns the
+// Blocks. Acknowledges deliveries by their receipts, in as few RPCs as possible, and returns the
 // first failure.
 int32_t rmq_client_ack(rmq_client_t client,
                        const rmq_str_t *receipts,
@@ -1086,7 +1086,7 @@ int32_t rmq_client_ack_async(rmq_client_t client,
                              uint64_t tag,
                              rmq_error_t *error);
 
-// Blocks. Hides a delivery for `duration_ms` from now, and gives the receipt to use from then on.
+// Blocks. Makes a delivery invisible for `duration_ms` from now, and gives the receipt to use from then on.
 // `capacity` must be at least the old receipt's length plus 256, or nothing is changed.
 int32_t rmq_client_change_invisible(rmq_client_t client,
                                     rmq_str_t receipt,

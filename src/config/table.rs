@@ -135,7 +135,7 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("max-inflated-size", Kind::Size(1, 2 << 30),
         "The most that a compressed body may inflate to").default("64MB"),
     option("batch.max-messages", Kind::Count(1, 1024),
-        "The most acks in one RPC, and with `batch.sends` the most messages; 1 is off")
+        "The most separate acks, and with `batch.sends` messages, put into one RPC; 1 is off")
         .default("128").operator(),
     option("log-level", Kind::Choice(&LogLevel::NAMES),
         "How much the client logs").default("info").operator(),

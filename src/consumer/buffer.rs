@@ -5,8 +5,8 @@
 //! the application will not get is *releasing*, until the broker has been told.
 //!
 //! In a FIFO consumer group each message is in a sequence: its message group's for a push
-//! consumer, and its queue's for a simple one. A sequence hands out nothing while an earlier
-//! message of it is unsettled, and releasing one releases all behind it, so it never has a gap.
+//! consumer, and its queue's for a simple one. Invariant: a sequence hands out nothing while an
+//! earlier message of it is unsettled, and releasing one releases all behind it, so it has no gap.
 //!
 //! The client renews the leases itself. The proxy offers to, but then it also keeps the messages
 //! of a lost reply invisible for three hours, which in a FIFO group stops their whole queue.

@@ -136,7 +136,7 @@ impl Consumer for Dispatcher {
     fn demand(&mut self, buffer: &PrefetchBuffer, client: &Client) -> Demand {
         let (config, server) = (client.config(), client.server());
         let options = config.options();
-        let (held, backlog) = (buffer.load(), buffer.ready_count());
+        let (held, ready) = (buffer.load(), buffer.ready_count());
         let cache_room = match held.bytes < options.max_cache_message_size {
             true => options.max_cache_message_count.saturating_sub(held.count),
             false => 0,
@@ -144,8 +144,8 @@ impl Consumer for Dispatcher {
         let capacity = options.consumption_thread_count + self.flow.recently_finished();
         let fifo_limit = server.fifo.then(|| self.flow.max_fifo_batch(options.close_timeout));
         Demand {
-            credit: capacity.saturating_sub(self.flow.running() + backlog).min(cache_room),
-            backlog,
+            credit: capacity.saturating_sub(self.flow.running() + ready).min(cache_room),
+            ready,
             cache_room,
             max_batch_size: fifo_limit
                 .unwrap_or(usize::MAX)

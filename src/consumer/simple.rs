@@ -168,7 +168,7 @@ impl Consumer for Receives {
         let batch_limit = if server.fifo { max } else { usize::MAX };
         Demand {
             credit: if buffer.ready_for_receive().next().is_none() { self.wanted } else { 0 },
-            backlog: 0,
+            ready: 0,
             cache_room: usize::MAX,
             max_batch_size: batch_limit.min(server.receive_batch_size as usize),
             is_awaited: true,

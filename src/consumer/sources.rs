@@ -3,12 +3,16 @@
 //! A source has one poll at a time. Between polls it is *new*, *busy* (its last poll found a
 //! backlog) or *quiet*. Busy sources take turns, and each of their polls reserves credit, so all
 //! together they ask for no more than the consumer can use. A quiet source is *watched* by a poll
-//! for one message, which takes no credit. New ones are tried a few at a time, so a consumer that
-//! starts on a backlog does not pop from every source at once.
+//! for one message, which takes no credit, unless it is the only source of a waiting receive. New
+//! ones are tried a few at a time, so a consumer that starts on a backlog does not pop from every
+//! source at once.
 //!
 //! The protocol has only long polls, and a cancelled one goes on at the broker, which still pops
 //! messages for it. So a poll that is not answered at once is left open, as *parked*, and gives its
 //! credit back. What it brings later is a surplus.
+//!
+//! Invariant: a source has one [`Poller`], and so at most one poll, and a poll reserves only credit
+//! that no other has.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -30,7 +34,7 @@ pub(super) const PARK_AFTER: Duration = Duration::from_millis(100);
 /// Beyond this many open polls, quiet sources take turns.
 const MAX_POLLS: usize = 4096;
 /// Watches that are not yet parked. It bounds the surplus when many sources have messages at once.
-const MAX_YOUNG_WATCHES: usize = 128;
+const MAX_UNPARKED_WATCHES: usize = 128;
 /// A busy source asks for this many times what it last got, so a trickle reserves little credit.
 const BATCH_GROWTH: usize = 4;
 /// How fast the estimate of the round trip rises with each slower poll, and how far.
@@ -76,12 +80,12 @@ impl Source {
 pub(super) struct Demand {
     /// Messages, before what polls have reserved. No poll of any kind starts at zero.
     pub(super) credit: usize,
-    /// The messages that it has to go on with. While they last, a fuller poll is worth waiting for.
-    pub(super) backlog: usize,
+    /// Messages fetched and not yet handed out. While there are some, a poll waits for fuller credit.
+    pub(super) ready: usize,
     /// The messages that its cache can take, which parked polls count against too.
     pub(super) cache_room: usize,
     pub(super) max_batch_size: usize,
-    /// Whether a caller waits for this very batch. Then a new source, or the only one, gets credit.
+    /// Whether a simple consumer's receive waits. Then a new source, or the only one, gets credit.
     pub(super) is_awaited: bool,
     pub(super) wait: Duration,
     pub(super) invisible: Duration,
@@ -129,8 +133,8 @@ struct OpenPolls {
     /// The credit that they were all given, and the part that those not yet parked still reserve.
     asked: usize,
     reserved: usize,
-    young_watches: usize,
-    young_firsts: usize,
+    unparked_watches: usize,
+    unparked_firsts: usize,
 }
 
 impl Sources {
@@ -191,15 +195,16 @@ impl Sources {
         if open.all >= (max_streams - max_streams / 16).max(1) {
             return None;
         }
-        let may_watch = open.all < max_polls(max_streams) && open.young_watches < MAX_YOUNG_WATCHES;
+        let may_watch =
+            open.all < max_polls(max_streams) && open.unparked_watches < MAX_UNPARKED_WATCHES;
         let takes_all = demand.is_awaited && self.all.len() == 1;
         let wanted = |poller: &Poller, takes_all: bool| {
             let limit = poller.batch_limit.min(demand.max_batch_size);
             if takes_all { limit } else { limit.min(poller.batch_size) }
         };
         let is_worth_polling =
-            |poller: &Poller| available > demand.backlog.min(wanted(poller, takes_all) - 1);
-        let is_first = may_watch && open.young_firsts <= open.parked && !self.new.is_empty();
+            |poller: &Poller| available > demand.ready.min(wanted(poller, takes_all) - 1);
+        let is_first = may_watch && open.unparked_firsts <= open.parked && !self.new.is_empty();
         let poller = if is_first {
             self.new.pop_front()
         } else if self.busy.front().is_some_and(is_worth_polling) {
@@ -224,8 +229,8 @@ impl Sources {
         self.open.all += 1;
         self.open.asked += credit;
         self.open.reserved += credit;
-        self.open.young_watches += usize::from(credit == 0);
-        self.open.young_firsts += usize::from(is_first);
+        self.open.unparked_watches += usize::from(credit == 0);
+        self.open.unparked_firsts += usize::from(is_first);
         let (batch_size, started) = (credit.max(1), Instant::now());
         Poll { poller, batch_size, credit, invisible, started, is_first, is_parked: false }
     }
@@ -234,8 +239,8 @@ impl Sources {
         if !std::mem::replace(&mut poll.is_parked, true) {
             self.open.parked += 1;
             self.open.reserved -= poll.credit;
-            self.open.young_watches -= usize::from(poll.credit == 0);
-            self.open.young_firsts -= usize::from(poll.is_first);
+            self.open.unparked_watches -= usize::from(poll.credit == 0);
+            self.open.unparked_firsts -= usize::from(poll.is_first);
         }
     }
 
@@ -271,7 +276,8 @@ impl Sources {
         }
     }
 
-    /// One that a poll for another invisible time met may be no concern of this caller's.
+    /// Takes the stored permanent error only if its poll used this invisible duration, since the
+    /// duration may have caused it.
     pub(super) fn take_refusal(&mut self, invisible: Duration) -> Option<Error> {
         let (source, _, error) = self.refusal.take_if(|(_, asked, _)| *asked == invisible)?;
         (!source.is_removed()).then_some(error)

@@ -125,19 +125,19 @@ pub const RMQ_EVENT_CHANGE: u32 = 102;
 /// Notice, a plain `rmq_event_t` with tag 0: notices were dropped, and `data` says how many.
 pub const RMQ_EVENT_OVERFLOW: u32 = 103;
 /// Request, `rmq_key_event_t`: may the key take `new_value`? Answer OK, or FAILED with the reason.
-/// No answer is a veto. Kinds 200 to 299 are requests.
+/// Unanswered, the change is refused. Kinds 200 to 299 are requests.
 pub const RMQ_EVENT_VALIDATE: u32 = 200;
 /// Request, a plain `rmq_event_t`: answer with `rmq_request_answer_credentials`, or FAILED with
-/// the reason. No answer keeps the last credentials.
+/// the reason. Unanswered, the last credentials stay.
 pub const RMQ_EVENT_CREDENTIALS: u32 = 201;
-/// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. No answer sends the
-/// core's own state.
+/// Request, a plain `rmq_event_t`: answer OK with the host's stacks as the text. Unanswered, the
+/// core's own state is sent.
 pub const RMQ_EVENT_STACK_TRACE: u32 = 202;
 /// Request, `rmq_messages_event_t` with one message: consume it as a test, and answer OK or
-/// FAILED. No answer tells the server that this is not implemented.
+/// FAILED. Unanswered, the server is told that this is not implemented.
 pub const RMQ_EVENT_VERIFY_MESSAGE: u32 = 203;
-/// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. FAILED or none
-/// leave the transaction open, and the server asks again.
+/// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. After FAILED or
+/// no answer the transaction stays open, and the server asks again.
 pub const RMQ_EVENT_CHECK_TRANSACTION: u32 = 204;
 /// Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may
 /// take up to three hours. At most `consumption-thread-count` are open at once, plus the verify

@@ -215,7 +215,7 @@ pub unsafe extern "C" fn rmq_request_claim(request: rmq_request_t, error: *mut r
     })
 }
 
-/// AnswerBatcher a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
+/// Answers a request with an RMQ_ANSWER_* constant and the text, if any, that its kind asks for.
 /// Bytes that are not UTF-8 are replaced. A request that has expired gives RMQ_ERR_INVALID_HANDLE,
 /// which is harmless.
 #[unsafe(no_mangle)]
@@ -238,7 +238,7 @@ pub unsafe extern "C" fn rmq_request_answer(
     })
 }
 
-/// AnswerBatcher an RMQ_EVENT_CREDENTIALS request.
+/// Answers an RMQ_EVENT_CREDENTIALS request.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_request_answer_credentials(
     request: rmq_request_t,

@@ -3,9 +3,11 @@
 //!
 //! A message is *waiting* until its topic has room in the buffer, and a topic's messages enter in
 //! the order of their calls. In the buffer a FIFO message is *queued* behind the earlier ones of
-//! its group. Then it is *sending*, and the [`MessageSink`] owns it. From any stage it completes exactly
-//! once, at the latest when it is dropped, and a flush or a close waits for that. A group has one
-//! message sending at a time. When one fails, so do those of its group that were submitted by
+//! its group. Then it is *sending*, and the [`MessageSink`] owns it.
+//!
+//! Invariant: from any stage a message completes exactly once, at the latest when it is dropped, and
+//! a flush or a close waits for that. A message group has one message sending at a time.
+//! When one fails, so do those of its group that were submitted by
 //! then, since sending them would put them ahead of the failed one if that is sent again.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};

@@ -42,11 +42,12 @@ pub(crate) struct Cluster {
 // Links.
 impl Cluster {
     /// Nothing connects until [`Self::start_link`].
-    pub(super) fn new(client: Arc<Client>, on_command: CommandHandler) -> Arc<Self> {
+    pub(super) fn new(settings: Arc<SettingsSync>, on_command: CommandHandler) -> Arc<Self> {
+        let client = settings.client.clone();
         Arc::new(Self {
             tasks: TaskScope::new(client.clone()),
             links: LinkSet::new(&client.config().options().endpoints),
-            settings: Arc::new(SettingsSync::new(client.clone())),
+            settings,
             routes: Mutex::default(),
             client,
             on_command,

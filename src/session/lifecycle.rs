@@ -14,6 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use once_cell::sync::OnceCell;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
 use super::cluster::{CONCURRENT_ROUTE_QUERIES, Cluster};
@@ -21,7 +22,7 @@ use super::events::Event;
 use super::link::Link;
 use super::retry::RetryDelay;
 use super::routes::Route;
-use super::settings_sync::configured_topics;
+use super::settings_sync::{SettingsSync, configured_topics};
 use super::{control, credentials, metrics_export, server_commands};
 use crate::config::{Applier, ClientType, Config, LogLevel, Reloaded, format_duration};
 use crate::error::{Error, ErrorKind, Result};
@@ -59,7 +60,10 @@ enum Phase {
 
 pub(crate) struct Lifecycle {
     pub(crate) client: Arc<Client>,
+    pub(super) settings: Arc<SettingsSync>,
     phase: watch::Sender<Phase>,
+    /// Cancelled once a close or an abort has nothing left to do.
+    pub(super) ended: CancellationToken,
     data_path: OnceCell<Weak<dyn DataPath>>,
     /// What a close left unfinished. Every later close reports it again.
     close_error: OnceCell<Error>,
@@ -68,11 +72,19 @@ pub(crate) struct Lifecycle {
 impl Lifecycle {
     pub(super) fn new(config: Config, user_agent: &UserAgent) -> Result<Arc<Self>> {
         let identity = Identity::new(user_agent, &config.options().namespace)?;
-        Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
-            client: Arc::new(Client::new(identity, config, user_agent, Arc::new(this.clone()))),
-            phase: watch::Sender::new(Phase::Idle),
-            data_path: OnceCell::new(),
-            close_error: OnceCell::new(),
+        Ok(Arc::new_cyclic(|this: &Weak<Self>| {
+            let client =
+                Arc::new(Client::new(identity, config, user_agent, Arc::new(this.clone())));
+            let settings = Arc::new(SettingsSync::new(client.clone()));
+            let (ended, data_path, close_error) = Default::default();
+            Self {
+                client,
+                settings,
+                phase: watch::Sender::new(Phase::Idle),
+                ended,
+                data_path,
+                close_error,
+            }
         }))
     }
 
@@ -110,10 +122,6 @@ impl Lifecycle {
         self.running().ok()
     }
 
-    pub(super) async fn closed(&self) {
-        let _ = self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Closed)).await;
-    }
-
     /// Moves to the phase that `next` gives, if any, and returns the one before.
     fn advance(&self, next: impl FnOnce(&Phase) -> Option<Phase>) -> Phase {
         let mut before = Phase::Closed;
@@ -127,7 +135,7 @@ impl Lifecycle {
     pub(super) async fn start(self: Arc<Self>) -> Result<()> {
         let (client, limits) = (&self.client, server_commands::Limits::new());
         let cluster = Cluster::new(
-            client.clone(),
+            self.settings.clone(),
             Box::new(move |cluster, link, command| {
                 server_commands::answer(cluster, link, command, &limits)
             }),
@@ -140,6 +148,7 @@ impl Lifecycle {
             Phase::Closing(_) | Phase::Closed => return Err(Error::closed()),
         }
         let _unless_started = UndoStart(&self);
+        self.settings.forget_accepted();
         let config = client.config();
         config.notices().iter().for_each(|notice| client.reporter.log(LogLevel::Info, notice));
         config.warnings().iter().for_each(|warning| client.reporter.warn(warning));
@@ -187,7 +196,7 @@ impl Lifecycle {
         let deadline = Instant::now() + limit;
         match before {
             Phase::Idle | Phase::Closed => {}
-            Phase::Closing(_) => drop(timeout(limit, self.closed()).await),
+            Phase::Closing(_) => drop(timeout(limit, self.ended.cancelled()).await),
             Phase::Starting(cluster) | Phase::Running(cluster) => {
                 if let Some(path) = self.data_path.get().and_then(Weak::upgrade) {
                     let drain =
@@ -198,7 +207,7 @@ impl Lifecycle {
                 }
                 let notice = cluster.tasks.until_stopped(notify_termination(&cluster).map(Ok));
                 let _ = timeout_at(deadline, notice).await;
-                self.abort();
+                self.stop();
                 // Sends that were given up complete as their tasks end, which must be before this does.
                 cluster.tasks.ended().await;
             }
@@ -209,6 +218,11 @@ impl Lifecycle {
 
     /// Stops everything at once, without telling the server.
     pub(crate) fn abort(&self) {
+        self.stop();
+        self.ended.cancel();
+    }
+
+    fn stop(&self) {
         let Client { reporter, dynamic, callbacks, .. } = &*self.client;
         // Read first: stopping the tasks empties the buffer.
         let unsent = self.data_path.get().and_then(Weak::upgrade).map_or(0, |path| path.unsent());

@@ -5,8 +5,8 @@
 //! | Type | Owns |
 //! |---|---|
 //! | [`Session`] | The application's handle. Dropping the last one aborts the client |
-//! | `Lifecycle` | Start and close, and the `Cluster` in between |
-//! | `Cluster` | The links and routes, `SettingsSync`, and the `TaskScope` of all background tasks |
+//! | `Lifecycle` | Start and close, `SettingsSync`, and the `Cluster` while the client runs |
+//! | `Cluster` | The links and routes, and the `TaskScope` of all background tasks |
 //! | `Client` | The id, configuration, credentials, log and metrics |
 
 mod callbacks;
@@ -48,7 +48,7 @@ use crate::error::Result;
 use crate::message::ReceivedMessage;
 use crate::metrics::Statistics;
 use crate::runtime::{self, lock};
-use crate::settings::{self, UserAgent};
+use crate::settings::UserAgent;
 
 /// A client without a data path: it keeps the server informed and answers its commands.
 /// [`Producer`](crate::Producer) and the consumers each dereference to one.
@@ -101,7 +101,7 @@ impl Session {
 
     /// Waits until a close, made elsewhere, has ended. It does not report that close's result.
     pub async fn wait_closed(&self) -> Result<()> {
-        self.lifecycle()?.closed().await;
+        self.lifecycle()?.ended.cancelled().await;
         Ok(())
     }
 
@@ -127,12 +127,7 @@ impl Session {
 
     /// The `Settings` message that this client sends now, as protobuf bytes.
     pub fn settings(&self) -> Result<Vec<u8>> {
-        let (lifecycle, config) = (self.lifecycle()?, self.config());
-        let settings = match lifecycle.finishing() {
-            Ok(cluster) => cluster.settings.wanted(&config),
-            Err(_) => settings::build(&config, &lifecycle.client.user_agent, &Default::default()),
-        };
-        Ok(prost::Message::encode_to_vec(&settings))
+        Ok(prost::Message::encode_to_vec(&self.lifecycle()?.settings.wanted(&self.config())))
     }
 
     /// gRPC metadata for one RPC made under this client's id, signed now.
@@ -251,6 +246,6 @@ mod tests {
             builder.set(*key, *value);
         }
         let lifecycle = Lifecycle::new(builder.build().unwrap(), &UserAgent::default()).unwrap();
-        Cluster::new(lifecycle.client.clone(), Box::new(|_, _, _| ()))
+        Cluster::new(lifecycle.settings.clone(), Box::new(|_, _, _| ()))
     }
 }

@@ -6,12 +6,13 @@
 //! outage cannot lock the client out.
 //!
 //! A change at run time is first *proposed* to the connected proxies, one change at a time, and
-//! takes effect only if none refuses. Meanwhile the streams do not resend the wanted Settings, which
-//! would undo the proposal. Its end wakes them, and the caller must commit before its next `await`:
-//! the core has one thread, so they then see the new Settings, or after a refusal restore the old.
+//! takes effect only if none refuses. Meanwhile a change notice does not make the streams resend the
+//! wanted Settings, which would undo the proposal; a periodic resend or a reconnect still can, and
+//! the commit repairs that. When the proposal ends, the streams wake and send what is in force. So
+//! the caller must commit before its next `await`: the core has one thread, so none runs in between.
 //!
-//! Invariant: one Settings message is unanswered at a time for the whole cluster. Two links may lead
-//! to one proxy, which replies on whichever stream sent Settings last.
+//! Invariant: the client has at most one unanswered Settings message across its proxy links. Two
+//! links may lead to one proxy, which replies on whichever stream sent Settings last.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -54,13 +55,13 @@ pub(super) trait Proxies: Sync {
 }
 
 pub(super) struct SettingsSync {
-    client: Arc<Client>,
+    pub(super) client: Arc<Client>,
     /// Topics that a producer has sent to without configuring them.
     used_topics: ArcSwap<BTreeSet<String>>,
     last_accepted: Mutex<Option<v2::Settings>>,
     /// Held from sending Settings to a proxy until its reply.
     exchange: tokio::sync::Mutex<()>,
-    /// Held while a change is proposed.
+    /// Held while a change is proposed. It has the last failed `add_topic`, for the sends behind it.
     change: tokio::sync::Mutex<Option<TopicRefusal>>,
     is_proposing: AtomicBool,
     has_reply: AtomicBool,
@@ -94,12 +95,17 @@ impl SettingsSync {
         &configured_topics(config) | &self.used_topics.load()
     }
 
+    /// A start must fail if the wanted Settings are refused, whatever an earlier one got accepted.
+    pub(super) fn forget_accepted(&self) {
+        *lock(&self.last_accepted) = None;
+    }
+
     pub(super) fn is_proposing(&self) -> bool {
         self.is_proposing.load(Ordering::Relaxed)
     }
 
-    /// Sends `wanted`, or what replaces it after a refusal. Gives the request that the stream need
-    /// not send again.
+    /// Sends `wanted`, or what replaces it after a refusal. Returns what the stream should record as
+    /// sent. After a fallback to the last accepted Settings that is still `wanted`, or it would loop.
     pub(super) async fn send_wanted(
         &self,
         stream: &mut impl SettingsStream,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rmqcore::ClientType::{Producer, PushConsumer, SimpleConsumer};
 use rmqcore::ErrorKind::Closed;
 use rmqcore::wire::v2::{self, Code};
@@ -94,4 +95,20 @@ fn dropping_a_client_disconnects_without_a_notice_and_frees_its_listener() {
         eventually("the listener to be freed", || watched.strong_count() == 0);
         assert!(proxy.seen::<Notice>().is_empty());
     }
+}
+
+#[test]
+fn a_wait_for_a_close_ends_only_when_the_sends_that_it_gave_up_have_their_results() {
+    let proxy = Proxy::start();
+    proxy.fail_all::<v2::SendMessageRequest>(Fault::Silence);
+    let producer = producer(&proxy, &[("close-timeout", "100ms"), ("request-timeout", "1h")]);
+    let (events, pending) =
+        (events(&producer), producer.try_enqueue(rmqcore::Message::new("orders", "x")));
+    assert!(producer.wait_closed().now_or_never().is_none());
+    std::thread::scope(|scope| {
+        scope.spawn(|| producer.close().wait().unwrap_err());
+        producer.wait_closed().wait().unwrap();
+        assert_fails(pending.unwrap().now_or_never().unwrap(), Closed, &[]);
+        assert!(matches!(events.all().last(), Some(Event::Closed { .. })));
+    });
 }

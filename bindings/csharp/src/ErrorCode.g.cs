@@ -38,7 +38,7 @@ public enum ErrorCode
     Unavailable = 16,
     /// <summary>The two sides disagree about TLS, or a certificate was refused.</summary>
     Tls = 17,
-    /// <summary>Credentials are missing or wrong, or the ACL forbids the call.</summary>
+    /// <summary>Credentials are missing or wrong, or the ACL forbids the RPC.</summary>
     Unauthorized = 18,
     /// <summary>The topic does not exist.</summary>
     TopicNotFound = 19,
@@ -50,7 +50,7 @@ public enum ErrorCode
     Throttled = 22,
     /// <summary>The server failed while handling the request.</summary>
     Server = 23,
-    /// <summary>The peer does not implement the call.</summary>
+    /// <summary>The peer does not implement the RPC.</summary>
     Unsupported = 24,
     /// <summary>The message breaks a rule, or does not suit its topic, and was not sent.</summary>
     InvalidMessage = 25,

@@ -1,5 +1,6 @@
 //! Decides whether an RPC may proceed. Every RPC on the client port passes through [`admit`], so a
-//! rate limit or a block belongs here, with its per-client state in `ClientState`.
+//! rate limit or a block belongs here, with its per-client state in `ClientState`. Only a listed
+//! client's state lasts, its id is its own word, and this step sees an RPC's headers, not its body.
 //!
 //! There are two checks. The client token guards the RPCs that the gateway answers itself; for
 //! relayed ones the cluster's ACL is the only authority. A valid client id is required wherever
@@ -16,8 +17,8 @@ use crate::wire::v2::{Code, Status};
 /// The error is the RocketMQ status that the client gets in place of a reply.
 pub(crate) fn admit(call: &Call, headers: &HeaderMap) -> Result<(), Status> {
     match call.method {
-        // A control stream presents the offer of a session that was admitted. An unknown RPC has
-        // no reply that could carry a status: it is relayed, or fails as unimplemented.
+        // `control_service` checks the token that an accepted Telemetry stream was given. An unknown
+        // RPC has no reply that could carry a status: it is relayed, or fails as unimplemented.
         Method::Control | Method::Other => return Ok(()),
         _ if !call.is_relayed => check_token(&call.context, headers)?,
         Method::Telemetry => {}

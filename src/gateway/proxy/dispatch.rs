@@ -1,4 +1,7 @@
-//! One connection to the client port, and the path of each RPC on it: see [`Connection::handle`].
+//! One connection to the client port, and the path of each RPC on it: identify, admit, observe, route.
+//!
+//! Invariant: every RPC is admitted or refused before it is routed, and is observed either way. One
+//! that is refused, or that comes from a client beside the cluster, never goes upstream.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -81,7 +84,7 @@ impl Connection {
     async fn route(&self, call: &Call, refusal: Option<Status>, request: Request) -> Response {
         let reply = |refusal, request| Box::pin(self.reply(call, refusal, request));
         match call.method {
-            Method::Control => control_service::serve(call, request),
+            Method::Control if refusal.is_none() => control_service::serve(call, request),
             Method::Telemetry => {
                 let permit = self.unaccepted.clone().acquire_owned().await.ok();
                 let forward = |request| reply(None, request);

@@ -29,7 +29,8 @@ const MAX_OVERRIDES: usize = 2048;
 const MAX_QUERIES: usize = 16;
 const MAX_CONFIG_BYTES: usize = 3 << 20;
 
-/// Overrides stay in force between streams, so an outage of the gateway changes nothing.
+/// Ends with the link. Overrides stay in force between streams, so an outage of the gateway
+/// changes nothing.
 pub(super) async fn follow_offers(
     client: Arc<Client>,
     mut offers: watch::Receiver<Option<ControlOffer>>,
@@ -47,7 +48,7 @@ pub(super) async fn follow_offers(
             std::future::pending().await
         };
         tokio::select! {
-            _ = offers.changed() => {}
+            changed = offers.changed() => if changed.is_err() { return },
             () = hold => {}
         }
     }
@@ -189,4 +190,20 @@ async fn apply(
         .retain_operator_overrides(values.keys().filter(|key| !errors.contains_key(*key)))
         .await?;
     Ok(errors)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::config::ClientType;
+    use crate::session::offline_cluster;
+
+    #[tokio::test]
+    async fn following_offers_ends_when_the_link_has_gone() {
+        let client = offline_cluster(ClientType::Producer, &[]).client.clone();
+        let (_, offers) = watch::channel(None);
+        assert!(follow_offers(client, offers, CancellationToken::new()).now_or_never().is_some());
+    }
 }

@@ -53,6 +53,7 @@ pub(super) struct LinkConfig {
     pub(super) add_hint: fn(Error, &Config) -> Error,
 }
 
+#[allow(clippy::large_enum_variant, reason = "an event is never stored")]
 pub(super) enum LinkEvent<'a> {
     /// The link is ready, on this address.
     Up(String),

@@ -46,7 +46,7 @@ enum class ErrorCode : std::int32_t {
     Unavailable = RMQ_ERR_UNAVAILABLE,
     /// The two sides disagree about TLS, or a certificate was refused.
     Tls = RMQ_ERR_TLS,
-    /// Credentials are missing or wrong, or the ACL forbids the call.
+    /// Credentials are missing or wrong, or the ACL forbids the RPC.
     Unauthorized = RMQ_ERR_UNAUTHORIZED,
     /// The topic does not exist.
     TopicNotFound = RMQ_ERR_TOPIC_NOT_FOUND,
@@ -58,7 +58,7 @@ enum class ErrorCode : std::int32_t {
     Throttled = RMQ_ERR_THROTTLED,
     /// The server failed while handling the request.
     Server = RMQ_ERR_SERVER,
-    /// The peer does not implement the call.
+    /// The peer does not implement the RPC.
     Unsupported = RMQ_ERR_UNSUPPORTED,
     /// The message breaks a rule, or does not suit its topic, and was not sent.
     InvalidMessage = RMQ_ERR_INVALID_MESSAGE,

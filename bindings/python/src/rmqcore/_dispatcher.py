@@ -101,7 +101,7 @@ class CallbackLimiter:
         self._lock, self._free = threading.RLock(), _CALLS_AT_ONCE
 
     def submit(self, request: Event) -> None:
-        """Raises RuntimeError, and fails the waiting requests, if no thread can be started."""
+        """Raises RuntimeError if no thread can be started. With no worker left, requests fail."""
         with self._lock:
             self._waiting.append(request)
             if not self._free:
@@ -112,7 +112,8 @@ class CallbackLimiter:
         except RuntimeError:
             with self._lock:
                 self._free += 1
-            self.fail_waiting()
+                if self._free == _CALLS_AT_ONCE:
+                    self.fail_waiting()
             raise
 
     def fail_waiting(self) -> None:

@@ -177,6 +177,7 @@ public:
         if (is_producer_) {
             rmq_client_close_async(handle(), log_.dispatcher().queue(), 1U, nullptr);
         } else {
+            released_ = true;
             handle_.release();
         }
     }
