@@ -1,15 +1,18 @@
 //! The messages that a consumer holds: their order, and the leases that keep them invisible.
 //!
-//! A message is *waiting* from its arrival until the application takes it. A simple consumer's
-//! then leaves the buffer, and a push consumer's stays, as *taken*, until it is settled. One that
-//! the application will not get is *releasing*, until the broker has been told.
+//! A message is *waiting* from its arrival until the application takes it, and *ready* if nothing
+//! holds it back. A simple consumer's message then leaves the buffer, and a push consumer's stays,
+//! as *taken*, until it is settled. One that the application will not get is *releasing*, until the
+//! broker has been told.
 //!
-//! In a FIFO consumer group each message is in a sequence: its message group's for a push
-//! consumer, and its queue's for a simple one. Invariant: a sequence hands out nothing while an
-//! earlier message of it is unsettled, and releasing one releases all behind it, so it has no gap.
+//! In a FIFO consumer group each message is in a sequence: its message group's for a push consumer,
+//! and its queue's for a simple one. Invariant: beyond one receive's batch, a sequence hands out
+//! nothing while an earlier message of it is unsettled, and releasing one releases all behind it,
+//! so it has no gap.
 //!
-//! The client renews the leases itself. The proxy offers to, but then it also keeps the messages
-//! of a lost reply invisible for three hours, which in a FIFO group stops their whole queue.
+//! The client renews the leases itself. The proxy could (`auto_renew`), but then it also keeps the
+//! messages of a lost reply invisible for three hours, which in a FIFO consumer group stops their
+//! whole queue.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -107,7 +110,7 @@ impl Held {
 
 /// Where a waiting message stands.
 pub(super) struct Position {
-    /// That of its sequence among the ready messages. `None` if an earlier one of it is taken.
+    /// The index in `ready` of this message or its sequence's first. `None` if that one is taken.
     pub(super) in_ready: Option<usize>,
     /// The messages ahead of it in its sequence, but for one that is only being settled.
     pub(super) in_sequence: usize,

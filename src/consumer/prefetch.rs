@@ -1,10 +1,10 @@
 //! Fetches messages for either kind of consumer, without spending their delivery attempts.
 //!
 //! RocketMQ counts every pop as an attempt. Releasing a message is free only from 5.5 on, and never
-//! in a FIFO group. So the invariant is: an attempt number rises only because the application
-//! failed the message or let it expire, or stopped or stalled while the client held it. To keep
-//! it, polls ask only for the consumer's credit ([`Sources`]), and a surplus is kept invisible and
-//! goes out first ([`PrefetchBuffer`]).
+//! in a FIFO consumer group. So the invariant is: an attempt number rises only because the
+//! application failed the message or let it expire, or stopped or stalled while the client held it.
+//! To keep it, polls ask only for the consumer's credit ([`Sources`]), and a surplus is kept
+//! invisible and goes out first ([`PrefetchBuffer`]).
 //!
 //! Those two only decide. This module holds them under one lock, and after every change starts
 //! the polls, renewals and releases that they ask for.
@@ -37,7 +37,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CLOSING_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// A close lets a poll reach this age, as its reply may be on the way with messages.
 const POLL_GRACE: Duration = Duration::from_millis(500);
-/// In a FIFO group it lets each run out, since the broker would still pop for it and count that.
+/// In a FIFO consumer group it lets each run out, since the broker would still pop for it and count
+/// that.
 const FIFO_POLL_GRACE: Duration = MIN_POLL.saturating_add(Duration::from_secs(1));
 
 /// What differs between the two kinds of consumer. Every method runs under the lock.
@@ -197,7 +198,8 @@ impl<C: Consumer> Prefetch<C> {
                 let arrival = Arrival { messages, source: &source, invisible, is_fifo };
                 C::accept(&self, &cluster, state, arrival);
             }
-            // What comes after an unsubscribe or a change of filter is not what the application wants.
+            // What comes after an unsubscribe or a change of filter is not what the application
+            // wants.
             let subscribed =
                 || cluster.config().options().subscriptions.get(&source.topic).cloned();
             if source.is_removed() && subscribed().as_ref() != Some(&source.filter) {
@@ -231,8 +233,9 @@ impl<C: Consumer> Prefetch<C> {
         }
     }
 
-    /// In a close, or after an unsubscribe, waits for our own open poll of `source` to end. An ack or
-    /// a release unlocks a FIFO queue, and that poll would pop its next messages at an attempt's cost.
+    /// In a close, or after an unsubscribe, waits for our own open poll of `source` to end. An ack
+    /// or a release unlocks a FIFO queue, and that poll would pop its next messages at an attempt's
+    /// cost.
     pub(super) async fn await_own_poll(&self, source: &Source) {
         loop {
             let progress = pin!(self.progress.notified());

@@ -1,9 +1,9 @@
 //! The push consumer: it fetches by itself, calls the listener, and acks, nacks or dead-letters.
 //!
 //! A ready message starts as soon as a slot is free, and the slot is free again when the listener
-//! returns. In a FIFO group a failed message is retried here, keeping its place, because a nack
-//! would make the broker pop its whole batch again. A close starts only the calls that it expects
-//! to finish, and releases the other messages.
+//! returns. In a FIFO consumer group a failed message is retried here, keeping its place, because a
+//! nack would make the broker pop its whole batch again. A close starts only the calls that it
+//! expects to finish, and releases the other messages.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -132,7 +132,7 @@ fn sequence_of(message: &ReceivedMessage, source: &Source) -> SequenceKey {
 }
 
 impl Consumer for Dispatcher {
-    /// The credit is the free slots, plus what was finished lately so that a long link stays full.
+    /// The credit is the free slots, plus what was finished lately to cover the round trip.
     fn demand(&mut self, buffer: &PrefetchBuffer, client: &Client) -> Demand {
         let (config, server) = (client.config(), client.server());
         let options = config.options();
@@ -220,7 +220,7 @@ impl Delivery {
         }
         let (cluster, message) = (&self.cluster, self.prefetch.end_lease(self.id).await);
         let is_settled = if succeeded {
-            // In a FIFO group the next message waits for this ack.
+            // In a FIFO consumer group the next message waits for this ack.
             let may_linger = more_will_follow && !self.is_fifo;
             self.retry_rpc(|| self.acker.ack_one(cluster, message.handle(), may_linger)).await
         } else if may_retry && !self.is_fifo {
@@ -258,7 +258,7 @@ impl Delivery {
         });
     }
 
-    /// Repeats an RPC until it works or the server says that it never will.
+    /// Repeats an RPC until it works, the server refuses the handle, or [`MAX_SETTLE_TIME`] passes.
     async fn retry_rpc<T, F: Future<Output = Result<T>>>(&self, rpc: impl Fn() -> F) -> bool {
         let (started, mut delay) = (Instant::now(), RetryDelay::default());
         while let Some(error) = rpc().await.err() {

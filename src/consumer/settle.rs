@@ -167,8 +167,8 @@ pub(super) async fn change_invisible(
 }
 
 /// Lets another consumer have a message that the application has not seen. It asks that this not
-/// count as an attempt, which FIFO groups and servers before 5.5 ignore. If it fails, the message
-/// reappears when its invisible time is up.
+/// count as an attempt, which FIFO consumer groups and servers before 5.5 ignore. If it fails, the
+/// message reappears when its invisible time is up.
 pub(super) async fn release(cluster: &Cluster, handle: &MessageHandle) {
     let _ = send_change(cluster, handle, Duration::ZERO, Some(true)).await;
 }

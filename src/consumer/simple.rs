@@ -114,7 +114,7 @@ impl SimpleConsumer {
 
     pub(crate) async fn ack_handles(&self, handles: Vec<MessageHandle>) -> Result<Vec<Result<()>>> {
         let cluster = self.session.lifecycle()?.finishing()?;
-        // Only a FIFO group holds messages back until earlier ones are acked.
+        // Only a FIFO consumer group holds messages back until earlier ones are acked.
         let fifo_handles = handles.iter().filter(|_| cluster.client.server().fifo);
         let ids = Vec::from_iter(fifo_handles.map(|handle| handle.message_id.clone()));
         let results = self.acker.ack(&cluster, handles, &self.prefetch.in_progress).await;
@@ -178,7 +178,8 @@ impl Consumer for Receives {
     }
 
     /// A corrupt message is left unacked, so the server retries it and then dead-letters it. In a
-    /// FIFO group those retries would cost the rest of its batch their attempts, so it goes at once.
+    /// FIFO consumer group those retries would cost the rest of its batch their attempts, so it
+    /// goes at once.
     fn accept(
         prefetch: &Prefetch<Self>,
         cluster: &Arc<Cluster>,

@@ -80,7 +80,8 @@ impl Source {
 pub(super) struct Demand {
     /// Messages, before what polls have reserved. No poll of any kind starts at zero.
     pub(super) credit: usize,
-    /// Messages fetched and not yet handed out. While there are some, a poll waits for fuller credit.
+    /// Messages fetched and not yet handed out. While there are some, a poll waits for fuller
+    /// credit.
     pub(super) ready: usize,
     /// The messages that its cache can take, which parked polls count against too.
     pub(super) cache_room: usize,

@@ -7,7 +7,7 @@
 //!
 //! Invariant: from any stage a message completes exactly once, at the latest when it is dropped, and
 //! a flush or a close waits for that. A message group has one message sending at a time.
-//! When one fails, so do those of its group that were submitted by
+//! When one fails, unless its caller withdrew it, so do those of its group that were submitted by
 //! then, since sending them would put them ahead of the failed one if that is sent again.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -115,7 +115,7 @@ pub(super) struct PendingMessage {
     number: u64,
     stage: Stage,
     pub(super) prepared: PreparedMessage,
-    is_from_send_many: bool,
+    timeout_starts_at_turn: bool,
     send_timeout: Duration,
     /// When its wait for room began, and then when its `send-timeout` began.
     since: Instant,
@@ -210,7 +210,7 @@ impl Admission {
             for (index, prepared) in all_prepared {
                 let completion = gathered.completion_of(index);
                 let mut message = self.pending(cluster, config.options(), prepared, completion);
-                message.is_from_send_many = is_many;
+                message.timeout_starts_at_turn = is_many;
                 state.add(message, config.options(), effects);
             }
             Ok(gathered)
@@ -232,7 +232,7 @@ impl Admission {
             number: 0,
             stage: Stage::Waiting,
             prepared,
-            is_from_send_many: false,
+            timeout_starts_at_turn: false,
             send_timeout: options.send_timeout,
             since: Instant::now(),
             completion: Some(completion),
@@ -341,8 +341,8 @@ impl State {
         if let Some(group) =
             message.prepared.group.as_ref().and_then(|key| self.groups.get_mut(key))
         {
-            group.has_send_many |= message.is_from_send_many;
-            message.is_from_send_many = group.has_send_many;
+            group.has_send_many |= message.timeout_starts_at_turn;
+            message.timeout_starts_at_turn = group.has_send_many;
             if std::mem::replace(&mut group.is_sending, true) {
                 message.stage = Stage::Queued;
                 return group.queued.push_back(message);
@@ -445,7 +445,7 @@ impl State {
             self.fail_waiting_of_group(message, cause);
         } else if let Some(mut next) = group.queued.pop_front() {
             next.stage = Stage::Sending;
-            if next.is_from_send_many {
+            if next.timeout_starts_at_turn {
                 next.since = Instant::now();
             }
             effects.send.push(next);

@@ -71,9 +71,9 @@ impl Producer {
         self.submit_pending(message, false, WhenFull::Wait)?.0.await
     }
 
-    /// Sends many messages at a time, and gives each one's result, in order. Those of one FIFO group
-    /// go one by one, and after one has failed the rest of its group are not sent. Dropping the
-    /// future withdraws those that have not left yet.
+    /// Sends many messages at a time, and gives each one's result, in order. Those of one message
+    /// group go one by one, and after one has failed the rest of its group are not sent. Dropping
+    /// the future withdraws those that have not left yet.
     #[must_use = "each message has its own result"]
     pub async fn send_many(
         &self,
@@ -89,7 +89,7 @@ impl Producer {
     }
 
     /// Puts a message in the buffer, waiting for room behind the earlier messages of its topic. It
-    /// is then sent whether or not anyone awaits the result. Messages of one FIFO group leave in
+    /// is then sent whether or not anyone awaits the result. Messages of one message group leave in
     /// the order enqueued.
     ///
     /// If this is dropped while it waits for room, the message may still be sent.
@@ -259,8 +259,9 @@ impl Deref for Producer {
     }
 }
 
-/// A half message: stored, but invisible to consumers until it is committed. End it within 30 seconds, after which
-/// the proxy forgets it. One that is dropped, or not ended in time, is left to the checker.
+/// A half message: stored, but invisible to consumers until it is committed. End it within 30
+/// seconds, after which the proxy forgets it. One that is dropped, or not ended in time, is left to
+/// the checker.
 #[derive(Debug)]
 #[must_use = "commit it or roll it back"]
 pub struct Transaction {

@@ -1,9 +1,10 @@
 //! A client's start and close, each under one deadline.
 //!
-//! A client is *idle*, *starting*, *running*, *closing* or *closed*. A start makes a [`Cluster`],
-//! and one that fails drops it and returns to idle. A close refuses new work, drains the data path
-//! and tells the proxies; an abort skips to closed. Invariant: the phase owns the cluster, and
-//! whoever takes the cluster out of it stops its tasks, so nothing outlives a close.
+//! A client is *idle*, *starting*, *running*, *closing* or *closed*. A start makes a [`Cluster`]
+//! (this client's links, routes and tasks), and one that fails drops it and returns to idle. A
+//! close refuses new work, drains the data path and tells the proxies; an abort skips to closed.
+//! Invariant: the phase owns the cluster, and whoever takes the cluster out of it stops its tasks,
+//! so nothing outlives a close.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -31,7 +32,7 @@ use crate::settings::{self, UserAgent};
 use crate::transport::Identity;
 use crate::wire::v2;
 
-/// The end of a close is kept for the termination notice: this much, or a quarter of a short one.
+/// Reserved for NotifyClientTermination: this, or a quarter of `close-timeout` if that is less.
 const TERMINATION_TIME: Duration = Duration::from_secs(1);
 
 /// The producer or consumer on top of a session.
@@ -195,8 +196,8 @@ impl Lifecycle {
         let limit = self.client.config().options().close_timeout;
         let deadline = Instant::now() + limit;
         match before {
-            Phase::Idle | Phase::Closed => {}
-            Phase::Closing(_) => drop(timeout(limit, self.ended.cancelled()).await),
+            Phase::Idle => {}
+            Phase::Closing(_) | Phase::Closed => drop(timeout(limit, self.ended.cancelled()).await),
             Phase::Starting(cluster) | Phase::Running(cluster) => {
                 if let Some(path) = self.data_path.get().and_then(Weak::upgrade) {
                     let drain =
@@ -208,7 +209,8 @@ impl Lifecycle {
                 let notice = cluster.tasks.until_stopped(notify_termination(&cluster).map(Ok));
                 let _ = timeout_at(deadline, notice).await;
                 self.stop();
-                // Sends that were given up complete as their tasks end, which must be before this does.
+                // Sends that were given up complete as their tasks end, which must be before this
+                // does.
                 cluster.tasks.ended().await;
             }
         }

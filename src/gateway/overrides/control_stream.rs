@@ -3,8 +3,8 @@
 //!
 //! A stream is *new* until the client announces its dynamic keys, then *open*, and *ended* once it
 //! has an end status, which is final. Each change of the wanted values starts a revision. An open
-//! stream sends the newest revision whole, ahead of any request, and the client reports the
-//! revision that it has applied, with the keys that it refused.
+//! stream sends the newest revision whole, ahead of any query to the client, and the client reports
+//! the revision that it has applied, with the keys that it refused.
 //!
 //! Invariant: `reported <= sent <= revision`. An override counts as applied only when `reported`
 //! has reached the revision in which its value first appeared.

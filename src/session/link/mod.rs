@@ -1,12 +1,14 @@
 //! A link: one supervised HTTP/2 connection to any of a set of interchangeable addresses.
 //!
 //! A link is *down* until its supervisor has connected and the peer has accepted the Settings on
-//! the Telemetry stream. It is then *ready*, until the connection or the stream ends or two
-//! heartbeats time out; the supervisor then reconnects, with backoff. *Retiring* it ends the stream
-//! in good order and stops the supervisor. Invariant: no RPC goes on a connection before Settings
-//! have been accepted on it, because a proxy keeps a client's state in its own memory.
+//! the Telemetry stream. It is then *ready*, until the connection or the stream ends, two
+//! heartbeats or one Settings exchange time out, or the server asks for a new connection; the
+//! supervisor then reconnects, with backoff. *Retiring* it ends the stream in good order and stops
+//! the supervisor. Invariant: no RPC goes on a connection before Settings have been accepted on it,
+//! because a proxy keeps a client's state in its own memory.
 //!
-//! The link's owner, the cluster or the gateway link, gets a [`LinkEvent`] for all that happens.
+//! The link's owner (`Cluster`, or `control` for a gateway's link) gets a [`LinkEvent`] for all
+//! that happens.
 
 mod supervisor;
 mod telemetry_stream;
@@ -95,7 +97,8 @@ enum State {
 }
 
 impl State {
-    /// A spent connection (closed, or after GOAWAY) fails every RPC at once, which would use up a send's attempts.
+    /// A spent connection (closed, or after GOAWAY) fails every RPC at once, which would use up a
+    /// send's attempts.
     fn connection(&self) -> Option<&Connection> {
         match self {
             Self::Ready(connection) if !connection.is_spent() => Some(connection),
