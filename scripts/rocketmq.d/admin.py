@@ -17,6 +17,9 @@ from remoting import Failure, Node, Request, TopicNotFound, decode
 
 # On every broker, so its route shows which of them are registered.
 PROBE = Topic("server-ready")
+# The brokers' own topic, without which a proxy exits. A broker that was up before the name server
+# registers it ten seconds late.
+CLUSTER = Topic("DefaultCluster")
 ROUTE_SECONDS = 90
 
 
@@ -48,7 +51,8 @@ def route_problem(node: Node, topic: Topic, brokers: list[Node]) -> str | None:
         return str(error)
     found = {queues["brokerName"]: queues for queues in route["queueDatas"]}
     wanted = {"perm": PERMISSIONS[topic.permission], "readQueueNums": topic.queues}
-    if all(wanted.items() <= found.get(broker.name, {}).items() for broker in brokers):
+    right = {name for name, it in found.items() if topic is CLUSTER or wanted.items() <= it.items()}
+    if all(broker.name in right for broker in brokers):
         return None
     return f"{node.name} has {found}"
 
@@ -80,7 +84,7 @@ def provision(old_broker: str) -> None:
         update(broker, [*known, PROBE], groups)
         if broker.credentials:
             add_app_user(broker)
-    await_routes([PROBE], BROKERS)
+    await_routes([PROBE, CLUSTER], BROKERS)
 
 
 def create(arguments: list[str]) -> None:
