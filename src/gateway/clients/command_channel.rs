@@ -6,6 +6,7 @@
 //! upstream.
 
 use std::collections::{HashMap, VecDeque};
+use std::pin::Pin;
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
@@ -83,9 +84,10 @@ impl CommandChannel {
 
     /// The result of `work`, unless the stream ends first. The end status also wins over a result
     /// that it caused, such as the failure of the upstream RPC.
+    /// `work` is borrowed, as each layer that owned it would copy it, in every client's session.
     pub(crate) async fn unless_ended<T>(
         &self,
-        work: impl Future<Output = T>,
+        work: Pin<&mut impl Future<Output = T>>,
     ) -> Result<T, StreamEnd> {
         let result = self.ended.run_until_cancelled(work).await;
         let drained = || tonic::Status::unavailable("the gateway is shutting down").into();

@@ -1,5 +1,6 @@
 //! `rmqcore.v1.ControlService` on the client port. It is never relayed.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::stream;
@@ -26,7 +27,8 @@ pub(crate) fn serve(Call { context, client, .. }: &Call, request: Request) -> Re
     };
     let guard = ControlGuard(control.clone());
     tokio::spawn(async move {
-        let ending = commands.unless_ended(drive(&control, Reader::new(body), documents)).await;
+        let driving = pin!(drive(&control, Reader::new(body), documents));
+        let ending = commands.unless_ended(driving).await;
         control.end(ending.unwrap_or_else(|_| Status::unavailable("the session has ended")));
     });
     grpc::stream_reply(stream::try_unfold(guard, async |guard| {

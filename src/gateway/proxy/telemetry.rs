@@ -8,6 +8,7 @@
 //! Invariant: the registry gets only Settings that the server has accepted, and however the stream
 //! ends, `SessionGuard` detaches it from the registry.
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -91,7 +92,7 @@ pub(crate) async fn relay<F: Future<Output = Response>>(
             late = session.acceptance_timeout() => Err(late),
         }
     };
-    let answer = session.commands.unless_ended(open).await.and_then(|answer| Ok(answer?));
+    let answer = session.commands.unless_ended(pin!(open)).await.and_then(|answer| Ok(answer?));
     match answer {
         Err(ending) => grpc::response(grpc::body(last_frames(ending))),
         Ok(response) if response.headers().contains_key(tonic::Status::GRPC_STATUS) => {
@@ -113,7 +114,7 @@ pub(crate) async fn relay<F: Future<Output = Response>>(
 /// RPC.
 fn client_to_server(session: Arc<Session>, body: Body) -> Body {
     let frames = stream::try_unfold((session, Reader::new(body)), async |(session, mut reader)| {
-        let next = session.commands.unless_ended(session.next_from_client(&mut reader)).await;
+        let next = session.commands.unless_ended(pin!(session.next_from_client(&mut reader))).await;
         let packet = next.map_err(|ending| ending.status)??;
         Ok::<_, tonic::Status>(packet.map(|packet| (packet.into_frame(), (session, reader))))
     });
@@ -126,14 +127,9 @@ fn server_to_client(guard: SessionGuard, body: Body) -> Body {
     let batches = stream::unfold(start, async |state| {
         let (guard, mut reader) = state?;
         let session = &guard.0;
-        let next = async {
-            tokio::select! {
-                command = session.commands.next_command() => Ok(Some(command)),
-                packet = session.next_from_server(&mut reader) => packet,
-                late = session.acceptance_timeout() => Err(late),
-            }
-        };
-        let packet = session.commands.unless_ended(next).await.and_then(|packet| Ok(packet?));
+        let packet =
+            session.commands.unless_ended(pin!(session.next_for_client(&mut reader))).await;
+        let packet = packet.and_then(|packet| Ok(packet?));
         Some(match packet {
             Ok(Some(packet)) => (vec![packet.into_frame()], Some((guard, reader))),
             Ok(None) => {
@@ -154,6 +150,14 @@ fn last_frames(StreamEnd { refusal, status }: StreamEnd) -> Vec<Frame<Bytes>> {
 }
 
 impl Session {
+    async fn next_for_client(&self, reader: &mut Reader) -> tonic::Result<Option<Packet>> {
+        tokio::select! {
+            command = self.commands.next_command() => Ok(Some(command)),
+            packet = self.next_from_server(reader) => packet,
+            late = self.acceptance_timeout() => Err(late),
+        }
+    }
+
     /// Returns only if the stream's Settings are not accepted within the idle timeout, or never
     /// come.
     async fn acceptance_timeout(&self) -> tonic::Status {
