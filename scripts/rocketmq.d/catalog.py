@@ -6,8 +6,13 @@ from pathlib import Path
 
 PERMISSIONS = {"read": 4, "write": 2, "read-write": 6}
 NAME = r"([\w%-]+?)(?:(\d+)\.\.(\d+))?"
-TOPIC = NAME + r"(?::(NORMAL|FIFO|DELAY|TRANSACTION|PRIORITY)(?::([1-9]\d{0,2}))?)?"
-GROUP = NAME + r"(:fifo)?(:retries)?"
+TOPIC = NAME + r"(?::(NORMAL|FIFO|DELAY|TRANSACTION|PRIORITY|LITE)(?::([1-9]\d{0,2}))?)?"
+GROUP = NAME + r"(:fifo)?(:retries)?(?::lite=([\w-]+)(?::(exclusive|wildcard))?)?"
+LITE_MODELS = {
+    None: {},
+    "exclusive": {"+lite.sub.model": "Exclusive"},
+    "wildcard": {"+lite.sub.wildcard": "true"},
+}
 NAME_HINT = "with a NAME of letters, digits, %, _ and -, which may end in a range such as 1..9"
 
 
@@ -40,12 +45,17 @@ class Group:
     name: str
     fifo: bool
     retries: bool
+    lite_parent: str | None
+    lite_model: str | None
 
     def config(self) -> dict[str, object]:
         config: dict[str, object] = {"groupName": self.name, "consumeMessageOrderly": self.fifo}
         if self.retries:
             policy = {"type": "CUSTOMIZED", "customizedRetryPolicy": {"next": [1000] * 3}}
             config |= {"retryMaxTimes": 2, "groupRetryPolicy": policy}
+        if self.lite_parent:
+            parent = {"+lite.bind.topic": self.lite_parent}
+            config["attributes"] = parent | LITE_MODELS[self.lite_model]
         return config
 
     def topics(self) -> list[Topic]:
@@ -68,15 +78,16 @@ def parse_topics(spec: str) -> list[Topic]:
     if not (match := re.fullmatch(TOPIC, spec, re.ASCII)):
         raise BadSpec(
             f"bad topic '{spec}': expected NAME[:TYPE[:QUEUES]], {NAME_HINT}, a TYPE of NORMAL, "
-            "FIFO, DELAY, TRANSACTION or PRIORITY, and 1 to 999 QUEUES"
+            "FIFO, DELAY, TRANSACTION, PRIORITY or LITE, and 1 to 999 QUEUES"
         )
     return [Topic(name, match[4] or "NORMAL", int(match[5] or 4)) for name in _names(match)]
 
 
 def parse_groups(spec: str) -> list[Group]:
     if not (match := re.fullmatch(GROUP, spec, re.ASCII)):
-        raise BadSpec(f"bad group '{spec}': expected NAME[:fifo][:retries], {NAME_HINT}")
-    return [Group(name, bool(match[4]), bool(match[5])) for name in _names(match)]
+        shape = "NAME[:fifo][:retries][:lite=TOPIC[:exclusive|:wildcard]]"
+        raise BadSpec(f"bad group '{spec}': expected {shape}, {NAME_HINT}")
+    return [Group(name, bool(match[4]), bool(match[5]), *match.group(6, 7)) for name in _names(match)]
 
 
 def read_catalog(path: Path) -> tuple[list[Topic], list[Group]]:
