@@ -1,5 +1,6 @@
 //! Addresses of proxies: the one parser, and their wire form.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
@@ -152,6 +153,12 @@ impl Endpoints {
         let mut sorted = self.clone();
         sorted.0.sort();
         sorted
+    }
+
+    /// The same hosts, at another port.
+    pub(crate) fn with_port(&self, port: u16) -> Self {
+        let moved = self.0.iter().map(|address| Address { port, ..address.clone() });
+        Self(BTreeSet::from_iter(moved).into_iter().collect())
     }
 
     /// `None` if there is no other address.

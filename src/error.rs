@@ -64,6 +64,8 @@ pub enum ErrorKind {
     BufferFull = 26,
     /// The key is known, but has no value. Only the C ABI reports this as an error.
     NoValue = 27,
+    /// An offset lies outside its queue, or a pull consumer's position has expired or was moved.
+    OffsetOutOfRange = 28,
 }
 
 /// A failure: its kind, a message for people, and the server's code when it gave one.
@@ -119,6 +121,13 @@ impl Error {
             ErrorKind::Forked,
             "this object was inherited through fork; make a new one in this process",
         )
+    }
+
+    /// One error for the failures at several addresses, which is permanent only if all of them are.
+    pub(crate) fn of_all(failures: &[Self]) -> Self {
+        let message = failures.iter().map(Self::message).collect::<Vec<_>>().join(". ");
+        let most_hopeful = failures.iter().find(|error| error.retriable).unwrap_or(&failures[0]);
+        most_hopeful.clone().with_message(message)
     }
 
     pub(crate) fn with_message(self, message: String) -> Self {

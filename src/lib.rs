@@ -1,8 +1,8 @@
 //! One client core for Apache RocketMQ 5.
 //!
-//! Make a [`Config`] with [`Config::builder`], give it to a [`Producer`], a [`SimpleConsumer`] or
-//! a [`PushConsumer`], and [`start`](Session::start) that. Each of them dereferences to a
-//! [`Session`], which has what all clients share.
+//! Make a [`Config`] with [`Config::builder`], give it to a [`Producer`], a [`SimpleConsumer`], a
+//! [`PushConsumer`] or a [`PullConsumer`], and [`start`](Session::start) that. Each of them
+//! dereferences to a [`Session`], which has what all clients share.
 
 mod error;
 
@@ -33,6 +33,8 @@ mod message;
 
 mod metrics;
 
+mod remoting;
+
 mod session;
 
 mod batching;
@@ -54,16 +56,18 @@ pub use config::{
     Change, ClientType, Config, ConfigBuilder, Credentials, Diagnostic, DynamicConfig, DynamicKey,
     Entry, Filter, FilterType, LogLevel, Reloaded, Report, Source, Update,
 };
-pub use consumer::{PushConsumer, SimpleConsumer};
+#[doc(hidden)]
+pub use consumer::Progress;
+pub use consumer::{PullConsumer, PushConsumer, SimpleConsumer};
 pub use endpoint::{Address, Endpoints};
 pub use error::{Error, ErrorKind, Result};
-pub use message::{Message, MessageType, ReceivedMessage};
+pub use message::{Message, MessageType, Position, ReceivedMessage, TopicQueue};
 pub use metrics::Statistics;
 pub use producer::{PendingSend, Producer, SendReceipt, Transaction};
 pub use properties::ClientProperties;
 pub use session::{
-    ConsumeResult, Event, LogRecord, MessageQueue, ProvidedCredentials, Route, Session,
-    TransactionResolution,
+    CloseSignal, ConsumeResult, Event, LogRecord, MessageQueue, ProvidedCredentials, Route,
+    Session, TransactionResolution,
 };
 pub use settings::{Language, UserAgent, encode_settings};
 

@@ -61,6 +61,13 @@ pub(crate) fn run<T: Send + 'static>(
     async { AbortOnDropHandle::new(handle()?.spawn(work)).await.map_err(task_failed)? }
 }
 
+/// Like [`run`], for work that must not stop half way: it goes on if the future is dropped.
+pub(crate) async fn finish<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    handle()?.spawn(work).await.map_err(task_failed)?
+}
+
 /// Runs `work`, which may block, off the thread of the runtime that awaits this.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,

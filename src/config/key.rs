@@ -18,9 +18,10 @@ pub(super) enum Scope {
 }
 
 /// The scopes that are one word, narrowest first.
-pub(super) const SCOPES: [(&str, Scope); 5] = [
+pub(super) const SCOPES: [(&str, Scope); 6] = [
     ("simple-consumer", Scope::Consumer(ClientType::SimpleConsumer)),
     ("push-consumer", Scope::Consumer(ClientType::PushConsumer)),
+    ("pull-consumer", Scope::Consumer(ClientType::PullConsumer)),
     ("producer", Scope::Role(Role::Producer)),
     ("consumer", Scope::Role(Role::Consumer)),
     ("client", Scope::Client),
@@ -57,7 +58,7 @@ impl Target {
     pub(super) fn role(&self) -> Role {
         match self.client_type {
             ClientType::Producer => Role::Producer,
-            ClientType::SimpleConsumer | ClientType::PushConsumer => Role::Consumer,
+            _ => Role::Consumer,
         }
     }
 
@@ -263,6 +264,8 @@ const FOREIGN_KEYS: &[(&[&str], &str, &str)] = &[
     (&["bootstrapservers", "metadatabrokerlist"], "Kafka", PROXY),
     (&["groupid"], "Kafka", "set `group`"),
     (&["clientid"], "Kafka", "ids are generated, so label the client with `properties.app`"),
+    (&["autooffsetreset"], "Kafka", "a pull consumer takes `pull.start`"),
+    (&["compressiontype", "compressioncodec"], "Kafka", "set `compression`"),
     (&["retries"], "Kafka", "set `max-attempts`"),
     (&["requesttimeoutms"], "Kafka", "set `request-timeout`, with a unit"),
     (&["securityprotocol"], "Kafka", "set `ssl-enabled`"),

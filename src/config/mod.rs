@@ -36,6 +36,7 @@ mod reference;
 mod resolve;
 mod snapshot;
 mod spelling;
+mod sql;
 mod table;
 mod types;
 mod value;
@@ -47,6 +48,7 @@ pub use dynamic::{Change, DynamicConfig, DynamicKey, Reloaded, Update};
 pub use layer::Source;
 pub(crate) use options::{HttpProxy, Options, TlsOptions};
 pub use snapshot::{Config, Entry};
+pub(crate) use types::Compression;
 pub use types::{ClientType, Credentials, Filter, FilterType, LogLevel};
 pub(crate) use value::{format_duration, format_size};
 #[cfg(feature = "gateway")]

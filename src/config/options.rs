@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::key::Key;
-use super::types::{Credentials, Filter, LogLevel, Secret};
+use super::types::{Compression, Credentials, Filter, LogLevel, Secret};
 use super::value::Value;
 use crate::endpoint::{Address, Endpoints};
 
@@ -37,6 +37,8 @@ pub(crate) struct Options {
     pub(crate) buffer_max_messages: usize,
     pub(crate) buffer_max_bytes: usize,
     pub(crate) batch: BatchOptions,
+    pub(crate) compression: Compression,
+    pub(crate) compression_threshold: usize,
     pub(crate) group: Option<String>,
     pub(crate) subscriptions: BTreeMap<String, Filter>,
     pub(crate) await_duration: Duration,
@@ -44,7 +46,19 @@ pub(crate) struct Options {
     pub(crate) max_cache_message_count: usize,
     pub(crate) max_cache_message_size: usize,
     pub(crate) consumption_thread_count: usize,
+    pub(crate) listener_batch_size: usize,
+    pub(crate) listener_batch_wait: Duration,
     pub(crate) max_inflated_size: usize,
+    /// `Some` for a consumer of lite topics, with those to subscribe to at start-up.
+    pub(crate) lite_topics: Option<BTreeSet<String>>,
+    pub(crate) pull: PullOptions,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct PullOptions {
+    pub(crate) endpoints: Option<Endpoints>,
+    pub(crate) starts_at_end: bool,
+    pub(crate) group: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -157,7 +171,11 @@ impl ConnectionKeys {
 
 impl Options {
     /// `None` if a value that every client needs is missing.
-    pub(super) fn new(values: &Values, subscriptions: BTreeMap<String, Filter>) -> Option<Self> {
+    pub(super) fn new(
+        values: &Values,
+        subscriptions: BTreeMap<String, Filter>,
+        lite_topics: Option<BTreeSet<String>>,
+    ) -> Option<Self> {
         let keys = values.text("access-key").zip(values.text("secret-key"));
         let token = values.text("security-token").unwrap_or_default();
         Some(Self {
@@ -198,6 +216,8 @@ impl Options {
                 max_bytes: values.number("batch.max-bytes"),
                 linger: values.duration("batch.linger"),
             },
+            compression: Compression::ALL[values.number("compression")],
+            compression_threshold: values.number("compression-threshold"),
             group: values.text("group"),
             subscriptions,
             await_duration: values.duration("await-duration"),
@@ -205,7 +225,15 @@ impl Options {
             max_cache_message_count: values.number("max-cache-message-count"),
             max_cache_message_size: values.number("max-cache-message-size-in-bytes"),
             consumption_thread_count: values.number("consumption-thread-count"),
+            listener_batch_size: values.number("listener.batch-size"),
+            listener_batch_wait: values.duration("listener.batch-wait"),
             max_inflated_size: values.number("max-inflated-size"),
+            lite_topics,
+            pull: PullOptions {
+                endpoints: values.endpoints("pull.endpoints").map(|(list, _)| list.clone()),
+                starts_at_end: values.number("pull.start") == 1,
+                group: values.text("pull.group"),
+            },
         })
     }
 }
@@ -252,7 +280,7 @@ impl Values {
         }
     }
 
-    fn names(&self, name: &'static str) -> BTreeSet<String> {
+    pub(super) fn names(&self, name: &'static str) -> BTreeSet<String> {
         match self.get(name) {
             Some(Value::Names(names)) => names.clone(),
             _ => BTreeSet::new(),

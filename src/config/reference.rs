@@ -86,12 +86,18 @@ fn every_option_changes_the_resolved_options() {
         let specs = || OPTIONS.iter().filter(|spec| spec.applies_to(role));
         // All are set, since some count only together with others.
         let mut builder = Config::builder(client_type);
-        for spec in specs() {
+        // A lite consumer takes no filter.
+        let is_lite = |name: &str| name.starts_with("lite");
+        for spec in specs().filter(|spec| !is_lite(spec.name)) {
             builder.set_default(spec.name, &samples(spec.kind)[0]);
         }
-        let before = builder.build().unwrap();
         for spec in specs() {
-            let after = builder.clone().set(spec.name, &samples(spec.kind)[1]).build().unwrap();
+            let mut builder = builder.clone();
+            if is_lite(spec.name) {
+                builder.set("tag", "*");
+            }
+            let [before, after] =
+                samples(spec.kind).map(|value| builder.set(spec.name, value).build().unwrap());
             assert_ne!(before.options(), after.options(), "`Options::new` ignores {}", spec.name);
         }
     }

@@ -14,8 +14,9 @@ use super::names::check_topic;
 use super::options::{ConnectionKeys, GATEWAY, Options, PROXY, Values};
 use super::snapshot::{Config, Entry, Snapshot};
 use super::spelling::{letters, same_name};
+use super::sql;
 use super::table::OPTIONS;
-use super::types::{Filter, FilterType, Role};
+use super::types::{ClientType, Filter, FilterType, Role};
 use super::value::{Kind, Value};
 use crate::endpoint::Address;
 use crate::error::printable;
@@ -66,10 +67,11 @@ pub(super) fn resolve(loaded: &Arc<Loaded>, overrides: &Overrides) -> (Option<Co
     resolver.resolve_tls(&PROXY);
     resolver.resolve_tls(&GATEWAY);
     let subscriptions = resolver.subscriptions(overrides);
+    let lite_topics = resolver.lite_topics(&subscriptions);
     let properties = resolver.properties();
     resolver.report.sort();
 
-    let options = Options::new(&resolver.values, subscriptions);
+    let options = Options::new(&resolver.values, subscriptions, lite_topics);
     let config = options.filter(|_| resolver.report.errors().is_empty()).map(|options| {
         Config::new(Snapshot {
             loaded: Arc::clone(loaded),
@@ -165,11 +167,14 @@ impl Resolver<'_> {
         if !self.loaded.complete {
             return;
         }
-        let role = self.loaded.sources.target.role();
-        for spec in OPTIONS.iter().filter(|spec| spec.required && spec.applies_to(role)) {
-            if !self.is_given(spec.name) {
+        let target = &self.loaded.sources.target;
+        for spec in OPTIONS.iter().filter(|spec| spec.required) {
+            // `group` is the only required option that belongs to a role.
+            let is_needed = spec.role.is_none() || target.client_type.is_group_member();
+            if is_needed && !self.is_given(spec.name) {
+                let doc = spec.doc.split(';').next().unwrap_or_default();
                 let (doc, variable) =
-                    (spec.doc[..1].to_lowercase() + &spec.doc[1..], spec.name.to_uppercase());
+                    (doc[..1].to_lowercase() + &doc[1..], spec.name.to_uppercase());
                 let hints = self.loaded.report.hints(Some(spec.name));
                 let problem = format!(
                     "is required: {doc}; set it in a file, in code or as ROCKETMQ_{variable}{hints}"
@@ -202,6 +207,26 @@ impl Resolver<'_> {
                 self.warn(&key, "has no effect on sends unless `batch.sends` is true");
             }
         }
+    }
+
+    /// `None` unless this client consumes lite topics.
+    fn lite_topics(
+        &mut self,
+        subscriptions: &BTreeMap<String, Filter>,
+    ) -> Option<BTreeSet<String>> {
+        let names = self.values.names("lite-topics");
+        let key = if names.is_empty() { "lite" } else { "lite-topics" };
+        if !self.loaded.sources.target.client_type.is_group_member()
+            || (names.is_empty() && !self.values.flag("lite"))
+        {
+            return None;
+        }
+        if self.loaded.complete && !subscriptions.values().eq([&Filter::tag("*")]) {
+            let problem = "needs exactly one subscription, with no filter: set `topic` to the \
+                           parent topic";
+            self.error(&Key::Option(key), problem);
+        }
+        Some(names)
     }
 
     /// Lets the scheme of `endpoints` be the default of `ssl-enabled`.
@@ -353,7 +378,17 @@ impl Resolver<'_> {
         let text = unescape(text).unwrap_or(text);
         match filter_type {
             FilterType::Tag => Some(Filter::tag(text)),
-            FilterType::Sql92 if text != "*" => Some(Filter::sql92(text)),
+            FilterType::Sql92 if text != "*" => {
+                let (filter, client_type) =
+                    (Filter::sql92(text), self.loaded.sources.target.client_type);
+                // A broker answers a pull whose filter it cannot parse with every message.
+                if client_type == ClientType::PullConsumer
+                    && let Err(problem) = sql::check(text)
+                {
+                    self.error(expression, problem);
+                }
+                Some(filter)
+            }
             FilterType::Sql92 => {
                 self.error(kind, "sql92 needs a condition as its expression, like region = 'eu'");
                 None

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::types::Role::{self, Consumer, Producer};
-use super::types::{FilterType, LogLevel};
+use super::types::{Compression, FilterType, LogLevel};
 use super::value::Kind;
 
 /// Who may change an option while the client runs.
@@ -183,9 +183,15 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("batch.linger", Kind::Duration(ms(0), ms(1000)),
         "How long a batch of sends that is not full waits for more messages")
         .of(Producer).default("0s").operator(),
+    option("compression", Kind::Choice(&Compression::NAMES),
+        "How bodies are compressed; RocketMQ 4's clients read only zlib")
+        .of(Producer).default("none").dynamic(),
+    option("compression-threshold", Kind::Size(1, 2 << 30),
+        "The smallest body that is compressed").of(Producer).default("4KB").dynamic(),
 
     option("group", Kind::Group,
-        "The consumer group").of(Consumer).alias("consumer-group").required(),
+        "The consumer group; a pull consumer needs one only to commit")
+        .of(Consumer).alias("consumer-group").required(),
     option("topic", Kind::Topic,
         "A topic to subscribe to, filtered by `tag`").of(Consumer),
     option("tag", Kind::Expression,
@@ -193,18 +199,38 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("filter-expression-type", FILTER_TYPE,
         "The language of `tag`").of(Consumer).default("tag").dynamic(),
     option("await-duration", Kind::DurationOrSeconds(ms(0), HOUR),
-        "How long a simple consumer's receive waits for messages")
+        "How long a simple consumer's receive, or a pull consumer's poll, waits for messages")
         .of(Consumer).default("5s").operator(),
     option("invisible-duration", Kind::Duration(ms(10), HOUR.saturating_mul(12)),
         "How long a received message is invisible to other consumers")
         .of(Consumer).default("30s").operator(),
     option("max-cache-message-count", Kind::Count(1, 1_000_000),
-        "The most messages that a push consumer holds").of(Consumer).default("4096").operator(),
+        "The most messages that a push or pull consumer holds")
+        .of(Consumer).default("4096").operator(),
     option("max-cache-message-size-in-bytes", Kind::Size(1, 2 << 30),
-        "The most body bytes that a push consumer holds").of(Consumer).default("64MB").operator(),
+        "The most body bytes that a push or pull consumer holds")
+        .of(Consumer).default("64MB").operator(),
     option("consumption-thread-count", Kind::Count(1, 10_000),
-        "The most messages that a push consumer's listener handles at once")
+        "The most calls of a push consumer's listener that run at once")
         .of(Consumer).default("20").operator(),
+    option("listener.batch-size", Kind::Count(1, 1024),
+        "The most messages in one call of a batch listener").of(Consumer).default("32").operator(),
+    option("listener.batch-wait", Kind::Duration(ms(0), ms(10_000)),
+        "How long a message waits for a batch listener's batch to fill")
+        .of(Consumer).default("100ms").operator(),
+    option("lite", Kind::Bool,
+        "Consume lite topics, of which `topic` is the parent").of(Consumer).default("false"),
+    option("lite-topics", Kind::LiteTopics,
+        "The lite topics to subscribe to at start-up; setting it implies `lite`").of(Consumer),
+    option("pull.endpoints", Kind::Endpoints,
+        "The proxy's remoting port, for a pull consumer; without it, the hosts of `endpoints` at 8080")
+        .of(Consumer),
+    option("pull.start", Kind::Choice(&["beginning", "end"]),
+        "Where a pull consumer starts a queue that has no committed offset")
+        .of(Consumer).default("beginning"),
+    option("pull.group", Kind::Group,
+        "The group that pulls name; without it `group`, or else the brokers' own TOOLS_CONSUMER")
+        .of(Consumer),
 ];
 
 /// What the server decides. These can be read and listened to, but not set.

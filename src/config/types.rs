@@ -21,6 +21,8 @@ pub enum ClientType {
     SimpleConsumer,
     /// Hands messages to a listener.
     PushConsumer,
+    /// Reads queues by offset.
+    PullConsumer,
 }
 
 impl ClientType {
@@ -30,11 +32,17 @@ impl ClientType {
         Error::new(ErrorKind::InvalidState, message)
     }
 
+    /// Whether it joins a consumer group, and gets its messages from the broker by POP.
+    pub(crate) fn is_group_member(self) -> bool {
+        matches!(self, Self::SimpleConsumer | Self::PushConsumer)
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Producer => "producer",
             Self::SimpleConsumer => "simple-consumer",
             Self::PushConsumer => "push-consumer",
+            Self::PullConsumer => "pull-consumer",
         }
     }
 }
@@ -49,10 +57,11 @@ impl FromStr for ClientType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let all = [Self::Producer, Self::SimpleConsumer, Self::PushConsumer];
+        let all = [Self::Producer, Self::SimpleConsumer, Self::PushConsumer, Self::PullConsumer];
         all.into_iter().find(|kind| same_name(kind.name(), text)).ok_or_else(|| {
             let message = format!(
-                "\"{}\" is not a client type; write producer, simple-consumer or push-consumer",
+                "\"{}\" is not a client type; write producer, simple-consumer, push-consumer or \
+                 pull-consumer",
                 printable(text)
             );
             Error::new(ErrorKind::InvalidArgument, message)
@@ -118,6 +127,19 @@ impl fmt::Display for LogLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(Self::NAMES[*self as usize])
     }
+}
+
+/// How a producer compresses bodies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Compression {
+    None,
+    Gzip,
+    Zlib,
+}
+
+impl Compression {
+    pub(super) const ALL: [Self; 3] = [Self::None, Self::Gzip, Self::Zlib];
+    pub(super) const NAMES: [&'static str; 3] = ["none", "gzip", "zlib"];
 }
 
 /// Text that cannot be printed by accident, and is wiped when dropped.
@@ -226,6 +248,13 @@ impl Filter {
     /// The language of the expression.
     pub fn kind(&self) -> FilterType {
         self.kind
+    }
+
+    /// Always true for a condition, which only the server can evaluate.
+    pub(crate) fn matches_tag(&self, tag: Option<&str>) -> bool {
+        self.kind == FilterType::Sql92
+            || self.expression == "*"
+            || self.expression.split("||").any(|wanted| Some(wanted.trim()) == tag)
     }
 
     /// The expression, which the server evaluates.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::names::{check_group, check_topic};
+use super::names::{check_group, check_lite_topic, check_topic};
 use super::spelling::same_name;
 use super::types::LogLevel;
 use crate::endpoint::Endpoints;
@@ -33,6 +33,7 @@ pub(super) enum Kind {
     HttpProxy,
     Topic,
     Topics,
+    LiteTopics,
     /// Keys that an operator may set, or their beginnings followed by `*`.
     OperatorKeys,
     Group,
@@ -64,7 +65,7 @@ impl Kind {
     }
 
     pub(super) fn is_list(self) -> bool {
-        matches!(self, Self::Endpoints | Self::Topics | Self::OperatorKeys)
+        matches!(self, Self::Endpoints | Self::Topics | Self::LiteTopics | Self::OperatorKeys)
     }
 
     /// What a value must be; completes "expected ...".
@@ -86,7 +87,7 @@ impl Kind {
             Self::Endpoints => "a list of host:port".into(),
             Self::HttpProxy => "host:port or http://host:port".into(),
             Self::Topic => "a topic name".into(),
-            Self::Topics => "a list of topic names".into(),
+            Self::Topics | Self::LiteTopics => "a list of topic names".into(),
             Self::OperatorKeys => "a list of keys, which may end in *".into(),
             Self::Group => "a group name".into(),
             Self::Expression => "a filter expression".into(),
@@ -139,7 +140,9 @@ impl Kind {
                 let keys: crate::Result<_> = list_items(text).map(canonical).collect();
                 Some(Value::Names(keys.map_err(|e| e.to_string())?))
             }
-            Self::Topics if list_items(text).next().is_none() => return Ok(None),
+            Self::Topics | Self::LiteTopics if list_items(text).next().is_none() => {
+                return Ok(None);
+            }
             _ if text.is_empty() => return Ok(None),
             Self::Endpoints | Self::HttpProxy => {
                 let (list, tls) = Endpoints::parse_with_scheme(text).map_err(|e| e.to_string())?;
@@ -153,9 +156,10 @@ impl Kind {
             }
             Self::Topic => check_topic(text).map(|()| as_text(text)).map_err(|e| e.to_string())?,
             Self::Group => check_group(text).map(|()| as_text(text)).map_err(|e| e.to_string())?,
-            Self::Topics => {
+            Self::Topics | Self::LiteTopics => {
                 let names = list_items(text);
-                names.clone().try_for_each(check_topic).map_err(|e| e.to_string())?;
+                let check = if self == Self::Topics { check_topic } else { check_lite_topic };
+                names.clone().try_for_each(check).map_err(|e| e.to_string())?;
                 Some(Value::Names(names.map(str::to_owned).collect()))
             }
             Self::Path if text.contains(char::is_control) => {

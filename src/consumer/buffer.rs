@@ -6,15 +6,15 @@
 //! broker has been told.
 //!
 //! In a FIFO consumer group each message is in a sequence: its message group's for a push consumer,
-//! and its queue's for a simple one. Invariant: beyond one receive's batch, a sequence hands out
-//! nothing while an earlier message of it is unsettled, and releasing one releases all behind it,
-//! so it has no gap.
+//! and its queue's for a simple one. A lite topic is such a queue, in any group. Invariant: beyond
+//! one receive's or listener call's batch, a sequence hands out nothing while an earlier message of
+//! it is unsettled, and releasing one releases all behind it, so it has no gap.
 //!
 //! The client renews the leases itself. The proxy could (`auto_renew`), but then it also keeps the
 //! messages of a lost reply invisible for three hours, which in a FIFO consumer group stops their
 //! whole queue.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,12 +42,16 @@ pub(super) type Id = u64;
 pub(super) enum SequenceKey {
     Group { topic: String, group: String },
     Queue { topic: String, broker: String, id: i32 },
+    Lite { broker: String, lite_topic: String },
 }
 
 impl SequenceKey {
     pub(super) fn queue_of(message: &ReceivedMessage, source: &Source) -> Self {
         let (topic, broker) = (source.topic.clone(), source.origin.broker.clone());
-        Self::Queue { topic, broker, id: message.queue_id() }
+        match message.source_lite_topic() {
+            Some(name) => Self::Lite { broker, lite_topic: name.to_owned() },
+            None => Self::Queue { topic, broker, id: message.queue_id() },
+        }
     }
 }
 
@@ -109,7 +113,7 @@ impl Held {
 }
 
 /// Where a waiting message stands.
-pub(super) struct Position {
+pub(super) struct Place {
     /// The index in `ready` of this message or its sequence's first. `None` if that one is taken.
     pub(super) in_ready: Option<usize>,
     /// The messages ahead of it in its sequence, but for one that is only being settled.
@@ -202,19 +206,68 @@ impl PrefetchBuffer {
 
     // A push consumer's side.
 
-    pub(super) fn take_next(&mut self, now: Instant) -> Option<(Id, &Held)> {
-        let id = self.ready.pop_front()?;
-        let held = self.held.get_mut(&id)?;
-        (held.stage, self.last_taken_at) = (Stage::Taken, now);
-        Some((id, held))
+    pub(super) fn oldest_ready_at(&self) -> Option<Instant> {
+        self.ready.front().map(|id| self.held[id].arrived_at)
     }
 
-    /// Makes a taken message ready for its next local attempt.
-    pub(super) fn retry(&mut self, id: Id) {
+    /// A ready message, and those behind it in its sequence.
+    fn run_from(&self, id: Id) -> impl Iterator<Item = Id> {
+        let sequence = self.held[&id].sequence.as_ref().map(|key| &self.sequences[key].messages);
+        [id].into_iter().chain(sequence.into_iter().flatten().skip(1).copied())
+    }
+
+    pub(super) fn can_take(&self, count: usize) -> bool {
+        self.ready.len() >= count
+            || self.ready.iter().flat_map(|id| self.run_from(*id)).nth(count - 1).is_some()
+    }
+
+    /// Takes up to `max` messages. `taken` is told whether each follows the one before in a sequence.
+    pub(super) fn take(
+        &mut self,
+        mut max: usize,
+        now: Instant,
+        mut taken: impl FnMut(Id, &Held, bool),
+    ) {
+        self.last_taken_at = now;
+        while max > 0
+            && let Some(first) = self.ready.pop_front()
+        {
+            let behind = Vec::from_iter(self.run_from(first).take(max).skip(1));
+            max -= 1 + behind.len();
+            for id in [first].into_iter().chain(behind) {
+                let Some(held) = self.held.get_mut(&id) else { continue };
+                held.stage = Stage::Taken;
+                taken(id, held, id != first);
+            }
+        }
+    }
+
+    /// Has a taken message wait again, behind an earlier one of its sequence.
+    pub(super) fn put_back(&mut self, id: Id) {
+        self.held.get_mut(&id).into_iter().for_each(|held| held.stage = Stage::Waiting);
+    }
+
+    /// Makes a taken message ready again, as its next attempt or as the same one.
+    pub(super) fn retry(&mut self, id: Id, is_next_attempt: bool) {
         if let Some(held) = self.held.get_mut(&id) {
-            (held.message, held.stage) = (held.message.next_attempt(), Stage::Waiting);
+            if is_next_attempt {
+                held.message = held.message.next_attempt();
+            }
+            held.stage = Stage::Waiting;
             self.ready.push_front(id);
         }
+    }
+
+    /// Ends the sequence that a taken message leads, and gives its messages, all as taken.
+    pub(super) fn detach_from(&mut self, id: Id) -> VecDeque<Id> {
+        let sequence =
+            self.held.get(&id).and_then(|it| self.sequences.remove(it.sequence.as_ref()?));
+        let ids = sequence.map(|sequence| sequence.messages).unwrap_or_default();
+        for id in &ids {
+            let Some(held) = self.held.get_mut(id) else { continue };
+            (held.stage, held.sequence) = (Stage::Taken, None);
+        }
+        ids
     }
 
     /// Removes a taken message. If the broker has not settled it, it will deliver it again, and
@@ -227,7 +280,9 @@ impl PrefetchBuffer {
         let Some(sequence) = self.sequences.get_mut(&key) else { return };
         sequence.messages.pop_front();
         match sequence.messages.front() {
-            Some(next) => self.ready.push_back(*next),
+            Some(next) => {
+                self.ready.extend((self.held[next].stage == Stage::Waiting).then_some(next))
+            }
             None => drop(self.sequences.remove(&key)),
         }
     }
@@ -337,9 +392,11 @@ impl PrefetchBuffer {
         self.ready.retain(|id| self.held[id].stage == Stage::Waiting);
     }
 
+    /// Those that a batch listener has taken with it stay, until its call has ended.
     fn release_behind(&mut self, id: Id) {
         let sequence = self.held.get(&id).and_then(|it| self.sequences.get(it.sequence.as_ref()?));
-        self.release(sequence.and_then(|it| it.messages.iter().copied().find(|next| *next > id)));
+        let is_behind = |next: &Id| *next > id && self.held[next].stage == Stage::Waiting;
+        self.release(sequence.and_then(|it| it.messages.iter().copied().find(is_behind)));
     }
 
     pub(super) fn release_waiting(&mut self, matches: impl Fn(&Held) -> bool) {
@@ -348,13 +405,13 @@ impl PrefetchBuffer {
     }
 
     /// Releases the waiting messages whose turn would come too late.
-    pub(super) fn release_late(&mut self, is_late: impl Fn(Position) -> bool) {
+    pub(super) fn release_late(&mut self, is_late: impl Fn(Place) -> bool) {
         let in_ready = HashMap::<_, _>::from_iter(self.ready.iter().zip(0..));
-        let position = |id: &Id, held: &Held| {
+        let place = |id: &Id, held: &Held| {
             let sequence = held.sequence.as_ref().map(|key| &self.sequences[key].messages);
             let is_ahead =
                 |earlier: &&Id| *earlier < id && self.held[earlier].renewal != Renewal::Ended;
-            Position {
+            Place {
                 in_ready: in_ready.get(sequence.map_or(id, |all| &all[0])).copied(),
                 in_sequence: sequence.map_or(0, |all| all.iter().filter(is_ahead).count()),
             }
@@ -362,7 +419,7 @@ impl PrefetchBuffer {
         let late = self.held.iter().filter(|(id, held)| {
             held.stage == Stage::Waiting
                 && !self.is_on_last_attempt(held)
-                && is_late(position(id, held))
+                && is_late(place(id, held))
         });
         self.release(Vec::from_iter(late.map(|(id, _)| *id)));
     }
@@ -379,13 +436,14 @@ impl PrefetchBuffer {
         if self.last_taken_at.elapsed() < limit {
             return;
         }
-        let queue = |held: &Held| (Arc::as_ptr(&held.source), held.message.queue_id());
+        let queue = |held: &Held| SequenceKey::queue_of(&held.message, &held.source);
         let is_in_hand = |held: &&Held| {
             let sequence = held.sequence.as_ref().and_then(|key| self.sequences.get(key));
             sequence.is_some_and(|it| held.stage == Stage::Taken || !it.unacked.is_empty())
         };
-        let locked =
-            BTreeSet::from_iter(self.held.values().map(Box::as_ref).filter(is_in_hand).map(queue));
+        let locked = HashSet::<_>::from_iter(
+            self.held.values().map(Box::as_ref).filter(is_in_hand).map(queue),
+        );
         let stalled = self.held.iter().filter(|(_, held)| {
             held.stage == Stage::Waiting
                 && held.arrived_at.elapsed() >= limit

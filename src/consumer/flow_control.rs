@@ -55,12 +55,18 @@ impl FlowControl {
         self.running.insert((started, id));
     }
 
-    /// `took` is `None` if the message never reached the listener.
-    pub(super) fn end_call(&mut self, id: Id, started: Instant, took: Option<Duration>) {
+    /// `took` is `None` if none of the call's `count` messages reached the listener.
+    pub(super) fn end_call(
+        &mut self,
+        id: Id,
+        started: Instant,
+        took: Option<Duration>,
+        count: usize,
+    ) {
         self.running.remove(&(started, id));
         let Some(took) = took else { return };
         self.recently_finished();
-        self.finished_in_window += usize::from(took < PREFETCH_WINDOW);
+        self.finished_in_window += if took < PREFETCH_WINDOW { count } else { 0 };
         let took = took.as_secs_f64();
         let towards = |old: f64| old + (took - old) * SMOOTHING;
         self.call_time = Some(match self.call_time {
@@ -117,7 +123,7 @@ mod tests {
 
     fn after_a_call_of(millis: u64) -> FlowControl {
         let mut flow = FlowControl::new();
-        flow.end_call(1, Instant::now(), Some(Duration::from_millis(millis)));
+        flow.end_call(1, Instant::now(), Some(Duration::from_millis(millis)), 1);
         flow
     }
 

@@ -13,7 +13,7 @@ use super::settle;
 use super::sources::Source;
 use crate::config::{LogLevel, format_size};
 use crate::error::{ErrorKind, Result};
-use crate::message::{MessageHandle, ReceivedMessage};
+use crate::message::{DEAD_LETTER_PREFIX, MessageHandle, ReceivedMessage};
 use crate::session::Cluster;
 use crate::settings::{self, resource, wire_duration};
 use crate::transport::{Connection, WithSize, grpc_error, no_reply};
@@ -67,6 +67,7 @@ pub(super) async fn poll(
                 if error.kind() == ErrorKind::Server {
                     link.resend_settings();
                 }
+                cluster.client.lite.resend();
                 cluster.on_rpc_error(link, &connection, error)
             },
         )
@@ -90,7 +91,7 @@ async fn read_stream(
 ) -> Result<()> {
     let (config, queue) = (cluster.config(), &source.target.queue);
     let request = v2::ReceiveMessageRequest {
-        group: settings::group(config.options()),
+        group: settings::group(&config),
         message_queue: Some(v2::MessageQueue {
             topic: Some(resource(config.options(), &source.topic)),
             id: -1,
@@ -159,8 +160,7 @@ async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Me
     {
         // Whatever the server calls a retried message's topic, it is settled under ours.
         message.topic.get_or_insert_default().name.clone_from(&source.topic);
-        let is_compressed = (message.system_properties.as_ref())
-            .is_some_and(|system| system.body_encoding() == v2::Encoding::Gzip);
+        let is_compressed = message.is_compressed();
         let (origin, limit) = (source.origin.clone(), options.max_inflated_size);
         let message = ReceivedMessage::decode(message, bytes, origin, limit).await;
         if let Some(corruption) = message.corruption() {
@@ -183,6 +183,7 @@ async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Me
             broker: source.origin.broker.clone(),
             message_id: system.message_id,
             token: system.receipt_handle.unwrap_or_default(),
+            lite_topic: system.lite_topic.filter(|_| source.origin.is_lite).unwrap_or_default(),
         };
         settle::release(cluster, &handle).await;
     };
@@ -198,7 +199,7 @@ fn warn_of_server_limits(cluster: &Cluster, source: &Source, arrived: &[WithSize
     let has_group = |it: &v2::Message| {
         it.system_properties.as_ref().is_some_and(|it| it.message_group.is_some())
     };
-    if !client.server().fifo && !topic.starts_with("%DLQ%") && any(&has_group) {
+    if !client.server().fifo && !topic.starts_with(DEAD_LETTER_PREFIX) && any(&has_group) {
         client.reporter.warn_once(format!(
             "topic {topic} has FIFO messages, but the consumer group is not FIFO, so they come in \
              any order; to keep it, run mqadmin updateSubGroup with -o true"

@@ -132,7 +132,10 @@ impl<C: Consumer> Prefetch<C> {
             state.sources.follow(cluster);
             let config = cluster.config();
             let subscriptions = &config.options().subscriptions;
-            state.buffer.release_waiting(|held| !subscriptions.contains_key(&held.source.topic));
+            state.buffer.release_waiting(|held| {
+                !subscriptions.contains_key(&held.source.topic)
+                    || is_dropped(cluster, &held.message)
+            });
             self.progress.notify_waiters();
         }
         let result = change(state);
@@ -190,7 +193,8 @@ impl<C: Consumer> Prefetch<C> {
         let received = outcome.as_ref().map(|batch| batch.messages.len()).map_err(Error::clone);
         let has_failed = outcome.is_err();
         let messages = outcome.map(|batch| batch.messages).unwrap_or_default();
-        let is_empty = messages.iter().all(|message| message.corruption().is_some());
+        let has_no_sound_message = messages.iter().all(|message| message.corruption().is_some());
+        let has_dropped = messages.iter().any(|message| is_dropped(&cluster, message));
         let paused = self.update(&cluster, |state| {
             let poller = state.sources.end(poll, received);
             if !messages.is_empty() {
@@ -205,7 +209,10 @@ impl<C: Consumer> Prefetch<C> {
             if source.is_removed() && subscribed().as_ref() != Some(&source.filter) {
                 state.buffer.release_waiting(|held| Arc::ptr_eq(&held.source, &source));
             }
-            if is_empty {
+            if has_dropped {
+                state.buffer.release_waiting(|held| is_dropped(&cluster, &held.message));
+            }
+            if has_no_sound_message {
                 return Some(poller);
             }
             state.sources.put_back(poller);
@@ -324,6 +331,11 @@ impl<C: Consumer> Prefetch<C> {
         let _ = timeout_at(deadline, self.in_progress.wait()).await;
         lock(&self.state).buffer.unfinished_count()
     }
+}
+
+/// Whether the consumer has left the message's lite topic, or been evicted from it.
+fn is_dropped(cluster: &Cluster, message: &ReceivedMessage) -> bool {
+    message.source_lite_topic().is_some_and(|name| !cluster.client.lite.is_wanted(name))
 }
 
 /// Empties the buffer when the client's tasks end.

@@ -14,7 +14,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::batching::{BatchSink, Batcher, Load};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::{MessageHandle, ReceivedMessage};
+use crate::message::MessageHandle;
 use crate::session::Cluster;
 use crate::settings::{self, resource, wire_duration};
 use crate::transport::AckReply;
@@ -122,11 +122,10 @@ impl BatchSink for AckSink {
         let entry = |handle: &mut MessageHandle| v2::AckMessageEntry {
             message_id: std::mem::take(&mut handle.message_id),
             receipt_handle: std::mem::take(&mut handle.token),
-            lite_topic: None,
+            lite_topic: lite_topic(handle),
         };
         let entries = groups.iter_mut().flat_map(|group| &mut group.handles).map(entry).collect();
-        let request =
-            v2::AckMessageRequest { group: settings::group(config.options()), topic, entries };
+        let request = v2::AckMessageRequest { group: settings::group(&config), topic, entries };
         let reply = cluster.call(&link, &config, &request).await;
         let reply = reply.and_then(AckReply::mixed_results);
         let mut outcomes = (request.entries.iter()).map(|entry| {
@@ -138,6 +137,11 @@ impl BatchSink for AckSink {
             let _ = group.results.send(results);
         }
     }
+}
+
+/// Without it, the broker reports success and delivers the message again.
+fn lite_topic(handle: &MessageHandle) -> Option<String> {
+    (!handle.lite_topic.is_empty()).then(|| handle.lite_topic.clone())
 }
 
 /// Entries need not be in order, and a proxy that acknowledges in batches rewrites their handles.
@@ -170,7 +174,18 @@ pub(super) async fn change_invisible(
 /// count as an attempt, which FIFO consumer groups and servers before 5.5 ignore. If it fails, the
 /// message reappears when its invisible time is up.
 pub(super) async fn release(cluster: &Cluster, handle: &MessageHandle) {
-    let _ = send_change(cluster, handle, Duration::ZERO, Some(true)).await;
+    // That request would unlock a whole lite topic, though an earlier message may be in hand.
+    let suspend = handle.lite_topic.is_empty().then_some(true);
+    let _ = send_change(cluster, handle, Duration::ZERO, suspend).await;
+}
+
+/// A nack that asks not to count as an attempt. For a lite message it covers its whole lite topic.
+pub(super) async fn suspend(
+    cluster: &Cluster,
+    handle: &MessageHandle,
+    delay: Duration,
+) -> Result<()> {
+    send_change(cluster, handle, delay, Some(true)).await.map(drop)
 }
 
 async fn send_change(
@@ -181,28 +196,29 @@ async fn send_change(
 ) -> Result<String> {
     let config = cluster.config();
     let request = v2::ChangeInvisibleDurationRequest {
-        group: settings::group(config.options()),
+        group: settings::group(&config),
         topic: Some(resource(config.options(), &handle.topic)),
         receipt_handle: handle.token.clone(),
         invisible_duration: Some(wire_duration(duration)),
         message_id: handle.message_id.clone(),
-        lite_topic: None,
+        lite_topic: lite_topic(handle),
         suspend,
     };
     Ok(cluster.call(&cluster.links.by_key(&handle.link), &config, &request).await?.receipt_handle)
 }
 
 /// The proxy also acknowledges the message.
-pub(super) async fn dead_letter(cluster: &Cluster, message: &ReceivedMessage) -> Result<()> {
-    let (config, handle) = (cluster.config(), message.handle());
+pub(super) async fn dead_letter(cluster: &Cluster, handle: &MessageHandle) -> Result<()> {
+    let config = cluster.config();
+    let attempts = cluster.client.server().max_attempts.try_into().unwrap_or(i32::MAX);
     let request = v2::ForwardMessageToDeadLetterQueueRequest {
-        group: settings::group(config.options()),
+        group: settings::group(&config),
         topic: Some(resource(config.options(), &handle.topic)),
         receipt_handle: handle.token.clone(),
         message_id: handle.message_id.clone(),
-        delivery_attempt: message.delivery_attempt().try_into().unwrap_or(i32::MAX),
-        max_delivery_attempts: cluster.client.server().max_attempts.try_into().unwrap_or(i32::MAX),
-        lite_topic: None,
+        delivery_attempt: attempts,
+        max_delivery_attempts: attempts,
+        lite_topic: lite_topic(handle),
     };
     cluster.call(&cluster.links.by_key(&handle.link), &config, &request).await?;
     cluster.client.metrics.totals.dead_lettered.add(1);

@@ -104,6 +104,12 @@ impl SimpleConsumer {
         Ok(())
     }
 
+    /// Moves the message to the group's dead-letter queue now, in place of an ack.
+    pub async fn dead_letter(&self, message: &ReceivedMessage) -> Result<()> {
+        self.session.client()?;
+        self.dead_letter_handle(message.handle()).await
+    }
+
     /// For `rmqctl`, and no part of the stable API: lets another consumer have a message that
     /// nobody has seen, at no cost of an attempt where the server allows that.
     #[doc(hidden)]
@@ -126,6 +132,17 @@ impl SimpleConsumer {
             self.prefetch.progress.notify_waiters();
         }
         Ok(results)
+    }
+
+    pub(crate) async fn dead_letter_handle(&self, handle: MessageHandle) -> Result<()> {
+        let (cluster, prefetch) = (self.session.lifecycle()?.finishing()?, self.prefetch.clone());
+        runtime::run(self.prefetch.in_progress.track_future(async move {
+            cluster.tasks.until_stopped(settle::dead_letter(&cluster, &handle)).await?;
+            prefetch.update(&cluster, |state| state.buffer.note_settled(&handle.message_id, None));
+            prefetch.progress.notify_waiters();
+            Ok(())
+        }))
+        .await
     }
 
     pub(crate) async fn renew_handle(
@@ -189,7 +206,8 @@ impl Consumer for Receives {
         let corrupt = arrival.messages.extract_if(.., |message| message.corruption().is_some());
         for message in corrupt.filter(|_| arrival.is_fifo) {
             let shared = cluster.clone();
-            let forward = async move { drop(settle::dead_letter(&shared, &message).await) };
+            let forward =
+                async move { drop(settle::dead_letter(&shared, &message.handle()).await) };
             cluster.tasks.spawn(prefetch.in_progress.track_future(forward));
         }
         arrival.add_to(&mut state.buffer, SequenceKey::queue_of);

@@ -143,7 +143,8 @@ impl Sources {
     /// same as its routes, since it does no balancing, so they are not asked for.
     pub(super) fn follow(&mut self, cluster: &Cluster) {
         let (mut old, mut added) = (std::mem::take(&mut self.all), Vec::new());
-        for (topic, filter) in &cluster.config().options().subscriptions {
+        let config = cluster.config();
+        for (topic, filter) in &config.options().subscriptions {
             for target in cluster.cached_route(topic).iter().flat_map(|route| &route.readable) {
                 let key = (topic.clone(), target.queue.broker.clone());
                 let is_same = |old: &Arc<Source>| {
@@ -151,7 +152,8 @@ impl Sources {
                 };
                 let kept = old.get(&key).is_some_and(is_same).then(|| old.remove(&key)).flatten();
                 let source = kept.unwrap_or_else(|| {
-                    let source = new_source(topic, filter, target);
+                    let source =
+                        new_source(topic, filter, target, config.options().lite_topics.is_some());
                     added.push(source.clone());
                     source
                 });
@@ -297,8 +299,14 @@ fn max_polls(max_streams: usize) -> usize {
     (max_streams - max_streams.div_ceil(8)).clamp(1, MAX_POLLS)
 }
 
-pub(super) fn new_source(topic: &str, filter: &Filter, target: &Target) -> Arc<Source> {
-    let origin = Origin { link: target.link.key().to_owned(), broker: target.queue.broker.clone() };
+pub(super) fn new_source(
+    topic: &str,
+    filter: &Filter,
+    target: &Target,
+    is_lite: bool,
+) -> Arc<Source> {
+    let origin =
+        Origin { link: target.link.key().to_owned(), broker: target.queue.broker.clone(), is_lite };
     Arc::new(Source {
         topic: topic.to_owned(),
         filter: filter.clone(),

@@ -138,6 +138,21 @@ pub unsafe extern "C" fn rmq_client_wait_closed_async(
     guard(error, || submit(client, queue, tag, done, wait_closed))
 }
 
+/// Gives 1 once a close has begun, and else 0, so that a listener can wind up long work in time.
+/// Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_is_closing(
+    client: rmq_client_t,
+    is_closing: *mut u32,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let is_closing = Out::cleared("is_closing", is_closing, 0)?;
+        is_closing.set(session(client)?.close_signal().has_begun().into());
+        Ok(())
+    })
+}
+
 /// Releases the client. If it has not been closed it is aborted: the server is not told, unsent
 /// messages are lost, and operations under way end as RMQ_ERR_CANCELLED.
 #[unsafe(no_mangle)]

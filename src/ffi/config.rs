@@ -2,7 +2,10 @@
 
 use std::ffi::c_char;
 
-use super::constants::{RMQ_CLIENT_PRODUCER, RMQ_CLIENT_PUSH_CONSUMER, RMQ_CLIENT_SIMPLE_CONSUMER};
+use super::constants::{
+    RMQ_CLIENT_PRODUCER, RMQ_CLIENT_PULL_CONSUMER, RMQ_CLIENT_PUSH_CONSUMER,
+    RMQ_CLIENT_SIMPLE_CONSUMER,
+};
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
 use super::memory::{Out, optional_text, sized, text, write_result};
@@ -11,10 +14,11 @@ use crate::config::{ClientType, Config, Entry};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::settings::{Language, UserAgent, encode_settings};
 
-pub(super) const CLIENT_TYPES: [(u32, ClientType); 3] = [
+pub(super) const CLIENT_TYPES: [(u32, ClientType); 4] = [
     (RMQ_CLIENT_PRODUCER, ClientType::Producer),
     (RMQ_CLIENT_SIMPLE_CONSUMER, ClientType::SimpleConsumer),
     (RMQ_CLIENT_PUSH_CONSUMER, ClientType::PushConsumer),
+    (RMQ_CLIENT_PULL_CONSUMER, ClientType::PullConsumer),
 ];
 
 impl Object for Config {

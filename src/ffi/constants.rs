@@ -60,6 +60,8 @@ pub const RMQ_ERR_INVALID_MESSAGE: i32 = 25;
 pub const RMQ_ERR_BUFFER_FULL: i32 = 26;
 /// The key is known, but has no value.
 pub const RMQ_ERR_NO_VALUE: i32 = 27;
+/// An offset lies outside its queue, or a pull consumer's position has expired or was moved.
+pub const RMQ_ERR_OFFSET_OUT_OF_RANGE: i32 = 28;
 
 /// In the `flags` of an error, event or failure: the same call may succeed later.
 pub const RMQ_FLAG_RETRIABLE: u32 = 1;
@@ -70,6 +72,21 @@ pub const RMQ_CLIENT_PRODUCER: u32 = 1;
 pub const RMQ_CLIENT_SIMPLE_CONSUMER: u32 = 2;
 /// A client that fetches by itself, and asks the host to consume each message.
 pub const RMQ_CLIENT_PUSH_CONSUMER: u32 = 3;
+/// A client that reads queues by offset.
+pub const RMQ_CLIENT_PULL_CONSUMER: u32 = 4;
+
+/// The group's committed offset, less `value` messages.
+pub const RMQ_POSITION_COMMITTED: u32 = 1;
+/// The oldest message that the broker still has.
+pub const RMQ_POSITION_BEGINNING: u32 = 2;
+/// The next message to be stored.
+pub const RMQ_POSITION_END: u32 = 3;
+/// The offset `value`.
+pub const RMQ_POSITION_OFFSET: u32 = 4;
+/// The first message stored at or after `value`, in milliseconds since 1970, or else the end.
+pub const RMQ_POSITION_TIME: u32 = 5;
+/// Only for `rmq_client_get_offset`: where the next poll reads from.
+pub const RMQ_POSITION_CURRENT: u32 = 6;
 
 /// A filter of tags joined by `||`, or `*` for all.
 pub const RMQ_FILTER_TAG: u32 = 1;
@@ -116,6 +133,10 @@ pub const RMQ_EVENT_RECEIVED: u32 = 3;
 pub const RMQ_EVENT_ACKED: u32 = 4;
 /// Completion, `rmq_sent_many_event_t`: `code` is that of the first message that failed, if any.
 pub const RMQ_EVENT_SENT_MANY: u32 = 5;
+/// Completion, `rmq_queues_event_t`.
+pub const RMQ_EVENT_QUEUES: u32 = 6;
+/// Completion, `rmq_offset_event_t`.
+pub const RMQ_EVENT_OFFSET: u32 = 7;
 /// Notice, `rmq_log_event_t`. Kinds 100 to 199 are notices.
 pub const RMQ_EVENT_LOG: u32 = 100;
 /// Notice, a plain `rmq_event_t`: `data` is a JSON object whose `event` field says what happened.
@@ -139,10 +160,14 @@ pub const RMQ_EVENT_VERIFY_MESSAGE: u32 = 203;
 /// Request, `rmq_messages_event_t` with one message: answer COMMIT or ROLLBACK. After FAILED or
 /// no answer the transaction stays open, and the server asks again.
 pub const RMQ_EVENT_CHECK_TRANSACTION: u32 = 204;
-/// Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may
-/// take up to three hours. At most `consumption-thread-count` are open at once, plus the verify
-/// commands that come as this kind when RMQ_EVENT_VERIFY_MESSAGE is not served.
+/// Request, `rmq_messages_event_t` with one message: consume it, and answer OK, FAILED or
+/// DEAD_LETTER, or with `rmq_request_answer_results`. It may take up to three hours. At most
+/// `consumption-thread-count` are open at once, plus the verify commands that come as this kind when
+/// RMQ_EVENT_VERIFY_MESSAGE is not served.
 pub const RMQ_EVENT_CONSUME: u32 = 205;
+/// Request, as RMQ_EVENT_CONSUME but with up to `listener.batch-size` messages, FIFO ones in their
+/// order. `rmq_request_answer` answers for all of them.
+pub const RMQ_EVENT_CONSUME_BATCH: u32 = 206;
 
 /// Yes, or done.
 pub const RMQ_ANSWER_OK: u32 = 1;
@@ -152,3 +177,10 @@ pub const RMQ_ANSWER_FAILED: u32 = 2;
 pub const RMQ_ANSWER_COMMIT: u32 = 3;
 /// Discard the transactional message.
 pub const RMQ_ANSWER_ROLLBACK: u32 = 4;
+/// A failure that is delivered again after `delay_ms`, from 10 ms to 12 hours.
+pub const RMQ_ANSWER_RETRY_AFTER: u32 = 5;
+/// Move the message to the dead-letter queue now.
+pub const RMQ_ANSWER_DEAD_LETTER: u32 = 6;
+/// No failure: deliver it again after `delay_ms`, without using up its attempts. Its lite topic or
+/// FIFO message group waits for it.
+pub const RMQ_ANSWER_SUSPEND: u32 = 7;

@@ -1,19 +1,19 @@
-//! `rmq_client_*` and `rmq_batch_*`: a simple consumer's calls.
+//! `rmq_client_*` and `rmq_batch_*`: a simple consumer's calls, and lite subscriptions.
 
 use std::ffi::c_char;
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::constants::RMQ_EVENT_RECEIVED;
-use super::encode::{self, ALIGNMENT, done_with};
+use super::constants::*;
+use super::encode::{self, ALIGNMENT, done, done_with};
 use super::events::rmq_delivery_t;
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
 use super::instance::{Instance, Work, block, submit};
-use super::memory::{self, Out, array, invalid, too_small, write_result};
+use super::memory::{self, Out, array, invalid, text, too_small, write_result};
 use super::types::*;
 use crate::error::Result;
-use crate::message::{MessageHandle, ReceivedMessage};
+use crate::message::{MessageHandle, Position, ReceivedMessage};
 
 /// A renewed receipt is longer than the old by at most this.
 const RECEIPT_GROWTH: usize = 256;
@@ -34,12 +34,46 @@ impl Batch {
         let (mut starts, mut bytes) = (Vec::with_capacity(messages.len()), Vec::new());
         for message in messages {
             bytes.clear();
-            encode::append_delivery(&mut bytes, message, true);
+            encode::append_delivery(&mut bytes, message, message.has_receipt());
             starts.push(words.len());
             words.extend(bytes.as_chunks::<ALIGNMENT>().0.iter().map(|it| u64::from_ne_bytes(*it)));
         }
         Self { words, starts }
     }
+}
+
+/// Checks the places for the result before `take` takes any message.
+pub(super) unsafe fn hand_out_batch(
+    batch: *mut rmq_batch_t,
+    count: *mut usize,
+    take: impl FnOnce() -> Result<Vec<ReceivedMessage>>,
+) -> Result<()> {
+    let (batch, count) = (Out::cleared("batch", batch, 0)?, Out::cleared("count", count, 0)?);
+    let messages = take()?;
+    count.set(messages.len());
+    batch.set(handle::insert(Batch::new(&messages)));
+    Ok(())
+}
+
+pub(super) fn read_position(position: u32, value: i64) -> Result<Position> {
+    let unsigned =
+        || u64::try_from(value).map_err(|_| invalid("the position's `value` is negative"));
+    Ok(match position {
+        RMQ_POSITION_COMMITTED if value == 0 => Position::Committed,
+        RMQ_POSITION_COMMITTED => Position::BeforeCommitted(unsigned()?),
+        RMQ_POSITION_BEGINNING => Position::Beginning,
+        RMQ_POSITION_END => Position::End,
+        RMQ_POSITION_OFFSET => Position::Offset(value),
+        // No message is older than 1970.
+        RMQ_POSITION_TIME => {
+            Position::Time(UNIX_EPOCH + Duration::from_millis(unsigned().unwrap_or(0)))
+        }
+        _ => {
+            return Err(invalid(
+                "`position` is not an RMQ_POSITION_* constant that this call takes",
+            ));
+        }
+    })
 }
 
 fn receive(
@@ -79,6 +113,27 @@ fn change_invisible(
     })
 }
 
+unsafe fn dead_letter(instance: &Instance, receipt: rmq_str_t) -> Result<impl Work + use<>> {
+    let handle = MessageHandle::from_bytes(memory::bytes("receipt", receipt)?)?;
+    let consumer = instance.simple_consumer()?.clone();
+    Ok(async move { consumer.dead_letter_handle(handle).await })
+}
+
+/// `None` unsubscribes.
+unsafe fn change_lite(
+    instance: &Instance,
+    lite_topic: rmq_str_t,
+    position: Option<Position>,
+) -> Result<impl Work + use<>> {
+    let (session, name) = (instance.session.clone(), text("lite_topic", lite_topic)?.to_owned());
+    Ok(async move {
+        match position {
+            Some(position) => session.subscribe_lite_from(&name, position).await,
+            None => session.unsubscribe_lite(&name).await,
+        }
+    })
+}
+
 /// Blocks. Receives up to `max_messages` from whichever topic and broker has some first, or none
 /// after `await-duration`. They stay invisible to other consumers for `invisible_ms`; 0 means
 /// `invisible-duration`. The batch must be released even if `*count` is 0.
@@ -92,11 +147,8 @@ pub unsafe extern "C" fn rmq_client_receive(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let (batch, count) = (Out::cleared("batch", batch, 0)?, Out::cleared("count", count, 0)?);
-        let messages = block(client, |instance| receive(instance, max_messages, invisible_ms))?;
-        count.set(messages.len());
-        batch.set(handle::insert(Batch::new(&messages)));
-        Ok(())
+        let take = || block(client, |instance| receive(instance, max_messages, invisible_ms));
+        hand_out_batch(batch, count, take)
     })
 }
 
@@ -119,7 +171,7 @@ pub unsafe extern "C" fn rmq_client_receive_async(
 }
 
 /// Points `*delivery` at one message of a batch. That memory is the batch's, and is valid until the
-/// batch is released.
+/// batch is released. The messages are contiguous, so `rmq_delivery_next` steps through them too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_batch_get(
     batch: rmq_batch_t,
@@ -207,6 +259,105 @@ pub unsafe extern "C" fn rmq_client_change_invisible_async(
     guard(error, || {
         submit(client, queue, tag, done_with, |instance| {
             change_invisible(instance, memory::bytes("receipt", receipt)?, duration_ms)
+        })
+    })
+}
+
+/// Blocks. Moves a delivery to the group's dead-letter queue now, in place of an ack. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_dead_letter(
+    client: rmq_client_t,
+    receipt: rmq_str_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || block(client, |instance| dead_letter(instance, receipt)))
+}
+
+/// `rmq_client_dead_letter`, completing as RMQ_EVENT_DONE. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_dead_letter_async(
+    client: rmq_client_t,
+    receipt: rmq_str_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || submit(client, queue, tag, done, |instance| dead_letter(instance, receipt)))
+}
+
+/// Blocks. Subscribes a push or simple consumer with `lite=true` to a lite topic. Any RMQ_POSITION_*
+/// but COMMITTED with a `value` of 0 first moves the whole group there, and TIME is refused. Since
+/// version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_subscribe_lite(
+    client: rmq_client_t,
+    lite_topic: rmq_str_t,
+    position: u32,
+    value: i64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let position = Some(read_position(position, value)?);
+        block(client, |instance| change_lite(instance, lite_topic, position))
+    })
+}
+
+/// `rmq_client_subscribe_lite`, completing as RMQ_EVENT_DONE. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_subscribe_lite_async(
+    client: rmq_client_t,
+    lite_topic: rmq_str_t,
+    position: u32,
+    value: i64,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let position = Some(read_position(position, value)?);
+        submit(client, queue, tag, done, |instance| change_lite(instance, lite_topic, position))
+    })
+}
+
+/// Blocks. Ends a lite subscription, and releases its messages that the host has not seen. Since
+/// version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_unsubscribe_lite(
+    client: rmq_client_t,
+    lite_topic: rmq_str_t,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || block(client, |instance| change_lite(instance, lite_topic, None)))
+}
+
+/// `rmq_client_unsubscribe_lite`, completing as RMQ_EVENT_DONE. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_unsubscribe_lite_async(
+    client: rmq_client_t,
+    lite_topic: rmq_str_t,
+    queue: rmq_queue_t,
+    tag: u64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        submit(client, queue, tag, done, |instance| change_lite(instance, lite_topic, None))
+    })
+}
+
+/// Gives the lite topics that the consumer subscribes to, sorted, each ending with a newline. Since
+/// version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_get_lite_topics(
+    client: rmq_client_t,
+    buffer: *mut c_char,
+    capacity: usize,
+    length: *mut usize,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        write_result(buffer, capacity, length, || {
+            let names = handle::get::<Instance>(client)?.session.lite_topics()?;
+            Ok(names.into_iter().map(|name| name + "\n").collect::<String>())
         })
     })
 }

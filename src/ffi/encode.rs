@@ -8,7 +8,7 @@ use super::guard::error_codes;
 use super::memory::{Plain, bytes_of};
 use crate::config::Change;
 use crate::error::{Error, Result};
-use crate::message::ReceivedMessage;
+use crate::message::{ReceivedMessage, TopicQueue};
 use crate::producer::{SendReceipt, Sent};
 use crate::session::LogRecord;
 
@@ -32,6 +32,11 @@ impl Encoded {
         let (head, rest) = destination.split_at_mut(size_of::<rmq_event_t>());
         super::memory::fill(head, bytes_of(&[self.head]));
         super::memory::fill(rest, &self.bytes[size_of::<rmq_event_t>()..]);
+    }
+
+    pub(super) fn into_bytes(mut self) -> Vec<u8> {
+        self.bytes[..size_of::<rmq_event_t>()].copy_from_slice(bytes_of(&[self.head]));
+        self.bytes
     }
 
     pub(super) fn len(&self) -> usize {
@@ -220,6 +225,22 @@ pub(super) fn acked(results: Vec<Result<()>>) -> Encoded {
     })
 }
 
+pub(super) fn queues(queues: &[TopicQueue]) -> Encoded {
+    event(RMQ_EVENT_QUEUES, |writer, _| {
+        let listed = Vec::from_iter(queues.iter().map(|queue| rmq_listed_queue_t {
+            topic: writer.put(&queue.topic),
+            broker: writer.put(&queue.broker),
+            id: queue.id,
+            reserved: 0,
+        }));
+        rmq_queues_event_t { queues: writer.put_array(&listed), ..Default::default() }
+    })
+}
+
+pub(super) fn offset(offset: i64) -> Encoded {
+    event(RMQ_EVENT_OFFSET, |_, _| rmq_offset_event_t { offset, ..Default::default() })
+}
+
 pub(super) fn messages(kind: u32, messages: &[ReceivedMessage]) -> Encoded {
     event_of_about(likely_size(messages), kind, |writer, _| {
         let mut deliveries = writer.here(0);
@@ -254,6 +275,11 @@ pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, wi
         message_group: writer.put_optional(message.message_group()),
         trace_context: writer.put_optional(message.trace_context()),
         born_host: writer.put(message.born_host()),
+        stored_at_ms: unix_millis(message.stored_at()),
+        broker: writer.put(message.broker()),
+        lite_topic: writer.put_optional(message.lite_topic()),
+        original_topic: writer.put_optional(message.original_topic()),
+        original_message_id: writer.put_optional(message.original_message_id()),
         receipt: match with_receipt {
             true => writer.put_with(|bytes| message.append_handle(bytes)),
             false => rmq_span_t::default(),

@@ -137,6 +137,15 @@ pub struct rmq_delivery_t {
     pub keys: rmq_span_t,
     /// An array of `rmq_span_t`, twice as long as there are properties: key, value, key, value.
     pub properties: rmq_span_t,
+    /// When the broker stored it; 0 if unknown. This field and the rest are since version 2.
+    pub stored_at_ms: i64,
+    /// The name of the broker that holds it.
+    pub broker: rmq_span_t,
+    pub lite_topic: rmq_span_t,
+    /// The topic that a dead letter was sent to. A stock server tells only a pull consumer.
+    pub original_topic: rmq_span_t,
+    /// The id that a dead letter had there.
+    pub original_message_id: rmq_span_t,
 }
 
 /// Messages that have arrived.
@@ -171,4 +180,33 @@ pub struct rmq_acked_event_t {
     pub event: rmq_event_t,
     /// An array of `rmq_failure_t`. Every receipt that it does not name was acknowledged.
     pub failures: rmq_span_t,
+}
+
+/// One queue of a list. Its spans count from the start of the event.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct rmq_listed_queue_t {
+    pub topic: rmq_span_t,
+    pub broker: rmq_span_t,
+    pub id: i32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// A list of queues.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct rmq_queues_event_t {
+    pub event: rmq_event_t,
+    /// An array of `rmq_listed_queue_t`, sorted.
+    pub queues: rmq_span_t,
+}
+
+/// An offset in a queue.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct rmq_offset_event_t {
+    pub event: rmq_event_t,
+    /// -1 for a committed offset that does not exist.
+    pub offset: i64,
 }

@@ -55,6 +55,11 @@ pub(super) fn get<T: Object>(handle: u64) -> Result<Arc<T>> {
     downcast(found)
 }
 
+/// For a handle that the core made itself, where its absence is no error.
+pub(super) fn find<T: Object>(handle: u64) -> Option<Arc<T>> {
+    lock(&TABLE.get().objects).get(&handle).cloned()?.downcast().ok()
+}
+
 pub(super) fn remove<T: Object>(handle: u64) -> Result<Arc<T>> {
     let found = lock(&table_for::<T>(handle)?.objects).remove(&handle);
     downcast(found)

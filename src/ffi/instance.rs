@@ -12,7 +12,7 @@ use super::encode::Encoded;
 use super::handle::{self, Kind, Object};
 use super::types::{rmq_client_t, rmq_queue_t};
 use crate::config::ClientType;
-use crate::consumer::SimpleConsumer;
+use crate::consumer::{PullConsumer, SimpleConsumer};
 use crate::error::{Error, Result};
 use crate::producer::Producer;
 use crate::runtime::{self, lock};
@@ -25,9 +25,10 @@ pub(super) struct Instance {
     pub(super) session: Session,
     producer: Option<Producer>,
     simple_consumer: Option<SimpleConsumer>,
+    pull_consumer: Option<PullConsumer>,
     pub(super) released: CancellationToken,
     /// For each kind of request, from RMQ_EVENT_VALIDATE on.
-    pub(super) callbacks: [Arc<Semaphore>; 6],
+    pub(super) callbacks: [Arc<Semaphore>; 7],
 }
 
 impl Object for Instance {
@@ -44,6 +45,9 @@ impl Instance {
             simple_consumer: is(ClientType::SimpleConsumer)
                 .map(SimpleConsumer::from_session)
                 .transpose()?,
+            pull_consumer: is(ClientType::PullConsumer)
+                .map(PullConsumer::from_session)
+                .transpose()?,
             session,
             released: CancellationToken::new(),
             callbacks: std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_CALLBACKS))),
@@ -56,6 +60,10 @@ impl Instance {
 
     pub(super) fn simple_consumer(&self) -> Result<&SimpleConsumer> {
         self.simple_consumer.as_ref().ok_or_else(|| self.is_not(ClientType::SimpleConsumer))
+    }
+
+    pub(super) fn pull_consumer(&self) -> Result<&PullConsumer> {
+        self.pull_consumer.as_ref().ok_or_else(|| self.is_not(ClientType::PullConsumer))
     }
 
     fn is_not(&self, wanted: ClientType) -> Error {

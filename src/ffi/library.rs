@@ -39,6 +39,7 @@ const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
     (ErrorKind::InvalidMessage, RMQ_ERR_INVALID_MESSAGE, c"RMQ_ERR_INVALID_MESSAGE"),
     (ErrorKind::BufferFull, RMQ_ERR_BUFFER_FULL, c"RMQ_ERR_BUFFER_FULL"),
     (ErrorKind::NoValue, RMQ_ERR_NO_VALUE, c"RMQ_ERR_NO_VALUE"),
+    (ErrorKind::OffsetOutOfRange, RMQ_ERR_OFFSET_OUT_OF_RANGE, c"RMQ_ERR_OFFSET_OUT_OF_RANGE"),
 ];
 
 // Error kinds and log levels cross as their own numbers, so each must equal its constant.

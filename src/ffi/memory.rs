@@ -35,6 +35,9 @@ plain!(
     rmq_sent_many_event_t,
     rmq_failure_t,
     rmq_acked_event_t,
+    rmq_listed_queue_t,
+    rmq_queues_event_t,
+    rmq_offset_event_t,
     rmq_user_agent_t,
     rmq_credentials_t,
     rmq_message_t

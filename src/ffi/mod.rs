@@ -22,6 +22,8 @@ mod producer;
 
 mod consumer;
 
+mod pull;
+
 mod completion_queue;
 mod constants;
 mod encode;

@@ -79,6 +79,9 @@ unsafe fn read_message(given: rmq_message_t) -> Result<(Message, bool)> {
     if let Some(group) = optional_text("message_group", given.message_group)? {
         message = message.with_message_group(group);
     }
+    if let Some(lite_topic) = optional_text("lite_topic", given.lite_topic)? {
+        message = message.with_lite_topic(lite_topic);
+    }
     if let Some(context) = optional_text("trace_context", given.trace_context)? {
         message = message.with_trace_context(context);
     }

@@ -12,11 +12,11 @@ use super::encode::{self, Encoded};
 use super::guard::guard;
 use super::handle::{self, Kind, Object};
 use super::instance::{Instance, MAX_CALLBACKS};
-use super::memory::{bytes, invalid, sized, text};
+use super::memory::{array, bytes, invalid, sized, text};
 use super::types::*;
 use crate::callback::AsyncCallback;
 use crate::config::Credentials;
-use crate::consumer::PushConsumer;
+use crate::consumer::{Listener, PushConsumer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
 use crate::runtime::lock;
@@ -25,8 +25,23 @@ use crate::session::{ConsumeResult, ProvidedCredentials, TransactionResolution};
 enum Answer {
     Ok(String),
     Failed(String),
+    /// The same for every message of the request.
+    DeadLetter,
+    Results(Vec<ConsumeResult>),
     Resolution(TransactionResolution),
     Credentials(ProvidedCredentials),
+}
+
+impl Answer {
+    /// The result for each message, unless it has one of its own.
+    fn for_all(&self) -> ConsumeResult {
+        match self {
+            Self::Ok(_) => ConsumeResult::Success,
+            Self::DeadLetter => ConsumeResult::DeadLetter,
+            Self::Results(results) if results.len() == 1 => results[0],
+            _ => ConsumeResult::Failure,
+        }
+    }
 }
 
 struct Request {
@@ -50,7 +65,7 @@ struct Expiry(Arc<CompletionQueue>, rmq_request_t);
 
 impl Drop for Expiry {
     fn drop(&mut self) {
-        let Ok(request) = handle::get::<Request>(self.1) else { return };
+        let Some(request) = handle::find::<Request>(self.1) else { return };
         let mut state = lock(&request.state);
         state.reply = None;
         // A claimed one counts as a running callback until its answer comes.
@@ -75,13 +90,16 @@ impl HostRequester {
         queue: rmq_queue_t,
         tag: u64,
     ) -> Result<Self> {
-        let unknown = || invalid("`kind` is not a kind of request that can be served");
         let callbacks = instance.callbacks.get(kind.wrapping_sub(RMQ_EVENT_VALIDATE) as usize);
-        let callbacks = callbacks.ok_or_else(unknown)?.clone();
+        let callbacks = callbacks.ok_or_else(not_served)?.clone();
         Ok(Self { queue: handle::get(queue)?, tag, answers: Arc::default(), callbacks })
     }
 
-    fn ask<T>(&self, event: Encoded, read: fn(Answer) -> T) -> impl Future<Output = T> + use<T> {
+    fn ask<T, R: FnOnce(Answer) -> T>(
+        &self,
+        event: Encoded,
+        read: R,
+    ) -> impl Future<Output = T> + use<T, R> {
         let (reply, answer) = self.answers.expect();
         let (kind, callbacks) = (event.head.kind, self.callbacks.clone());
         let state = Mutex::new(RequestState { reply: Some(reply), claim: None });
@@ -107,12 +125,24 @@ impl HostRequester {
 
     fn into_listener(self, kind: u32) -> AsyncCallback<ReceivedMessage, ConsumeResult> {
         AsyncCallback::non_blocking(move |message| {
-            self.ask(encode::messages(kind, &[message]), |answer| match answer {
-                Answer::Ok(_) => ConsumeResult::Success,
-                _ => ConsumeResult::Failure,
+            self.ask(encode::messages(kind, &[message]), |answer| answer.for_all())
+        })
+    }
+
+    fn into_batch_listener(self) -> AsyncCallback<Vec<ReceivedMessage>, Vec<ConsumeResult>> {
+        AsyncCallback::non_blocking(move |messages: Vec<_>| {
+            let (event, count) =
+                (encode::messages(RMQ_EVENT_CONSUME_BATCH, &messages), messages.len());
+            self.ask(event, move |answer| match answer {
+                Answer::Results(results) => results,
+                answer => vec![answer.for_all(); count],
             })
         })
     }
+}
+
+fn not_served() -> Error {
+    invalid("`kind` is not a kind of request that can be served")
 }
 
 pub(super) unsafe fn read_credentials(given: &rmq_credentials_t) -> Result<Credentials> {
@@ -129,6 +159,9 @@ fn deliver(request: rmq_request_t, answer: Answer) -> Result<()> {
         (_, Answer::Failed(_)) => true,
         (RMQ_EVENT_CREDENTIALS, answer) => matches!(answer, Answer::Credentials(_)),
         (RMQ_EVENT_CHECK_TRANSACTION, answer) => matches!(answer, Answer::Resolution(_)),
+        (kind, Answer::DeadLetter | Answer::Results(_)) => {
+            [RMQ_EVENT_CONSUME, RMQ_EVENT_CONSUME_BATCH, RMQ_EVENT_VERIFY_MESSAGE].contains(&kind)
+        }
         (_, answer) => matches!(answer, Answer::Ok(_)),
     };
     if !fits {
@@ -139,9 +172,9 @@ fn deliver(request: rmq_request_t, answer: Answer) -> Result<()> {
 }
 
 /// Opts in to requests of one `kind`, which then come on `queue` with `tag`: RMQ_EVENT_CREDENTIALS,
-/// RMQ_EVENT_STACK_TRACE, RMQ_EVENT_VERIFY_MESSAGE, RMQ_EVENT_CHECK_TRANSACTION or RMQ_EVENT_CONSUME.
-/// Each but the last must be answered within `callback-timeout`, and may be served again to move it.
-/// RMQ_EVENT_CONSUME is served once, and is what makes a push consumer fetch.
+/// RMQ_EVENT_STACK_TRACE, RMQ_EVENT_VERIFY_MESSAGE, RMQ_EVENT_CHECK_TRANSACTION, RMQ_EVENT_CONSUME or
+/// RMQ_EVENT_CONSUME_BATCH. Each but the last two must be answered within `callback-timeout`, and may
+/// be served again to move it. One of those two is served once, and makes a push consumer fetch.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_serve(
     client: rmq_client_t,
@@ -183,10 +216,15 @@ pub unsafe extern "C" fn rmq_client_serve(
                 }))
             }
             RMQ_EVENT_VERIFY_MESSAGE => callbacks().verify = Some(requester.into_listener(kind)),
-            RMQ_EVENT_CONSUME => {
-                drop(PushConsumer::attach(session, requester.into_listener(kind))?)
-            }
-            _ => return Err(invalid("`kind` is not a kind of request that can be served")),
+            RMQ_EVENT_CONSUME => drop(PushConsumer::attach(
+                session,
+                Listener::Single(requester.into_listener(kind)),
+            )?),
+            RMQ_EVENT_CONSUME_BATCH => drop(PushConsumer::attach(
+                session,
+                Listener::Batch(requester.into_batch_listener()),
+            )?),
+            _ => return Err(not_served()),
         }
         Ok(())
     })
@@ -232,9 +270,42 @@ pub unsafe extern "C" fn rmq_request_answer(
             RMQ_ANSWER_FAILED => Answer::Failed(detail),
             RMQ_ANSWER_COMMIT => Answer::Resolution(TransactionResolution::Commit),
             RMQ_ANSWER_ROLLBACK => Answer::Resolution(TransactionResolution::Rollback),
+            RMQ_ANSWER_DEAD_LETTER => Answer::DeadLetter,
+            RMQ_ANSWER_RETRY_AFTER | RMQ_ANSWER_SUSPEND => {
+                return Err(invalid("that answer has a delay; use rmq_request_answer_results"));
+            }
             _ => return Err(invalid("`answer` is not an RMQ_ANSWER_* constant")),
         };
         deliver(request, answer)
+    })
+}
+
+/// Answers a request to consume or verify, with one result for each of its messages, in order. Any
+/// other `count` fails them all. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_request_answer_results(
+    request: rmq_request_t,
+    results: *const rmq_consume_result_t,
+    count: usize,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let read = |given: &rmq_consume_result_t| {
+            super::memory::unused("results", given.reserved)?;
+            let delay = Duration::from_millis(given.delay_ms);
+            Ok(match given.answer {
+                RMQ_ANSWER_OK => ConsumeResult::Success,
+                RMQ_ANSWER_FAILED => ConsumeResult::Failure,
+                RMQ_ANSWER_RETRY_AFTER => ConsumeResult::RetryAfter(delay),
+                RMQ_ANSWER_SUSPEND => ConsumeResult::Suspend(delay),
+                RMQ_ANSWER_DEAD_LETTER => ConsumeResult::DeadLetter,
+                _ => {
+                    return Err(invalid("a result's `answer` is not one that a listener can give"));
+                }
+            })
+        };
+        let results = array("results", results, count)?.iter().map(read).collect::<Result<_>>()?;
+        deliver(request, Answer::Results(results))
     })
 }
 

@@ -14,7 +14,7 @@ pub type rmq_queue_t = u64;
 pub type rmq_watch_t = u64;
 /// A request to the host. It ends when it is answered or expires, and needs no release.
 pub type rmq_request_t = u64;
-/// The messages of a blocking receive.
+/// The messages of a blocking receive or a poll.
 pub type rmq_batch_t = u64;
 
 /// Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
@@ -88,8 +88,8 @@ pub struct rmq_update_t {
     pub value: rmq_str_t,
 }
 
-/// A message to send. Only `body` is required. A message group, a delivery time, a priority and a
-/// transaction exclude each other, and must suit the topic's type.
+/// A message to send. Only `body` is required. A message group, a delivery time, a priority, a lite
+/// topic and a transaction exclude each other, and must suit the topic's type.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct rmq_message_t {
@@ -115,6 +115,32 @@ pub struct rmq_message_t {
     pub priority: u32,
     /// Zero.
     pub reserved: u32,
+    /// Makes it a lite message. Since version 2, so it is read only if `size` is set.
+    pub lite_topic: rmq_str_t,
+}
+
+/// One queue of a topic.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_topic_queue_t {
+    pub topic: rmq_str_t,
+    pub broker: rmq_str_t,
+    pub id: i32,
+    /// Zero.
+    pub reserved: u32,
+    /// Read only by a commit: the next offset to read, so a message's offset plus one.
+    pub offset: i64,
+}
+
+/// A listener's result for one message.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_consume_result_t {
+    /// RMQ_ANSWER_OK, _FAILED, _RETRY_AFTER, _SUSPEND or _DEAD_LETTER.
+    pub answer: u32,
+    /// Zero.
+    pub reserved: u32,
+    pub delay_ms: u64,
 }
 
 /// The result of a blocking send.

@@ -1,14 +1,27 @@
-//! Checking and inflating a received body.
+//! Compressing a body to send, and checking and inflating a received one.
 
 use std::io::{self, Read};
 
+use flate2::bufread::{GzEncoder, ZlibEncoder};
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use hex::FromHex;
 use md5::{Digest as _, Md5};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use crate::config::format_size;
+use crate::config::{Compression, Options, format_size};
 use crate::wire::v2::{Digest, DigestType};
+
+/// `None` if the body is to be sent as it is, also when compressing does not shrink it.
+pub(super) fn compress(body: &[u8], options: &Options) -> Option<Vec<u8>> {
+    let (level, mut compressed) = (flate2::Compression::fast(), Vec::new());
+    let size = match options.compression {
+        _ if body.len() < options.compression_threshold => return None,
+        Compression::None => return None,
+        Compression::Gzip => GzEncoder::new(body, level).read_to_end(&mut compressed),
+        Compression::Zlib => ZlibEncoder::new(body, level).read_to_end(&mut compressed),
+    };
+    size.is_ok_and(|size| size < body.len()).then_some(compressed)
+}
 
 pub(super) fn check_digest(expected: &Digest, body: &[u8]) -> Result<(), String> {
     let checksum = expected.checksum.as_str();

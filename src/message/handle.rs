@@ -14,17 +14,19 @@ pub(crate) struct MessageHandle {
     pub(crate) message_id: String,
     /// The receipt handle, or the transaction id.
     pub(crate) token: String,
+    /// Empty unless it is a lite message.
+    pub(crate) lite_topic: String,
 }
 
 impl MessageHandle {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let Self { link, topic, broker, message_id, token } = self;
-        Self::append([link, topic, broker, message_id, token], &mut bytes);
+        let Self { link, topic, broker, message_id, token, lite_topic } = self;
+        Self::append([link, topic, broker, message_id, token, lite_topic], &mut bytes);
         bytes
     }
 
-    pub(super) fn append(fields: [&str; 5], bytes: &mut Vec<u8>) {
+    pub(super) fn append(fields: [&str; 6], bytes: &mut Vec<u8>) {
         for field in fields {
             bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
             bytes.extend_from_slice(field.as_bytes());
@@ -51,6 +53,7 @@ impl MessageHandle {
             broker: field()?,
             message_id: field()?,
             token: field()?,
+            lite_topic: field()?,
         };
         (rest.is_empty() && !handle.topic.is_empty()).then_some(handle)
     }

@@ -4,11 +4,13 @@ mod body;
 mod handle;
 mod id;
 mod outgoing;
+mod position;
 mod received;
 
 pub(crate) use handle::MessageHandle;
 pub(crate) use id::MessageIds;
 pub use outgoing::Message;
+pub use position::{Position, TopicQueue};
 pub(crate) use received::Origin;
 pub use received::ReceivedMessage;
 
@@ -33,6 +35,9 @@ const SERVER_PROPERTIES: [&str; 14] = [
     "__CRC32#",
     "__LITE_TOPIC",
 ];
+
+/// What the name of a consumer group's dead-letter topic starts with.
+pub(crate) const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
 fn is_server_property(name: &str) -> bool {
     SERVER_PROPERTIES.contains(&name) || name.starts_with("__RMQ.TRANSIENT.")

@@ -5,15 +5,16 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::is_server_property;
-use crate::config::{Options, names::check_topic};
+use super::{body, is_server_property};
+use crate::config::Options;
+use crate::config::names::{check_lite_topic, check_topic};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::settings::resource;
 use crate::wire::v2::{self, Code};
 
 /// A message to send. At most one of [`with_message_group`](Self::with_message_group),
-/// [`with_deliver_at`](Self::with_deliver_at) and [`with_priority`](Self::with_priority) may be
-/// used, and it must suit the topic's type.
+/// [`with_deliver_at`](Self::with_deliver_at), [`with_priority`](Self::with_priority) and
+/// [`with_lite_topic`](Self::with_lite_topic) may be used, and it must suit the topic's type.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Message {
@@ -25,6 +26,7 @@ pub struct Message {
     message_group: Option<String>,
     deliver_at: Option<SystemTime>,
     priority: Option<u32>,
+    lite_topic: Option<String>,
     trace_context: Option<String>,
 }
 
@@ -40,6 +42,7 @@ impl Message {
             message_group: None,
             deliver_at: None,
             priority: None,
+            lite_topic: None,
             trace_context: None,
         }
     }
@@ -77,6 +80,12 @@ impl Message {
     /// Makes it a priority message; higher comes first.
     pub fn with_priority(mut self, priority: u32) -> Self {
         self.priority = Some(priority);
+        self
+    }
+
+    /// Makes it a lite message: it goes to this lite topic of its topic, in the order sent.
+    pub fn with_lite_topic(mut self, lite_topic: impl Into<String>) -> Self {
+        self.lite_topic = Some(lite_topic.into());
         self
     }
 
@@ -126,6 +135,16 @@ impl Message {
         self.priority
     }
 
+    /// Its lite topic, if it is a lite message.
+    pub fn lite_topic(&self) -> Option<&str> {
+        self.lite_topic.as_deref()
+    }
+
+    /// Messages of a topic that share this leave one by one, in order.
+    pub(crate) fn ordering_key(&self) -> Option<&str> {
+        self.message_group().or(self.lite_topic())
+    }
+
     /// Its trace context.
     pub fn trace_context(&self) -> Option<&str> {
         self.trace_context.as_deref()
@@ -149,6 +168,7 @@ impl Message {
             .chain(&self.keys)
             .chain(&self.tag)
             .chain(&self.message_group)
+            .chain(&self.lite_topic)
             .chain(&self.trace_context);
         self.body.len() + texts.map(String::len).sum::<usize>()
     }
@@ -166,15 +186,21 @@ impl Message {
         let topic = Some(resource(options, topic));
         self.check_body(max_body_size)?;
         self.check_texts()?;
+        let message_type = self.message_type(transactional)?.into();
+        let (encoding, body) = match body::compress(&self.body, options) {
+            Some(compressed) => (v2::Encoding::Gzip, compressed.into()),
+            None => (v2::Encoding::Identity, self.body),
+        };
         let system = v2::SystemProperties {
-            message_type: self.message_type(transactional)?.into(),
-            body_encoding: v2::Encoding::Identity.into(),
+            message_type,
+            body_encoding: encoding.into(),
             born_timestamp: Some(SystemTime::now().into()),
             delivery_timestamp: self.deliver_at.map(Into::into),
             priority: self.priority.map(|priority| priority.try_into().unwrap_or(i32::MAX)),
             tag: self.tag,
             keys: self.keys,
             message_group: self.message_group,
+            lite_topic: self.lite_topic,
             trace_context: self.trace_context,
             ..Default::default()
         };
@@ -182,7 +208,7 @@ impl Message {
             topic,
             user_properties: self.properties,
             system_properties: Some(system),
-            body: self.body,
+            body,
         })
     }
 
@@ -222,6 +248,8 @@ impl Message {
         self.message_group
             .iter()
             .try_for_each(|group| check(Code::IllegalMessageGroup, "message group", group, &[]))?;
+        (self.lite_topic.as_deref().map_or(Ok(()), check_lite_topic))
+            .map_err(|cause| invalid(Code::IllegalLiteTopic, cause.message()))?;
         self.trace_context
             .iter()
             .try_for_each(|context| check(Code::BadRequest, "trace context", context, &[]))?;
@@ -249,6 +277,7 @@ impl Message {
             (self.deliver_at.is_some(), v2::MessageType::Delay),
             (self.message_group.is_some(), v2::MessageType::Fifo),
             (self.priority.is_some(), v2::MessageType::Priority),
+            (self.lite_topic.is_some(), v2::MessageType::Lite),
         ]
         .into_iter()
         .filter_map(|(is, message_type)| is.then_some(message_type));

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::{MessageHandle, body, is_server_property};
+use super::{DEAD_LETTER_PREFIX, MessageHandle, TopicQueue, body, is_server_property};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::{blocking, lock};
 use crate::wire::v2;
@@ -25,6 +25,8 @@ pub(crate) struct Origin {
     /// The key of the link to the proxy.
     pub(crate) link: String,
     pub(crate) broker: String,
+    /// Whether they come through lite topics. A dead letter only remembers its lite topic.
+    pub(crate) is_lite: bool,
 }
 
 struct Delivery {
@@ -109,6 +111,22 @@ impl ReceivedMessage {
         self.0.system.message_group.as_deref()
     }
 
+    /// The lite topic of a lite message.
+    pub fn lite_topic(&self) -> Option<&str> {
+        self.0.system.lite_topic.as_deref()
+    }
+
+    /// The topic that a dead letter was sent to. A stock server tells only a pull consumer.
+    pub fn original_topic(&self) -> Option<&str> {
+        Some(&self.0.system.dead_letter_queue.as_ref()?.topic)
+    }
+
+    /// The id that a dead letter had in its original topic.
+    pub fn original_message_id(&self) -> Option<&str> {
+        let told = self.0.system.dead_letter_queue.as_ref().map(|origin| &*origin.message_id);
+        told.or_else(|| self.topic().starts_with(DEAD_LETTER_PREFIX).then(|| self.message_id()))
+    }
+
     /// The sender's trace context, by convention a W3C `traceparent`.
     pub fn trace_context(&self) -> Option<&str> {
         self.0.system.trace_context.as_deref()
@@ -129,6 +147,11 @@ impl ReceivedMessage {
         self.0.system.born_timestamp?.try_into().ok()
     }
 
+    /// When the broker stored it, which is the time that a seek goes by.
+    pub fn stored_at(&self) -> Option<SystemTime> {
+        self.0.system.store_timestamp?.try_into().ok()
+    }
+
     /// The sender's host.
     pub fn born_host(&self) -> &str {
         &self.0.system.born_host
@@ -137,6 +160,16 @@ impl ReceivedMessage {
     /// 1 on the first delivery.
     pub fn delivery_attempt(&self) -> u32 {
         self.0.system.delivery_attempt().max(1).unsigned_abs()
+    }
+
+    /// The name of the broker that holds it.
+    pub fn broker(&self) -> &str {
+        &self.0.origin.broker
+    }
+
+    /// Its topic, broker and queue id together.
+    pub fn queue(&self) -> TopicQueue {
+        TopicQueue::new(self.topic(), self.broker(), self.queue_id())
     }
 
     /// The broker's queue that holds it.
@@ -154,6 +187,16 @@ impl ReceivedMessage {
         self.0.body.len() + self.0.overhead
     }
 
+    /// The lite topic that it was popped from.
+    pub(crate) fn source_lite_topic(&self) -> Option<&str> {
+        self.lite_topic().filter(|_| self.0.origin.is_lite)
+    }
+
+    /// False for a pulled message, which is not acked.
+    pub(crate) fn has_receipt(&self) -> bool {
+        !self.0.origin.link.is_empty()
+    }
+
     pub(crate) fn corruption(&self) -> Option<&Error> {
         self.0.corruption.as_ref()
     }
@@ -165,15 +208,17 @@ impl ReceivedMessage {
             topic: self.0.topic.clone(),
             message_id: self.message_id().to_owned(),
             token: lock(&self.0.receipt_handle).clone(),
+            lite_topic: self.source_lite_topic().unwrap_or_default().to_owned(),
         }
     }
 
     /// Appends what `self.handle().to_bytes()` gives, without the copies.
     pub(crate) fn append_handle(&self, bytes: &mut Vec<u8>) {
         let Delivery { origin, topic, system, receipt_handle, .. } = &*self.0;
-        let handle = lock(receipt_handle);
+        let (handle, lite_topic) =
+            (lock(receipt_handle), self.source_lite_topic().unwrap_or_default());
         MessageHandle::append(
-            [&origin.link, topic, &origin.broker, &system.message_id, &handle],
+            [&origin.link, topic, &origin.broker, &system.message_id, &handle, lite_topic],
             bytes,
         );
     }

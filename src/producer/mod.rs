@@ -173,7 +173,7 @@ impl Producer {
         // For each group, how many of its messages came before, or why one of them is invalid.
         let mut groups = HashMap::<GroupKey, Result<usize>>::new();
         for (index, message) in messages.into_iter().enumerate() {
-            let group = message.message_group().zip(message.destination(config.options()).ok());
+            let group = message.ordering_key().zip(message.destination(config.options()).ok());
             let group = group.map(|(group, topic)| (topic.into(), group.to_owned()));
             let mut ungrouped = Ok(0);
             let earlier = group.map_or(&mut ungrouped, |key| groups.entry(key).or_insert(Ok(0)));
@@ -201,7 +201,7 @@ impl Producer {
     ) -> Result<PreparedMessage> {
         let (config, size) = (client.config(), message.size());
         let topic: Arc<str> = message.destination(config.options())?.into();
-        let group = message.message_group().map(|group| (topic.clone(), group.to_owned()));
+        let group = message.ordering_key().map(|group| (topic.clone(), group.to_owned()));
         let max_body_size = client.server().max_body_size;
         let mut message =
             Box::new(message.into_wire(config.options(), max_body_size, transactional)?);

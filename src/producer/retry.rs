@@ -39,7 +39,7 @@ impl Attempts {
             // A second half message would be a second transaction under the same id.
             MessageType::Transaction => self.maybe_stored > 0,
             // It can only go to the same broker.
-            MessageType::Fifo => self.maybe_stored >= MAX_COPIES,
+            MessageType::Fifo | MessageType::Lite => self.maybe_stored >= MAX_COPIES,
             _ => self.stored >= MAX_COPIES,
         };
         match is_last {

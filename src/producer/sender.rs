@@ -54,9 +54,11 @@ struct Path<'a> {
 impl MessageSink for Arc<Batcher<Sender>> {
     fn send(&self, message: PendingMessage) {
         let (cluster, batch) = (message.cluster.clone(), message.cluster.config().options().batch);
-        // In a batch the proxy ignores a message's group and priority, and refuses the other types.
-        let is_normal = message.message_type() == v2::MessageType::Normal;
-        if batch.sends && is_normal && self.sink.batch_guard.takes_batches() {
+        // In a batch the proxy ignores a message's group, priority and lite topic, refuses the other
+        // types, and gives every message the first one's encoding.
+        let is_plain = message.message_type() == v2::MessageType::Normal
+            && !message.prepared.message.is_compressed();
+        if batch.sends && is_plain && self.sink.batch_guard.takes_batches() {
             self.push(&cluster, message.prepared.topic.clone(), batch.linger, message);
         } else {
             let (batcher, shared) = (self.clone(), cluster.clone());
@@ -317,7 +319,7 @@ fn check_type(topic: &str, target: &Target, message_type: v2::MessageType) -> Re
             ErrorKind::InvalidMessage,
             format!("topic {topic} accepts {accepted:?} messages, but this one is {actual:?}"),
         )
-        .hint("a message group, a delivery time, a priority or a transaction decides a message's type")
+        .hint("a message group, a delivery time, a priority, a lite topic or a transaction decides a message's type")
         .with_rocketmq_code(Code::MessagePropertyConflictWithType.into())),
         _ => Ok(()),
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
+
 use crate::callback::AsyncCallback;
 use crate::config::Credentials;
 use crate::message::ReceivedMessage;
@@ -22,6 +24,30 @@ pub enum ConsumeResult {
     Success,
     /// Nack the message: it is delivered again, by the consumer group's retry policy.
     Failure,
+    /// A failure that is delivered again after this long, from 10 ms to 12 hours. On the last
+    /// attempt it becomes a dead letter, like any other.
+    RetryAfter(Duration),
+    /// No failure: it is delivered again after this long, without using up its attempts. Its lite
+    /// topic or FIFO message group waits for it.
+    Suspend(Duration),
+    /// Move it to the dead-letter queue now.
+    DeadLetter,
+}
+
+/// Tells a listener that its client has begun to close. It does not keep the client alive.
+#[derive(Clone, Debug)]
+pub struct CloseSignal(pub(super) CancellationToken);
+
+impl CloseSignal {
+    /// Whether a close has begun, or the client has ended.
+    pub fn has_begun(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
+    /// Waits for that.
+    pub async fn begun(&self) {
+        self.0.cancelled().await;
+    }
 }
 
 /// What should become of a transactional message.

@@ -7,9 +7,11 @@ use std::time::Duration;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use http::HeaderMap;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::callbacks::{Callbacks, ProvidedCredentials};
 use super::events::Reporter;
+use super::lite_topics::LiteTopics;
 use crate::callback::AsyncCallback;
 use crate::config::{Applier, Config, Credentials, DynamicConfig};
 use crate::error::{Error, ErrorKind, Result};
@@ -40,7 +42,10 @@ pub(crate) struct Client {
     pub(super) credentials_wanted: Notify,
     /// The values that the proxy sent in reply to our Settings.
     pub(super) server: ArcSwap<ServerSettings>,
-    /// Signals that the configuration, credentials, server's values or routes have changed.
+    pub(crate) lite: LiteTopics,
+    /// Cancelled when a close or an abort begins.
+    pub(crate) closing: CancellationToken,
+    /// Signals a change of the configuration, credentials, server's values, routes or lite topics.
     changed: watch::Sender<()>,
 }
 
@@ -61,7 +66,9 @@ impl Client {
             callbacks: Mutex::default(),
             provided_credentials: ArcSwapOption::empty(),
             credentials_wanted: Notify::new(),
-            server: ArcSwap::from_pointee(ServerSettings::new(config.client_type())),
+            server: ArcSwap::from_pointee(ServerSettings::new(&config)),
+            lite: LiteTopics::new(config.options().lite_topics.clone().unwrap_or_default()),
+            closing: CancellationToken::new(),
             changed: watch::Sender::new(()),
             dynamic: DynamicConfig::new(config, applier),
         }
@@ -79,8 +86,15 @@ impl Client {
         self.changed.subscribe()
     }
 
-    pub(super) fn notify_changed(&self) {
+    pub(crate) fn notify_changed(&self) {
         self.changed.send_replace(());
+    }
+
+    /// Whether it was subscribed to. Its messages that still wait for the application are released.
+    pub(super) fn drop_lite_topic(&self, name: &str) -> bool {
+        let was_subscribed = lock(&self.lite.names).remove(name);
+        self.notify_changed();
+        was_subscribed
     }
 
     /// `request-timeout` for connecting, Settings and heartbeats. A change at run time cannot take it
@@ -98,7 +112,7 @@ impl Client {
     }
 
     /// Has the provider asked again, if the cluster has refused the credentials.
-    pub(super) fn refresh_credentials_after(&self, error: &Error) {
+    pub(crate) fn refresh_credentials_after(&self, error: &Error) {
         if error.kind() == ErrorKind::Unauthorized {
             self.credentials_wanted.notify_one();
         }
@@ -120,7 +134,7 @@ impl Client {
         act(self.provided_credentials.load().as_deref().or(config.options().credentials.as_ref()))
     }
 
-    pub(super) fn credentials(&self, config: &Config) -> Option<Credentials> {
+    pub(crate) fn credentials(&self, config: &Config) -> Option<Credentials> {
         self.with_credentials(config, |credentials| credentials.cloned())
     }
 

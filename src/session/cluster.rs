@@ -93,6 +93,7 @@ impl Cluster {
             LinkEvent::Down(address, reason) => {
                 totals.connections.subtract(1);
                 self.links.reclaim_commands(link);
+                self.client.lite.resend();
                 if let Some(reason) = reason {
                     totals.disconnects.add(1);
                     reporter.emit(Event::Disconnected { address, reason });
@@ -101,6 +102,7 @@ impl Cluster {
             LinkEvent::Outage(level, error) => reporter.log(level, error),
             LinkEvent::Failed(error) => self.client.refresh_credentials_after(error),
             LinkEvent::SettingsReply(reply) => self.settings.merge_reply(reply),
+            LinkEvent::NewStream => self.client.lite.resend(),
             LinkEvent::Command(command) => (self.on_command)(self, link, command),
         }
     }
@@ -204,7 +206,7 @@ impl Cluster {
         lock(&self.routes).get(topic).cloned()
     }
 
-    pub(super) async fn route(self: &Arc<Self>, topic: &str) -> Result<Arc<Route>> {
+    pub(crate) async fn route(self: &Arc<Self>, topic: &str) -> Result<Arc<Route>> {
         match self.cached_route(topic) {
             Some(route) => Ok(route),
             None => self.fetch_route(&self.config(), topic).await,
@@ -225,7 +227,7 @@ impl Cluster {
         if route.writable.is_empty() { Err(no_queue(topic, "writable")) } else { Ok(route) }
     }
 
-    pub(super) async fn fetch_route(
+    pub(crate) async fn fetch_route(
         self: &Arc<Self>,
         config: &Config,
         topic: &str,
@@ -246,15 +248,16 @@ impl Cluster {
         let old = lock(&self.routes).insert(topic.to_owned(), route.clone());
         if old.as_ref().is_some_and(|old| route.rehashes_groups_of(old)) {
             reporter.warn_once(format!(
-            "the writable queues of FIFO topic {topic} have changed, so the proxy has moved message \
-             groups to other queues, where their new messages can overtake their backlog"
-        ));
+                "the writable queues of FIFO topic {topic} have changed, so the proxy has moved \
+                 message groups to other queues, where their new messages can overtake their backlog"
+            ));
         }
         if route.readable.is_empty() && options.subscriptions.contains_key(topic) {
             reporter.warn_once(no_queue(topic, "readable").to_string());
         }
         if old.is_none_or(|old| old.queues() != route.queues()) {
             self.client.notify_changed();
+            self.client.lite.resend();
             reporter.emit(Event::RouteChanged { topic: topic.to_owned() });
         }
         Ok(route)

@@ -44,6 +44,10 @@ pub enum Event {
     /// The server sent `stack-trace`, `verify-message`, `check-transaction` or `reconnect`.
     #[non_exhaustive]
     Command { command: String },
+    /// Another member of an exclusive group has subscribed to this lite topic, so this client has
+    /// dropped it.
+    #[non_exhaustive]
+    LiteTopicEvicted { lite_topic: String },
     /// The files were read again.
     #[non_exhaustive]
     Reloaded { changed: Vec<String>, needs_restart: Vec<String> },
@@ -65,6 +69,7 @@ impl Event {
             Self::Ready { .. }
             | Self::Connected { .. }
             | Self::GatewayConnected { .. }
+            | Self::LiteTopicEvicted { .. }
             | Self::Reloaded { .. }
             | Self::Closed => LogLevel::Info,
             Self::ServerSettings { .. } | Self::RouteChanged { .. } | Self::Command { .. } => {
@@ -89,6 +94,9 @@ impl fmt::Display for Event {
             Self::ServerSettings { values } => write!(f, "the server's settings are {values:?}"),
             Self::RouteChanged { topic } => write!(f, "new route for topic {topic}"),
             Self::Command { command } => write!(f, "the server sent a {command} command"),
+            Self::LiteTopicEvicted { lite_topic } => {
+                write!(f, "another consumer has taken over the lite topic {lite_topic}")
+            }
             Self::Reloaded { changed, needs_restart } => {
                 write!(
                     f,

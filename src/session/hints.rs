@@ -1,13 +1,16 @@
 //! What to change when the cluster refuses a client's Settings or a route query.
 
-use crate::config::Config;
+use crate::config::{ClientType, Config};
 use crate::error::{Error, ErrorKind};
 use crate::wire::v2;
 
 pub(super) fn add_hint(error: Error, config: &Config) -> Error {
     let options = config.options();
-    let topic_option =
-        if options.group.is_some() { "`topic` and `subscriptions.*`" } else { "`topics`" };
+    let topic_option = if config.client_type() == ClientType::Producer {
+        "`topics`"
+    } else {
+        "`topic` and `subscriptions.*`"
+    };
     let create_group = "create the consumer group (mqadmin updateSubGroup), or correct `group`";
     match error.kind() {
         ErrorKind::Unauthorized => error.hint(
@@ -20,6 +23,9 @@ pub(super) fn add_hint(error: Error, config: &Config) -> Error {
         ErrorKind::Rejected if error.message().contains("group not found") => {
             error.with_kind(ErrorKind::GroupNotFound).with_rocketmq_code(v2::Code::ConsumerGroupNotFound.into()).hint(create_group)
         }
+        ErrorKind::Rejected if error.message().to_lowercase().contains("lite") => error.hint(
+            "a group with lite.bind.topic takes only consumers with lite=true and that `topic`, and no other group takes them",
+        ),
         ErrorKind::Rejected if options.group.is_some() => error.hint(format_args!("check `group`, {topic_option}")),
         ErrorKind::Rejected => error.hint(format_args!("check {topic_option}")),
         ErrorKind::Unsupported => error.hint("`endpoints` must name a RocketMQ 5 proxy"),

@@ -24,7 +24,7 @@ use super::link::Link;
 use super::retry::RetryDelay;
 use super::routes::Route;
 use super::settings_sync::{SettingsSync, configured_topics};
-use super::{control, credentials, metrics_export, server_commands};
+use super::{control, credentials, lite_sync, metrics_export, server_commands};
 use crate::config::{Applier, ClientType, Config, LogLevel, Reloaded, format_duration};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
@@ -37,6 +37,15 @@ const TERMINATION_TIME: Duration = Duration::from_secs(1);
 
 /// The producer or consumer on top of a session.
 pub(crate) trait DataPath: Send + Sync {
+    /// Runs at the beginning of each start, before anything is connected.
+    fn on_start(self: Arc<Self>, _: &Arc<Cluster>) {}
+
+    /// Gets ready for a configuration: at the end of a start, and before a change takes effect. An
+    /// error fails that start or change.
+    fn prepare(self: Arc<Self>, _: Arc<Cluster>, _: Config) -> BoxFuture<'static, Result<()>> {
+        async { Ok(()) }.boxed()
+    }
+
     /// Takes no new work and finishes the old by `deadline`, or reports what is left.
     fn drain(
         self: Arc<Self>,
@@ -99,6 +108,10 @@ impl Lifecycle {
         self.data_path.set(path).map_err(taken)
     }
 
+    fn data_path(&self) -> Option<Arc<dyn DataPath>> {
+        self.data_path.get()?.upgrade()
+    }
+
     /// The cluster, for new work.
     pub(crate) fn running(&self) -> Result<Arc<Cluster>> {
         match &*self.phase.borrow() {
@@ -154,8 +167,9 @@ impl Lifecycle {
         config.notices().iter().for_each(|notice| client.reporter.log(LogLevel::Info, notice));
         config.warnings().iter().for_each(|warning| client.reporter.warn(warning));
         let deadline = Instant::now() + config.options().startup_timeout;
-        if let Err(error) = cluster.tasks.until_stopped(connect(&cluster, &config, deadline)).await
-        {
+        self.data_path().into_iter().for_each(|path| path.on_start(&cluster));
+        let connected = connect(&cluster, &config, self.data_path(), deadline);
+        if let Err(error) = cluster.tasks.until_stopped(connected).await {
             // Otherwise the proxy would list this client for two more minutes.
             let deadline = deadline.min(Instant::now() + TERMINATION_TIME);
             let _ = timeout_at(deadline, notify_termination(&cluster)).await;
@@ -171,6 +185,10 @@ impl Lifecycle {
             |it: &_| matches!(it, Phase::Starting(_)).then(|| Phase::Running(cluster.clone()));
         let Phase::Starting(_) = self.advance(running) else { return Err(Error::closed()) };
         let (routes, metrics, files) = (cluster.clone(), cluster.clone(), client.clone());
+        if config.options().lite_topics.is_some() {
+            let lite = cluster.clone();
+            cluster.tasks.spawn_restarting(move || lite_sync::keep_sending(lite.clone()));
+        }
         cluster.tasks.spawn_restarting(move || routes.clone().refresh_routes());
         cluster.tasks.spawn_restarting(move || metrics_export::keep_exporting(metrics.clone()));
         cluster.tasks.spawn_restarting(move || {
@@ -189,6 +207,7 @@ impl Lifecycle {
             }
             _ => None,
         });
+        self.client.closing.cancel();
         self.finish_close(before)
     }
 
@@ -199,7 +218,7 @@ impl Lifecycle {
             Phase::Idle => {}
             Phase::Closing(_) | Phase::Closed => drop(timeout(limit, self.ended.cancelled()).await),
             Phase::Starting(cluster) | Phase::Running(cluster) => {
-                if let Some(path) = self.data_path.get().and_then(Weak::upgrade) {
+                if let Some(path) = self.data_path() {
                     let drain =
                         path.drain(cluster.clone(), deadline - TERMINATION_TIME.min(limit / 4));
                     if let Err(error) = cluster.tasks.until_stopped(drain).await {
@@ -225,9 +244,10 @@ impl Lifecycle {
     }
 
     fn stop(&self) {
-        let Client { reporter, dynamic, callbacks, .. } = &*self.client;
+        let Client { reporter, dynamic, callbacks, closing, .. } = &*self.client;
+        closing.cancel();
         // Read first: stopping the tasks empties the buffer.
-        let unsent = self.data_path.get().and_then(Weak::upgrade).map_or(0, |path| path.unsent());
+        let unsent = self.data_path().map_or(0, |path| path.unsent());
         match self.phase.send_replace(Phase::Closed) {
             Phase::Closed => return,
             Phase::Idle => {}
@@ -265,11 +285,16 @@ impl Drop for UndoStart<'_> {
 /// How the dynamic configuration reaches the session. Weak, since the session owns it.
 impl Applier for Weak<Lifecycle> {
     fn apply(&self, candidate: Config) -> BoxFuture<'static, Result<()>> {
-        let cluster = self.upgrade().and_then(|lifecycle| lifecycle.running().ok());
+        let running = self.upgrade().and_then(|it| Some((it.running().ok()?, it.data_path())));
         async move {
             // Without a cluster yet, start-up will put the result to the server.
-            let Some(cluster) = cluster else { return Ok(()) };
-            cluster.tasks.until_stopped(cluster.settings.propose_config(&cluster, &candidate)).await
+            let Some((cluster, path)) = running else { return Ok(()) };
+            let steps = async {
+                cluster.settings.propose_config(&cluster, &candidate).await?;
+                let Some(path) = path else { return Ok(()) };
+                path.prepare(cluster.clone(), candidate).await
+            };
+            cluster.tasks.until_stopped(steps).await
         }
         .boxed()
     }
@@ -298,7 +323,12 @@ fn invalid_state(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidState, message)
 }
 
-async fn connect(cluster: &Arc<Cluster>, config: &Config, deadline: Instant) -> Result<()> {
+async fn connect(
+    cluster: &Arc<Cluster>,
+    config: &Config,
+    path: Option<Arc<dyn DataPath>>,
+    deadline: Instant,
+) -> Result<()> {
     let client = &cluster.client;
     let no_answer = || Error::new(ErrorKind::Timeout, "the credential provider gave no answer");
     let good_for = match timeout_at(deadline, credentials::refresh(client))
@@ -320,31 +350,36 @@ async fn connect(cluster: &Arc<Cluster>, config: &Config, deadline: Instant) -> 
     timeout_at(deadline, access.ready()).await.unwrap_or_else(|_| Err(access.last_error()))?;
 
     let prepare = |topic: String| async move {
-        let route = first_route(cluster, config, &topic, deadline).await?;
+        let doing =
+            format!("fetching the route of topic {topic} from {}", config.options().endpoints);
+        let route = retry(deadline, &doing, || cluster.fetch_route(config, &topic)).await?;
         await_proxy(&route, config, deadline).await
     };
     let topics = stream::iter(configured_topics(config)).map(Ok);
     topics.try_for_each_concurrent(CONCURRENT_ROUTE_QUERIES, prepare).await?;
+    if config.options().lite_topics.is_some() {
+        retry(deadline, "subscribing to lite topics", || lite_sync::start(cluster)).await?;
+    }
+    if let Some(path) = path {
+        let prepare = || path.clone().prepare(cluster.clone(), config.clone());
+        retry(deadline, "reading offsets through `pull.endpoints`", prepare).await?;
+    }
     // Last, so that a gateway lists no client that the cluster refuses.
     control::start(cluster, deadline).await;
     Ok(())
 }
 
-async fn first_route(
-    cluster: &Arc<Cluster>,
-    config: &Config,
-    topic: &str,
+/// Repeats `attempt` through retriable errors, and at `deadline` gives the last of them.
+async fn retry<T, F: Future<Output = Result<T>>>(
     deadline: Instant,
-) -> Result<Arc<Route>> {
-    let no_reply = format!(
-        "fetching the route of topic {topic}: no reply from {}",
-        config.options().endpoints
-    );
-    let mut last_error = Error::new(ErrorKind::Timeout, no_reply);
+    doing: &str,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let mut last_error = Error::new(ErrorKind::Timeout, format!("{doing}: no reply"));
     let attempts = async {
         let mut delay = RetryDelay::default();
         loop {
-            match cluster.fetch_route(config, topic).await {
+            match attempt().await {
                 Err(error) if error.is_retriable() => last_error = error,
                 settled => return settled,
             }
@@ -380,7 +415,7 @@ async fn notify_termination(cluster: &Cluster) {
     // A gateway beside the cluster needs no notice: it forgets a client whose stream ends.
     cluster.links.retire_all.cancel();
     let config = cluster.config();
-    let request = v2::NotifyClientTerminationRequest { group: settings::group(config.options()) };
+    let request = v2::NotifyClientTerminationRequest { group: settings::group(&config) };
     let notices = connections.iter().map(|connection| async {
         let headers = cluster.client.headers(&config)?;
         connection.call(headers, &request, config.options().request_timeout).await

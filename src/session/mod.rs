@@ -19,6 +19,8 @@ mod hints;
 mod lifecycle;
 mod link;
 mod link_set;
+mod lite_sync;
+mod lite_topics;
 mod metrics_export;
 mod retry;
 mod routes;
@@ -29,7 +31,7 @@ mod tasks;
 use std::fmt;
 use std::sync::Arc;
 
-pub use callbacks::{ConsumeResult, ProvidedCredentials, TransactionResolution};
+pub use callbacks::{CloseSignal, ConsumeResult, ProvidedCredentials, TransactionResolution};
 pub(crate) use client::Client;
 pub(crate) use cluster::Cluster;
 pub use events::{Event, LogRecord};
@@ -45,7 +47,7 @@ pub(crate) use tests::offline_cluster;
 use crate::callback::{AsyncCallback, Watch};
 use crate::config::{Config, DynamicConfig, names::check_topic};
 use crate::error::Result;
-use crate::message::ReceivedMessage;
+use crate::message::{Position, ReceivedMessage};
 use crate::metrics::Statistics;
 use crate::runtime::{self, lock};
 use crate::settings::UserAgent;
@@ -105,6 +107,11 @@ impl Session {
         Ok(())
     }
 
+    /// Lets a listener learn that a close has begun, so that it can wind up long work in time.
+    pub fn close_signal(&self) -> CloseSignal {
+        CloseSignal(self.0.lifecycle.client.closing.clone())
+    }
+
     pub(crate) fn begin_close(&self) -> Result<impl Future<Output = Result<()>> + use<>> {
         let closing = runtime::handle()?.spawn(self.lifecycle()?.clone().close());
         Ok(async { closing.await.map_err(runtime::task_failed)? })
@@ -144,6 +151,35 @@ impl Session {
         check_topic(topic)?;
         let (cluster, topic) = (self.lifecycle()?.running()?, topic.to_owned());
         runtime::run(async move { cluster.tasks.until_stopped(cluster.route(&topic)).await }).await
+    }
+
+    /// Subscribes a consumer with `lite=true` to a lite topic, from where its group has got to. In
+    /// an exclusive group that evicts the last subscriber. It goes on if its future is dropped.
+    pub async fn subscribe_lite(&self, lite_topic: &str) -> Result<()> {
+        self.subscribe_lite_from(lite_topic, Position::Committed).await
+    }
+
+    /// Like [`subscribe_lite`](Self::subscribe_lite), but first moves the whole group to `position`.
+    pub async fn subscribe_lite_from(&self, lite_topic: &str, position: Position) -> Result<()> {
+        let (cluster, name) = (self.lifecycle()?.running()?, lite_topic.to_owned());
+        runtime::finish(async move {
+            cluster.tasks.until_stopped(lite_sync::subscribe(&cluster, name, position)).await
+        })
+        .await
+    }
+
+    /// Ends a lite subscription, and releases its messages that the application has not seen.
+    pub async fn unsubscribe_lite(&self, lite_topic: &str) -> Result<()> {
+        let (cluster, name) = (self.lifecycle()?.running()?, lite_topic.to_owned());
+        runtime::finish(async move {
+            cluster.tasks.until_stopped(lite_sync::unsubscribe(&cluster, name)).await
+        })
+        .await
+    }
+
+    /// The lite topics that it subscribes to, sorted.
+    pub fn lite_topics(&self) -> Result<Vec<String>> {
+        Ok(self.client()?.lite.list())
     }
 
     /// Totals and levels, as of now.

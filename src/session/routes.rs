@@ -88,7 +88,8 @@ impl Route {
                 route.writable.iter().map(|it| (it.queue.broker.clone(), it.queue.id)),
             )
         };
-        self.queues[0].message_types == [MessageType::Fifo] && queues(self) != queues(old)
+        matches!(self.queues[0].message_types[..], [MessageType::Fifo | MessageType::Lite])
+            && queues(self) != queues(old)
     }
 
     pub(super) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {

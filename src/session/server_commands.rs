@@ -47,7 +47,16 @@ pub(super) fn answer(cluster: &Arc<Cluster>, link: &Link, asked: ServerCommand, 
         Command::PrintThreadStackTraceCommand(request) => ("stack-trace", &*request.nonce),
         Command::VerifyMessageCommand(request) => ("verify-message", &*request.nonce),
         Command::RecoverOrphanedTransactionCommand(_) => ("check-transaction", ""),
-        // The link handles a reconnect, and lite topics are never subscribed to.
+        Command::NotifyUnsubscribeLiteCommand(notice) => {
+            if cluster.client.drop_lite_topic(&notice.lite_topic) {
+                // A full set that is on its way would subscribe to it again.
+                cluster.client.lite.resend();
+                let lite_topic = notice.lite_topic.clone();
+                cluster.client.reporter.emit(Event::LiteTopicEvicted { lite_topic });
+            }
+            return;
+        }
+        // The link handles a reconnect.
         _ => return,
     };
     if nonce.len() > MAX_NONCE_BYTES {

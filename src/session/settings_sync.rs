@@ -119,11 +119,7 @@ impl SettingsSync {
         // No call removes a topic that was merely sent to, so one whose permission has been taken
         // away would be refused for good. The next send to each adds it again.
         if matches!(wanted.auth, Auth::Signature(_)) && !self.used_topics.load().is_empty() {
-            let configured = with(settings::build(
-                &self.client.config(),
-                &self.client.user_agent,
-                &BTreeSet::new(),
-            ));
+            let configured = with(self.request(&self.client.config(), &BTreeSet::new()).settings);
             match self.send(stream, configured.clone()).await {
                 Ok(()) => {
                     self.used_topics.store(Default::default());

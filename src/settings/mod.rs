@@ -6,7 +6,7 @@ mod user_agent;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub(crate) use server::ServerSettings;
+pub(crate) use server::{MAX_BACKOFF, MIN_BACKOFF, ServerSettings};
 pub use user_agent::{Language, UserAgent};
 
 use crate::config::{ClientType, Config, Filter, FilterType, Options};
@@ -34,13 +34,15 @@ pub(crate) fn build(
             let policy = v2::RetryPolicy { max_attempts, strategy: None };
             (Some(policy), v2::settings::PubSub::Publishing(publishing))
         }
+        // The proxy refuses that type, and any other consumer would join the group.
+        ClientType::PullConsumer => (None, v2::settings::PubSub::Publishing(Default::default())),
         consumer => {
             let entry = |(topic, filter): (&String, &Filter)| v2::SubscriptionEntry {
                 topic: Some(resource(options, topic)),
                 expression: Some(filter_expression(filter)),
             };
             let subscription = v2::Subscription {
-                group: group(options),
+                group: group(config),
                 subscriptions: options.subscriptions.iter().map(entry).collect(),
                 long_polling_timeout: (consumer == ClientType::SimpleConsumer)
                     .then(|| wire_duration(options.await_duration)),
@@ -50,7 +52,7 @@ pub(crate) fn build(
         }
     };
     v2::Settings {
-        client_type: Some(client_type(config.client_type()).into()),
+        client_type: Some(client_type(config).into()),
         access_point: Some(options.endpoints.to_wire()),
         backoff_policy,
         request_timeout: Some(wire_duration(options.request_timeout)),
@@ -61,9 +63,11 @@ pub(crate) fn build(
     }
 }
 
-pub(crate) fn client_type(client_type: ClientType) -> v2::ClientType {
-    match client_type {
-        ClientType::Producer => v2::ClientType::Producer,
+pub(crate) fn client_type(config: &Config) -> v2::ClientType {
+    match config.client_type() {
+        ClientType::Producer | ClientType::PullConsumer => v2::ClientType::Producer,
+        // It serves a simple consumer too, whose own lite type 5.5.0 refuses.
+        _ if config.options().lite_topics.is_some() => v2::ClientType::LitePushConsumer,
         ClientType::SimpleConsumer => v2::ClientType::SimpleConsumer,
         ClientType::PushConsumer => v2::ClientType::PushConsumer,
     }
@@ -73,8 +77,10 @@ pub(crate) fn resource(options: &Options, name: &str) -> v2::Resource {
     v2::Resource { resource_namespace: options.namespace.clone(), name: name.to_owned() }
 }
 
-pub(crate) fn group(options: &Options) -> Option<v2::Resource> {
-    options.group.as_deref().map(|group| resource(options, group))
+/// The group that the client is a member of.
+pub(crate) fn group(config: &Config) -> Option<v2::Resource> {
+    let group = config.options().group.as_deref();
+    Some(resource(config.options(), group.filter(|_| config.client_type().is_group_member())?))
 }
 
 pub(crate) fn filter_expression(filter: &Filter) -> v2::FilterExpression {

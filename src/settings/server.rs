@@ -3,13 +3,14 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::{ClientType, format_duration, format_size};
+use crate::config::{ClientType, Config, format_duration, format_size};
 use crate::endpoint::Endpoints;
 use crate::wire::v2;
 
 /// The stock producer's first step. Less would make a failing FIFO listener a busy loop.
-const MIN_BACKOFF: Duration = Duration::from_millis(10);
-const MAX_BACKOFF: Duration = Duration::from_secs(12 * 3600);
+pub(crate) const MIN_BACKOFF: Duration = Duration::from_millis(10);
+/// The longest that a stock proxy makes a message invisible.
+pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(12 * 3600);
 const MAX_BACKOFF_STEPS: usize = 256;
 const MAX_BATCH_SIZE: u32 = 1024;
 const MAX_POLL: Duration = Duration::from_secs(300);
@@ -80,7 +81,10 @@ pub(crate) struct ServerSettings {
     pub(crate) backoff: Backoff,
     pub(crate) max_body_size: usize,
     pub(crate) validate_message_type: bool,
+    /// Whether the broker hands out messages in order, as it always does those of a lite topic.
     pub(crate) fifo: bool,
+    is_lite: bool,
+    pub(crate) lite_subscription_quota: u32,
     pub(crate) receive_batch_size: u32,
     pub(crate) long_polling_timeout: Duration,
     /// Where metrics go, if they are on.
@@ -88,7 +92,8 @@ pub(crate) struct ServerSettings {
 }
 
 impl ServerSettings {
-    pub(crate) fn new(client_type: ClientType) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
+        let (client_type, is_lite) = (config.client_type(), config.options().lite_topics.is_some());
         let (max_attempts, initial, max) = match client_type {
             ClientType::Producer => (3, Duration::from_millis(10), Duration::from_secs(1)),
             _ => (17, Duration::from_secs(1), Duration::from_secs(2 * 3600)),
@@ -99,7 +104,9 @@ impl ServerSettings {
             backoff: Backoff::Exponential { initial, max, multiplier: 2.0 },
             max_body_size: 4 << 20,
             validate_message_type: true,
-            fifo: false,
+            fifo: is_lite,
+            is_lite,
+            lite_subscription_quota: 2000,
             receive_batch_size: 32,
             long_polling_timeout: Duration::from_secs(20),
             metrics: None,
@@ -112,7 +119,7 @@ impl ServerSettings {
     /// nothing tells from real ones. So a reply that would turn FIFO off is ignored, and gives false.
     pub(crate) fn merge(&mut self, reply: &v2::Settings) -> bool {
         if let Some(v2::settings::PubSub::Subscription(subscription)) = &reply.pub_sub
-            && self.fifo
+            && (self.fifo && !self.is_lite)
             && subscription.fifo == Some(false)
         {
             return false;
@@ -131,7 +138,9 @@ impl ServerSettings {
             Some(v2::settings::PubSub::Subscription(subscription)) => {
                 let batch_size = subscription.receive_batch_size.and_then(count);
                 let poll = positive(subscription.long_polling_timeout);
-                assign(&mut self.fifo, subscription.fifo);
+                let quota = subscription.lite_subscription_quota.and_then(count);
+                assign(&mut self.fifo, subscription.fifo.filter(|_| !self.is_lite));
+                assign(&mut self.lite_subscription_quota, quota);
                 assign(&mut self.receive_batch_size, batch_size.map(|it| it.min(MAX_BATCH_SIZE)));
                 assign(&mut self.long_polling_timeout, poll.map(|poll| poll.min(MAX_POLL)));
             }
@@ -157,6 +166,8 @@ impl ServerSettings {
                 ("server.max-body-size", format_size(self.max_body_size)),
                 ("server.validate-message-type", self.validate_message_type.to_string()),
             ]),
+            // It joins no group, so nothing but the metrics concerns it.
+            ClientType::PullConsumer => values.retain(|(key, _)| key.contains("metrics")),
             _ => values.extend([
                 ("server.fifo", self.fifo.to_string()),
                 ("server.receive-batch-size", self.receive_batch_size.to_string()),

@@ -1,4 +1,4 @@
-//! Connecting to an address, and most_useful the user what to change when that fails.
+//! Connecting to an address, and telling the user what to change when that fails.
 
 use std::io;
 use std::net::SocketAddr;
@@ -34,8 +34,10 @@ pub(crate) struct Connector {
 /// What turns a byte stream into a connection.
 pub(crate) trait Handshake: Sync {
     type Connection: Send;
+    /// Its name in errors.
+    const PROTOCOL: &str = "gRPC";
 
-    /// Returns once the peer has answered in HTTP/2.
+    /// Returns once the peer has answered in that protocol.
     fn run<T: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         &self,
         stream: T,
@@ -138,7 +140,9 @@ impl Connector {
                     ),
                 ))
             }
-            Some((ip, Failure::Handshake(cause))) => self.explain(address, ip, &cause, limit).await,
+            Some((ip, Failure::Handshake(cause))) => {
+                self.explain(handshake, address, ip, &cause, limit).await
+            }
         };
         let through = self.http_proxy.as_ref().map(|_| format!(" through {first_hop}"));
         Err(error.context(format_args!("connecting to {address}{}", through.unwrap_or_default())))
@@ -202,8 +206,9 @@ impl Connector {
         handshake.run(connector.connect(name, stream).await?, Scheme::HTTPS, address).await
     }
 
-    async fn explain(
+    async fn explain<H: Handshake>(
         &self,
+        handshake: &H,
         address: &Address,
         ip: SocketAddr,
         cause: &io::Error,
@@ -219,7 +224,7 @@ impl Connector {
         if let Some(refusal) = tls_error(cause).and_then(|error| explain_tls(error, self.names)) {
             return Error::new(ErrorKind::Tls, refusal);
         }
-        if self.other_mode_works(address, ip, limit).await {
+        if self.other_mode_works(handshake, address, ip, limit).await {
             let fix = match self.tls {
                 Some(_) => {
                     format!(
@@ -229,13 +234,13 @@ impl Connector {
                 None => format!("the server requires TLS; set {tls_on}"),
             };
             // A server that has only just come up fails one attempt and passes the next.
-            return match self.attempt(&ForRpcs, address, ip, limit).await {
+            return match self.attempt(handshake, address, ip, limit).await {
                 Ok(_) => unavailable("the server dropped the connection"),
                 Err(_) => Error::new(ErrorKind::Tls, fix),
             };
         }
         let error = self.unreachable(
-            format!("the peer does not speak gRPC ({})", printable(&cause.to_string())),
+            format!("the peer does not speak {} ({})", H::PROTOCOL, printable(&cause.to_string())),
             format!("{setting} must name RocketMQ's proxy (8081 by default), not its name server or a broker"),
         );
         // A peer that merely hangs up may be a load balancer whose proxy is still starting.
@@ -246,7 +251,13 @@ impl Connector {
     }
 
     /// Only ever a diagnosis: the probe carries no RPC, so no credentials, and is then dropped.
-    async fn other_mode_works(&self, address: &Address, ip: SocketAddr, limit: Duration) -> bool {
+    async fn other_mode_works(
+        &self,
+        handshake: &impl Handshake,
+        address: &Address,
+        ip: SocketAddr,
+        limit: Duration,
+    ) -> bool {
         let unverified = TlsOptions {
             verify: false,
             ca_file: None,
@@ -258,7 +269,7 @@ impl Connector {
             return false;
         };
         let other = Self { http_proxy: self.http_proxy.clone(), ..other };
-        match other.attempt(&ForRpcs, address, ip, limit).await {
+        match other.attempt(handshake, address, ip, limit).await {
             Ok(_) => true,
             Err(Failure::Handshake(cause)) => {
                 matches!(tls_error(&cause), Some(rustls::Error::AlertReceived(_)))

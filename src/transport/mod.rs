@@ -14,7 +14,7 @@ mod tunnel;
 mod unary;
 
 pub(crate) use connection::Connection;
-pub(crate) use connector::Connector;
+pub(crate) use connector::{Connector, Handshake};
 pub(crate) use identity::{Identity, random};
 pub(crate) use option_names::OptionNames;
 pub(crate) use race::{STAGGER, race};
@@ -23,7 +23,6 @@ pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
 pub(crate) use {
     connection::Reply,
-    connector::Handshake,
     socket::Socket,
     tls::{crypto_provider, obsolete_certificate},
     unary::{PREFIX_BYTES, frame, start_frame},

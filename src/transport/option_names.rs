@@ -14,6 +14,8 @@ pub(crate) struct OptionNames {
     pub(crate) http_proxy: Option<&'static str>,
     /// For a server that is not RocketMQ's proxy: the likely fix when it cannot be reached.
     pub(crate) other_server: Option<&'static str>,
+    /// Whether TLS offers HTTP/2, which a load balancer would then expect.
+    pub(crate) is_http2: bool,
 }
 
 impl OptionNames {
@@ -29,6 +31,7 @@ impl OptionNames {
         timeout: Some("`request-timeout`"),
         http_proxy: Some("`http-proxy`"),
         other_server: None,
+        is_http2: true,
     };
 
     /// A client's options for the gateway beside the cluster.
@@ -44,6 +47,17 @@ impl OptionNames {
         other_server: Some(
             "check `control.endpoints`, and that the gateway is running (it listens on 8091 by default)",
         ),
+        ..Self::OPTIONS
+    };
+
+    /// A pull consumer's options for the remoting port.
+    pub(crate) const PULL: Self = Self {
+        address: "`pull.endpoints`",
+        other_server: Some(
+            "set `pull.endpoints` to the proxy's remoting port (8080 by default) or, if the proxy \
+             is in local mode, to the broker's (10911)",
+        ),
+        is_http2: false,
         ..Self::OPTIONS
     };
 

@@ -79,6 +79,7 @@ rpcs! {
     SendMessage(SendMessageRequest) -> v2::SendMessageResponse;
     EndTransaction(EndTransactionRequest) -> v2::EndTransactionResponse;
     RecallMessage(RecallMessageRequest) -> v2::RecallMessageResponse;
+    SyncLiteSubscription(SyncLiteSubscriptionRequest) -> v2::SyncLiteSubscriptionResponse;
     AckMessage(AckMessageRequest) -> AckReply;
     ChangeInvisibleDuration(ChangeInvisibleDurationRequest) -> v2::ChangeInvisibleDurationResponse;
     ForwardMessageToDeadLetterQueue(ForwardMessageToDeadLetterQueueRequest) -> v2::ForwardMessageToDeadLetterQueueResponse;

@@ -65,7 +65,7 @@ pub(super) fn client_config(options: &TlsOptions, names: &OptionNames) -> Result
         }
         _ => builder.with_no_client_auth(),
     };
-    config.alpn_protocols = vec![b"h2".to_vec()];
+    config.alpn_protocols.extend(names.is_http2.then(|| b"h2".to_vec()));
     Ok(config)
 }
 

@@ -6,6 +6,12 @@ mod status;
 #[allow(missing_docs, clippy::large_enum_variant)]
 pub mod v2 {
     tonic::include_proto!("apache.rocketmq.v2");
+
+    impl Message {
+        pub(crate) fn is_compressed(&self) -> bool {
+            self.system_properties.as_ref().is_some_and(|it| it.body_encoding() == Encoding::Gzip)
+        }
+    }
 }
 
 /// This project's own services, `rmqcore.v1`.

@@ -55,7 +55,7 @@ impl Args {
 pub struct AnyClient {
     /// The kind of client
     #[arg(long = "type", value_name = "TYPE",
-        value_parser = one_of(&["producer", "simple-consumer", "push-consumer"]))]
+        value_parser = one_of(&["producer", "simple-consumer", "push-consumer", "pull-consumer"]))]
     client_type: ClientType,
     #[command(flatten)]
     sources: Args,

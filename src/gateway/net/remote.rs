@@ -84,6 +84,7 @@ macro_rules! flags {
             timeout: None,
             http_proxy: None,
             other_server: None,
+            is_http2: true,
         }
     };
 }

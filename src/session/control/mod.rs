@@ -72,6 +72,9 @@ fn on_link_event(cluster: &Arc<Cluster>, link: &Arc<Link>, event: LinkEvent) {
             _ => {}
         },
         // This gateway has no say in messaging.
-        LinkEvent::Down(_, None) | LinkEvent::Failed(_) | LinkEvent::SettingsReply(_) => {}
+        LinkEvent::Down(_, None)
+        | LinkEvent::Failed(_)
+        | LinkEvent::NewStream
+        | LinkEvent::SettingsReply(_) => {}
     }
 }

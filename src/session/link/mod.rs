@@ -66,6 +66,8 @@ pub(super) enum LinkEvent<'a> {
     /// A heartbeat or the Settings have failed.
     Failed(&'a Error),
     SettingsReply(&'a v2::Settings),
+    /// A new Telemetry stream has been accepted, on a new connection or for new credentials.
+    NewStream,
     Command(ServerCommand),
 }
 

@@ -175,8 +175,8 @@ impl<'a> Supervisor<'a> {
     async fn heartbeat(&self, connection: &Connection) -> Result<v2::HeartbeatResponse> {
         let (client, config) = (&self.context.client, self.context.client.config());
         let request = v2::HeartbeatRequest {
-            group: settings::group(config.options()),
-            client_type: settings::client_type(config.client_type()).into(),
+            group: settings::group(&config),
+            client_type: settings::client_type(&config).into(),
         };
         let headers = client.headers_with(&(self.context.config.auth)(client, &config))?;
         connection.call(headers, &request, client.link_timeout()).await
@@ -206,10 +206,8 @@ fn is_cluster_wide(error: &Error) -> bool {
 }
 
 fn summarize(failures: &[Error], is_last: bool) -> Error {
-    let message = failures.iter().map(Error::message).collect::<Vec<_>>().join(". ");
-    match failures.iter().find(|error| error.is_retriable()) {
-        Some(retriable) => retriable.clone().with_message(message),
-        None if is_last => failures[0].clone().with_message(message),
-        None => Error::new(ErrorKind::Unavailable, message),
+    match Error::of_all(failures) {
+        error if is_last || error.is_retriable() => error,
+        error => Error::new(ErrorKind::Unavailable, error.message()),
     }
 }

@@ -134,7 +134,9 @@ impl<'a> Telemetry<'a> {
             status: None,
             command: Some(Command::Settings(request.settings.clone())),
         };
-        let mut stream = match self.stream.take_if(|stream| stream.auth == request.auth) {
+        let open = self.stream.take_if(|stream| stream.auth == request.auth);
+        let is_new = open.is_none();
+        let mut stream = match open {
             Some(stream) => {
                 // If the stream has ended, reading it tells why.
                 let _ = stream.outbound.send(command).await;
@@ -150,6 +152,9 @@ impl<'a> Telemetry<'a> {
                     self.link.offer.send_replace(Some(offer));
                 }
                 self.stream = Some(stream);
+                if is_new {
+                    (self.context.on_event)(LinkEvent::NewStream);
+                }
                 return Ok(());
             }
         }

@@ -34,11 +34,11 @@ impl Scene {
             .logs
             .add(move |log| lock(&warned).push(log.message.clone()))
             .detach();
-        let listener = Listener::non_blocking(move |message| {
+        let listener = AsyncCallback::non_blocking(move |message: ReceivedMessage| {
             lock(&called).push(message.message_id().to_owned());
             sleep(call_time).map(|()| ConsumeResult::Success)
         });
-        let prefetch = Prefetch::new(&cluster.client, Dispatcher::new(listener));
+        let prefetch = Prefetch::new(&cluster.client, Dispatcher::new(Listener::Single(listener)));
         prefetch.start(&cluster);
 
         let queue = MessageQueue {
@@ -52,7 +52,7 @@ impl Scene {
         };
         let target = Target { queue, link: cluster.links.access.clone() };
         let (source, mut messages) =
-            (&new_source("orders", &Filter::tag("*"), &target), Vec::new());
+            (&new_source("orders", &Filter::tag("*"), &target, false), Vec::new());
         for id in ids {
             let mut message = v2::Message::default();
             message.system_properties.get_or_insert_default().message_id = (*id).to_owned();
