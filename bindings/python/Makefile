@@ -18,7 +18,7 @@ RUN := PYTHONPATH="$(CURDIR)/src" $(VENV)/bin/python
 # This has the tools, so it lints all of the repository's Python.
 LINTED := . ../../tests ../csharp/generate.py
 
-.PHONY: generate lint test test-rocketmq test-full package run-fleet-client
+.PHONY: generate lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client
 
 $(TOOLS):
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' || \
@@ -37,11 +37,14 @@ lint: $(TOOLS)
 	$(VENV)/bin/mypy
 
 test: $(TOOLS)
-	$(RUN) -m pytest -n 3 tests --ignore tests/rocketmq --ignore tests/full $(PYTEST_ARGS)
+	$(RUN) -m pytest -n 3 tests --ignore tests/rocketmq --ignore tests/cluster --ignore tests/full $(PYTEST_ARGS)
 	$(RUN) ../../tests/conformance/run.py --language python -- $(VENV)/bin/python "$(CURDIR)/tests/conformance_runner.py"
 
 test-rocketmq: $(TOOLS)
 	$(RUN) -m pytest -n 6 --dist worksteal tests/rocketmq $(PYTEST_ARGS)
+
+test-cluster: $(TOOLS)
+	$(RUN) -m pytest -n 6 --dist worksteal tests/cluster $(PYTEST_ARGS)
 
 test-full: $(TOOLS)
 	$(RUN) -m pytest --timeout 3600 tests/full $(PYTEST_ARGS)
@@ -51,3 +54,6 @@ package: $(TOOLS)
 
 run-fleet-client: $(TOOLS)
 	$(RUN) tests/fleet_client.py
+
+run-replay-client: $(TOOLS)
+	@$(RUN) tests/replay_client.py

@@ -9,7 +9,16 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from rmqcore import ConsumeResult, Message, Producer, PushConsumer, ReceivedMessage, SendReceipt
+from rmqcore import (
+    ConsumeResult,
+    ListenerResult,
+    Message,
+    Producer,
+    PushConsumer,
+    ReceivedMessage,
+    SendReceipt,
+    Suspend,
+)
 
 tracer = trace.get_tracer("rmqcore-example")
 w3c = TraceContextTextMapPropagator()
@@ -26,14 +35,15 @@ def trace_send(message: Message) -> Generator[None, SendReceipt, None]:
         span.set_attribute("messaging.message.id", receipt.message_id)
 
 
-def trace_consume(message: ReceivedMessage) -> Generator[None, ConsumeResult, None]:
+def trace_consume(message: ReceivedMessage) -> Generator[None, ListenerResult, None]:
     sender = trace.get_current_span(w3c.extract({"traceparent": message.trace_context or ""}))
     links = [trace.Link(sender.get_span_context())]
     with tracer.start_as_current_span("process", kind=trace.SpanKind.CONSUMER, links=links) as span:
         span.set_attribute("messaging.system", "rocketmq")
         span.set_attribute("messaging.destination.name", message.topic)
         span.set_attribute("messaging.message.id", message.message_id)
-        if (yield) is ConsumeResult.FAILURE:
+        result = yield
+        if result is not ConsumeResult.SUCCESS and not isinstance(result, Suspend):
             span.set_status(trace.StatusCode.ERROR)
 
 

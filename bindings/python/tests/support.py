@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ MEASURES = (SDK / "tests/measures.py").read_text()
 PATIENCE = 40
 # So long that a wait which ends in a test did not end by its deadline.
 NEVER = "30m"
+CLUSTER_SECTIONS = ("## Pull and replay", "## Use lite topics", "## Do more in a listener")
 
 
 async def done(result):
@@ -110,6 +112,17 @@ def script(source, library="", **values):
     # All of `-X dev` but asyncio's debug mode, which complains on a busy machine.
     checked = ["env", "PYTHONMALLOC=debug", sys.executable, "-W", "default", "-X", "faulthandler"]
     return [*checked, "-c", library + preamble + textwrap.dedent(source)]
+
+
+def manual_code(replacements, cluster=False):
+    """The blocks of docs/python.md as one program: those that need a cluster, or the others."""
+    sections = re.split(r"^(?=## )", (REPOSITORY / "docs/python.md").read_text(), flags=re.M)
+    text = "".join(each for each in sections if each.startswith(CLUSTER_SECTIONS) == cluster)
+    source = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    for theirs, ours in replacements.items():
+        assert theirs in source
+        source = source.replace(theirs, ours)
+    return source
 
 
 def without_the_checkout():

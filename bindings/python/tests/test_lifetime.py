@@ -417,6 +417,7 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
         parent, stopping = rmqcore.Producer(**options, buffer={"max_messages": 1}), False
         inherited_aio = rmqcore.aio.Producer(**options)
         pusher = rmqcore.PushConsumer(**options, group="g", topic="t", listener=print)
+        puller = rmqcore.PullConsumer(**options, topic="t")
         parent.start()
         threads = [threading.Thread(target=load, daemon=True) for _ in range(3)]
         for thread in threads:
@@ -432,6 +433,9 @@ def test_a_forked_child_needs_new_clients_and_leaves_the_parent_alone(gateway):
                     lambda: parent.flush(),
                     lambda: parent.close(),
                     pusher.wait_closed,
+                    pusher.wait_closing,
+                    puller.pause,
+                    lambda: puller.poll(1),
                     lambda: asyncio.run(inherited_aio.start()),
                 ]:
                     try:

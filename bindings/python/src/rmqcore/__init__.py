@@ -1,7 +1,7 @@
 """A client for Apache RocketMQ 5. These clients block; `rmqcore.aio` has those for asyncio."""
 
 from . import _native
-from ._blocking import Producer, PushConsumer, Session, SimpleConsumer, Transaction
+from ._blocking import Producer, PullConsumer, PushConsumer, Session, SimpleConsumer, Transaction
 from ._config import (
     ClientType,
     Config,
@@ -12,6 +12,7 @@ from ._config import (
     FilterType,
     Value,
 )
+from ._consumer import BatchListener
 from ._errors import (
     AbortedError,
     AlreadyRegisteredError,
@@ -29,6 +30,7 @@ from ._errors import (
     InvalidPropertiesError,
     InvalidStateError,
     NotDynamicError,
+    OffsetOutOfRangeError,
     PreconditionFailedError,
     QueueFullError,
     RejectedError,
@@ -42,7 +44,18 @@ from ._errors import (
     UnsupportedError,
 )
 from ._hooks import ConsumeHook, SendHook
-from ._messages import ConsumeResult, Message, ReceivedMessage, SendReceipt, TransactionResolution
+from ._messages import (
+    ConsumeResult,
+    ListenerResult,
+    Message,
+    Position,
+    ReceivedMessage,
+    RetryAfter,
+    SendReceipt,
+    Suspend,
+    TopicQueue,
+    TransactionResolution,
+)
 from ._runtime import Watch
 from ._session import (
     Change,
@@ -67,6 +80,7 @@ __all__ = [
     "AbortedError",
     "AlreadyRegisteredError",
     "BatchError",
+    "BatchListener",
     "BufferFullError",
     "CancelledError",
     "Change",
@@ -92,17 +106,22 @@ __all__ = [
     "InvalidMessageError",
     "InvalidPropertiesError",
     "InvalidStateError",
+    "ListenerResult",
     "Message",
     "MessageListener",
     "MessageQueue",
     "NotDynamicError",
+    "OffsetOutOfRangeError",
+    "Position",
     "PreconditionFailedError",
     "Producer",
+    "PullConsumer",
     "PushConsumer",
     "QueueFullError",
     "ReceivedMessage",
     "RejectedError",
     "ReloadResult",
+    "RetryAfter",
     "Route",
     "SendHook",
     "SendReceipt",
@@ -113,10 +132,12 @@ __all__ = [
     "SimpleConsumer",
     "StackTraceProvider",
     "Statistics",
+    "Suspend",
     "ThrottledError",
     "TimeoutError",
     "TlsError",
     "TopicNotFoundError",
+    "TopicQueue",
     "Transaction",
     "TransactionChecker",
     "TransactionResolution",

@@ -34,10 +34,18 @@ RMQ_ERR_UNSUPPORTED = 24
 RMQ_ERR_INVALID_MESSAGE = 25
 RMQ_ERR_BUFFER_FULL = 26
 RMQ_ERR_NO_VALUE = 27
+RMQ_ERR_OFFSET_OUT_OF_RANGE = 28
 RMQ_FLAG_RETRIABLE = 1
 RMQ_CLIENT_PRODUCER = 1
 RMQ_CLIENT_SIMPLE_CONSUMER = 2
 RMQ_CLIENT_PUSH_CONSUMER = 3
+RMQ_CLIENT_PULL_CONSUMER = 4
+RMQ_POSITION_COMMITTED = 1
+RMQ_POSITION_BEGINNING = 2
+RMQ_POSITION_END = 3
+RMQ_POSITION_OFFSET = 4
+RMQ_POSITION_TIME = 5
+RMQ_POSITION_CURRENT = 6
 RMQ_FILTER_TAG = 1
 RMQ_FILTER_SQL92 = 2
 RMQ_LOG_ERROR = 1
@@ -58,6 +66,8 @@ RMQ_EVENT_SENT = 2
 RMQ_EVENT_RECEIVED = 3
 RMQ_EVENT_ACKED = 4
 RMQ_EVENT_SENT_MANY = 5
+RMQ_EVENT_QUEUES = 6
+RMQ_EVENT_OFFSET = 7
 RMQ_EVENT_LOG = 100
 RMQ_EVENT_SESSION = 101
 RMQ_EVENT_CHANGE = 102
@@ -68,10 +78,14 @@ RMQ_EVENT_STACK_TRACE = 202
 RMQ_EVENT_VERIFY_MESSAGE = 203
 RMQ_EVENT_CHECK_TRANSACTION = 204
 RMQ_EVENT_CONSUME = 205
+RMQ_EVENT_CONSUME_BATCH = 206
 RMQ_ANSWER_OK = 1
 RMQ_ANSWER_FAILED = 2
 RMQ_ANSWER_COMMIT = 3
 RMQ_ANSWER_ROLLBACK = 4
+RMQ_ANSWER_RETRY_AFTER = 5
+RMQ_ANSWER_DEAD_LETTER = 6
+RMQ_ANSWER_SUSPEND = 7
 
 rmq_builder_t = c.c_uint64
 rmq_config_t = c.c_uint64
@@ -135,6 +149,14 @@ class rmq_credentials_t(c.Structure):
     )
 
 
+class rmq_consume_result_t(c.Structure):
+    _fields_ = (
+        ("answer", c.c_uint32),
+        ("reserved", c.c_uint32),
+        ("delay_ms", c.c_uint64),
+    )
+
+
 class rmq_message_t(c.Structure):
     _fields_ = (
         ("size", c.c_uint32),
@@ -151,6 +173,7 @@ class rmq_message_t(c.Structure):
         ("deliver_at_ms", c.c_int64),
         ("priority", c.c_uint32),
         ("reserved", c.c_uint32),
+        ("lite_topic", rmq_str_t),
     )
 
 
@@ -191,6 +214,21 @@ class rmq_delivery_t(c.Structure):
         ("receipt", rmq_span_t),
         ("keys", rmq_span_t),
         ("properties", rmq_span_t),
+        ("stored_at_ms", c.c_int64),
+        ("broker", rmq_span_t),
+        ("lite_topic", rmq_span_t),
+        ("original_topic", rmq_span_t),
+        ("original_message_id", rmq_span_t),
+    )
+
+
+class rmq_topic_queue_t(c.Structure):
+    _fields_ = (
+        ("topic", rmq_str_t),
+        ("broker", rmq_str_t),
+        ("id", c.c_int32),
+        ("reserved", c.c_uint32),
+        ("offset", c.c_int64),
     )
 
 
@@ -282,6 +320,29 @@ class rmq_failure_t(c.Structure):
     )
 
 
+class rmq_listed_queue_t(c.Structure):
+    _fields_ = (
+        ("topic", rmq_span_t),
+        ("broker", rmq_span_t),
+        ("id", c.c_int32),
+        ("reserved", c.c_uint32),
+    )
+
+
+class rmq_queues_event_t(c.Structure):
+    _fields_ = (
+        ("event", rmq_event_t),
+        ("queues", rmq_span_t),
+    )
+
+
+class rmq_offset_event_t(c.Structure):
+    _fields_ = (
+        ("event", rmq_event_t),
+        ("offset", c.c_int64),
+    )
+
+
 # Whether each blocks, its result and its parameters.
 FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_abi_version": (False, c.c_uint32, []),
@@ -326,6 +387,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_close_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_wait_closed": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),
     "rmq_client_wait_closed_async": (False, c.c_int32, [rmq_client_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_is_closing": (False, c.c_int32, [rmq_client_t, c.POINTER(c.c_uint32), c.POINTER(rmq_error_t)]),
     "rmq_client_release": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_error_t)]),
     "rmq_client_get_id": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_config": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_config_t), c.POINTER(rmq_error_t)]),
@@ -355,6 +417,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_serve": (False, c.c_int32, [rmq_client_t, c.c_uint32, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_request_claim": (False, c.c_int32, [rmq_request_t, c.POINTER(rmq_error_t)]),
     "rmq_request_answer": (False, c.c_int32, [rmq_request_t, c.c_uint32, rmq_str_t, c.POINTER(rmq_error_t)]),
+    "rmq_request_answer_results": (False, c.c_int32, [rmq_request_t, c.POINTER(rmq_consume_result_t), c.c_size_t, c.POINTER(rmq_error_t)]),
     "rmq_request_answer_credentials": (False, c.c_int32, [rmq_request_t, c.POINTER(rmq_credentials_t), c.POINTER(rmq_error_t)]),
     "rmq_client_send": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.POINTER(rmq_send_result_t), c.POINTER(rmq_error_t)]),
     "rmq_client_send_many": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_message_t), c.c_size_t, c.POINTER(rmq_send_result_t), c.POINTER(rmq_error_t)]),
@@ -377,4 +440,25 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_ack_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_str_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_change_invisible": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.c_uint64, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_change_invisible_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, c.c_uint64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_dead_letter": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_dead_letter_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_subscribe_lite": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.c_uint32, c.c_int64, c.POINTER(rmq_error_t)]),
+    "rmq_client_subscribe_lite_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, c.c_uint32, c.c_int64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_unsubscribe_lite": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_unsubscribe_lite_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_get_lite_topics": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_get_queues": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_get_queues_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_assign": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_assign_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_poll": (True, c.c_int32, [rmq_client_t, c.c_uint32, c.c_int64, c.POINTER(rmq_batch_t), c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_wait_for_messages_async": (False, c.c_int32, [rmq_client_t, c.c_int64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_seek": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, c.c_uint32, c.c_int64, c.POINTER(rmq_error_t)]),
+    "rmq_client_seek_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, c.c_uint32, c.c_int64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_pause": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_resume": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_commit": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, c.POINTER(rmq_error_t)]),
+    "rmq_client_commit_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_client_get_offset": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_uint32, c.c_int64, c.POINTER(c.c_int64), c.POINTER(rmq_error_t)]),
+    "rmq_client_get_offset_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_uint32, c.c_int64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
 }

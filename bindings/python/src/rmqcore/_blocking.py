@@ -4,7 +4,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from . import _abi as abi
-from . import _consumer, _producer, _session
+from . import _consumer, _producer, _pull, _session
 from ._futures import DoneCallbacks, SendFuture
 from ._messages import Message, SendReceipt, decode_receipt
 from ._native import Function
@@ -21,6 +21,7 @@ class Session(_session.Client):
     start = blocking(_session.start)
     close = blocking(_session.close)
     wait_closed = blocking(_session.wait_closed)
+    wait_closing = blocking(_session.wait_closing)
     route = blocking(_session.route)
     register = blocking(_session.register)
     update = blocking(_session.update)
@@ -102,10 +103,13 @@ class SimpleConsumer(_consumer.BaseSimpleConsumer, Session):
 
     subscribe = blocking(_consumer.subscribe)
     unsubscribe = blocking(_consumer.unsubscribe)
+    subscribe_lite = blocking(_consumer.subscribe_lite)
+    unsubscribe_lite = blocking(_consumer.unsubscribe_lite)
     receive = blocking(_consumer.receive)
     ack = blocking(_consumer.ack)
     ack_many = blocking(_consumer.ack_many)
     change_invisible_duration = blocking(_consumer.change_invisible_duration)
+    dead_letter = blocking(_consumer.dead_letter)
 
 
 class PushConsumer(_consumer.BasePushConsumer, Session):
@@ -113,4 +117,23 @@ class PushConsumer(_consumer.BasePushConsumer, Session):
 
     subscribe = blocking(_consumer.subscribe)
     unsubscribe = blocking(_consumer.unsubscribe)
+    subscribe_lite = blocking(_consumer.subscribe_lite)
+    unsubscribe_lite = blocking(_consumer.unsubscribe_lite)
     wait_closed = blocking(_consumer.wait_closed)
+
+
+class PullConsumer(_pull.BasePullConsumer, Session):
+    """Reads queues from positions that it chooses. Nothing is acknowledged."""
+
+    subscribe = blocking(_consumer.subscribe)
+    unsubscribe = blocking(_consumer.unsubscribe)
+    queues = blocking(_pull.queues)
+    assign = blocking(_pull.assign)
+    assignment = blocking(_pull.assignment)
+    poll = blocking(_pull.poll)
+    seek = blocking(_pull.seek)
+    position = blocking(_pull.position)
+    commit = blocking(_pull.commit)
+    committed = blocking(_pull.committed)
+    bounds = blocking(_pull.bounds)
+    offset_at = blocking(_pull.offset_at)

@@ -148,6 +148,12 @@ class GroupNotFoundError(Error):
     code = abi.RMQ_ERR_GROUP_NOT_FOUND
 
 
+class OffsetOutOfRangeError(Error):
+    """An offset is outside its queue. After a poll has raised it, the next poll goes on."""
+
+    code = abi.RMQ_ERR_OFFSET_OUT_OF_RANGE
+
+
 class RejectedError(Error):
     """The server rejected the request as invalid."""
 

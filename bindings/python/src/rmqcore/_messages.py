@@ -7,11 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 from . import _abi as abi
-from ._errors import Error, from_core
-from ._native import BYTES_OFFSET, layout, pack_texts, uint32
+from ._config import milliseconds
+from ._errors import Error, InvalidArgumentError, from_core
+from ._native import BYTES_OFFSET, call, layout, lib, pack_texts, signed, uint32
 from ._queue import Event
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
@@ -19,6 +20,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _LATEST_MS = (datetime.max.replace(tzinfo=timezone.utc) - _EPOCH) // _MILLISECOND
 _MESSAGE = layout(abi.rmq_message_t)
 _SPAN = layout(abi.rmq_span_t)
+_DeliveryPointer = ctypes.POINTER(abi.rmq_delivery_t)
 _read_delivery = layout(abi.rmq_delivery_t).unpack_from
 _read_deliveries = layout(abi.rmq_messages_event_t, "deliveries").unpack_from
 _RECEIPT_FIELDS = "offset", "message_id", "topic", "recall_handle"
@@ -28,7 +30,7 @@ _read_outcome = layout(abi.rmq_send_outcome_t, "code", *_RECEIPT_FIELDS).unpack_
 
 @dataclass(slots=True)
 class Message:
-    """A message to send. A group, a delivery time and a priority exclude each other."""
+    """A message to send. A group, delivery time, priority and lite topic exclude each other."""
 
     topic: str
     """Empty for the producer's only configured topic."""
@@ -46,6 +48,8 @@ class Message:
     """Makes it a priority message; higher comes first."""
     trace_context: str | None = None
     """By convention a W3C `traceparent`."""
+    lite_topic: str | None = None
+    """Makes it a lite message, in that lite topic of `topic`."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,6 +61,47 @@ class SendReceipt:
     offset: int
     recall_handle: str = ""
     """For a delayed message, what `Producer.recall` takes."""
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class TopicQueue:
+    """One queue of a topic, on one broker."""
+
+    topic: str
+    broker: str
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A place in a queue or a lite topic: one of the constants, or what a class method makes."""
+
+    BEGINNING: ClassVar["Position"]
+    END: ClassVar["Position"]
+    COMMITTED: ClassVar["Position"]
+
+    _kind: int
+    _value: int = 0
+
+    @classmethod
+    def offset(cls, offset: int) -> "Position":
+        """The message with this `queue_offset`."""
+        return cls(abi.RMQ_POSITION_OFFSET, signed("offset", offset, 64))
+
+    @classmethod
+    def time(cls, time: datetime) -> "Position":
+        """The first message stored at or after `time`, which is local if it is naive."""
+        return cls(abi.RMQ_POSITION_TIME, (time.astimezone(timezone.utc) - _EPOCH) // _MILLISECOND)
+
+    @classmethod
+    def before_committed(cls, count: int) -> "Position":
+        """`count` messages before the group's committed offset."""
+        return cls(abi.RMQ_POSITION_COMMITTED, signed("count", count, 64))
+
+
+Position.BEGINNING = Position(abi.RMQ_POSITION_BEGINNING)
+Position.END = Position(abi.RMQ_POSITION_END)
+Position.COMMITTED = Position(abi.RMQ_POSITION_COMMITTED)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -78,7 +123,19 @@ class ReceivedMessage:
     delivery_attempt: int = 1
     queue_id: int = 0
     queue_offset: int = 0
+    broker: str = ""
+    stored_at: datetime | None = None
+    lite_topic: str | None = None
+    original_topic: str | None = None
+    """Of a dead letter, the topic that it was sent to. Only a pull consumer learns it."""
+    original_message_id: str | None = None
+    """Of a dead letter, the id that it was sent with."""
     _receipt: bytes = field(default=b"", repr=False, compare=False)
+
+    @property
+    def queue(self) -> TopicQueue:
+        """The queue that `queue_offset` is an offset in."""
+        return TopicQueue(self.topic, self.broker, self.queue_id)
 
 
 class ConsumeResult(enum.Enum):
@@ -86,6 +143,47 @@ class ConsumeResult(enum.Enum):
 
     SUCCESS = abi.RMQ_ANSWER_OK
     FAILURE = abi.RMQ_ANSWER_FAILED
+    DEAD_LETTER = abi.RMQ_ANSWER_DEAD_LETTER
+
+
+@dataclass(frozen=True, slots=True)
+class _Delayed:
+    _answer: ClassVar[int]
+
+    delay: timedelta
+
+    def __post_init__(self) -> None:
+        # The core takes an unsigned number, which ctypes would wrap.
+        if self.delay < timedelta(0):
+            raise InvalidArgumentError("`delay` must not be negative")
+
+
+class RetryAfter(_Delayed):
+    """A listener's failure. The message comes again after `delay`, not the group's backoff."""
+
+    __slots__ = ()
+    _answer = abi.RMQ_ANSWER_RETRY_AFTER
+
+
+class Suspend(_Delayed):
+    """A listener's "not now". The message comes again after `delay`, and uses up no attempt.
+
+    Its lite topic or FIFO message group waits meanwhile.
+    """
+
+    __slots__ = ()
+    _answer = abi.RMQ_ANSWER_SUSPEND
+
+
+ListenerResult: TypeAlias = ConsumeResult | RetryAfter | Suspend
+
+
+def encode_result(outcome: object) -> abi.rmq_consume_result_t:
+    """What is not a `ListenerResult`, such as an exception, is a failure."""
+    if isinstance(outcome, _Delayed):
+        return abi.rmq_consume_result_t(outcome._answer, delay_ms=milliseconds(outcome.delay))
+    result = outcome if isinstance(outcome, ConsumeResult) else ConsumeResult.FAILURE
+    return abi.rmq_consume_result_t(result.value)
 
 
 class TransactionResolution(enum.Enum):
@@ -103,12 +201,15 @@ def encode_message(message: Message, flags: int, borrowed: list[bytes]) -> bytes
         body = body.encode() if isinstance(body, str) else memoryview(body).tobytes()
     borrowed += (topic, body)
     tag_at = tag_length = group_at = group_length = trace_at = trace_length = 0
+    lite_at = lite_length = 0
     if message.tag:
         tag_at, tag_length = _lend(str.encode(message.tag), borrowed)
     if message.message_group:
         group_at, group_length = _lend(str.encode(message.message_group), borrowed)
     if message.trace_context:
         trace_at, trace_length = _lend(str.encode(message.trace_context), borrowed)
+    if message.lite_topic:
+        lite_at, lite_length = _lend(str.encode(message.lite_topic), borrowed)
     keys_at = key_count = pairs_at = pair_count = due_ms = priority = 0
     if keys := message.keys:
         texts = [str.encode(key) for key in ([keys] if isinstance(keys, str) else keys)]
@@ -125,7 +226,7 @@ def encode_message(message: Message, flags: int, borrowed: list[bytes]) -> bytes
         _MESSAGE.size, flags,
         id(topic) + BYTES_OFFSET, len(topic), id(body) + BYTES_OFFSET, len(body),
         tag_at, tag_length, group_at, group_length, trace_at, trace_length,
-        keys_at, key_count, pairs_at, pair_count, due_ms, priority, 0,
+        keys_at, key_count, pairs_at, pair_count, due_ms, priority, 0, lite_at, lite_length,
     )  # fmt: skip
 
 
@@ -144,9 +245,10 @@ def _texts_at(raw: bytes, owner: int, offset: int, count: int) -> list[str]:
     return [raw[owner + at : owner + at + length].decode() for at, length in spans]
 
 
-@functools.lru_cache(maxsize=1)
-def _from_unix_ms(milliseconds: int) -> datetime:
-    return _EPOCH + _MILLISECOND * min(milliseconds, _LATEST_MS)
+# Neighbouring messages tend to share their three times.
+@functools.lru_cache(maxsize=3)
+def _from_unix_ms(unix_ms: int) -> datetime:
+    return _EPOCH + _MILLISECOND * min(unix_ms, _LATEST_MS)
 
 
 def decode_receipt(event: Event) -> SendReceipt:
@@ -167,9 +269,21 @@ def _receipt(event: Event, numbers: Sequence[int]) -> SendReceipt:
 
 
 def decode_messages(event: Event) -> list[ReceivedMessage]:
-    raw, messages = event.raw, []
-    offset, count = _read_deliveries(raw, event.start)
-    start = event.start + offset
+    offset, count = _read_deliveries(event.raw, event.start)
+    return _decode_deliveries(event.raw, event.start + offset, count)
+
+
+def decode_batch(batch: int, count: int) -> list[ReceivedMessage]:
+    """A batch's deliveries are contiguous, so one copy takes them all. It must not be empty."""
+    first, last = _DeliveryPointer(), _DeliveryPointer()
+    call(lib.rmq_batch_get, batch, 0, first)
+    call(lib.rmq_batch_get, batch, count - 1, last)
+    length = ctypes.addressof(last.contents) + last.contents.size - ctypes.addressof(first.contents)
+    return _decode_deliveries(ctypes.string_at(first, length), 0, count)
+
+
+def _decode_deliveries(raw: bytes, start: int, count: int) -> list[ReceivedMessage]:
+    messages = []
     for _ in range(count):
         new = ReceivedMessage.__new__(ReceivedMessage)
         (
@@ -177,11 +291,14 @@ def decode_messages(event: Event) -> list[ReceivedMessage]:
             id_at, id_length, topic_at, topic_length, body_at, body_length, tag_at, tag_length,
             group_at, group_length, trace_at, trace_length, host_at, host_length,
             receipt_at, receipt_length, keys_at, key_count, pairs_at, pair_count,
+            stored_ms, broker_at, broker_length, lite_at, lite_length,
+            origin_at, origin_length, origin_id_at, origin_id_length,
         ) = _read_delivery(raw, start)  # fmt: skip
         new.message_id = raw[(at := start + id_at) : at + id_length].decode()
         new.topic = raw[(at := start + topic_at) : at + topic_length].decode()
         new.body = raw[(at := start + body_at) : at + body_length]
         new.born_host = raw[(at := start + host_at) : at + host_length].decode()
+        new.broker = raw[(at := start + broker_at) : at + broker_length].decode()
         new._receipt = raw[(at := start + receipt_at) : at + receipt_length]
         new.tag = raw[(at := start + tag_at) : at + tag_length].decode() if tag_at else None
         new.message_group = (
@@ -190,12 +307,24 @@ def decode_messages(event: Event) -> list[ReceivedMessage]:
         new.trace_context = (
             raw[(at := start + trace_at) : at + trace_length].decode() if trace_at else None
         )
+        new.lite_topic = (
+            raw[(at := start + lite_at) : at + lite_length].decode() if lite_at else None
+        )
+        new.original_topic = (
+            raw[(at := start + origin_at) : at + origin_length].decode() if origin_at else None
+        )
+        new.original_message_id = (
+            raw[(at := start + origin_id_at) : at + origin_id_length].decode()
+            if origin_id_at
+            else None
+        )
         new.keys = _texts_at(raw, start, keys_at, key_count) if key_count else []
         new.properties = {}
         if pair_count:
             parts = iter(_texts_at(raw, start, pairs_at, pair_count))
             new.properties.update(zip(parts, parts, strict=True))
         new.born_at = _from_unix_ms(born_ms) if born_ms > 0 else None
+        new.stored_at = _from_unix_ms(stored_ms) if stored_ms > 0 else None
         new.deliver_at = _from_unix_ms(due_ms) if due_ms > 0 else None
         new.priority = priority if priority >= 0 else None
         messages.append(new)
@@ -220,6 +349,14 @@ def decode_send_results(event: Event) -> list[SendReceipt | Error]:
         code, *numbers = _read_outcome(event.raw, event.start + at)
         results.append(_failure(event, event.view(kind, at)) if code else _receipt(event, numbers))
     return results
+
+
+def decode_queues(event: Event) -> list[TopicQueue]:
+    listed, kind = event.view(abi.rmq_queues_event_t).queues, abi.rmq_listed_queue_t
+    return [
+        TopicQueue(event.span(item.topic).decode(), event.span(item.broker).decode(), item.id)
+        for item in (event.view(kind, at) for at in _items(event, listed, kind))
+    ]
 
 
 def decode_ack_results(event: Event, count: int) -> list[Error | None]:

@@ -153,4 +153,11 @@ def uint32(name: str, value: int) -> int:
     return value
 
 
+def signed(name: str, value: int, bits: int) -> int:
+    """As `uint32`, for a signed number."""
+    if not -(1 << bits - 1) <= value < 1 << bits - 1:
+        raise InvalidArgumentError(f"`{name}` is out of range: {value}")
+    return value
+
+
 USER_AGENT = abi.rmq_user_agent_t(ctypes.sizeof(abi.rmq_user_agent_t), language=text("python"))

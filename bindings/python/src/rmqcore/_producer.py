@@ -1,6 +1,5 @@
 """Sending."""
 
-import contextvars
 import dataclasses
 from collections.abc import Callable, Iterable
 from ctypes import Array, c_size_t, c_uint64
@@ -10,6 +9,7 @@ from . import _abi as abi
 from . import _hooks
 from ._config import ClientType, Config, Option, Path
 from ._errors import Error, raise_for_batch
+from ._hooks import Report
 from ._messages import Message, SendReceipt, decode_receipt, decode_send_results, encode_message
 from ._native import Function, lib, text, unchecked
 from ._queue import Event
@@ -20,8 +20,6 @@ _enqueue_async = unchecked("rmq_client_enqueue_async")
 _send_many_async = unchecked("rmq_client_send_many_async")
 
 T = TypeVar("T")
-Report = Callable[[object], object]
-"""Tells the hooks how a send ended."""
 Begin = Callable[[Function, tuple[object, ...]], T]
 Place = c_uint64 * 1
 """Gets the place of a message that waits for room, or 0. An array is cheaper than `byref`."""
@@ -72,10 +70,7 @@ class BaseProducer(Client):
         copy = dataclasses.replace(message, properties=dict(message.properties))
         if isinstance(copy.keys, list):
             copy.keys = list(copy.keys)
-        # Sends overlap and may end on another thread, so each has a context of its own.
-        runtime, context = self._runtime, contextvars.copy_context()
-        entered = context.run(_hooks.enter, runtime, self._hooks, copy)
-        return copy, lambda outcome: context.run(_hooks.leave, runtime, entered, outcome)
+        return copy, _hooks.enter_apart(self._runtime, self._hooks, copy)
 
     async def _send(self, message: Message, flags: int) -> tuple[SendReceipt, Event]:
         waiter, report = self._scheduler.waiter(), None

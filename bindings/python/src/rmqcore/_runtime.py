@@ -1,8 +1,8 @@
 """The Python side of a client: its dispatchers, its callbacks and its shutdown.
 
 A `ClientRuntime` is open, closing (the core drains; an abort skips this), or stopped (its handlers
-are removed). `_closed` is set once, after it has stopped, whichever of close, abort, garbage
-collection or exit came first.
+are removed). `closing` is set when it is no longer open, and `_closed` after it has stopped,
+whichever of close, abort, garbage collection or exit came first.
 """
 
 import atexit
@@ -105,10 +105,10 @@ class ClientRuntime:
         self.grace_seconds = duration_seconds(options, "callback-timeout")
         self._process, self._lock = os.getpid(), threading.RLock()
         self._is_producer = config.client_type is ClientType.PRODUCER
-        self.stopped = self._closing = self._abandoned = False
+        self.stopped = self._abandoned = False
         # Waits for the done-callbacks of a blocking producer.
         self.settle: Job | None = None
-        self._closed = Signal()
+        self.closing, self._closed = Signal(), Signal()
         self._close_result: Event | None = None
         self._served: dict[int, Callable[[], object]] = {}
         self._watches: dict[int, Handle] = {}
@@ -150,7 +150,7 @@ class ClientRuntime:
 
     def _on_loop_closed(self) -> None:
         """Left open without a loop, a push consumer would keep messages invisible for hours."""
-        if self._process == os.getpid() and not self._closing:
+        if self._process == os.getpid() and not self.closing.done:
             self.warn("the push consumer closes, as the event loop that started it has closed")
             self.begin_close()
 
@@ -197,7 +197,7 @@ class ClientRuntime:
 
         self.check_process()
         tag = next_tag()
-        if kind == abi.RMQ_EVENT_CONSUME:
+        if kind in (abi.RMQ_EVENT_CONSUME, abi.RMQ_EVENT_CONSUME_BATCH):
             # These need no claim: `consumption-thread-count` bounds them.
             queue, self._served[tag] = self.scheduler.consume(
                 tag, respond_or_fail, self._on_loop_closed
@@ -271,9 +271,9 @@ class ClientRuntime:
 
         self.check_process()
         with self._lock:
-            if not self._closing:
+            if not self.closing.done:
                 self.completions.queue.begin(closed, lib.rmq_client_close_async, (self.handle,))
-                self._closing = True
+                self.closing.set()
 
     async def wait_closed(self) -> Error | None:
         """Every caller gets the report of unfinished work, in an exception of its own."""
@@ -302,8 +302,8 @@ class ClientRuntime:
                 self._owned.release()
                 self._stop()
             # A close in progress sets `_closed` itself, so that all its callers get one result.
-            if not self._closing:
-                self._closing = True
+            if not self.closing.done:
+                self.closing.set()
                 self._closed.set()
 
     def _stop(self) -> None:

@@ -12,7 +12,14 @@ from . import _abi as abi
 from . import _config, _hooks
 from ._config import ClientType, Config, ConfigBuilder, Filter, FilterType, Option, Path, Value
 from ._errors import InvalidArgumentError
-from ._messages import ConsumeResult, ReceivedMessage, TransactionResolution, decode_messages
+from ._messages import (
+    ConsumeResult,
+    ListenerResult,
+    ReceivedMessage,
+    TransactionResolution,
+    decode_messages,
+    encode_result,
+)
 from ._native import Function, Handle, call, lib, pairs, read, text
 from ._queue import EXPIRED, Event, answer
 from ._runtime import ClientRuntime, Watch
@@ -73,6 +80,7 @@ class SessionEventDetails(TypedDict, total=False):
     reason: str
     values: dict[str, str]
     topic: str
+    lite_topic: str
     command: str
     changed: list[str]
     needs_restart: list[str]
@@ -155,7 +163,7 @@ TransactionChecker: TypeAlias = Callable[
     [ReceivedMessage], TransactionResolution | Awaitable[TransactionResolution]
 ]
 MessageListener: TypeAlias = Callable[
-    [ReceivedMessage], ConsumeResult | Awaitable[ConsumeResult | None] | None
+    [ReceivedMessage], ListenerResult | Awaitable[ListenerResult | None] | None
 ]
 
 
@@ -163,6 +171,18 @@ def _expect(kind: type[T], result: object) -> T:
     if not isinstance(result, kind):
         raise TypeError(f"it must return a {kind.__name__}, not {type(result).__name__}")
     return result
+
+
+def listener_result(returned: object) -> ListenerResult:
+    if returned is None or isinstance(returned, ListenerResult):
+        return returned or _SUCCESS
+    kinds = "None, a ConsumeResult, a RetryAfter or a Suspend"
+    raise TypeError(f"a result must be {kinds}, not {type(returned).__name__}")
+
+
+def answer_results(event: Event, outcomes: Sequence[object]) -> None:
+    array = (abi.rmq_consume_result_t * len(outcomes))(*map(encode_result, outcomes))
+    call(lib.rmq_request_answer_results, event.request, array, len(array), allow=EXPIRED)
 
 
 def listener_responder(
@@ -180,7 +200,7 @@ def listener_responder(
             returned: object = listener(message)
             if returned is not None:
                 returned = await runtime.scheduler.outcome(returned)
-            result: object = _SUCCESS if returned is None else _expect(ConsumeResult, returned)
+            result: object = _SUCCESS if returned is None else listener_result(returned)
         except BaseException as cause:
             result = _hooks.leave(runtime, entered, cause)
             # A hook may turn an exception into a result, but not a cancellation or an interrupt.
@@ -189,7 +209,10 @@ def listener_responder(
         else:
             if entered:
                 result = _hooks.leave(runtime, entered, result)
-        answer(event, abi.RMQ_ANSWER_OK if result is _SUCCESS else abi.RMQ_ANSWER_FAILED)
+        if result is _SUCCESS:
+            answer(event, abi.RMQ_ANSWER_OK)
+        else:
+            answer_results(event, [result])
 
     return consume
 
@@ -252,6 +275,11 @@ class Client:
         """A snapshot of the values in force, the server's `server.*` included."""
         client = self._runtime.handle
         return Config(Handle(lib.rmq_config_release, lib.rmq_client_get_config, client))
+
+    @property
+    def is_closing(self) -> bool:
+        """Whether a close or an abort has begun. It stays true once the client is closed."""
+        return self._runtime.closing.done
 
     def settings(self) -> bytes:
         """The protobuf `Settings` that the client sends now."""
@@ -378,6 +406,14 @@ async def close(self: Client) -> None:
 async def wait_closed(self: Client) -> None:
     """Waits until something else closes or aborts the client. It does not raise a close's error."""
     await self._runtime.wait_closed()
+
+
+async def wait_closing(self: Client, timeout: timedelta | None = None) -> bool:
+    """Waits until a close or an abort begins, and returns `is_closing`. A listener may call it."""
+    self._runtime.check_process()
+    seconds = None if timeout is None else timeout.total_seconds()
+    await self._scheduler.wait(self._runtime.closing, seconds)
+    return self.is_closing
 
 
 async def route(self: Client, topic: str) -> Route:

@@ -1,16 +1,17 @@
 """The clients for asyncio. Their callbacks may be `async`, and run on the loop."""
 
 import asyncio
+from datetime import timedelta
 from typing import TypeVar
 
 from . import _abi as abi
-from . import _consumer, _producer, _session
+from . import _consumer, _producer, _pull, _session
 from ._asyncio import ASYNCIO, loop_dispatcher
-from ._messages import Message, SendReceipt
+from ._messages import Message, ReceivedMessage, SendReceipt
 from ._native import Function
 from ._queue import Event, Queue
 
-__all__ = ["Producer", "PushConsumer", "Session", "SimpleConsumer", "Transaction"]
+__all__ = ["Producer", "PullConsumer", "PushConsumer", "Session", "SimpleConsumer", "Transaction"]
 
 _S = TypeVar("_S", bound="Session")
 # Well under the results that the loop takes in one turn.
@@ -25,6 +26,7 @@ class Session(_session.Client):
     start = _session.start
     close = _session.close
     wait_closed = _session.wait_closed
+    wait_closing = _session.wait_closing
     route = _session.route
     register = _session.register
     update = _session.update
@@ -134,10 +136,13 @@ class SimpleConsumer(_consumer.BaseSimpleConsumer, Session):
 
     subscribe = _consumer.subscribe
     unsubscribe = _consumer.unsubscribe
+    subscribe_lite = _consumer.subscribe_lite
+    unsubscribe_lite = _consumer.unsubscribe_lite
     receive = _consumer.receive
     ack = _consumer.ack
     ack_many = _consumer.ack_many
     change_invisible_duration = _consumer.change_invisible_duration
+    dead_letter = _consumer.dead_letter
 
 
 class PushConsumer(_consumer.BasePushConsumer, Session):
@@ -145,4 +150,34 @@ class PushConsumer(_consumer.BasePushConsumer, Session):
 
     subscribe = _consumer.subscribe
     unsubscribe = _consumer.unsubscribe
+    subscribe_lite = _consumer.subscribe_lite
+    unsubscribe_lite = _consumer.unsubscribe_lite
     wait_closed = _consumer.wait_closed
+
+
+class PullConsumer(_pull.BasePullConsumer, Session):
+    """Reads queues from positions that it chooses. Nothing is acknowledged."""
+
+    subscribe = _consumer.subscribe
+    unsubscribe = _consumer.unsubscribe
+    queues = _pull.queues
+    assign = _pull.assign
+    assignment = _pull.assignment
+    seek = _pull.seek
+    position = _pull.position
+    commit = _pull.commit
+    committed = _pull.committed
+    bounds = _pull.bounds
+    offset_at = _pull.offset_at
+
+    async def poll(
+        self, max_messages: int, *, timeout: timedelta | None = None
+    ) -> list[ReceivedMessage]:
+        """Waits up to `timeout`, by default `await-duration`, and returns no messages if none come.
+
+        The positions move past what it returns. A cancelled poll takes nothing.
+        """
+        # While there is a backlog nothing suspends the caller, and a replay would stop the loop.
+        # The pause comes first, as a cancellation after the take would leave a gap.
+        await asyncio.sleep(0)
+        return await _pull.poll(self, max_messages, timeout=timeout)

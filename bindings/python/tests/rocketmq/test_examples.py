@@ -1,11 +1,19 @@
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
 
-from support import PATIENCE, REPOSITORY, SDK, build_package, install, run, without_the_checkout
+from support import (
+    PATIENCE,
+    REPOSITORY,
+    SDK,
+    build_package,
+    install,
+    manual_code,
+    run,
+    without_the_checkout,
+)
 
 EXAMPLES = SDK / "examples"
 
@@ -63,15 +71,12 @@ def test_the_dynamic_config_example_follows_its_key():
 
 
 def test_the_manuals_code_runs():
-    manual = (REPOSITORY / "docs/python.md").read_text()
-    source = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-    for theirs, ours in {
+    names = {
         "localhost:8081": os.environ["RMQ_TEST_ENDPOINT"],
         '"orders"': '"pyasync-normal-6"',
         '"payments"': '"pyasync-transaction-3"',
         '"order-workers"': '"pyasync-group-12"',
-    }.items():
-        assert theirs in source
-        source = source.replace(theirs, ours)
+    }
+    source = manual_code(names)
     output = run(sys.executable, "-W", "error", "-c", source, cwd=REPOSITORY).stdout
     assert "b'hello'" in output
