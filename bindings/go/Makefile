@@ -13,7 +13,7 @@ GENERATED := rmqcore.h constants.go LICENSE
 OTEL := examples/opentelemetry
 CHECKED := GOEXPERIMENT=cgocheck2 go test -race -vet=off -count=1 -timeout=5m -parallel=16
 
-.PHONY: tools generate lint programs test test-rocketmq test-full run-fleet-client
+.PHONY: tools generate lint programs test test-rocketmq test-cluster test-full run-fleet-client run-replay-client
 
 tools:
 	@command -v go >/dev/null || { echo "install Go 1.24 or later: https://go.dev/dl" >&2; exit 1; }
@@ -35,21 +35,27 @@ lint: tools
 	cd $(OTEL) && go vet ./...
 
 programs: tools
-	go build -o build/ ./examples/... ./internal/conformance ./internal/fleetclient
+	go build -o build/ ./examples/... ./internal/conformance ./internal/fleetclient ./internal/replayclient
 	cd $(OTEL) && go test -vet=off -c -o ../../build/opentelemetry.test
 
 test: programs
 	$(CHECKED) .
 	../../tests/conformance/run.py --language go -- $(CURDIR)/build/conformance
 	go test -vet=off -count=1 ./tests/api ./tests/guest ./tests/packaging
-	$(CHECKED) -run '^$$' ./tests/rocketmq
+	$(CHECKED) -run '^$$' ./tests/rocketmq ./tests/cluster
 
 test-rocketmq: programs
 	build/opentelemetry.test -test.timeout=5m & tracing=$$!; \
 		$(CHECKED) ./tests/rocketmq; status=$$?; wait $$tracing && exit $$status
+
+test-cluster: programs
+	$(CHECKED) ./tests/cluster
 
 test-full: tools
 	go test -vet=off -count=1 ./tests/soak
 
 run-fleet-client:
 	build/fleetclient
+
+run-replay-client:
+	@build/replayclient

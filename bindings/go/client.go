@@ -46,10 +46,12 @@ type client struct {
 	workers     sync.Map      // Its keys are the ids of the goroutines that call the message listener.
 	deliveries  chan delivery // For the workers that are idle.
 
-	closeOnce sync.Once
-	closeErr  error         // Set before closed is.
-	closed    chan struct{} // Closed when every operation has completed after the release.
-	flushed   chan struct{} // Closed when the last log records and hooks have been run too.
+	closeOnce     sync.Once
+	closing       <-chan struct{} // Closed by signalClosing, or by the end of lifetime.
+	signalClosing context.CancelFunc
+	closeErr      error         // Set before closed is.
+	closed        chan struct{} // Closed when every operation has completed after the release.
+	flushed       chan struct{} // Closed when the last log records and hooks have been run too.
 
 	mu         sync.Mutex
 	operations map[tag]operation
@@ -86,6 +88,8 @@ func newClient(config *Config, logger *slog.Logger) (*client, error) {
 		return nil, err
 	}
 	cl.lifetime, cl.endLifetime = context.WithCancel(context.Background())
+	closing, signalClosing := context.WithCancel(cl.lifetime)
+	cl.closing, cl.signalClosing = closing.Done(), signalClosing
 	if err := cl.open(config); err != nil {
 		cl.abort()
 		return nil, err
@@ -155,7 +159,12 @@ func (s *Session) beginClose() {
 	if err != nil {
 		cl.release(true)
 	}
+	// Last, so that a listener which returns on the signal is not handed another message.
+	cl.signalClosing()
 }
+
+// Closing gives a channel that is closed once a Close or an Abort has begun.
+func (s *Session) Closing() <-chan struct{} { return s.client.closing }
 
 // WaitClosed waits until something else has closed or aborted the client. It begins no close, and
 // does not report the close's result: it fails only if ctx ends. Do not call it in a [MessageListener],

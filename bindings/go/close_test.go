@@ -248,3 +248,18 @@ func TestWaitClosedBeginsNoCloseAndDoesNotReportItsResult(t *testing.T) {
 	aborted.Abort()
 	OK(t, aborted.WaitClosed(ctx))
 }
+
+func TestClosingIsSignalledByACloseOrAnAbort(t *testing.T) {
+	closed, aborted := newProducer(t, gateway.Listen), newProducer(t, gateway.Listen)
+	select {
+	case <-closed.Closing():
+		t.Fatal("signalled before any close")
+	case <-rmqcore.Closing(context.Background()):
+		t.Fatal("signalled outside a listener")
+	default:
+	}
+	OK(t, closed.Close(Context(t)))
+	Next(t, closed.Closing())
+	aborted.Abort()
+	Next(t, aborted.Closing())
+}

@@ -18,6 +18,7 @@ const (
 	ProducerType       ClientType = C.RMQ_CLIENT_PRODUCER
 	SimpleConsumerType ClientType = C.RMQ_CLIENT_SIMPLE_CONSUMER
 	PushConsumerType   ClientType = C.RMQ_CLIENT_PUSH_CONSUMER
+	PullConsumerType   ClientType = C.RMQ_CLIENT_PULL_CONSUMER
 )
 
 func (t ClientType) String() string {
@@ -28,6 +29,8 @@ func (t ClientType) String() string {
 		return "simple-consumer"
 	case PushConsumerType:
 		return "push-consumer"
+	case PullConsumerType:
+		return "pull-consumer"
 	}
 	return "ClientType(" + strconv.Itoa(int(t)) + ")"
 }

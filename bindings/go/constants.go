@@ -61,4 +61,6 @@ const (
 	ErrBufferFull Code = 26
 	// The key is known, but has no value.
 	ErrNoValue Code = 27
+	// An offset lies outside its queue, or a pull consumer's position has expired or was moved.
+	ErrOffsetOutOfRange Code = 28
 )

@@ -35,10 +35,10 @@ func StartSimpleConsumer(ctx context.Context, options ...Option) (*SimpleConsume
 // "invisible-duration", and come again unless they are acknowledged by then. It may give fewer
 // messages than exist.
 func (consumer *SimpleConsumer) Receive(ctx context.Context, maxMessages int, invisible time.Duration) ([]*ReceivedMessage, error) {
-	if maxMessages < 0 {
-		return nil, errorf(ErrInvalidArgument, "maxMessages is negative: %d", maxMessages)
+	limit, err := messageLimit(maxMessages)
+	if err != nil {
+		return nil, err
 	}
-	limit := C.uint32_t(min(uint64(maxMessages), math.MaxUint32))
 	invisibleMs, err := unsignedMilliseconds("invisible", invisible)
 	if err != nil {
 		return nil, err
@@ -52,6 +52,13 @@ func (consumer *SimpleConsumer) Receive(ctx context.Context, maxMessages int, in
 		}
 	})
 	return messages, err
+}
+
+func messageLimit(maxMessages int) (C.uint32_t, error) {
+	if maxMessages < 0 {
+		return 0, errorf(ErrInvalidArgument, "maxMessages is negative: %d", maxMessages)
+	}
+	return C.uint32_t(min(uint64(maxMessages), math.MaxUint32)), nil
 }
 
 // Ack acknowledges messages, in as few RPCs as possible. A [*BatchError] tells which of them
@@ -91,6 +98,13 @@ func (consumer *SimpleConsumer) ChangeInvisibleDuration(ctx context.Context, mes
 	return err
 }
 
+// DeadLetter moves a message to the group's dead-letter queue, in place of an Ack.
+func (consumer *SimpleConsumer) DeadLetter(ctx context.Context, message *ReceivedMessage) error {
+	return consumer.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
+		return C.rmq_client_dead_letter_async(client, str(message.getReceipt()), queue, tag, &c.err)
+	}, nil)
+}
+
 // Subscribe subscribes to a topic, or changes its filter.
 func (consumer *SimpleConsumer) Subscribe(ctx context.Context, topic string, filter Filter) error {
 	return consumer.Update(ctx, UpdateSubscribe(topic, filter))
@@ -101,27 +115,23 @@ func (consumer *SimpleConsumer) Unsubscribe(ctx context.Context, topic string) e
 	return consumer.Update(ctx, UpdateUnsubscribe(topic))
 }
 
-// ConsumeResult is a [MessageListener]'s answer.
-type ConsumeResult int
-
-const (
-	// ConsumeFailure nacks the message. It is redelivered by the group's retry policy.
-	ConsumeFailure ConsumeResult = iota
-	// ConsumeSuccess acknowledges the message.
-	ConsumeSuccess
-)
-
 // MessageListener consumes one message. Up to "consumption-thread-count" calls run at once, on as many
 // goroutines. A panic is logged, and fails only that message. ctx ends when the client has
-// stopped waiting for the answer: at an Abort, or when a Close runs out of time.
+// stopped waiting for the answer: at an Abort, or when a Close runs out of time. [Closing] tells
+// earlier, when a close begins.
 type MessageListener func(ctx context.Context, message *ReceivedMessage) ConsumeResult
 
 // ConsumeHook wraps each call of a push consumer's listener, which it makes by calling next.
 // What it returns is the result.
+//
+// With a [BatchListener] it is called for each message, and next gives that message's result once the
+// batch has been consumed. A message for which next is not called is left out of the batch, and a
+// second call consumes the message alone. The context passed to next reaches the inner hooks, but not
+// the batch.
 type ConsumeHook func(ctx context.Context, message *ReceivedMessage, next MessageListener) ConsumeResult
 
-// PushConsumer fetches messages by itself, and gives each to a [MessageListener]. Once started it runs
-// until it is closed, even if the program keeps no pointer to it.
+// PushConsumer fetches messages by itself, and gives them to a [MessageListener] or a
+// [BatchListener]. Once started it runs until it is closed, even if the program keeps no pointer to it.
 type PushConsumer struct {
 	_ growable
 	*Session
@@ -133,10 +143,11 @@ func NewPushConsumer(listener MessageListener, options ...Option) (*PushConsumer
 		return nil, errorf(ErrInvalidArgument, "a push consumer needs a listener")
 	}
 	o := applyOptions(options)
-	for i := len(o.consumeHooks) - 1; i >= 0; i-- {
-		hook, next := o.consumeHooks[i], listener
-		listener = func(ctx context.Context, message *ReceivedMessage) ConsumeResult { return hook(ctx, message, next) }
-	}
+	listener = listener.withHooks(o.consumeHooks)
+	return newPushConsumer(o, C.RMQ_EVENT_CONSUME, func(_ *client, event record) callback { return listener.bind(event) })
+}
+
+func newPushConsumer(o *options, kind C.uint32_t, bind func(*client, record) callback) (*PushConsumer, error) {
 	session, err := newSession(PushConsumerType, o)
 	if err != nil {
 		return nil, err
@@ -144,8 +155,8 @@ func NewPushConsumer(listener MessageListener, options ...Option) (*PushConsumer
 	session.runsUntilClosed = true
 	cl := session.client
 	ctx := context.WithValue(cl.lifetime, listenerKey{}, cl)
-	err = cl.serve(C.RMQ_EVENT_CONSUME, func(event record) {
-		next := delivery{event.head().request, listener.bind(event)}
+	err = cl.serve(kind, func(event record) {
+		next := delivery{event.head().request, bind(cl, event)}
 		select {
 		case cl.deliveries <- next:
 		default:
@@ -175,13 +186,22 @@ func (consumer *PushConsumer) Unsubscribe(ctx context.Context, topic string) err
 	return consumer.Update(ctx, UpdateUnsubscribe(topic))
 }
 
+func (listener MessageListener) withHooks(hooks []ConsumeHook) MessageListener {
+	for i := len(hooks) - 1; i >= 0; i-- {
+		hook, next := hooks[i], listener
+		listener = func(ctx context.Context, message *ReceivedMessage) ConsumeResult { return hook(ctx, message, next) }
+	}
+	return listener
+}
+
 func (listener MessageListener) bind(event record) callback {
 	message := event.messages()[0]
 	return func(ctx context.Context) (reply, error) {
-		if listener(ctx, message) == ConsumeSuccess {
-			return answerOK, nil
+		result := listener(ctx, message)
+		if result == ConsumeSuccess {
+			return answerOK, nil // The common answer allocates nothing.
 		}
-		return answerFailed, nil
+		return answerResults(result), nil
 	}
 }
 
@@ -204,6 +224,15 @@ func (cl *client) runWorker(ctx context.Context, next delivery) {
 
 // listenerKey marks the context of a listener with its client.
 type listenerKey struct{}
+
+// Closing is [Session.Closing] of the push consumer whose listener or consume hook was given ctx. For
+// any other context it gives nil, which is never ready.
+func Closing(ctx context.Context) <-chan struct{} {
+	if cl, found := ctx.Value(listenerKey{}).(*client); found {
+		return cl.closing
+	}
+	return nil
+}
 
 // isInListener tells whether the caller is a listener of this client, or works under the context of
 // one. The context alone would not do, as Close is commonly given a fresh one.

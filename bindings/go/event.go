@@ -32,11 +32,11 @@ func (r record) split() (first, rest record) {
 
 func (r record) head() *C.rmq_event_t { return view[C.rmq_event_t](r) }
 
-func (r record) text(span C.rmq_span_t) string { return string(r[span.offset:][:span.len]) }
+func (r record) slice(span C.rmq_span_t) []byte { return r[span.offset:][:span.len] }
 
-func (r record) bytes(span C.rmq_span_t) []byte {
-	return append([]byte(nil), r[span.offset:][:span.len]...)
-}
+func (r record) text(span C.rmq_span_t) string { return string(r.slice(span)) }
+
+func (r record) bytes(span C.rmq_span_t) []byte { return append([]byte(nil), r.slice(span)...) }
 
 func (r record) data() string { return r.text(r.head().data) }
 
@@ -84,6 +84,13 @@ func (r record) ackFailures(count int) *BatchError {
 	return batch
 }
 
+func (r record) queues() (queues []TopicQueue) {
+	for _, queue := range elements[C.rmq_listed_queue_t](r, view[C.rmq_queues_event_t](r).queues) {
+		queues = append(queues, TopicQueue{Topic: r.text(queue.topic), Broker: r.text(queue.broker), ID: int(queue.id)})
+	}
+	return queues
+}
+
 func (r record) messages() []*ReceivedMessage {
 	deliveries := view[C.rmq_messages_event_t](r).deliveries
 	messages, rest := make([]*ReceivedMessage, deliveries.len), r[deliveries.offset:]
@@ -97,21 +104,28 @@ func (r record) messages() []*ReceivedMessage {
 
 func (r record) message() *ReceivedMessage {
 	delivery := view[C.rmq_delivery_t](r)
+	// Every message has both, so they share one allocation.
+	topicAndBroker := string(r.slice(delivery.topic)) + string(r.slice(delivery.broker))
 	message := &ReceivedMessage{
-		MessageID:       r.text(delivery.message_id),
-		Topic:           r.text(delivery.topic),
-		Body:            r.bytes(delivery.body),
-		Tag:             r.text(delivery.tag),
-		MessageGroup:    r.text(delivery.message_group),
-		TraceContext:    r.text(delivery.trace_context),
-		DeliverAt:       fromUnixMilli(delivery.deliver_at_ms),
-		Priority:        uint32(max(delivery.priority, 0)),
-		HasPriority:     delivery.priority >= 0,
-		DeliveryAttempt: int(delivery.delivery_attempt),
-		BornHost:        r.text(delivery.born_host),
-		BornAt:          fromUnixMilli(delivery.born_at_ms),
-		QueueID:         int(delivery.queue_id),
-		QueueOffset:     int64(delivery.queue_offset),
+		MessageID:         r.text(delivery.message_id),
+		Topic:             topicAndBroker[:delivery.topic.len],
+		Broker:            topicAndBroker[delivery.topic.len:],
+		Body:              r.bytes(delivery.body),
+		Tag:               r.text(delivery.tag),
+		MessageGroup:      r.text(delivery.message_group),
+		LiteTopic:         r.text(delivery.lite_topic),
+		TraceContext:      r.text(delivery.trace_context),
+		DeliverAt:         fromUnixMilli(delivery.deliver_at_ms),
+		Priority:          uint32(max(delivery.priority, 0)),
+		HasPriority:       delivery.priority >= 0,
+		DeliveryAttempt:   int(delivery.delivery_attempt),
+		BornHost:          r.text(delivery.born_host),
+		BornAt:            fromUnixMilli(delivery.born_at_ms),
+		StoredAt:          fromUnixMilli(delivery.stored_at_ms),
+		QueueID:           int(delivery.queue_id),
+		QueueOffset:       int64(delivery.queue_offset),
+		OriginalTopic:     r.text(delivery.original_topic),
+		OriginalMessageID: r.text(delivery.original_message_id),
 	}
 	for _, key := range elements[C.rmq_span_t](r, delivery.keys) {
 		message.Keys = append(message.Keys, r.text(key))

@@ -35,6 +35,7 @@ const (
 	EventCommand             SessionEventKind = "command"              // Command
 	EventReloaded            SessionEventKind = "reloaded"             // Changed, NeedsRestart
 	EventReloadFailed        SessionEventKind = "reload-failed"        // Reason
+	EventLiteTopicEvicted    SessionEventKind = "lite-topic-evicted"   // LiteTopic
 	EventClosed              SessionEventKind = "closed"
 )
 
@@ -47,6 +48,7 @@ type SessionEvent struct {
 	Reason       string            `json:"reason,omitempty"`
 	Values       map[string]string `json:"values,omitempty"`
 	Topic        string            `json:"topic,omitempty"`
+	LiteTopic    string            `json:"lite_topic,omitempty"`
 	Command      string            `json:"command,omitempty"`
 	Changed      []string          `json:"changed,omitempty"`
 	NeedsRestart []string          `json:"needs_restart,omitempty"`

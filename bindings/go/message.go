@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Message is a message to send. It is copied by the call that takes it. MessageGroup, DeliverAt,
-// Priority and a transaction exclude each other, and must suit the topic's type.
+// Message is a message to send. It is copied by the call that takes it. MessageGroup, LiteTopic,
+// DeliverAt, Priority and a transaction exclude each other, and must suit the topic's type.
 type Message struct {
 	_ growable
 	// Topic may be left out if the producer's configuration names exactly one.
@@ -20,6 +20,8 @@ type Message struct {
 	TraceContext string
 	// MessageGroup makes it a FIFO message.
 	MessageGroup string
+	// LiteTopic makes it a lite message, of that lite topic under Topic.
+	LiteTopic string
 	// DeliverAt makes it a delayed message.
 	DeliverAt time.Time
 	// Priority makes it a priority message; higher comes first. Zero counts only with HasPriority.
@@ -49,6 +51,7 @@ type ReceivedMessage struct {
 	Properties   map[string]string
 	TraceContext string
 	MessageGroup string
+	LiteTopic    string
 	// DeliverAt is when a delayed message was due.
 	DeliverAt   time.Time
 	Priority    uint32
@@ -57,10 +60,21 @@ type ReceivedMessage struct {
 	DeliveryAttempt int
 	BornHost        string
 	BornAt          time.Time
+	StoredAt        time.Time
+	Broker          string
 	QueueID         int
 	QueueOffset     int64
+	// OriginalTopic and OriginalMessageID are set on a dead letter. A stock server tells OriginalTopic
+	// only to a [PullConsumer].
+	OriginalTopic     string
+	OriginalMessageID string
 
 	receipt atomic.Pointer[string]
+}
+
+// Queue gives the queue that the message was read from.
+func (m *ReceivedMessage) Queue() TopicQueue {
+	return TopicQueue{Topic: m.Topic, Broker: m.Broker, ID: m.QueueID}
 }
 
 func (m *ReceivedMessage) setReceipt(receipt string) { m.receipt.Store(&receipt) }

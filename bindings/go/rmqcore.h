@@ -121,6 +121,9 @@
 // The key is known, but has no value.
 #define RMQ_ERR_NO_VALUE 27
 
+// An offset lies outside its queue, or a pull consumer's position has expired or was moved.
+#define RMQ_ERR_OFFSET_OUT_OF_RANGE 28
+
 // In the `flags` of an error, event or failure: the same call may succeed later.
 #define RMQ_FLAG_RETRIABLE 1
 
@@ -132,6 +135,27 @@
 
 // A client that fetches by itself, and asks the host to consume each message.
 #define RMQ_CLIENT_PUSH_CONSUMER 3
+
+// A client that reads queues by offset.
+#define RMQ_CLIENT_PULL_CONSUMER 4
+
+// The group's committed offset, less `value` messages.
+#define RMQ_POSITION_COMMITTED 1
+
+// The oldest message that the broker still has.
+#define RMQ_POSITION_BEGINNING 2
+
+// The next message to be stored.
+#define RMQ_POSITION_END 3
+
+// The offset `value`.
+#define RMQ_POSITION_OFFSET 4
+
+// The first message stored at or after `value`, in milliseconds since 1970, or else the end.
+#define RMQ_POSITION_TIME 5
+
+// Only for `rmq_client_get_offset`: where the next poll reads from.
+#define RMQ_POSITION_CURRENT 6
 
 // A filter of tags joined by `||`, or `*` for all.
 #define RMQ_FILTER_TAG 1
@@ -194,6 +218,12 @@
 // Completion, `rmq_sent_many_event_t`: `code` is that of the first message that failed, if any.
 #define RMQ_EVENT_SENT_MANY 5
 
+// Completion, `rmq_queues_event_t`.
+#define RMQ_EVENT_QUEUES 6
+
+// Completion, `rmq_offset_event_t`.
+#define RMQ_EVENT_OFFSET 7
+
 // Notice, `rmq_log_event_t`. Kinds 100 to 199 are notices.
 #define RMQ_EVENT_LOG 100
 
@@ -226,10 +256,15 @@
 // no answer the transaction stays open, and the server asks again.
 #define RMQ_EVENT_CHECK_TRANSACTION 204
 
-// Request, `rmq_messages_event_t` with one message: consume it, and answer OK or FAILED. It may
-// take up to three hours. At most `consumption-thread-count` are open at once, plus the verify
-// commands that come as this kind when RMQ_EVENT_VERIFY_MESSAGE is not served.
+// Request, `rmq_messages_event_t` with one message: consume it, and answer OK, FAILED or
+// DEAD_LETTER, or with `rmq_request_answer_results`. It may take up to three hours. At most
+// `consumption-thread-count` are open at once, plus the verify commands that come as this kind when
+// RMQ_EVENT_VERIFY_MESSAGE is not served.
 #define RMQ_EVENT_CONSUME 205
+
+// Request, as RMQ_EVENT_CONSUME but with up to `listener.batch-size` messages, FIFO ones in their
+// order. `rmq_request_answer` answers for all of them.
+#define RMQ_EVENT_CONSUME_BATCH 206
 
 // Yes, or done.
 #define RMQ_ANSWER_OK 1
@@ -242,6 +277,16 @@
 
 // Discard the transactional message.
 #define RMQ_ANSWER_ROLLBACK 4
+
+// A failure that is delivered again after `delay_ms`, from 10 ms to 12 hours.
+#define RMQ_ANSWER_RETRY_AFTER 5
+
+// Move the message to the dead-letter queue now.
+#define RMQ_ANSWER_DEAD_LETTER 6
+
+// No failure: deliver it again after `delay_ms`, without using up its attempts. Its lite topic or
+// FIFO message group waits for it.
+#define RMQ_ANSWER_SUSPEND 7
 
 // Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
 typedef struct {
@@ -321,8 +366,17 @@ typedef struct {
 // A request to the host. It ends when it is answered or expires, and needs no release.
 typedef uint64_t rmq_request_t;
 
-// A message to send. Only `body` is required. A message group, a delivery time, a priority and a
-// transaction exclude each other, and must suit the topic's type.
+// A listener's result for one message.
+typedef struct {
+    // RMQ_ANSWER_OK, _FAILED, _RETRY_AFTER, _SUSPEND or _DEAD_LETTER.
+    uint32_t answer;
+    // Zero.
+    uint32_t reserved;
+    uint64_t delay_ms;
+} rmq_consume_result_t;
+
+// A message to send. Only `body` is required. A message group, a delivery time, a priority, a lite
+// topic and a transaction exclude each other, and must suit the topic's type.
 typedef struct {
     uint32_t size;
     // RMQ_MESSAGE_* bits.
@@ -346,6 +400,8 @@ typedef struct {
     uint32_t priority;
     // Zero.
     uint32_t reserved;
+    // Makes it a lite message. Since version 2, so it is read only if `size` is set.
+    rmq_str_t lite_topic;
 } rmq_message_t;
 
 // The result of a blocking send.
@@ -364,7 +420,7 @@ typedef struct {
     char message_id[48];
 } rmq_send_result_t;
 
-// The messages of a blocking receive.
+// The messages of a blocking receive or a poll.
 typedef uint64_t rmq_batch_t;
 
 // A part of the event or delivery that has this span. Read it with `rmq_span_str` or
@@ -404,7 +460,27 @@ typedef struct {
     rmq_span_t keys;
     // An array of `rmq_span_t`, twice as long as there are properties: key, value, key, value.
     rmq_span_t properties;
+    // When the broker stored it; 0 if unknown. This field and the rest are since version 2.
+    int64_t stored_at_ms;
+    // The name of the broker that holds it.
+    rmq_span_t broker;
+    rmq_span_t lite_topic;
+    // The topic that a dead letter was sent to. A stock server tells only a pull consumer.
+    rmq_span_t original_topic;
+    // The id that a dead letter had there.
+    rmq_span_t original_message_id;
 } rmq_delivery_t;
+
+// One queue of a topic.
+typedef struct {
+    rmq_str_t topic;
+    rmq_str_t broker;
+    int32_t id;
+    // Zero.
+    uint32_t reserved;
+    // Read only by a commit: the next offset to read, so a message's offset plus one.
+    int64_t offset;
+} rmq_topic_queue_t;
 
 // The start of every event. Skip one of an unknown kind by its `size`.
 typedef struct {
@@ -514,6 +590,29 @@ typedef struct {
     // It counts from the start of the event.
     rmq_span_t message;
 } rmq_failure_t;
+
+// One queue of a list. Its spans count from the start of the event.
+typedef struct {
+    rmq_span_t topic;
+    rmq_span_t broker;
+    int32_t id;
+    // Zero.
+    uint32_t reserved;
+} rmq_listed_queue_t;
+
+// A list of queues.
+typedef struct {
+    rmq_event_t event;
+    // An array of `rmq_listed_queue_t`, sorted.
+    rmq_span_t queues;
+} rmq_queues_event_t;
+
+// An offset in a queue.
+typedef struct {
+    rmq_event_t event;
+    // -1 for a committed offset that does not exist.
+    int64_t offset;
+} rmq_offset_event_t;
 
 #ifdef __cplusplus
 extern "C" {
@@ -741,6 +840,10 @@ int32_t rmq_client_wait_closed_async(rmq_client_t client,
                                      uint64_t tag,
                                      rmq_error_t *error);
 
+// Gives 1 once a close has begun, and else 0, so that a listener can wind up long work in time.
+// Since version 2.
+int32_t rmq_client_is_closing(rmq_client_t client, uint32_t *is_closing, rmq_error_t *error);
+
 // Releases the client. If it has not been closed it is aborted: the server is not told, unsent
 // messages are lost, and operations under way end as RMQ_ERR_CANCELLED.
 int32_t rmq_client_release(rmq_client_t client, rmq_error_t *error);
@@ -913,9 +1016,9 @@ int32_t rmq_client_get_overrides(rmq_client_t client,
                                  rmq_error_t *error);
 
 // Opts in to requests of one `kind`, which then come on `queue` with `tag`: RMQ_EVENT_CREDENTIALS,
-// RMQ_EVENT_STACK_TRACE, RMQ_EVENT_VERIFY_MESSAGE, RMQ_EVENT_CHECK_TRANSACTION or RMQ_EVENT_CONSUME.
-// Each but the last must be answered within `callback-timeout`, and may be served again to move it.
-// RMQ_EVENT_CONSUME is served once, and is what makes a push consumer fetch.
+// RMQ_EVENT_STACK_TRACE, RMQ_EVENT_VERIFY_MESSAGE, RMQ_EVENT_CHECK_TRANSACTION, RMQ_EVENT_CONSUME or
+// RMQ_EVENT_CONSUME_BATCH. Each but the last two must be answered within `callback-timeout`, and may
+// be served again to move it. One of those two is served once, and makes a push consumer fetch.
 int32_t rmq_client_serve(rmq_client_t client,
                          uint32_t kind,
                          rmq_queue_t queue,
@@ -936,6 +1039,13 @@ int32_t rmq_request_answer(rmq_request_t request,
                            uint32_t answer,
                            rmq_str_t detail,
                            rmq_error_t *error);
+
+// Answers a request to consume or verify, with one result for each of its messages, in order. Any
+// other `count` fails them all. Since version 2.
+int32_t rmq_request_answer_results(rmq_request_t request,
+                                   const rmq_consume_result_t *results,
+                                   size_t count,
+                                   rmq_error_t *error);
 
 // Answers an RMQ_EVENT_CREDENTIALS request.
 int32_t rmq_request_answer_credentials(rmq_request_t request,
@@ -1062,7 +1172,7 @@ int32_t rmq_client_receive_async(rmq_client_t client,
                                  rmq_error_t *error);
 
 // Points `*delivery` at one message of a batch. That memory is the batch's, and is valid until the
-// batch is released.
+// batch is released. The messages are contiguous, so `rmq_delivery_next` steps through them too.
 int32_t rmq_batch_get(rmq_batch_t batch,
                       size_t index,
                       const rmq_delivery_t **delivery,
@@ -1103,6 +1213,175 @@ int32_t rmq_client_change_invisible_async(rmq_client_t client,
                                           rmq_queue_t queue,
                                           uint64_t tag,
                                           rmq_error_t *error);
+
+// Blocks. Moves a delivery to the group's dead-letter queue now, in place of an ack. Since version 2.
+int32_t rmq_client_dead_letter(rmq_client_t client,
+                               rmq_str_t receipt,
+                               rmq_error_t *error);
+
+// `rmq_client_dead_letter`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_dead_letter_async(rmq_client_t client,
+                                     rmq_str_t receipt,
+                                     rmq_queue_t queue,
+                                     uint64_t tag,
+                                     rmq_error_t *error);
+
+// Blocks. Subscribes a push or simple consumer with `lite=true` to a lite topic. Any RMQ_POSITION_*
+// but COMMITTED with a `value` of 0 first moves the whole group there, and TIME is refused. Since
+// version 2.
+int32_t rmq_client_subscribe_lite(rmq_client_t client,
+                                  rmq_str_t lite_topic,
+                                  uint32_t position,
+                                  int64_t value,
+                                  rmq_error_t *error);
+
+// `rmq_client_subscribe_lite`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_subscribe_lite_async(rmq_client_t client,
+                                        rmq_str_t lite_topic,
+                                        uint32_t position,
+                                        int64_t value,
+                                        rmq_queue_t queue,
+                                        uint64_t tag,
+                                        rmq_error_t *error);
+
+// Blocks. Ends a lite subscription, and releases its messages that the host has not seen. Since
+// version 2.
+int32_t rmq_client_unsubscribe_lite(rmq_client_t client, rmq_str_t lite_topic, rmq_error_t *error);
+
+// `rmq_client_unsubscribe_lite`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_unsubscribe_lite_async(rmq_client_t client,
+                                          rmq_str_t lite_topic,
+                                          rmq_queue_t queue,
+                                          uint64_t tag,
+                                          rmq_error_t *error);
+
+// Gives the lite topics that the consumer subscribes to, sorted, each ending with a newline. Since
+// version 2.
+int32_t rmq_client_get_lite_topics(rmq_client_t client,
+                                   char *buffer,
+                                   size_t capacity,
+                                   size_t *length,
+                                   rmq_error_t *error);
+
+// Blocks if the route must be fetched. Gives the readable queues of `topic` or, if that is empty,
+// the queues that the consumer reads now. The result is an `rmq_queues_event_t`, so `buffer` must be
+// aligned to 8 bytes. Since version 2.
+int32_t rmq_client_get_queues(rmq_client_t client,
+                              rmq_str_t topic,
+                              char *buffer,
+                              size_t capacity,
+                              size_t *length,
+                              rmq_error_t *error);
+
+// `rmq_client_get_queues`, completing as RMQ_EVENT_QUEUES. Since version 2.
+int32_t rmq_client_get_queues_async(rmq_client_t client,
+                                    rmq_str_t topic,
+                                    rmq_queue_t queue,
+                                    uint64_t tag,
+                                    rmq_error_t *error);
+
+// Blocks. Reads exactly these queues from now on, and none if `count` is 0; subscriptions then only
+// give filters. A new queue starts at the group's committed offset, or else at `pull.start`. Since
+// version 2.
+int32_t rmq_client_assign(rmq_client_t client,
+                          const rmq_topic_queue_t *queues,
+                          size_t count,
+                          rmq_error_t *error);
+
+// `rmq_client_assign`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_assign_async(rmq_client_t client,
+                                const rmq_topic_queue_t *queues,
+                                size_t count,
+                                rmq_queue_t queue,
+                                uint64_t tag,
+                                rmq_error_t *error);
+
+// Blocks for up to `wait_ms`, or for `await-duration` if that is negative; with 0 it never blocks.
+// Gives up to `max_messages`, each queue's in order, and moves the positions past them. The batch
+// must be released even if `*count` is 0. An expired position is reported once, as
+// RMQ_ERR_OFFSET_OUT_OF_RANGE, and so is a corrupt message, as RMQ_ERR_INVALID_MESSAGE; the next
+// poll goes on after either. Since version 2.
+int32_t rmq_client_poll(rmq_client_t client,
+                        uint32_t max_messages,
+                        int64_t wait_ms,
+                        rmq_batch_t *batch,
+                        size_t *count,
+                        rmq_error_t *error);
+
+// Completes as RMQ_EVENT_DONE once a poll has something to return or report, or after `wait_ms`,
+// which is as for a poll. It takes nothing: follow it with a poll that does not wait. A poll has no
+// _async form, since cancelling one could leave a gap. Since version 2.
+int32_t rmq_client_wait_for_messages_async(rmq_client_t client,
+                                           int64_t wait_ms,
+                                           rmq_queue_t queue,
+                                           uint64_t tag,
+                                           rmq_error_t *error);
+
+// Blocks. Moves these queues, or with NULL all that the consumer reads, to the place that
+// `position`, an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since
+// version 2.
+int32_t rmq_client_seek(rmq_client_t client,
+                        const rmq_topic_queue_t *queues,
+                        size_t count,
+                        uint32_t position,
+                        int64_t value,
+                        rmq_error_t *error);
+
+// `rmq_client_seek`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_seek_async(rmq_client_t client,
+                              const rmq_topic_queue_t *queues,
+                              size_t count,
+                              uint32_t position,
+                              int64_t value,
+                              rmq_queue_t queue,
+                              uint64_t tag,
+                              rmq_error_t *error);
+
+// Polls return nothing from these queues, or with NULL from any that the consumer reads now, until
+// they are resumed. Since version 2.
+int32_t rmq_client_pause(rmq_client_t client,
+                         const rmq_topic_queue_t *queues,
+                         size_t count,
+                         rmq_error_t *error);
+
+// Reads these queues, or with NULL all, again from their positions. Since version 2.
+int32_t rmq_client_resume(rmq_client_t client,
+                          const rmq_topic_queue_t *queues,
+                          size_t count,
+                          rmq_error_t *error);
+
+// Blocks. Stores each queue's `offset`, or with NULL the current positions, as the offsets of
+// `group`. If an offset lies outside its queue's bounds, none is stored. Since version 2.
+int32_t rmq_client_commit(rmq_client_t client,
+                          const rmq_topic_queue_t *queues,
+                          size_t count,
+                          rmq_error_t *error);
+
+// `rmq_client_commit`, completing as RMQ_EVENT_DONE. Since version 2.
+int32_t rmq_client_commit_async(rmq_client_t client,
+                                const rmq_topic_queue_t *queues,
+                                size_t count,
+                                rmq_queue_t queue,
+                                uint64_t tag,
+                                rmq_error_t *error);
+
+// Blocks. Gives the offset that `position`, an RMQ_POSITION_* constant, and its `value` name in one
+// queue. RMQ_POSITION_COMMITTED with 0 gives -1 if the group has committed none. Since version 2.
+int32_t rmq_client_get_offset(rmq_client_t client,
+                              const rmq_topic_queue_t *topic_queue,
+                              uint32_t position,
+                              int64_t value,
+                              int64_t *offset,
+                              rmq_error_t *error);
+
+// `rmq_client_get_offset`, completing as RMQ_EVENT_OFFSET. Since version 2.
+int32_t rmq_client_get_offset_async(rmq_client_t client,
+                                    const rmq_topic_queue_t *topic_queue,
+                                    uint32_t position,
+                                    int64_t value,
+                                    rmq_queue_t queue,
+                                    uint64_t tag,
+                                    rmq_error_t *error);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -122,6 +122,7 @@ func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_message_t {
 		topic:         c.pin(message.Topic),
 		tag:           c.pin(message.Tag),
 		message_group: c.pin(message.MessageGroup),
+		lite_topic:    c.pin(message.LiteTopic),
 		trace_context: c.pin(message.TraceContext),
 		priority:      C.uint32_t(message.Priority),
 	}

@@ -35,7 +35,7 @@ func traceSends(tracer trace.Tracer) rmqcore.SendHook {
 	}
 }
 
-// traceConsumes makes a span for each listener call, with a link to the span of the send.
+// traceConsumes makes a span for each message, also of a batch, with a link to the span of the send.
 func traceConsumes(tracer trace.Tracer) rmqcore.ConsumeHook {
 	return func(ctx context.Context, message *rmqcore.ReceivedMessage, next rmqcore.MessageListener) rmqcore.ConsumeResult {
 		sender := propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": message.TraceContext})
@@ -46,7 +46,11 @@ func traceConsumes(tracer trace.Tracer) rmqcore.ConsumeHook {
 		defer span.End()
 
 		result := next(ctx, message)
-		if result != rmqcore.ConsumeSuccess {
+		if delay, suspended := result.SuspendDelay(); suspended {
+			span.AddEvent("suspended for " + delay.String())
+		} else if result == rmqcore.ConsumeDeadLetter {
+			span.SetStatus(codes.Error, "the listener dead-lettered the message")
+		} else if result != rmqcore.ConsumeSuccess {
 			span.SetStatus(codes.Error, "the listener failed")
 		}
 		return result

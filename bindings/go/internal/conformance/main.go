@@ -68,6 +68,7 @@ func (r *runner) act(step string, args []string) (err error) {
 			"producer":        rmqcore.ProducerType,
 			"simple-consumer": rmqcore.SimpleConsumerType,
 			"push-consumer":   rmqcore.PushConsumerType,
+			"pull-consumer":   rmqcore.PullConsumerType,
 		}[args[0]])
 		return err
 	case "name":

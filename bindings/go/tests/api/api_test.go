@@ -34,7 +34,8 @@ func TestEveryStructCanGainAField(t *testing.T) {
 		for i := range fields.NumFields() {
 			needsKeys = needsKeys || !fields.Field(i).Exported()
 		}
-		if !needsKeys || types.Comparable(fields) {
+		// A TopicQueue is a map key, so it can gain only comparable fields.
+		if !needsKeys || types.Comparable(fields) != (name == "TopicQueue") {
 			t.Errorf("programs can compare a %s or write one without keys; start it with `_ growable`", name)
 		}
 	}
