@@ -36,7 +36,7 @@ TESTS := env RMQCORE_PREFIX=$(PREFIX) LD_LIBRARY_PATH=$(PREFIX)/lib \
 # $(call pack,LIBRARY,FOLDER)
 pack = $(DOTNET) pack src --no-build -v quiet -m:1 -p:RmqCoreLibrary="$(abspath $(1))" -o "$(abspath $(2))"
 
-.PHONY: build generate format lint test test-rocketmq test-full package run-fleet-client
+.PHONY: build generate format lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client
 .NOTPARALLEL:
 
 build: $(BUILT)
@@ -60,6 +60,10 @@ test: $(BUILT) artifacts/feed
 test-rocketmq: $(BUILT) artifacts/feed
 	$(TESTS) RocketMq $(ONLY)
 
+# Needs a cluster-mode server: scripts/rocketmq run --acl --tls -- make test-cluster
+test-cluster: $(BUILT)
+	$(TESTS) Cluster $(ONLY)
+
 test-full: $(BUILT)
 	$(TESTS) Slow $(ONLY)
 
@@ -68,6 +72,9 @@ package: $(BUILT)
 
 run-fleet-client: $(BUILT)
 	$(TESTS) scenario fleet-client ""
+
+run-replay-client: $(BUILT)
+	@$(TESTS) scenario replay-client ""
 
 # The tests' project refers to the others, so this builds them all.
 $(BUILT): $(SOURCES) | $(DOTNET)

@@ -37,10 +37,12 @@ internal static class Tracing
             span?.SetTag("messaging.message.id", receipt.MessageId);
             return receipt;
         });
-        consumer.AddConsumeHook(async (message, next, token) =>
+        consumer.AddOutcomeHook(async (message, next, token) =>
         {
             using Activity? span = source.StartActivity("process", ActivityKind.Consumer, message.TraceContext);
-            return await next(message, token);
+            ConsumeOutcome outcome = await next(message, token);
+            span?.SetTag("messaging.rocketmq.outcome", outcome.Kind);
+            return outcome;
         });
 
         await Task.WhenAll(producer.StartAsync(), consumer.StartAsync());

@@ -13,6 +13,9 @@ public enum ClientType
 
     /// <summary>It fetches by itself, and calls a listener.</summary>
     PushConsumer = (int)Native.RMQ_CLIENT_PUSH_CONSUMER,
+
+    /// <summary>It reads queues by offset.</summary>
+    PullConsumer = (int)Native.RMQ_CLIENT_PULL_CONSUMER,
 }
 
 /// <summary>A checked configuration. It never changes, and any number of clients may be made from it.</summary>

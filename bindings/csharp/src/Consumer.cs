@@ -2,7 +2,7 @@ using RmqCore.Interop;
 
 namespace RmqCore;
 
-/// <summary>What both kinds of consumer offer.</summary>
+/// <summary>What all kinds of consumer offer.</summary>
 public abstract class Consumer : RmqClient
 {
     private protected Consumer(Config config)
@@ -17,6 +17,26 @@ public abstract class Consumer : RmqClient
     /// <inheritdoc cref="Update.Unsubscribe"/>
     public Task UnsubscribeAsync(string topic, CancellationToken cancellationToken = default) =>
         UpdateAsync([Update.Unsubscribe(topic)], cancellationToken);
+
+    /// <summary>Adds a lite topic to a push or simple consumer that has <c>lite=true</c>.</summary>
+    /// <param name="liteTopic">Its name within the consumer's topic.</param>
+    /// <param name="from">Moves the whole group's offset in that lite topic. It cannot be a time.</param>
+    /// <param name="cancellationToken">Ends the wait.</param>
+    public Task SubscribeLiteAsync(string liteTopic, Position? from = null, CancellationToken cancellationToken = default)
+    {
+        from ??= Position.Committed;
+        return RunAsync(
+            (arena, queue, tag) => Native.rmq_client_subscribe_lite_async(Handle, arena.Text(liteTopic), from.Kind, from.Value, queue, tag), cancellationToken);
+    }
+
+    /// <summary>Stops consuming a lite topic.</summary>
+    public Task UnsubscribeLiteAsync(string liteTopic, CancellationToken cancellationToken = default) =>
+        RunAsync((arena, queue, tag) => Native.rmq_client_unsubscribe_lite_async(Handle, arena.Text(liteTopic), queue, tag), cancellationToken);
+
+    /// <summary>The lite topics that it subscribes to now.</summary>
+    public IReadOnlyList<string> GetLiteTopics() =>
+        Results.Text((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_lite_topics(Handle, buffer, size, out length))!
+            .Split('\n', StringSplitOptions.RemoveEmptyEntries);
 }
 
 /// <summary>The language of a filter.</summary>

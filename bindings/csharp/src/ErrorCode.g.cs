@@ -58,4 +58,6 @@ public enum ErrorCode
     BufferFull = 26,
     /// <summary>The key is known, but has no value.</summary>
     NoValue = 27,
+    /// <summary>An offset lies outside its queue, or a pull consumer's position has expired or was moved.</summary>
+    OffsetOutOfRange = 28,
 }

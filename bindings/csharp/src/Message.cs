@@ -5,8 +5,8 @@ using RmqCore.Interop;
 namespace RmqCore;
 
 /// <summary>
-/// A message to send. A message group, a delivery time, a priority and a transaction exclude each other, and must
-/// suit the topic's type. A send copies it before it returns, unless a send hook awaits first.
+/// A message to send. A message group, a delivery time, a priority, a lite topic and a transaction exclude each other,
+/// and must suit the topic's type. A send copies it before it returns, unless a send hook awaits first.
 /// </summary>
 public sealed record Message
 {
@@ -49,6 +49,9 @@ public sealed record Message
     /// <summary>Makes it a priority message; higher comes first.</summary>
     public int? Priority { get; init; }
 
+    /// <summary>Makes it a lite message, for this lite topic of <see cref="Topic"/>.</summary>
+    public string? LiteTopic { get; init; }
+
     internal unsafe int Submit(ClientHandle client, uint flags, Arena arena, QueueHandle queue, ulong tag)
     {
         fixed (byte* body = Body.Span)
@@ -74,6 +77,7 @@ public sealed record Message
             properties = arena.Allocate<rmq_pair_t>(propertyCount),
             deliver_at_ms = DeliverAt is { } due ? RoundUp(due) : 0,
             priority = (uint)(Priority ?? 0),
+            lite_topic = arena.OptionalText(LiteTopic),
         };
 
         // Through spans, so that a collection that grows meanwhile throws rather than overruns.

@@ -7,6 +7,8 @@ namespace RmqCore;
 /// <summary>A message that has arrived. It owns its memory, and a test of a listener can make one.</summary>
 public sealed class ReceivedMessage
 {
+    private static string s_lastBroker = "";
+
     /// <summary>The id that the sender was given. It is the same in every delivery.</summary>
     public string MessageId { get; init; } = "";
 
@@ -40,6 +42,18 @@ public sealed class ReceivedMessage
     /// <summary>The priority of a priority message.</summary>
     public int? Priority { get; init; }
 
+    /// <summary>The lite topic of a lite message.</summary>
+    public string? LiteTopic { get; init; }
+
+    /// <summary>For a dead letter, the topic that it was sent to. Only a pull consumer learns it from a stock server.</summary>
+    public string? OriginalTopic { get; init; }
+
+    /// <summary>For a dead letter, the id that its sender was given.</summary>
+    public string? OriginalMessageId { get; init; }
+
+    /// <summary>When the broker stored it, if that is known.</summary>
+    public DateTimeOffset? StoredAt { get; init; }
+
     /// <summary>When it was sent, if that is known.</summary>
     public DateTimeOffset? BornAt { get; init; }
 
@@ -49,34 +63,46 @@ public sealed class ReceivedMessage
     /// <summary>1 on the first delivery.</summary>
     public int DeliveryAttempt { get; init; }
 
-    /// <summary>The queue that it came from.</summary>
+    /// <summary>The name of the broker that it came from.</summary>
+    public string Broker { get; init; } = "";
+
+    /// <summary>The number of its queue on that broker.</summary>
     public int QueueId { get; init; }
 
     /// <summary>Its position in that queue.</summary>
     public long QueueOffset { get; init; }
+
+    /// <summary>Its topic, broker and queue number, as a <see cref="PullConsumer"/> takes them.</summary>
+    public TopicQueue Queue => new(Topic, Broker, QueueId);
+
+    /// <summary>For a push listener, its consumer's <see cref="RmqClient.ClosingToken"/>. Elsewhere it never fires.</summary>
+    public CancellationToken ClosingToken { get; init; }
 
     internal byte[] Receipt { get; set; } = [];
 
     /// <summary>The id and the topic.</summary>
     public override string ToString() => $"message {MessageId} of {Topic}";
 
-    internal static ReceivedMessage ReadOne(EventView view) => Read(view.At(view.As<rmq_messages_event_t>().deliveries.offset));
+    internal static ReceivedMessage ReadOne(EventView view) => ReadOne(view, CancellationToken.None);
 
-    internal static IReadOnlyList<ReceivedMessage> ReadAll(EventView view)
+    internal static ReceivedMessage ReadOne(EventView view, CancellationToken closing) =>
+        Read(view.At(view.As<rmq_messages_event_t>().deliveries.offset), closing);
+
+    internal static IReadOnlyList<ReceivedMessage> ReadAll(EventView view, CancellationToken closing)
     {
         rmq_span_t deliveries = view.As<rmq_messages_event_t>().deliveries;
         var messages = new ReceivedMessage[deliveries.len];
         for (uint index = 0, offset = deliveries.offset; index < deliveries.len; index++)
         {
             EventView delivery = view.At(offset);
-            messages[index] = Read(delivery);
+            messages[index] = Read(delivery, closing);
             offset += delivery.As<rmq_delivery_t>().size;
         }
 
         return messages;
     }
 
-    private static ReceivedMessage Read(EventView view)
+    internal static ReceivedMessage Read(EventView view, CancellationToken closing)
     {
         ref readonly rmq_delivery_t delivery = ref view.As<rmq_delivery_t>();
         string[] texts = Texts(view, delivery.properties);
@@ -98,13 +124,26 @@ public sealed class ReceivedMessage
             MessageGroup = view.OptionalText(delivery.message_group),
             DeliverAt = Time(delivery.deliver_at_ms),
             Priority = delivery.priority < 0 ? null : delivery.priority,
+            LiteTopic = view.OptionalText(delivery.lite_topic),
+            OriginalTopic = view.OptionalText(delivery.original_topic),
+            OriginalMessageId = view.OptionalText(delivery.original_message_id),
+            StoredAt = Time(delivery.stored_at_ms),
             BornAt = Time(delivery.born_at_ms),
             BornHost = view.OptionalText(delivery.born_host),
             DeliveryAttempt = (int)delivery.delivery_attempt,
+            Broker = BrokerName(view.Bytes(delivery.broker)),
             QueueId = delivery.queue_id,
             QueueOffset = delivery.queue_offset,
+            ClosingToken = closing,
             Receipt = view.Bytes(delivery.receipt).ToArray(),
         };
+    }
+
+    // Messages come in runs from one broker, so they can share one string.
+    private static string BrokerName(ReadOnlySpan<byte> name)
+    {
+        string last = s_lastBroker;
+        return Ascii.Equals(name, last) ? last : s_lastBroker = Encoding.UTF8.GetString(name);
     }
 
     private static string[] Texts(EventView view, rmq_span_t array)

@@ -9,6 +9,7 @@ namespace RmqCore;
 public abstract class RmqClient : IAsyncDisposable, IDisposable
 {
     private readonly Action<LogRecord> _logger;
+    private readonly CancellationTokenSource _closeBegun = new();
     private readonly CancellationTokenSource _ended = new();
     private readonly Lazy<Task> _closing;
     private readonly Lazy<Task> _disposing;
@@ -28,6 +29,9 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
 
     /// <summary>The id that the server knows this client by.</summary>
     public string ClientId { get; }
+
+    /// <summary>Fires when a close begins, or at an abort. A listener's own token fires only once the close has ended.</summary>
+    public CancellationToken ClosingToken => _closeBegun.Token;
 
     internal ClientHandle Handle { get; }
 
@@ -86,6 +90,7 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
     public void Abort()
     {
         Handle.Dispose();
+        _ = _closeBegun.CancelAsync();
         _ = _ended.CancelAsync();
     }
 
@@ -301,7 +306,13 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
     }
 
     /// <summary>Begins a close whose task needs neither the thread pool nor the application's callbacks.</summary>
-    internal Task BeginClose() => RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None);
+    internal Task BeginClose()
+    {
+        Task close = RunAsync((_, queue, tag) => Native.rmq_client_close_async(Handle, queue, tag), CancellationToken.None);
+        // The core is told first, so that a listener that returns early is not given the next message.
+        _ = _closeBegun.CancelAsync();
+        return close;
+    }
 
     /// <summary>Logs what a close left unfinished, unless <see cref="CloseAsync"/> has thrown it.</summary>
     internal void ReportUnfinished(RmqException unfinished)

@@ -26,6 +26,7 @@ public abstract record SessionEvent
             "command" => new Command { Name = json.Text("command") },
             "reloaded" => new Reloaded { Result = ReloadResult.Read(json) },
             "reload-failed" => new ReloadFailed { Reason = json.Text("reason") },
+            "lite-topic-evicted" => new LiteTopicEvicted { LiteTopic = json.Text("lite_topic") },
             "closed" => new Closed(),
             var name => new Other { Name = name, Json = json.GetRawText() },
         };
@@ -105,6 +106,13 @@ public abstract record SessionEvent
     {
         /// <summary>What is wrong with them.</summary>
         public string Reason { get; init; } = "";
+    }
+
+    /// <summary>Another consumer of an exclusive group has taken a lite topic, so this one no longer subscribes to it.</summary>
+    public sealed record LiteTopicEvicted : SessionEvent
+    {
+        /// <summary>The lite topic.</summary>
+        public string LiteTopic { get; init; } = "";
     }
 
     /// <summary>The client has closed.</summary>

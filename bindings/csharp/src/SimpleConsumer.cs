@@ -67,15 +67,19 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
     public Task ChangeInvisibleDurationAsync(ReceivedMessage message, TimeSpan duration, CancellationToken cancellationToken = default)
     {
         ArgumentNullException.ThrowIfNull(message);
-        ArgumentOutOfRangeException.ThrowIfLessThan(duration, TimeSpan.Zero);
-        ulong invisible = Milliseconds(duration);
+        ulong invisible = Arguments.Milliseconds(duration);
         return RunAsync(
             (arena, queue, tag) => Native.rmq_client_change_invisible_async(Handle, arena.Bytes(message.Receipt), invisible, queue, tag),
             view => message.Receipt = view.Bytes(view.Head.data).ToArray(),
             cancellationToken);
     }
 
-    private static ulong Milliseconds(TimeSpan duration) => (ulong)Math.Ceiling(duration.TotalMilliseconds);
+    /// <summary>Moves a message to the group's dead-letter queue now, in place of an ack.</summary>
+    public Task DeadLetterAsync(ReceivedMessage message, CancellationToken cancellationToken = default)
+    {
+        ArgumentNullException.ThrowIfNull(message);
+        return RunAsync((arena, queue, tag) => Native.rmq_client_dead_letter_async(Handle, arena.Bytes(message.Receipt), queue, tag), cancellationToken);
+    }
 
     private static SortedList<int, RmqException> ReadFailures(EventView view)
     {
@@ -93,9 +97,12 @@ public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(Clie
         ArgumentOutOfRangeException.ThrowIfNegative(maxMessages);
         // The core would take zero as "use `invisible-duration`".
         ArgumentOutOfRangeException.ThrowIfLessThanOrEqual(invisibleDuration ?? TimeSpan.MaxValue, TimeSpan.Zero, nameof(invisibleDuration));
-        ulong invisible = Milliseconds(invisibleDuration ?? TimeSpan.Zero);
+        ulong invisible = Arguments.Milliseconds(invisibleDuration ?? TimeSpan.Zero);
         return new(
-            Handle, (_, queue, tag) => Native.rmq_client_receive_async(Handle, (uint)maxMessages, invisible, queue, tag), ReceivedMessage.ReadAll, cancellationToken);
+            Handle,
+            (_, queue, tag) => Native.rmq_client_receive_async(Handle, (uint)maxMessages, invisible, queue, tag),
+            static view => ReceivedMessage.ReadAll(view, CancellationToken.None),
+            cancellationToken);
     }
 
     private Operation<bool> Acking(ReceivedMessage message, CancellationToken cancellationToken)

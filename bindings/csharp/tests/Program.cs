@@ -9,7 +9,7 @@ return args switch
     ["scenario", var name, .. var rest] => await Scenarios.RunAsync(name, rest),
     [var suite] => await RunAsync(suite, ""),
     [var suite, var only] => await RunAsync(suite, only),
-    _ => throw new ArgumentException("Usage: Tests Offline|RocketMq|Slow [PART_OF_A_NAME]"),
+    _ => throw new ArgumentException("Usage: Tests Offline|RocketMq|Cluster|Slow [PART_OF_A_NAME]"),
 };
 
 static async Task<int> RunAsync(string suite, string only)
@@ -20,7 +20,7 @@ static async Task<int> RunAsync(string suite, string only)
         .Where(test => $"{test.DeclaringType!.Name}.{test.Name}".Contains(only))
         .ToArray();
     int failed = 0;
-    var options = new ParallelOptions { MaxDegreeOfParallelism = suite == "RocketMq" ? tests.Length + 1 : 6 };
+    var options = new ParallelOptions { MaxDegreeOfParallelism = suite is "RocketMq" or "Cluster" ? tests.Length + 1 : 6 };
     await Parallel.ForEachAsync(tests, options, async (test, _) =>
     {
         var clock = Stopwatch.StartNew();

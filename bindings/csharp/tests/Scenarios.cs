@@ -20,6 +20,7 @@ internal static class Scenarios
             "many-waits" => ManyWaitsAsync(endpoint),
             "forget" => ForgetAsync(endpoint),
             "fleet-client" => FleetClientAsync(),
+            "replay-client" => ReplayClient.RunAsync(),
             "idle" => IdleAsync(endpoint),
             "blocking" => BlockingAsync(endpoint),
             "stuck" => StuckAsync(endpoint),

@@ -83,4 +83,11 @@ internal static class Arguments
         T[] all = items.ToArray();
         return Array.TrueForAll(all, static item => item is not null) ? all : throw new ArgumentException("An element is null.", name);
     }
+
+    /// <summary>Rounds a duration up. The core's are unsigned, so it must not be negative.</summary>
+    public static ulong Milliseconds(TimeSpan duration, [CallerArgumentExpression(nameof(duration))] string? name = null)
+    {
+        ArgumentOutOfRangeException.ThrowIfLessThan(duration, TimeSpan.Zero, name);
+        return (ulong)Math.Ceiling(duration.TotalMilliseconds);
+    }
 }

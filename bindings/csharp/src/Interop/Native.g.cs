@@ -57,6 +57,14 @@ internal unsafe struct rmq_credentials_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_consume_result_t
+{
+    public uint answer;
+    public uint reserved;
+    public ulong delay_ms;
+}
+
+[StructLayout(LayoutKind.Sequential)]
 internal unsafe struct rmq_message_t
 {
     public uint size;
@@ -73,6 +81,7 @@ internal unsafe struct rmq_message_t
     public long deliver_at_ms;
     public uint priority;
     public uint reserved;
+    public rmq_str_t lite_topic;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -113,6 +122,21 @@ internal unsafe struct rmq_delivery_t
     public rmq_span_t receipt;
     public rmq_span_t keys;
     public rmq_span_t properties;
+    public long stored_at_ms;
+    public rmq_span_t broker;
+    public rmq_span_t lite_topic;
+    public rmq_span_t original_topic;
+    public rmq_span_t original_message_id;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_topic_queue_t
+{
+    public rmq_str_t topic;
+    public rmq_str_t broker;
+    public int id;
+    public uint reserved;
+    public long offset;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -203,6 +227,29 @@ internal unsafe struct rmq_failure_t
     public rmq_span_t message;
 }
 
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_listed_queue_t
+{
+    public rmq_span_t topic;
+    public rmq_span_t broker;
+    public int id;
+    public uint reserved;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_queues_event_t
+{
+    public rmq_event_t @event;
+    public rmq_span_t queues;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_offset_event_t
+{
+    public rmq_event_t @event;
+    public long offset;
+}
+
 internal sealed partial class BuilderHandle : CoreHandle
 {
     protected override int Release(ulong value) => Native.rmq_builder_release(value);
@@ -264,10 +311,18 @@ internal static unsafe partial class Native
     public const int RMQ_ERR_INVALID_MESSAGE = 25;
     public const int RMQ_ERR_BUFFER_FULL = 26;
     public const int RMQ_ERR_NO_VALUE = 27;
+    public const int RMQ_ERR_OFFSET_OUT_OF_RANGE = 28;
     public const uint RMQ_FLAG_RETRIABLE = 1;
     public const uint RMQ_CLIENT_PRODUCER = 1;
     public const uint RMQ_CLIENT_SIMPLE_CONSUMER = 2;
     public const uint RMQ_CLIENT_PUSH_CONSUMER = 3;
+    public const uint RMQ_CLIENT_PULL_CONSUMER = 4;
+    public const uint RMQ_POSITION_COMMITTED = 1;
+    public const uint RMQ_POSITION_BEGINNING = 2;
+    public const uint RMQ_POSITION_END = 3;
+    public const uint RMQ_POSITION_OFFSET = 4;
+    public const uint RMQ_POSITION_TIME = 5;
+    public const uint RMQ_POSITION_CURRENT = 6;
     public const uint RMQ_FILTER_TAG = 1;
     public const uint RMQ_FILTER_SQL92 = 2;
     public const uint RMQ_LOG_ERROR = 1;
@@ -288,6 +343,8 @@ internal static unsafe partial class Native
     public const uint RMQ_EVENT_RECEIVED = 3;
     public const uint RMQ_EVENT_ACKED = 4;
     public const uint RMQ_EVENT_SENT_MANY = 5;
+    public const uint RMQ_EVENT_QUEUES = 6;
+    public const uint RMQ_EVENT_OFFSET = 7;
     public const uint RMQ_EVENT_LOG = 100;
     public const uint RMQ_EVENT_SESSION = 101;
     public const uint RMQ_EVENT_CHANGE = 102;
@@ -298,10 +355,14 @@ internal static unsafe partial class Native
     public const uint RMQ_EVENT_VERIFY_MESSAGE = 203;
     public const uint RMQ_EVENT_CHECK_TRANSACTION = 204;
     public const uint RMQ_EVENT_CONSUME = 205;
+    public const uint RMQ_EVENT_CONSUME_BATCH = 206;
     public const uint RMQ_ANSWER_OK = 1;
     public const uint RMQ_ANSWER_FAILED = 2;
     public const uint RMQ_ANSWER_COMMIT = 3;
     public const uint RMQ_ANSWER_ROLLBACK = 4;
+    public const uint RMQ_ANSWER_RETRY_AFTER = 5;
+    public const uint RMQ_ANSWER_DEAD_LETTER = 6;
+    public const uint RMQ_ANSWER_SUSPEND = 7;
 
     [LibraryImport("rmqcore")]
     public static partial uint rmq_abi_version();
@@ -508,6 +569,11 @@ internal static unsafe partial class Native
         rmq_client_wait_closed_async(client, queue, tag, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
+    public static partial int rmq_client_is_closing(ClientHandle client, out uint is_closing, ref rmq_error_t error);
+    public static int rmq_client_is_closing(ClientHandle client, out uint is_closing) =>
+        rmq_client_is_closing(client, out is_closing, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
     public static partial int rmq_client_release(ulong client, ref rmq_error_t error);
     public static int rmq_client_release(ulong client) =>
         rmq_client_release(client, ref Errors.NoDetail);
@@ -653,6 +719,11 @@ internal static unsafe partial class Native
         rmq_request_answer(request, answer, detail, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
+    public static partial int rmq_request_answer_results(ulong request, ReadOnlySpan<rmq_consume_result_t> results, nuint count, ref rmq_error_t error);
+    public static int rmq_request_answer_results(ulong request, ReadOnlySpan<rmq_consume_result_t> results, nuint count) =>
+        rmq_request_answer_results(request, results, count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
     public static partial int rmq_request_answer_credentials(ulong request, in rmq_credentials_t credentials, ref rmq_error_t error);
     public static int rmq_request_answer_credentials(ulong request, in rmq_credentials_t credentials) =>
         rmq_request_answer_credentials(request, in credentials, ref Errors.Detail);
@@ -761,4 +832,109 @@ internal static unsafe partial class Native
     public static partial int rmq_client_change_invisible_async(ClientHandle client, rmq_str_t receipt, ulong duration_ms, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_change_invisible_async(ClientHandle client, rmq_str_t receipt, ulong duration_ms, QueueHandle queue, ulong tag) =>
         rmq_client_change_invisible_async(client, receipt, duration_ms, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_dead_letter(ClientHandle client, rmq_str_t receipt, ref rmq_error_t error);
+    public static int rmq_client_dead_letter(ClientHandle client, rmq_str_t receipt) =>
+        rmq_client_dead_letter(client, receipt, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_dead_letter_async(ClientHandle client, rmq_str_t receipt, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_dead_letter_async(ClientHandle client, rmq_str_t receipt, QueueHandle queue, ulong tag) =>
+        rmq_client_dead_letter_async(client, receipt, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_subscribe_lite(ClientHandle client, rmq_str_t lite_topic, uint position, long value, ref rmq_error_t error);
+    public static int rmq_client_subscribe_lite(ClientHandle client, rmq_str_t lite_topic, uint position, long value) =>
+        rmq_client_subscribe_lite(client, lite_topic, position, value, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_subscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_subscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, uint position, long value, QueueHandle queue, ulong tag) =>
+        rmq_client_subscribe_lite_async(client, lite_topic, position, value, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_unsubscribe_lite(ClientHandle client, rmq_str_t lite_topic, ref rmq_error_t error);
+    public static int rmq_client_unsubscribe_lite(ClientHandle client, rmq_str_t lite_topic) =>
+        rmq_client_unsubscribe_lite(client, lite_topic, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_unsubscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_unsubscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, QueueHandle queue, ulong tag) =>
+        rmq_client_unsubscribe_lite_async(client, lite_topic, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_lite_topics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
+    public static int rmq_client_get_lite_topics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
+        rmq_client_get_lite_topics(client, buffer, capacity, out length, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_queues(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
+    public static int rmq_client_get_queues(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length) =>
+        rmq_client_get_queues(client, topic, buffer, capacity, out length, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_queues_async(ClientHandle client, rmq_str_t topic, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_get_queues_async(ClientHandle client, rmq_str_t topic, QueueHandle queue, ulong tag) =>
+        rmq_client_get_queues_async(client, topic, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_assign(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
+    public static int rmq_client_assign(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
+        rmq_client_assign(client, queues, count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_assign_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_assign_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag) =>
+        rmq_client_assign_async(client, queues, count, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_poll(ClientHandle client, uint max_messages, long wait_ms, out BatchHandle batch, out nuint count, ref rmq_error_t error);
+    public static int rmq_client_poll(ClientHandle client, uint max_messages, long wait_ms, out BatchHandle batch, out nuint count) =>
+        rmq_client_poll(client, max_messages, wait_ms, out batch, out count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_wait_for_messages_async(ClientHandle client, long wait_ms, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_wait_for_messages_async(ClientHandle client, long wait_ms, QueueHandle queue, ulong tag) =>
+        rmq_client_wait_for_messages_async(client, wait_ms, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_seek(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value, ref rmq_error_t error);
+    public static int rmq_client_seek(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value) =>
+        rmq_client_seek(client, queues, count, position, value, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_seek_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_seek_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value, QueueHandle queue, ulong tag) =>
+        rmq_client_seek_async(client, queues, count, position, value, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_pause(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
+    public static int rmq_client_pause(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
+        rmq_client_pause(client, queues, count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_resume(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
+    public static int rmq_client_resume(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
+        rmq_client_resume(client, queues, count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_commit(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
+    public static int rmq_client_commit(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
+        rmq_client_commit(client, queues, count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_commit_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_commit_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag) =>
+        rmq_client_commit_async(client, queues, count, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_offset(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, out long offset, ref rmq_error_t error);
+    public static int rmq_client_get_offset(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, out long offset) =>
+        rmq_client_get_offset(client, in topic_queue, position, value, out offset, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_offset_async(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
+    public static int rmq_client_get_offset_async(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, QueueHandle queue, ulong tag) =>
+        rmq_client_get_offset_async(client, in topic_queue, position, value, queue, tag, ref Errors.Detail);
 }

@@ -10,7 +10,7 @@ internal sealed class RequestHandler<T>(Notifier notifier, string name, Decoder<
     public void Receive(EventView view)
     {
         (ulong request, T argument) = (view.Head.request, decode(view));
-        if (view.Head.kind == Native.RMQ_EVENT_CONSUME)
+        if (view.Head.kind is Native.RMQ_EVENT_CONSUME or Native.RMQ_EVENT_CONSUME_BATCH)
         {
             ThreadPool.UnsafeQueueUserWorkItem(
                 static call => _ = call.self.AnswerAsync(call.request, call.argument), (self: this, request, argument), preferLocal: false);
@@ -41,20 +41,28 @@ internal sealed class RequestHandler<T>(Notifier notifier, string name, Decoder<
         }
         catch (Exception error)
         {
-            notifier.Log(LogSeverity.Error, argument is ReceivedMessage message ? $"{name} threw on {message}" : $"{name} threw", error);
+            string subject = argument switch
+            {
+                ReceivedMessage message => $" on {message}",
+                IReadOnlyList<ReceivedMessage> batch => $" on a batch of {batch.Count} that starts with {batch[0]}",
+                _ => "",
+            };
+            notifier.Log(LogSeverity.Error, $"{name} threw{subject}", error);
             Answer.Failed(error.Message).Give(request);
         }
     }
 }
 
 /// <summary>The application's answer to one of the core's requests.</summary>
-internal readonly record struct Answer(uint Kind, string? Detail = null, Credentials? Credentials = null)
+internal readonly record struct Answer(uint Kind, string? Detail = null, Credentials? Credentials = null, rmq_consume_result_t[]? Results = null)
 {
     public static Answer Ok(string? detail = null) => new(Native.RMQ_ANSWER_OK, detail);
 
     public static Answer Failed(string? reason = null) => new(Native.RMQ_ANSWER_FAILED, reason);
 
-    public static Answer From(ConsumeResult result) => result == ConsumeResult.Success ? Ok() : Failed();
+    public static Answer From(ConsumeOutcome outcome) => outcome.Kind == OutcomeKind.Success ? Ok() : From([outcome]);
+
+    public static Answer From(IEnumerable<ConsumeOutcome> outcomes) => Ok() with { Results = [.. outcomes.Select(static outcome => outcome.ToNative())] };
 
     public static Answer From(TransactionResolution resolution) => resolution switch
     {
@@ -66,9 +74,12 @@ internal readonly record struct Answer(uint Kind, string? Detail = null, Credent
     public void Give(ulong request)
     {
         using var arena = Arena.Rent();
-        int code = Credentials is null
-            ? Native.rmq_request_answer(request, Kind, arena.OptionalText(Detail))
-            : Native.rmq_request_answer_credentials(request, Credentials.ToNative(arena));
+        int code = this switch
+        {
+            { Results: not null } => Native.rmq_request_answer_results(request, Results, (nuint)Results.Length),
+            { Credentials: not null } => Native.rmq_request_answer_credentials(request, Credentials.ToNative(arena)),
+            _ => Native.rmq_request_answer(request, Kind, arena.OptionalText(Detail)),
+        };
         // An invalid handle means that the request has expired, which is harmless.
         if (code != Native.RMQ_ERR_INVALID_HANDLE)
         {
