@@ -13,6 +13,7 @@ WARNINGS := -Wall -Wextra -Werror -pedantic -Wshadow -Wconversion
 LINK := -L"$(RMQCORE_PREFIX)/lib" -lrmqcore
 GO := cd go && PKG_CONFIG_PATH="$(BENCH)/build" CGO_ENABLED=1 GOFLAGS=-buildvcs=false \
 	CGO_CPPFLAGS="-I$(RMQCORE_PREFIX)/include" go
+JAVAC := javac --release 17 -proc:none -Xlint:all,-path,-classfile -Werror -d build
 CPP_HEADERS := $(shell find $(ROOT)/bindings/cpp/include -type f)
 CSHARP_SOURCES := $(wildcard csharp/*.*) $(shell find $(ROOT)/bindings/csharp/src -type f)
 
@@ -26,7 +27,7 @@ c: build/c
 cpp: build/cpp
 csharp: build/csharp
 python: build/python/pyvenv.cfg
-official-java: build/Official.class
+official-java: build/Official.class build/Classic.class
 
 build/rmqcore.h: always
 	@cmp -s "$(RMQCORE_PREFIX)/include/rmqcore.h" $@ || install -D -m 644 "$(RMQCORE_PREFIX)/include/rmqcore.h" $@
@@ -59,7 +60,14 @@ build/Official.class: java/Official.java
 	@mkdir -p build
 	$(ROOT)/scripts/rocketmq fetch
 	cp "$(RMQCORE_CACHE)"/rocketmq/jars-5.5.1-*/client/rocketmq-client-java-5.2.2.jar build/official.jar
-	javac --release 17 -proc:none -Xlint:all,-path,-classfile -Werror -cp build/official.jar -d build $<
+	$(JAVAC) -cp build/official.jar $<
+
+# The classic client is among the server's jars.
+build/Classic.class: java/Classic.java
+	@mkdir -p build
+	$(ROOT)/scripts/rocketmq fetch
+	ln -sfn "$(abspath $(RMQCORE_CACHE))/rocketmq/jars-5.5.1-5.2.2/server" build/classic
+	$(JAVAC) -cp 'build/classic/*' $<
 
 # The compilers lint C and Java, and cargo lints the Rust.
 lint: c official-java $(addprefix lint-,$(SDKS))

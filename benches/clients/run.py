@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from driver import options, report, stages, targets
+from driver import options, pull, report, stages, targets
 from driver.process import RunFailed
 from driver.programs import Programs
 from driver.results import Results
@@ -15,7 +15,7 @@ from driver.results import Results
 
 def beside_new_rocketmq(programs: Programs, results: Results, mode: str, works: list[str]) -> None:
     """Runs this program again for `works`, in the private network of a new server."""
-    saved = programs.scratch / f"rocketmq-{mode}.json"
+    saved = programs.scratch / f"rocketmq-{works[0]}.json"
     again = [sys.executable, __file__, *sys.argv[1:], "--server", "rocketmq", "--no-build"]
     again += ["--work", ",".join(works)]
     script = str(options.ROOT / "scripts/rocketmq")
@@ -37,13 +37,19 @@ def measure(programs: Programs, results: Results) -> None:
         return
     works = [work for work in chosen.works if work in options.MESSAGE_WORKS]
     if chosen.rocketmq_endpoint:
-        stages.against_rocketmq(programs, results, chosen.rocketmq_endpoint)
+        if works or chosen.fifo_clients:
+            stages.against_rocketmq(programs, results, chosen.rocketmq_endpoint)
+        if chosen.pull_clients:
+            pull.measure(programs, results, chosen.rocketmq_endpoint)
         return
     if works:
         beside_new_rocketmq(programs, results, "local", works)
     # A local-mode proxy's routes name its own port, which would lead clients past the relay.
     if chosen.fifo_clients:
         beside_new_rocketmq(programs, results, "cluster", ["fifo"])
+    # A local-mode proxy serves no pulls.
+    if chosen.pull_clients:
+        beside_new_rocketmq(programs, results, "cluster", ["pull"])
 
 
 def main() -> int:

@@ -6,14 +6,18 @@
 #include <time.h>
 
 enum { BATCH = 32, MAX_CLIENTS = 100, MAX_TOPICS = 1000, NAME_BYTES = 160, EVENT_WORDS = 32768 };
+enum { MAX_QUEUES = 64 };
 
 static char endpoint[NAME_BYTES], body[1024];
 static rmq_error_t error;
-static rmq_client_t producers[MAX_CLIENTS], simple_consumer;
+static rmq_client_t producers[MAX_CLIENTS], simple_consumer, pull_consumer;
 static rmq_queue_t completions;
 // The commands `clients`, `topics` and `window` change these.
 static size_t producer_count, topic_count = 1, window = 64;
 static char topics[MAX_TOPICS][NAME_BYTES];
+// Assigning starts the fetch, so it waits for the command `pull`, which is timed.
+static rmq_topic_queue_t unassigned[MAX_QUEUES];
+static size_t unassigned_count;
 static int64_t *latencies;
 static size_t latency_count;
 
@@ -49,7 +53,7 @@ static rmq_client_t new_client(uint32_t type, const char *topic, const char *gro
     check(rmq_builder_new(type, &builder, &error));
     check(rmq_builder_load_env(builder, NULL, 0, &error));
     check(rmq_builder_set(builder, rmq_str("endpoints"), rmq_str(endpoint), &error));
-    check(rmq_builder_set(builder, rmq_str("topic"), rmq_str(topic), &error));
+    if (topic) check(rmq_builder_set(builder, rmq_str("topic"), rmq_str(topic), &error));
     if (group) check(rmq_builder_set(builder, rmq_str("group"), rmq_str(group), &error));
     check(rmq_builder_build(builder, &config, &error));
     check(rmq_client_new(config, NULL, &client, &error));
@@ -152,6 +156,49 @@ static void push(size_t count, const char *topic, const char *group) {
     }
 }
 
+static void open_pull_consumer(const char *topic, const char *group) {
+    if (pull_consumer) {
+        check(rmq_client_close(pull_consumer, &error));
+        check(rmq_client_release(pull_consumer, &error));
+    }
+    pull_consumer = new_client(RMQ_CLIENT_PULL_CONSUMER, NULL, group);
+    check(rmq_client_start(pull_consumer, &error));
+
+    static uint64_t buffer[EVENT_WORDS];
+    size_t length;
+    check(rmq_client_get_queues(pull_consumer, rmq_str(topic), (char *)buffer, sizeof buffer,
+                                &length, &error));
+    const rmq_queues_event_t *list = (const void *)buffer;
+    const rmq_listed_queue_t *listed = rmq_span_array(list, list->queues);
+    unassigned_count = list->queues.len;
+    if (unassigned_count > MAX_QUEUES) fail("the topic has too many queues");
+    for (size_t index = 0; index < unassigned_count; index++)
+        unassigned[index] = (rmq_topic_queue_t){.topic = rmq_span_str(list, listed[index].topic),
+                                                .broker = rmq_span_str(list, listed[index].broker),
+                                                .id = listed[index].id};
+}
+
+static void pull(size_t left) {
+    if (unassigned_count > 0)
+        check(rmq_client_assign(pull_consumer, unassigned, unassigned_count, &error));
+    unassigned_count = 0;
+    long long offsets = 0;
+    while (left > 0) {
+        rmq_batch_t batch;
+        size_t count;
+        uint32_t most = left < BATCH ? (uint32_t)left : BATCH;
+        check(rmq_client_poll(pull_consumer, most, -1, &batch, &count, &error));
+        for (size_t index = 0; index < count; index++) {
+            const rmq_delivery_t *message;
+            check(rmq_batch_get(batch, index, &message, &error));
+            offsets += message->queue_offset;
+        }
+        check(rmq_batch_release(batch, &error));
+        left -= count;
+    }
+    printf("%lld\n", offsets);
+}
+
 static int ascending(const void *left, const void *right) {
     int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
     return (a > b) - (a < b);
@@ -173,6 +220,8 @@ static void run(const char *work, size_t count, const char *topic, const char *g
     else if (!strcmp(work, "flight")) send_in_flight(count);
     else if (!strcmp(work, "receive")) receive(count, topic, group);
     else if (!strcmp(work, "push")) push(count, topic, group);
+    else if (!strcmp(work, "open")) open_pull_consumer(topic, group);
+    else if (!strcmp(work, "pull")) pull(count);
     else if (!strcmp(work, "clients") && count <= MAX_CLIENTS) start_producers(count, topic);
     else if (!strcmp(work, "topics") && count > 0 && count <= MAX_TOPICS) topic_count = count;
     else if (!strcmp(work, "window") && count > 0) window = count;

@@ -13,9 +13,11 @@ OFFICIAL = ("official-java", "official-python")
 BATCHERS = (*OURS, "rmqctl")
 FIFO_CLIENTS = ("rust", "official-java")
 CLIENTS = (*FLOORS, *OURS, *OFFICIAL, "rmqctl", "gateway")
+# Through the proxy as ours goes, and straight to the brokers. `official-java` brings them along.
+CLASSIC = ("classic-java", "classic-java-direct")
 SEND_WORKS = ("send", "flight")
 MESSAGE_WORKS = (*SEND_WORKS, "receive", "push")
-WORKS = (*MESSAGE_WORKS, "fifo", "startup", "scale")
+WORKS = (*MESSAGE_WORKS, "fifo", "pull", "startup", "scale")
 SERVERS = ("null", "rocketmq")
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -40,6 +42,12 @@ class Options:
     @property
     def fifo_clients(self) -> list[str]:
         return [name for name in FIFO_CLIENTS if name in self.clients and "fifo" in self.works]
+
+    @property
+    def pull_clients(self) -> list[str]:
+        if "pull" not in self.works or "c" not in self.clients:
+            return []
+        return ["c", *(CLASSIC if "official-java" in self.clients else ())]
 
     def rounds_on(self, server: str) -> int:
         return self.rounds or (1 if self.quick else 5 if server == "null" else 3)

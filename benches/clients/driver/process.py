@@ -74,17 +74,23 @@ class Process:
         # The clock that clock_getcpuclockid(3) gives, which Python does not wrap.
         return time.clock_gettime(~self._child.pid << 3 | 2)
 
-    def await_quiet(self) -> None:
-        """Waits, for two seconds at most, until it has all but stopped using the CPU."""
-        for _ in range(40):
+    def await_quiet(self, seconds: float = 2, still: float = 0.05) -> None:
+        """Waits, for `seconds` at most, until it has used almost no CPU for `still` seconds."""
+        for _ in range(round(seconds / still)):
             before = self.cpu_seconds()
-            time.sleep(0.05)
+            time.sleep(still)
             if self.cpu_seconds() - before < 0.001:
                 return
 
-    def footprint(self) -> dict[str, float]:
+    def _status(self, key: str) -> int:
         status = Path(f"/proc/{self._child.pid}/status").read_text(encoding="utf-8")
-        fields = {key: value for key, *value in map(str.split, status.splitlines())}
+        fields = {name: value for name, *value in map(str.split, status.splitlines())}
         if "VmRSS:" not in fields:
             raise self.failure("ended early")
-        return {"mib": int(fields["VmRSS:"][0]) / 1024, "threads": int(fields["Threads:"][0])}
+        return int(fields[f"{key}:"][0])
+
+    def footprint(self) -> dict[str, float]:
+        return {"mib": self._status("VmRSS") / 1024, "threads": self._status("Threads")}
+
+    def peak_mib(self) -> float:
+        return self._status("VmHWM") / 1024

@@ -29,9 +29,17 @@ class Programs:
             "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
             "DOTNET_LTTNG": "0",
         }
+        # For a server with ACL, on which only `pull` runs.
+        for key in ("ACCESS_KEY", "SECRET_KEY"):
+            if value := os.environ.get(f"RMQ_TEST_{key}"):
+                self.env[f"ROCKETMQ_{key}"] = value
         # Java looks up the machine's name, and must not ask a name server.
         hosts = scratch / "hosts"
         hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n", encoding="utf-8")
+        java = ["java", f"-Duser.home={scratch}", f"-Djdk.net.hosts.file={hosts}"]
+        # Among the server's jars, the client would otherwise take up the broker's logging.
+        logging = "-Drmq.logback.configurationFile=rmq.client.logback.xml"
+        classic = [*java, logging, f"--class-path={BUILD}:{BUILD}/classic/*", "Classic"]
         tools, python = str(options.tools), HERE / "python"
         self._ready_made = {
             "floor": [tools, "floor", "1"],
@@ -44,13 +52,9 @@ class Programs:
             "go": [f"{BUILD}/go"],
             "csharp": [f"{BUILD}/dotnet", f"{HERE}/csharp/artifacts/bin/Client/release/Client.dll"],
             "python": [f"{BUILD}/python/bin/python", f"{python}/ours.py"],
-            "official-java": [
-                "java",
-                f"-Duser.home={scratch}",
-                f"-Djdk.net.hosts.file={hosts}",
-                f"--class-path={BUILD}:{BUILD}/official.jar",
-                "Official",
-            ],
+            "official-java": [*java, f"--class-path={BUILD}:{BUILD}/official.jar", "Official"],
+            "classic-java": [*classic, "proxy"],
+            "classic-java-direct": [*classic, "direct"],
             "official-python": [
                 f"{options.cache}/official-python/bin/python",
                 f"{python}/official.py",

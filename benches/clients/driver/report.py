@@ -30,6 +30,7 @@ WORK_NAMES = {
     "receive": "Receive 32 and ack them together",
     "push": "Push consumer",
     "fifo": "FIFO sends over 500 message groups, at a 40 ms round trip",
+    "pull": "Pull a backlog",
 }
 SERVER_NAMES = {"null": "Null server", "rocketmq": "RocketMQ"}
 GROWTH_NAMES = {
@@ -42,6 +43,8 @@ GROWTH_NAMES = {
 }
 ROWS = {name: CLIENT_NAMES[name] for name in CLIENTS}
 ROWS |= {name + BATCHING: f"{CLIENT_NAMES[name]}, batching" for name in BATCHERS}
+ROWS["classic-java"] = "Classic Java, through the proxy"
+ROWS["classic-java-direct"] = "Classic Java, straight to the brokers"
 
 
 def number(value: float | None) -> str:
@@ -111,6 +114,17 @@ def _detail(results: Results, server: str, work: str) -> Iterator[str]:
     return table(f"{SERVER_NAMES[server]}. {WORK_NAMES[work]}", [*head, per_rpc], rows)
 
 
+def _pull_memory(results: Results) -> Iterator[str]:
+    rows = [
+        [
+            number(results.median("rocketmq", "c", work, "count")),
+            _with_spread(results, "rocketmq", "c", work, "mib"),
+        ]
+        for work in ("pull-small", "pull-large")
+    ]
+    return table("Pulling in C, with a reader that pauses", ["Backlog", "Peak MiB"], rows)
+
+
 def _footprints(results: Results) -> Iterator[str]:
     def held(client: str, work: str) -> list[str]:
         threads = results.median("null", client, work, "threads")
@@ -155,5 +169,6 @@ def sections(options: Options, results: Results) -> Iterator[str]:
     for server in SERVERS:
         for work in WORK_NAMES:
             yield from _detail(results, server, work)
+    yield from _pull_memory(results)
     yield from _footprints(results)
     yield from _growth(results)

@@ -110,18 +110,18 @@ def _warm_up(case: Case, options: Options) -> None:
         count = case.count
 
 
-def interleave(server: Server, cases: Sequence[Case], options: Options, results: Results) -> None:
+def interleave(server: str, cases: Sequence[Case], options: Options, results: Results) -> None:
     for work in () if options.quick else dict.fromkeys(case.work for case in cases):
-        progress(f"{server.name}: warming up for {work}")
+        progress(f"{server}: warming up for {work}")
         for case in cases:
             if case.work == work:
                 _warm_up(case, options)
-    rounds = options.rounds_on(server.name)
+    rounds = options.rounds_on(server)
     for number in range(rounds):
-        progress(f"{server.name}: round {number + 1} of {rounds}, of {len(cases)} cases")
+        progress(f"{server}: round {number + 1} of {rounds}, of {len(cases)} cases")
         # Going back and forth spreads a drift in the machine's speed over all cases alike.
         for case in reversed(cases) if number % 2 else cases:
-            results.add(server.name, case.client, case.work, case.run(case.count))
+            results.add(server, case.client, case.work, case.run(case.count))
 
 
 def progress(line: str) -> None:

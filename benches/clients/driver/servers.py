@@ -77,7 +77,7 @@ class NullServer:
         return {"per_rpc": job.count / seen["send_rpcs" if sends else "ack_rpcs"]}
 
 
-def _script(*arguments: str) -> str:
+def script(*arguments: str) -> str:
     command = [str(ROOT / "scripts/rocketmq"), *arguments]
     try:
         return subprocess.check_output(command, text=True, timeout=PATIENCE_SECONDS)
@@ -102,7 +102,7 @@ class RocketMq:
         topics = [self.topic, f"{self.fifo_topic}:FIFO", *map(self._backlog_topic, backlogs)]
         names = [("--topic", name) for name in topics]
         names += [("--group", name) for name in self._free_groups]
-        _script("create", *itertools.chain.from_iterable(names))
+        script("create", *itertools.chain.from_iterable(names))
 
     def _backlog_topic(self, size: int) -> str:
         return f"{self.topic}-backlog-{size}"
@@ -143,6 +143,6 @@ class RocketMq:
 
     def check_stored(self) -> int:
         for topic, sent in ((self.topic, self._sent), (self.fifo_topic, self._sent_fifo)):
-            if (stored := sum(json.loads(_script("stored", topic)).values())) != sent:
+            if (stored := sum(json.loads(script("stored", topic)).values())) != sent:
                 raise RunFailed(f"{topic} has {stored} messages, not {sent}")
         return self._sent + self._sent_fifo

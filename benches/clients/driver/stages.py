@@ -115,7 +115,7 @@ def _move_messages(programs: Programs, server: Server, results: Results) -> None
 
         for phase in PHASES:
             if cases := [case(name, work) for name, work in plan if work in phase]:
-                interleave(server, cases, options, results)
+                interleave(server.name, cases, options, results)
             for name in {each.client for each in cases if each.work == "flight"} & running.keys():
                 results.add(server.name, name, "flight", running[name][1].footprint())
 
@@ -143,7 +143,7 @@ def _send_fifo(programs: Programs, server: Server, results: Results) -> None:
             stack.enter_context(client).expect("ready")
             warm = MESSAGE_GROUPS * FIFO_WARM_DEPTH
             cases.append(Case(name, "fifo", partial(run, client), count, True, warm))
-        interleave(server, cases, options, results)
+        interleave(server.name, cases, options, results)
 
 
 def _start_up(programs: Programs, server: Server, results: Results) -> None:
@@ -187,7 +187,7 @@ def _scale(programs: Programs, server: Server, results: Results) -> None:
                 _configure(client, server, settings)
                 run = partial(run_client, server, client, client, work)
                 cases.append(Case(f"{name}-{side}", "scale", run, least))
-        interleave(server, cases, programs.options, results)
+        interleave(server.name, cases, programs.options, results)
 
 
 def against_null_server(programs: Programs, results: Results) -> None:

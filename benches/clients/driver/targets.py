@@ -25,6 +25,7 @@ TIMES_OFFICIAL_RATE = {
     **dict.fromkeys(("c", "cpp", "go", "csharp"), ("official-java", 3)),
     "python": ("official-python", 10),
 }
+PULL_TARGETS = (("CPU", "cpu_us", "at most", 0.5), ("rate", "rate", "at least", 1))
 # "Does not grow", give or take the difference between two processes that do the same work.
 GROWTH_ALLOWED = 1.1
 COMPARISONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
@@ -55,6 +56,13 @@ def _targets(results: Results) -> Iterator[Target]:
         yield Target(what, versus("rocketmq", row, rival, "flight", "rate"), "at least", times)
     what = f"Rust on RocketMQ, {WORK_NAMES['fifo']}: rate over Official Java's"
     yield Target(what, versus("rocketmq", "rust", "official-java", "fifo", "rate"), "at least", 1)
+    for name, measure, comparison, limit in PULL_TARGETS:
+        what = f"C, pulling a backlog: {name} over Classic Java's, both through the proxy"
+        pulled = versus("rocketmq", "c", "classic-java", "pull", measure)
+        yield Target(what, pulled, comparison, limit)
+    large, small = (results.median("rocketmq", "c", f"pull-{n}", "mib") for n in ("large", "small"))
+    what = "C, pulling ten times the backlog: peak memory after over before"
+    yield Target(what, ratio(large, small), "at most", GROWTH_ALLOWED)
     for client in OURS:
         what = f"{ROWS[client]} on RocketMQ, a lone send: p50 over Official Java's"
         latency = versus("rocketmq", client, "official-java", "send", "p50_us")
