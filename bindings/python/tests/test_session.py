@@ -449,6 +449,7 @@ async def test_a_consume_hook_may_replace_the_result(
     # A standalone gateway delivers nothing, so the test makes the request.
     monkeypatch.setattr(_session, "decode_messages", lambda _: [None])
     monkeypatch.setattr(_session, "answer", lambda _, code: answers.append(ConsumeResult(code)))
+    monkeypatch.setattr(_session, "answer_results", lambda _, results: answers.extend(results))
     client = api.Producer(**offline)
     respond = _session.listener_responder(
         client._runtime, lambda _: give(listener_gives), [outer, inner]

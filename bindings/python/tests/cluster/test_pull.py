@@ -88,10 +88,16 @@ async def test_seeks_and_commits_move_what_a_poll_returns(cluster):
 
 
 async def test_only_assigned_queues_that_are_not_paused_are_read(cluster):
+    async def queues_of_next(queue):
+        count = len(await done(consumer.bounds(queue)))
+        return {message.queue for message in await cluster.take(consumer, count)}
+
     cluster.create()
-    cluster.send(*"abcd")
     async with cluster.pull_consumer() as consumer:
         one, other = await done(consumer.queues(cluster.topic))
+        # A producer need not spread its messages evenly.
+        while not all([await done(consumer.bounds(queue)) for queue in (one, other)]):
+            cluster.send(*"abcd")
         with pytest.raises(rmqcore.TopicNotFoundError):
             await done(consumer.queues(f"{cluster.topic}-missing"))
         with pytest.raises(rmqcore.InvalidArgumentError):
@@ -101,15 +107,15 @@ async def test_only_assigned_queues_that_are_not_paused_are_read(cluster):
         consumer.resume([])
         assert await cluster.is_quiet(consumer)
         consumer.resume([one])
-        assert {message.queue for message in await cluster.take(consumer, 2)} == {one}
+        assert await queues_of_next(one) == {one}
         assert await cluster.is_quiet(consumer)
         consumer.resume()
         consumer.pause([])
-        assert {message.queue for message in await cluster.take(consumer, 2)} == {other}
+        assert await queues_of_next(other) == {other}
 
         consumer.pause([one])
         await done(consumer.seek(Position.BEGINNING))
-        assert {message.queue for message in await cluster.take(consumer, 2)} == {other}
+        assert await queues_of_next(other) == {other}
         await done(consumer.assign([]))
         consumer.resume()
         assert await done(consumer.assignment()) == []
