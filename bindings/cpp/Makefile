@@ -21,7 +21,8 @@ GENERATE = ./generate.sh ../../include/rmqcore.h $(VERSION)
 
 export RMQCTL := $(STAGE)/bin/rmqctl
 
-.PHONY: install generate format lint programs test test-rocketmq test-full package-test run-fleet-client
+.PHONY: install generate format lint programs test test-rocketmq test-cluster test-full \
+	package-test run-fleet-client run-replay-client
 
 install:
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/rmqcore" include/rmqcore/*.hpp
@@ -53,11 +54,12 @@ build/%.o: tests/%.cpp $(HEADERS) $(wildcard tests/*.hpp) $(STAGE)/include/rmqco
 	@mkdir -p build
 	$(COMPILE) $(SANITIZERS) -g1 -c $< -o $@
 
-# Linking two units also shows that every definition in the headers is inline.
-build/tests: build/local.o build/rocketmq.o
+# Linking several units also shows that every definition in the headers is inline.
+build/tests: build/local.o build/rocketmq.o build/cluster.o
 	$(COMPILE) $(SANITIZERS) $^ $(LINK) -o $@
 
-build/conformance build/fleet_client: build/%: tests/%.cpp $(HEADERS) $(STAGE)/include/rmqcore.h
+build/conformance build/fleet_client build/replay_client: build/%: tests/%.cpp $(HEADERS) \
+		$(STAGE)/include/rmqcore.h
 	@mkdir -p build
 	$(COMPILE) $< $(LINK) -o $@
 
@@ -67,7 +69,7 @@ build/dispatcher: tests/dispatcher.cpp tests/harness.hpp $(HEADERS) $(STAGE)/inc
 	$(COMPILE) -fsanitize=thread -g1 $< $(LINK) -o $@
 
 programs:
-	$(MAKE) -j2 build/tests build/dispatcher build/conformance build/fleet_client
+	$(MAKE) -j2 build/tests build/dispatcher build/conformance build/fleet_client build/replay_client
 
 # Leaves the examples, built against the installed package, in build/examples.
 package-test:
@@ -79,9 +81,9 @@ test: programs package-test
 	build/tests local
 	build/dispatcher
 
-test-rocketmq:
+test-rocketmq test-cluster: test-%:
 	@test -x build/tests -a -d build/examples || { echo 'run `make test` first'; exit 1; }
-	build/tests rocketmq
+	build/tests $*
 
 test-full: programs
 	build/tests full
@@ -90,3 +92,7 @@ test-full: programs
 
 run-fleet-client:
 	build/fleet_client
+
+# Silent, since a driver compares every line of the output.
+run-replay-client:
+	@build/replay_client

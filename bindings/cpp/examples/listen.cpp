@@ -16,7 +16,7 @@ int main() {
         std::cout << message.body + '\n' << std::flush;
         return rmqcore::ConsumeResult::Success;
     });
-    consumer.add_consume_hook([](const rmqcore::ReceivedMessage& message, const auto& next) {
+    consumer.add_outcome_hook([](const rmqcore::ReceivedMessage& message, const auto& next) {
         // A tracer would open a span here, as a child of this context.
         std::cout << "trace " + message.trace_context + '\n';
         return next();

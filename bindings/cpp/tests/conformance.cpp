@@ -57,7 +57,8 @@ public:
             const std::map<std::string, ClientType> types{
                 {"producer", ClientType::Producer},
                 {"simple-consumer", ClientType::SimpleConsumer},
-                {"push-consumer", ClientType::PushConsumer}};
+                {"push-consumer", ClientType::PushConsumer},
+                {"pull-consumer", ClientType::PullConsumer}};
             session_.reset();
             config_.reset();
             builder_.emplace(types.at(f.at(1)));

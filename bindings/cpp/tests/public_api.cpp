@@ -320,6 +320,99 @@ HAS(PushConsumer::builder, ConfigBuilder());
 HAS(PushConsumer::connect, PushConsumer(const Config&, MessageListener, Until));
 HAS(PushConsumer::add_consume_hook, void(ConsumeHook));
 
+// Listener results, batches and the close signal
+using Kind = ConsumeOutcome::Kind;
+using Kinds =
+    Enumerators<Kind::Success, Kind::Failure, Kind::RetryAfter, Kind::Suspend, Kind::DeadLetter>;
+static_assert(records<ConsumeOutcome> && converts_from<ConsumeOutcome, ConsumeResult>);
+HAS(ConsumeOutcome::retry_after, ConsumeOutcome(Millis));
+HAS(ConsumeOutcome::suspend, ConsumeOutcome(Millis));
+HAS(ConsumeOutcome::dead_letter, ConsumeOutcome());
+HAS(ConsumeOutcome::kind, Kind() const noexcept);
+HAS(ConsumeOutcome::delay, Millis() const noexcept);
+ALIAS(BatchListener, std::function<vector<ConsumeOutcome>(const Received&)>);
+ALIAS(
+    OutcomeHook,
+    std::function<ConsumeOutcome(const ReceivedMessage&, const std::function<ConsumeOutcome()>&)>);
+using Decides = ConsumeOutcome (*)(const ReceivedMessage&);
+MADE_FROM(PushConsumer, const Config&, Decides);
+MADE_FROM(PushConsumer, const Config&, ConsumeResult (*)(const ReceivedMessage&));
+HAS(PushConsumer::connect, PushConsumer(const Config&, Decides, Until));
+HAS(PushConsumer::batched, PushConsumer(const Config&, BatchListener));
+HAS(PushConsumer::add_outcome_hook, void(OutcomeHook));
+HAS(Session::is_closing, bool() const);
+HAS(this_listener::is_closing, bool());
+HAS(SimpleConsumer::dead_letter, void(const ReceivedMessage&, Until));
+HAS(SimpleConsumer::dead_letter_async, future<void>(const ReceivedMessage&, Token));
+HAS(ReceivedMessage::original_topic, string);
+HAS(ReceivedMessage::original_message_id, string);
+
+// Lite topics
+HAS(Message::lite_topic, string);
+HAS(ReceivedMessage::lite_topic, string);
+HAS(SessionEvent::lite_topic, string);
+HAS(Consumer::subscribe_lite, void(string_view, const Position&, Until));
+HAS(Consumer::subscribe_lite_async, future<void>(string_view, const Position&, Token));
+HAS(Consumer::unsubscribe_lite, void(string_view, Until));
+HAS(Consumer::unsubscribe_lite_async, future<void>(string_view, Token));
+HAS(Consumer::lite_topics, vector<string>() const);
+
+// Pull consumers
+using Queues = vector<TopicQueue>;
+using Offsets = std::map<TopicQueue, std::int64_t>;
+using Pulling = Enumerators<ClientType::PullConsumer, ErrorCode::OffsetOutOfRange>;
+static_assert(move_only<PullConsumer> && converts_from<Consumer*, PullConsumer*>);
+static_assert(records<TopicQueue, QueueBounds> && copyable<Position>);
+MADE_FROM(TopicQueue, string, string, std::int32_t);
+ALIAS(decltype(TopicQueue() == TopicQueue() || TopicQueue() != TopicQueue() ||
+               TopicQueue() < TopicQueue()),
+      bool);
+HAS(TopicQueue::topic, string);
+HAS(TopicQueue::broker, string);
+HAS(TopicQueue::id, std::int32_t);
+HAS(QueueBounds::begin, std::int64_t);
+HAS(QueueBounds::end, std::int64_t);
+HAS(ReceivedMessage::broker, string);
+HAS(ReceivedMessage::stored_at, Moment);
+HAS(ReceivedMessage::queue, TopicQueue() const);
+HAS(Position::committed, Position() noexcept);
+HAS(Position::before_committed, Position(std::int64_t) noexcept);
+HAS(Position::beginning, Position() noexcept);
+HAS(Position::end, Position() noexcept);
+HAS(Position::offset, Position(std::int64_t) noexcept);
+HAS(Position::time, Position(Moment::value_type) noexcept);
+MADE_FROM(PullConsumer, const Config&);
+HAS(PullConsumer::builder, ConfigBuilder());
+HAS(PullConsumer::connect, PullConsumer(const Config&, Until));
+HAS(PullConsumer::queues, Queues(string_view, Until) const);
+HAS(PullConsumer::queues_async, future<Queues>(string_view, Token) const);
+HAS(PullConsumer::assign, void(const Queues&, Until));
+HAS(PullConsumer::assign_async, future<void>(const Queues&, Token));
+HAS(PullConsumer::assignment, Queues(Until) const);
+HAS(PullConsumer::assignment_async, future<Queues>(Token) const);
+HAS(PullConsumer::poll, Received(std::uint32_t, Until));
+HAS(PullConsumer::poll_for, Received(std::uint32_t, Millis, Until));
+HAS(PullConsumer::seek, void(const Queues&, const Position&, Until));
+HAS(PullConsumer::seek_async, future<void>(const Queues&, const Position&, Token));
+HAS(PullConsumer::seek_all, void(const Position&, Until));
+HAS(PullConsumer::seek_all_async, future<void>(const Position&, Token));
+HAS(PullConsumer::pause, void(const Queues&));
+HAS(PullConsumer::pause_all, void());
+HAS(PullConsumer::resume, void(const Queues&));
+HAS(PullConsumer::resume_all, void());
+HAS(PullConsumer::position, std::int64_t(const TopicQueue&, Until) const);
+HAS(PullConsumer::position_async, future<std::int64_t>(const TopicQueue&, Token) const);
+HAS(PullConsumer::commit, void(Until));
+HAS(PullConsumer::commit_async, future<void>(Token));
+HAS(PullConsumer::commit_offsets, void(const Offsets&, Until));
+HAS(PullConsumer::commit_offsets_async, future<void>(const Offsets&, Token));
+HAS(PullConsumer::committed, optional<std::int64_t>(const TopicQueue&, Until) const);
+HAS(PullConsumer::committed_async, future<optional<std::int64_t>>(const TopicQueue&, Token) const);
+HAS(PullConsumer::offset_at, std::int64_t(const TopicQueue&, const Position&, Until) const);
+HAS(PullConsumer::offset_at_async,
+    future<std::int64_t>(const TopicQueue&, const Position&, Token) const);
+HAS(PullConsumer::bounds, QueueBounds(const TopicQueue&, Until) const);
+
 /// A type does not show which arguments may be left out, so these calls leave out all that may.
 [[maybe_unused]] void defaults(ConfigBuilder& builder, const Config& config, Session& session,
                                Producer& producer, Transaction& transaction,
@@ -353,6 +446,26 @@ HAS(PushConsumer::add_consume_hook, void(ConsumeHook));
     consumer.ack_many({}), consumer.ack_many_async({}).get();
     consumer.change_invisible_duration({}, {});
     consumer.change_invisible_duration_async({}, {}).get();
+    consumer.dead_letter({}), consumer.dead_letter_async({}).get();
+    consumer.subscribe_lite(""), consumer.subscribe_lite_async("").get();
+    consumer.unsubscribe_lite(""), consumer.unsubscribe_lite_async("").get();
+    PushConsumer::connect(config, Decides{});
+}
+
+[[maybe_unused]] void defaults(const Config& config, PullConsumer& consumer, const Position& to) {
+    PullConsumer::connect(config);
+    consumer.queues(""), consumer.queues_async("").get();
+    consumer.assign({}), consumer.assign_async({}).get();
+    consumer.assignment(), consumer.assignment_async().get();
+    consumer.poll(1).clear(), consumer.poll_for(1, {}).clear();
+    consumer.seek({}, to), consumer.seek_async({}, to).get();
+    consumer.seek_all(to), consumer.seek_all_async(to).get();
+    consumer.position({}), consumer.position_async({}).get();
+    consumer.commit(), consumer.commit_async().get();
+    consumer.commit_offsets({}), consumer.commit_offsets_async({}).get();
+    consumer.committed({}), consumer.committed_async({}).get();
+    consumer.offset_at({}, to), consumer.offset_at_async({}, to).get();
+    consumer.bounds({});
 }
 
 } // namespace

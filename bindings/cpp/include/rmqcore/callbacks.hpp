@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "message.hpp"
 
@@ -73,6 +74,8 @@ struct SessionEvent {
     Properties values;
     /// `reloaded`: the keys that have new values, and those that changed but are not dynamic.
     std::vector<std::string> changed, needs_restart;
+    /// `lite-topic-evicted`: the lite topic that another consumer has taken over.
+    std::string lite_topic;
 
 private:
     detail::NonAggregate non_aggregate_;
@@ -108,6 +111,52 @@ using MessageListener = std::function<ConsumeResult(const ReceivedMessage&)>;
 /// Wraps a listener call, on the listener's thread. `next` runs the later hooks and the listener.
 using ConsumeHook = std::function<ConsumeResult(const ReceivedMessage&,
                                                 const std::function<ConsumeResult()>& next)>;
+
+/// A ConsumeResult, or one of the results that an enum cannot carry. The default is a failure.
+class ConsumeOutcome {
+public:
+    enum class Kind : std::uint32_t {
+        Success = RMQ_ANSWER_OK,
+        Failure = RMQ_ANSWER_FAILED,
+        RetryAfter = RMQ_ANSWER_RETRY_AFTER,
+        Suspend = RMQ_ANSWER_SUSPEND,
+        DeadLetter = RMQ_ANSWER_DEAD_LETTER,
+    };
+
+    ConsumeOutcome(ConsumeResult result = ConsumeResult::Failure) noexcept
+        : kind_(result == ConsumeResult::Success ? Kind::Success : Kind::Failure) {}
+
+    /// A failure that is redelivered after `delay`, in place of the group's backoff.
+    static ConsumeOutcome retry_after(std::chrono::milliseconds delay) {
+        return {Kind::RetryAfter, delay};
+    }
+    /// Not a failure: the message comes again after `delay` without using up an attempt, and its
+    /// lite topic or FIFO message group pauses meanwhile.
+    static ConsumeOutcome suspend(std::chrono::milliseconds delay) {
+        return {Kind::Suspend, delay};
+    }
+    /// Moves the message to the group's dead-letter queue now.
+    static ConsumeOutcome dead_letter() { return {Kind::DeadLetter, {}}; }
+
+    Kind kind() const noexcept { return kind_; }
+    /// Zero unless the kind is `RetryAfter` or `Suspend`.
+    std::chrono::milliseconds delay() const noexcept { return delay_; }
+
+private:
+    ConsumeOutcome(Kind kind, std::chrono::milliseconds delay)
+        : kind_(kind), delay_(detail::millis(delay, "the delay")) {}
+
+    Kind kind_;
+    std::chrono::milliseconds delay_{};
+};
+
+/// Gives one outcome for each message, in their order.
+using BatchListener =
+    std::function<std::vector<ConsumeOutcome>(const std::vector<ReceivedMessage>&)>;
+
+/// A ConsumeHook that sees, and may give, any outcome.
+using OutcomeHook = std::function<ConsumeOutcome(const ReceivedMessage&,
+                                                 const std::function<ConsumeOutcome()>& next)>;
 
 /// After `Unknown` the server asks again.
 enum class TransactionResolution { Unknown, Commit, Rollback };

@@ -19,6 +19,7 @@ enum class ClientType : std::uint32_t {
     Producer = RMQ_CLIENT_PRODUCER,
     SimpleConsumer = RMQ_CLIENT_SIMPLE_CONSUMER,
     PushConsumer = RMQ_CLIENT_PUSH_CONSUMER,
+    PullConsumer = RMQ_CLIENT_PULL_CONSUMER,
 };
 
 /// The properties of a client or of a message.

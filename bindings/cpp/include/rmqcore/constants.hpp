@@ -66,6 +66,8 @@ enum class ErrorCode : std::int32_t {
     BufferFull = RMQ_ERR_BUFFER_FULL,
     /// The key is known, but has no value.
     NoValue = RMQ_ERR_NO_VALUE,
+    /// An offset lies outside its queue, or a pull consumer's position has expired or was moved.
+    OffsetOutOfRange = RMQ_ERR_OFFSET_OUT_OF_RANGE,
 };
 
 } // namespace rmqcore

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -15,8 +16,8 @@
 
 namespace rmqcore {
 
-/// A message to send. Empty text means none. A message group, a delivery time, a priority and a
-/// transaction exclude each other, and must suit the topic's type.
+/// A message to send. Empty text means none. A message group, a delivery time, a priority, a
+/// lite topic and a transaction exclude each other, and must suit the topic's type.
 struct Message {
     Message() = default;
     explicit Message(std::string with_body) : body(std::move(with_body)) {}
@@ -38,6 +39,8 @@ struct Message {
     std::optional<std::chrono::system_clock::time_point> deliver_at;
     /// Makes it a priority message; higher comes first.
     std::optional<std::uint32_t> priority;
+    /// Makes it a lite message, with `topic` as the parent topic.
+    std::string lite_topic;
 
 private:
     detail::NonAggregate non_aggregate_;
@@ -77,6 +80,29 @@ public:
 
 private:
     std::variant<SendReceipt, Error> outcome_;
+};
+
+/// Names one queue of a topic. It can be the key of a `std::map`.
+struct TopicQueue {
+    TopicQueue() = default;
+    TopicQueue(std::string of_topic, std::string on_broker, std::int32_t with_id)
+        : topic(std::move(of_topic)), broker(std::move(on_broker)), id(with_id) {}
+
+    std::string topic;
+    std::string broker;
+    /// The queue's number on that broker.
+    std::int32_t id = 0;
+
+    friend bool operator==(const TopicQueue& a, const TopicQueue& b) noexcept {
+        return std::tie(a.topic, a.broker, a.id) == std::tie(b.topic, b.broker, b.id);
+    }
+    friend bool operator!=(const TopicQueue& a, const TopicQueue& b) noexcept { return !(a == b); }
+    friend bool operator<(const TopicQueue& a, const TopicQueue& b) noexcept {
+        return std::tie(a.topic, a.broker, a.id) < std::tie(b.topic, b.broker, b.id);
+    }
+
+private:
+    detail::NonAggregate non_aggregate_;
 };
 
 namespace detail {
@@ -124,6 +150,13 @@ public:
     std::uint32_t delivery_attempt = 0;
     std::int32_t queue_id = 0;
     std::int64_t queue_offset = 0;
+    std::string broker;
+    std::optional<std::chrono::system_clock::time_point> stored_at;
+    std::string lite_topic;
+    /// Where a dead letter came from. A stock server tells only a pull consumer the topic.
+    std::string original_topic, original_message_id;
+
+    TopicQueue queue() const { return {topic, broker, queue_id}; }
 
 private:
     friend struct detail::Deliveries;

@@ -4,6 +4,7 @@
 
 #include "config.hpp"
 #include "producer.hpp"
+#include "pull_consumer.hpp"
 #include "push_consumer.hpp"
 #include "session.hpp"
 #include "simple_consumer.hpp"

@@ -103,6 +103,9 @@ public:
         if (client_) client_->wait_closed(wait);
     }
 
+    /// Whether a close has begun, or the client has been aborted.
+    bool is_closing() const { return detail::is_closing(native_handle()); }
+
     /// Stops at once: the server is not told, unsent messages are lost, and calls are cancelled.
     void abort() noexcept {
         if (client_ && !client_->inherited()) client_->release();
@@ -315,6 +318,7 @@ public:
 private:
     friend class Consumer;
     friend class Producer;
+    friend class PullConsumer;
     friend class PushConsumer;
     friend class SimpleConsumer;
 
@@ -384,6 +388,7 @@ private:
         event.reason = fields["/reason"];
         event.topic = fields["/topic"];
         event.command = fields["/command"];
+        event.lite_topic = fields["/lite_topic"];
         event.changed = detail::json_list(fields, "/changed");
         event.needs_restart = detail::json_list(fields, "/needs_restart");
         const std::string prefix = "/values/";

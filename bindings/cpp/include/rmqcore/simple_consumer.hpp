@@ -106,6 +106,17 @@ public:
                            detail::str(renew.receipt->get()), to_millis(duration));
     }
 
+    /// Moves the message to the group's dead-letter queue, in place of an ack.
+    void dead_letter(const ReceivedMessage& message, const Wait& wait = {}) {
+        client().run(wait, detail::no_result, rmq_client_dead_letter_async,
+                     detail::str(detail::Deliveries::receipt(message)->get()));
+    }
+    [[nodiscard]] std::future<void> dead_letter_async(const ReceivedMessage& message,
+                                                      const CancelToken& token = {}) {
+        return client().launch(token, detail::no_result, rmq_client_dead_letter_async,
+                               detail::str(detail::Deliveries::receipt(message)->get()));
+    }
+
 private:
     struct Receipts {
         Receipts(const ReceivedMessage* messages, std::size_t count) : bytes(count), raw(count) {

@@ -113,9 +113,12 @@ public:
     /// The core's close waits for a push listener, which therefore must not wait for the close.
     bool in_push_listener() {
         const std::lock_guard lock(mutex_);
-        const auto found = served_.find(RMQ_EVENT_CONSUME);
-        return found != served_.end() && found->second &&
-               found->second.get() == Dispatcher::current();
+        for (const auto& [kind, dispatcher] : served_) {
+            if (dispatcher && dispatcher.get() == Dispatcher::current()) {
+                return is_for_push_listener(kind);
+            }
+        }
+        return false;
     }
 
     void close(const Wait& wait) {
@@ -194,8 +197,8 @@ public:
     const std::chrono::milliseconds callback_timeout;
     const std::shared_ptr<LogSink> log_sink = std::make_shared<LogSink>();
     const std::shared_ptr<Listeners> listeners = std::make_shared<Listeners>(callback_timeout);
-    const std::shared_ptr<CopyOnWrite<std::vector<ConsumeHook>>> consume_hooks =
-        std::make_shared<CopyOnWrite<std::vector<ConsumeHook>>>();
+    const std::shared_ptr<CopyOnWrite<std::vector<OutcomeHook>>> consume_hooks =
+        std::make_shared<CopyOnWrite<std::vector<OutcomeHook>>>();
     CopyOnWrite<std::vector<SendHook>> send_hooks;
     BlockingCallPool blocking_calls;
 
@@ -282,6 +285,13 @@ private:
     std::shared_ptr<Dispatcher> plain_;
     std::shared_ptr<Dispatcher> observed_;
 };
+
+/// A handle that has been released, by an abort or at exit, counts as closing.
+inline bool is_closing(rmq_client_t client) {
+    std::uint32_t closing = 0;
+    return !call_tolerating(RMQ_ERR_INVALID_HANDLE, rmq_client_is_closing, client, &closing) ||
+           closing != 0;
+}
 
 /// For an operation that gives nothing back.
 inline void no_result(const rmq_event_t& event) { succeeded(event); }

@@ -29,6 +29,7 @@ public:
         raw_.property_count = properties_.size();
         raw_.deliver_at_ms = message.deliver_at ? since_1970(*message.deliver_at) : 0;
         raw_.priority = message.priority.value_or(0);
+        raw_.lite_topic = str(message.lite_topic);
         return &raw_;
     }
 
@@ -81,9 +82,13 @@ inline std::vector<SendResult> to_send_results(const rmq_event_t& event) {
 struct Deliveries {
     static std::vector<ReceivedMessage> all(const rmq_event_t& event) {
         const auto count = as<rmq_messages_event_t>(succeeded(event)).deliveries.len;
+        return starting_at(first(event), count);
+    }
+
+    static std::vector<ReceivedMessage> starting_at(const rmq_delivery_t* raw, std::size_t count) {
         std::vector<ReceivedMessage> messages;
         messages.reserve(count);
-        for (auto* raw = first(event); messages.size() < count; raw = rmq_delivery_next(raw)) {
+        for (; messages.size() < count; raw = rmq_delivery_next(raw)) {
             messages.push_back(decode(*raw));
         }
         return messages;
@@ -132,6 +137,14 @@ private:
         message.delivery_attempt = raw.delivery_attempt;
         message.queue_id = raw.queue_id;
         message.queue_offset = raw.queue_offset;
+        message.broker = text(&raw, raw.broker);
+        message.stored_at = to_time(raw.stored_at_ms);
+        // Most messages have none of these, and so skip the copies.
+        if (raw.lite_topic.len > 0) message.lite_topic = text(&raw, raw.lite_topic);
+        if (raw.original_topic.len > 0 || raw.original_message_id.len > 0) {
+            message.original_topic = text(&raw, raw.original_topic);
+            message.original_message_id = text(&raw, raw.original_message_id);
+        }
         if (raw.receipt.len > 0) {
             message.receipt_ = std::make_shared<Receipt>(text(&raw, raw.receipt));
         }

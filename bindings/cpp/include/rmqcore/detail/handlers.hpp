@@ -195,6 +195,17 @@ inline void answer(const rmq_event_t& request, ConsumeResult result) {
     answer(request, result == ConsumeResult::Success ? RMQ_ANSWER_OK : RMQ_ANSWER_FAILED);
 }
 
+inline rmq_consume_result_t encode(const ConsumeOutcome& outcome) noexcept {
+    return {static_cast<std::uint32_t>(outcome.kind()), 0,
+            static_cast<std::uint64_t>(outcome.delay().count())};
+}
+
+inline void answer_each(const rmq_event_t& request, const rmq_consume_result_t* results,
+                        std::size_t count) {
+    call_tolerating(RMQ_ERR_INVALID_HANDLE, rmq_request_answer_results, request.request, results,
+                    count);
+}
+
 inline void answer(const rmq_event_t& request, TransactionResolution resolution) {
     switch (resolution) {
     case TransactionResolution::Commit: return answer(request, RMQ_ANSWER_COMMIT);
@@ -225,6 +236,10 @@ inline bool claim(const rmq_event_t& request, const Log& log, const char* who) {
     return error.code == RMQ_OK;
 }
 
+inline bool is_for_push_listener(std::uint32_t kind) noexcept {
+    return kind == RMQ_EVENT_CONSUME || kind == RMQ_EVENT_CONSUME_BATCH;
+}
+
 /// A handler for requests of one kind. `respond` answers; if it throws, the answer is FAILED.
 ///
 /// Requests wait unclaimed for a free handler slot, so one that expires meanwhile is skipped, and
@@ -232,7 +247,7 @@ inline bool claim(const rmq_event_t& request, const Log& log, const char* who) {
 inline Dispatcher::Handler request_handler(std::uint32_t kind, Log log, const char* who,
                                            Dispatcher::Handler respond) {
     return [kind, log, who, respond = std::move(respond)](const rmq_event_t& event) {
-        if (event.kind != kind || (kind != RMQ_EVENT_CONSUME && !claim(event, log, who))) return;
+        if (event.kind != kind || (!is_for_push_listener(kind) && !claim(event, log, who))) return;
         const auto reason = log.guard(who, [&] { respond(event); });
         if (reason) rmq_request_answer(event.request, RMQ_ANSWER_FAILED, str(*reason), nullptr);
     };
