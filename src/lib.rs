@@ -65,6 +65,8 @@ pub use message::{Message, MessageType, Position, ReceivedMessage, TopicQueue};
 pub use metrics::Statistics;
 pub use producer::{PendingSend, Producer, SendReceipt, Transaction};
 pub use properties::ClientProperties;
+#[doc(hidden)]
+pub use remoting::fuzzing;
 pub use session::{
     CloseSignal, ConsumeResult, Event, LogRecord, MessageQueue, ProvidedCredentials, Route,
     Session, TransactionResolution,

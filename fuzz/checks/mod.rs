@@ -4,4 +4,5 @@ pub mod endpoints;
 pub mod placeholders;
 pub mod properties;
 pub mod quantities;
+pub mod remoting;
 mod support;

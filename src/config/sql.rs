@@ -81,7 +81,8 @@ fn require(holds: bool, problem: &'static str) -> Parsed<()> {
 }
 
 fn as_condition(operand: Type) -> Parsed {
-    let is_condition = matches!(operand, Type::Condition | Type::Property | Type::Boolean);
+    let is_condition =
+        matches!(operand, Type::Condition | Type::Property | Type::Boolean | Type::Null);
     require(is_condition, "expected a condition").map(|()| Type::Condition)
 }
 

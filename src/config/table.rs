@@ -184,7 +184,7 @@ pub(super) static OPTIONS: &[Spec] = &[
         "How long a batch of sends that is not full waits for more messages")
         .of(Producer).default("0s").operator(),
     option("compression", Kind::Choice(&Compression::NAMES),
-        "How bodies are compressed; RocketMQ 4's clients read only zlib")
+        "How bodies are compressed; the classic (remoting) clients read only zlib")
         .of(Producer).default("none").dynamic(),
     option("compression-threshold", Kind::Size(1, 2 << 30),
         "The smallest body that is compressed").of(Producer).default("4KB").dynamic(),

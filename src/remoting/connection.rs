@@ -82,7 +82,8 @@ pub(super) struct Pool {
     tls: Option<TlsOptions>,
     http_proxy: Option<HttpProxy>,
     connector: Mutex<Option<Connector>>,
-    idle: Mutex<Vec<Connection>>,
+    /// `None` while the client does not run, so that a request that ends late keeps nothing open.
+    idle: Mutex<Option<Vec<Connection>>>,
     pulls: Semaphore,
     calls: Semaphore,
 }
@@ -104,11 +105,11 @@ impl Pool {
     }
 
     pub(super) async fn warm_up(&self, caller: &Caller) -> Result<()> {
-        self.connect(caller).await.map(|connection| lock(&self.idle).push(connection))
+        self.connect(caller).await.map(|connection| *lock(&self.idle) = Some(vec![connection]))
     }
 
     pub(super) fn disconnect(&self) {
-        lock(&self.idle).clear();
+        *lock(&self.idle) = None;
     }
 
     /// A request that the server may hold for `wait`.
@@ -131,7 +132,7 @@ impl Pool {
     /// as it does after two idle minutes, goes on a new one.
     async fn send(&self, caller: &Caller, request: Request, limit: Duration) -> Result<Reply> {
         let request = request.signed(caller.credentials.as_ref());
-        let mut reused = lock(&self.idle).pop();
+        let mut reused = lock(&self.idle).as_mut().and_then(Vec::pop);
         loop {
             let (mut connection, may_repeat) = match reused.take() {
                 Some(connection) => (connection, true),
@@ -139,7 +140,9 @@ impl Pool {
             };
             let error = match timeout(limit, connection.exchange(&request)).await {
                 Ok(Ok(reply)) => {
-                    lock(&self.idle).extend((reply.id == connection.last_id).then_some(connection));
+                    if let Some(idle) = lock(&self.idle).as_mut() {
+                        idle.extend((reply.id == connection.last_id).then_some(connection));
+                    }
                     return Ok(reply);
                 }
                 Ok(Err(cause)) => {
@@ -148,7 +151,9 @@ impl Pool {
                 Err(_) => no_reply(limit),
             };
             // The others there are probably no better, and a new one avoids a frozen proxy.
-            lock(&self.idle).retain(|other| other.address != connection.address);
+            if let Some(idle) = lock(&self.idle).as_mut() {
+                idle.retain(|other| other.address != connection.address);
+            }
             if !may_repeat || error.kind() == ErrorKind::Timeout {
                 return Err(error.context(connection.address));
             }

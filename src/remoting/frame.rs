@@ -67,7 +67,7 @@ impl Request {
 }
 
 #[derive(serde::Deserialize)]
-pub(crate) struct Reply {
+pub(super) struct Reply {
     pub(super) code: i32,
     #[serde(rename = "opaque")]
     pub(super) id: i32,
@@ -77,12 +77,12 @@ pub(crate) struct Reply {
     #[serde(default, rename = "extFields")]
     fields: BTreeMap<String, String>,
     #[serde(skip)]
-    pub(crate) body: Bytes,
+    pub(super) body: Bytes,
 }
 
 impl Reply {
     /// The next reply. A server's own requests, which are notices to members, are skipped.
-    pub(crate) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
+    pub(super) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
         let invalid = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem);
         loop {
             let length = stream.read_u32().await? as usize;

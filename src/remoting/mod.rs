@@ -5,8 +5,9 @@
 //! so that they can replace it once a release serves them.
 
 mod connection;
-pub(crate) mod frame;
-pub(crate) mod stored;
+mod frame;
+pub mod fuzzing;
+mod stored;
 
 use std::time::{Duration, SystemTime};
 
@@ -103,9 +104,21 @@ impl Remoting {
         filter: &Filter,
         wait: Duration,
     ) -> Result<Pulled> {
+        self.pull_as(&self.group, caller, queue, offset, filter, wait).await
+    }
+
+    async fn pull_as(
+        &self,
+        group: &str,
+        caller: &Caller,
+        queue: &TopicQueue,
+        offset: i64,
+        filter: &Filter,
+        wait: Duration,
+    ) -> Result<Pulled> {
         let language = if filter.kind() == FilterType::Tag { "TAG" } else { "SQL92" };
         let request = about(PULL_MESSAGE, queue)
-            .with("consumerGroup", &self.group)
+            .with("consumerGroup", group)
             .with("queueOffset", offset)
             .with("maxMsgNums", MESSAGES_PER_PULL)
             .with("sysFlag", if wait.is_zero() { HAS_FILTER } else { HAS_FILTER | MAY_WAIT })
@@ -118,7 +131,7 @@ impl Remoting {
         // The second is the answer while a broker is deleting the expired messages.
         let has_moved = reply.code == PULL_OFFSET_MOVED || reply.remark == "MESSAGE_WAS_REMOVING";
         if !has_moved && !matches!(reply.code, PULL_NOT_FOUND | PULL_RETRY_IMMEDIATELY) {
-            check(&reply, &self.group)?;
+            check(&reply, group)?;
         }
         let next = reply.offset("nextBeginOffset")?;
         let mut messages = stored::read_all(&reply.body, &queue.topic)?;
@@ -155,8 +168,15 @@ impl Remoting {
             (Err(error), OffsetQuery::Beginning | OffsetQuery::End)
                 if error.kind() == ErrorKind::Unauthorized =>
             {
-                let pulled =
-                    self.pull(caller, queue, -1, &Filter::tag("*"), Duration::ZERO).await?;
+                let all = Filter::tag("*");
+                let pull = |group| self.pull_as(group, caller, queue, -1, &all, Duration::ZERO);
+                // Our own group comes last, since a pull takes up an operator's pending reset.
+                let pulled = match pull(DEFAULT_GROUP).await {
+                    Err(error) if error.kind() == ErrorKind::Unauthorized => {
+                        pull(&self.group).await?
+                    }
+                    pulled => pulled?,
+                };
                 Ok(if matches!(query, OffsetQuery::End) { pulled.end } else { pulled.beginning })
             }
             (checked, _) => checked.and_then(|()| reply.offset("offset")),

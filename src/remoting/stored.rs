@@ -55,7 +55,7 @@ struct Record<'a> {
     earlier_deliveries: i32,
 }
 
-pub(crate) fn read_all(mut records: &[u8], topic: &str) -> Result<Vec<WithSize<v2::Message>>> {
+pub(super) fn read_all(mut records: &[u8], topic: &str) -> Result<Vec<WithSize<v2::Message>>> {
     let mut messages = Vec::new();
     while !records.is_empty() {
         read_record(&mut records, topic, &mut messages)

@@ -42,12 +42,11 @@ async fn send(
         offset_option: start.map(|start| v2::OffsetOption { offset_type: Some(start) }),
     };
     let reply = cluster.call(&cluster.links.any(), &config, &request).await;
-    reply.map(drop).map_err(|error| {
-        let error = error.context("changing the lite subscriptions");
-        match error.rocketmq_code() == Some(Code::InternalServerError.into()) {
-            true => error.hint("that needs a cluster-mode proxy, and a wildcard group takes none"),
-            false => error,
+    reply.map(drop).map_err(|error| match error.context("changing the lite subscriptions") {
+        error if error.message().contains("not supported for this group") => {
+            error.hint("a wildcard group gets every lite topic without subscribing").permanent()
         }
+        error => error,
     })
 }
 
@@ -74,7 +73,9 @@ fn check_quota(cluster: &Cluster, count: usize) -> Result<()> {
 pub(super) async fn start(cluster: &Cluster) -> Result<()> {
     let names = cluster.client.lite.list();
     check_quota(cluster, names.len())?;
-    send(cluster, Action::CompleteAdd, Vec::new(), None).await?;
+    let emptied = send(cluster, Action::CompleteAdd, Vec::new(), None).await;
+    emptied
+        .map_err(|error| error.hint("lite topics need RocketMQ 5.5, and a cluster-mode proxy"))?;
     if names.is_empty() { Ok(()) } else { send(cluster, Action::PartialAdd, names, None).await }
 }
 

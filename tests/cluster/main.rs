@@ -1,14 +1,18 @@
-//! The public Rust API against two brokers and two proxies: `scripts/rocketmq run --old-broker`.
+//! The public Rust API and `rmqctl` against two brokers and two proxies, under `scripts/rocketmq run`.
 //!
-//! | Filter      | What it does                                        | Threads |
-//! |-------------|-----------------------------------------------------|---------|
-//! | `steady::`  | Leaves every node running                           | Many    |
-//! | `outages::` | Freezes or kills a node                             | One     |
-//! | `java::`    | Compares our consumers with the official Java one's | One     |
+//! | Filter        | What it does                                        | Server                | Threads |
+//! |---------------|-----------------------------------------------------|-----------------------|---------|
+//! | `steady::`    | Leaves every node running                           | `--old-broker`        | Many    |
+//! | `consumers::` | Pull, lite topics and listener results              | Also `--acl --tls`    | Many    |
+//! | `restarts::`  | Pull and lite topics while a node dies              | Also `--acl --tls`    | One     |
+//! | `outages::`   | Freezes or kills a node                             | Plain                 | One     |
+//! | `java::`      | Compares our consumers with the official Java one's | Plain                 | One     |
 
+mod consumers;
 mod java;
 mod outages;
 mod relay;
+mod restarts;
 mod scenario;
 mod steady;
 mod support;

@@ -9,18 +9,18 @@ use rmqcore::{ClientType, ConfigBuilder, Error, Message};
 use crate::support::*;
 
 /// Lasts until it is dropped, so that a test that fails leaves the next a whole cluster.
-struct Outage {
+pub struct Outage {
     node: &'static str,
     repair: &'static str,
 }
 
 impl Outage {
-    async fn freeze(node: &'static str) -> Self {
+    pub async fn freeze(node: &'static str) -> Self {
         server(&["freeze", node]).await;
         Self { node, repair: "thaw" }
     }
 
-    async fn kill(node: &'static str) -> Self {
+    pub async fn kill(node: &'static str) -> Self {
         server(&["kill", node]).await;
         Self { node, repair: "restart" }
     }

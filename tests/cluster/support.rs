@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rmqcore::{ClientType, Config, ConfigBuilder, Filter, Message, Producer};
+use rmqcore::{
+    ClientType, Config, ConfigBuilder, Filter, LogLevel, LogRecord, Message, Producer, Session,
+};
 
-pub use crate::rocketmq::{assert_error, consumer, producer, seconds, server, text, variable};
+pub use crate::rocketmq::{
+    assert_error, consumer, official_java, producer, seconds, server, text, variable,
+};
 
 /// Long enough for a cluster that shares two busy cores. A passing test never waits this out.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -53,14 +58,42 @@ pub fn assert_broker_b_is_old() {
     assert!(is_old, "run this test under `scripts/rocketmq run --old-broker`");
 }
 
-/// Default options, but for two deadlines that a busy machine would miss.
+/// Default options, but for the server's ACL and TLS, and two deadlines that a busy machine would miss.
+pub fn environment() -> Vec<(String, String)> {
+    let given = |name: &str| std::env::var(format!("RMQ_TEST_{name}")).ok();
+    let ca_file = given("CA_FILE");
+    let options = [
+        ("ENDPOINTS", Some(variable("RMQ_TEST_ENDPOINT"))),
+        ("SSL_ENABLED", Some(ca_file.is_some().to_string())),
+        ("TLS_CA_FILE", ca_file),
+        ("ACCESS_KEY", given("ACCESS_KEY")),
+        ("SECRET_KEY", given("SECRET_KEY")),
+        ("REQUEST_TIMEOUT", Some("15s".into())),
+        ("STARTUP_TIMEOUT", Some("90s".into())),
+    ];
+    options
+        .into_iter()
+        .filter_map(|(key, value)| Some((format!("ROCKETMQ_{key}"), value?)))
+        .collect()
+}
+
 pub fn config(client_type: ClientType) -> ConfigBuilder {
     let log = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_test_writer();
     let _ = log.try_init();
     let mut builder = Config::builder(client_type);
-    builder.set("endpoints", variable("RMQ_TEST_ENDPOINT")).set("ssl-enabled", "false");
-    builder.set("request-timeout", "15s").set("startup-timeout", "90s");
+    builder.load_env_from(environment());
     builder
+}
+
+/// What the client logs from now on, at that level or worse.
+pub fn warnings(session: &Session) -> Arc<Mutex<Vec<String>>> {
+    let warnings = Arc::<Mutex<Vec<_>>>::default();
+    let record = warnings.clone();
+    let listener = move |log: &LogRecord| {
+        record.lock().unwrap().extend((log.level <= LogLevel::Warn).then(|| log.message.clone()));
+    };
+    session.on_log(listener).unwrap().detach();
+    warnings
 }
 
 pub fn subscribed(client_type: ClientType, group: &str, topic: &str) -> ConfigBuilder {

@@ -37,3 +37,9 @@ fn endpoints_survive_being_written_and_read() {
 fn durations_and_sizes_mean_what_they_say() {
     replay("quantities", checks::quantities::check);
 }
+
+#[test]
+fn any_remoting_reply_is_read_or_refused_cleanly() {
+    replay("frames", checks::remoting::check_frame);
+    replay("stored_messages", checks::remoting::check_stored);
+}

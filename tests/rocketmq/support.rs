@@ -1,6 +1,7 @@
 //! Clients of the server that `scripts/rocketmq run` provides.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
@@ -204,6 +205,19 @@ pub fn assert_error(error: &Error, kind: ErrorKind, words: &[&str]) {
     for word in words {
         assert!(error.message().contains(word), "{word:?} is not in: {error}");
     }
+}
+
+/// A JVM with the official client, which keeps its logs in `home`.
+pub fn official_java(home: &Path) -> Command {
+    // An empty hosts file keeps the client from asking DNS for this machine's name.
+    let hosts = home.join("hosts");
+    std::fs::write(&hosts, "").unwrap();
+    let mut java = Command::new("java");
+    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"])
+        .args(["user.home", "java.io.tmpdir"].map(|key| format!("-D{key}={}", home.display())))
+        .arg(format!("-Djdk.net.hosts.file={}", hosts.display()))
+        .args(["-cp", &format!("{}:{}", home.display(), variable("RMQ_JAVA_CLIENT_JAR"))]);
+    java
 }
 
 /// The output of `scripts/rocketmq ARGS`, which must succeed.

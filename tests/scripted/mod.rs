@@ -14,6 +14,7 @@ mod listener;
 mod queue;
 mod raw;
 mod relay;
+pub mod remoting;
 mod script;
 mod service;
 mod telemetry;

@@ -1,8 +1,9 @@
 //! Values that several commands take.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use rmqcore::Position;
 use rmqcore::gateway::{Remote, Token};
 use rmqcore::wire::v1::Term;
 
@@ -45,4 +46,20 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .and_then(|duration| duration.try_into().ok())
         .filter(|duration| *duration <= MAX_DURATION)
         .ok_or("write a time of up to a year with its unit, as in 90s, 5m or 2h")
+}
+
+/// A time must have its offset from UTC, since a wrong guess would move a group by hours.
+pub fn position(text: &str) -> Result<Position, &'static str> {
+    let time = || {
+        let age = || Some(SystemTime::now() - duration(text).ok()?);
+        text.parse::<jiff::Timestamp>().ok().map(SystemTime::from).or_else(age)
+    };
+    match text {
+        "begin" | "beginning" => Ok(Position::Beginning),
+        "end" => Ok(Position::End),
+        _ => time().map(Position::Time).ok_or(
+            "write begin, end, a time with its zone, as in 2026-01-31T09:00:00Z or \
+             2026-01-31T17:00+08:00, or an age, as in 15m or 48h",
+        ),
+    }
 }

@@ -1,14 +1,19 @@
 //! `rmqctl`: the command line of rmqcore.
 
 mod admin;
+mod browse;
 mod client;
 mod clients;
 mod config;
 mod connect;
+mod dlq;
 mod dynamic;
 mod flags;
 mod gateway;
+mod messages;
+mod offsets;
 mod output;
+mod peek;
 mod receive;
 mod send;
 mod signals;
@@ -26,7 +31,8 @@ use tracing_subscriber::prelude::*;
 
 use crate::output::{Failure, Output, Result};
 
-/// Checks client configuration, runs the gateway, and asks it about the connected clients.
+/// Checks client configuration, sends and reads messages, runs the gateway, and asks it about the
+/// connected clients.
 #[derive(Parser)]
 #[command(name = "rmqctl", version)]
 struct Cli {
@@ -48,6 +54,16 @@ enum Command {
     Send(send::Args),
     /// Print messages, one a line, and acknowledge them
     Receive(receive::Args),
+    /// Print a topic's messages, without consuming them
+    Peek(peek::Args),
+    /// Show how many messages wait for a group, in each queue
+    Lag(offsets::Args),
+    /// Move a group's offsets
+    #[command(subcommand)]
+    Offsets(offsets::Command),
+    /// List a group's dead letters, or send them again
+    #[command(subcommand)]
+    Dlq(dlq::Command),
     /// Run the gateway
     Gateway(Box<gateway::Args>),
     /// Show each gateway's upstreams, storage, replicas and certificates
@@ -91,6 +107,10 @@ async fn main() -> ExitCode {
         Command::Connect(client) => connect::run(client, output).await,
         Command::Send(args) => send::run(args, output).await,
         Command::Receive(args) => receive::run(args, output).await,
+        Command::Peek(args) => peek::run(args, output).await,
+        Command::Lag(args) => offsets::lag(args, output).await,
+        Command::Offsets(command) => offsets::run(command, output).await,
+        Command::Dlq(command) => dlq::run(command, output).await,
         Command::Gateway(args) => gateway::run(*args, output).await,
         Command::Status(admin) => status::run(admin, output).await,
         Command::Clients(args) => clients::run(args, output).await,

@@ -1,15 +1,14 @@
 //! `rmqctl receive`.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use rmqcore::{ClientType, ReceivedMessage, SimpleConsumer};
-use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::messages::print;
 use crate::output::{Failure, Output, Result};
 use crate::{signals, sources, stdout_pipe};
 
@@ -48,12 +47,8 @@ pub struct Args {
 
 pub async fn run(args: Args, output: Output) -> Result {
     // A push consumer would fetch ahead, and so take messages that are never printed.
-    let mut builder = args.sources.builder(ClientType::SimpleConsumer);
-    for (key, value) in [("topic", args.topic), ("group", args.group)] {
-        if let Some(value) = value {
-            builder.set(key, value);
-        }
-    }
+    let (topic, group) = (args.topic.as_deref(), args.group.as_deref());
+    let builder = args.sources.consumer(ClientType::SimpleConsumer, topic, group);
     let consumer = SimpleConsumer::new(builder.build()?)?;
     let stop = signals::start(&consumer).await?;
     let waits_for_reader = stdout_pipe::is_stdout() && !args.batch;
@@ -154,33 +149,4 @@ async fn acknowledge(consumer: &SimpleConsumer, messages: &[ReceivedMessage]) ->
         Some(format!("message {id} was printed, but may be delivered again: {error}"))
     }));
     if problems.is_empty() { Ok(()) } else { Err(Failure::Failed(problems.join("\n"))) }
-}
-
-fn print(message: &ReceivedMessage, output: Output) -> Result {
-    match output.json {
-        true => output.json_line(&fields(message)),
-        false => output.line(&String::from_utf8_lossy(message.body())),
-    }
-}
-
-fn fields(message: &ReceivedMessage) -> Value {
-    let time = |time: Option<SystemTime>| Some(jiff::Timestamp::try_from(time?).ok()?.to_string());
-    json!({
-        "message_id": message.message_id(),
-        "topic": message.topic(),
-        "body": String::from_utf8_lossy(message.body()),
-        "body_base64": BASE64_STANDARD.encode(message.body()),
-        "tag": message.tag(),
-        "keys": message.keys(),
-        "properties": message.properties(),
-        "message_group": message.message_group(),
-        "trace_context": message.trace_context(),
-        "priority": message.priority(),
-        "deliver_at": time(message.deliver_at()),
-        "born_at": time(message.born_at()),
-        "born_host": message.born_host(),
-        "delivery_attempt": message.delivery_attempt(),
-        "queue_id": message.queue_id(),
-        "queue_offset": message.queue_offset(),
-    })
 }

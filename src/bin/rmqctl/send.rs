@@ -36,6 +36,9 @@ pub struct Args {
     /// Send priority messages; higher comes first
     #[arg(long, value_name = "N", group = "message_type")]
     priority: Option<u32>,
+    /// Send lite messages, to this lite topic of the topic
+    #[arg(long, value_name = "NAME", group = "message_type")]
+    lite_topic: Option<String>,
     /// The kind of client
     #[arg(long = "type", value_name = "TYPE", default_value = "producer",
         value_parser = sources::one_of(&["producer"]))]
@@ -104,7 +107,7 @@ async fn submit(
                     .map_err(|error| error.to_string()),
                 Err(problem) => Err(problem),
             };
-            if args.message_group.is_none() {
+            if args.message_group.is_none() && args.lite_topic.is_none() {
                 batch.push((number, progress));
                 continue;
             }
@@ -171,6 +174,7 @@ impl Args {
             message = message.with_property(key, value);
         }
         message = self.message_group.iter().fold(message, Message::with_message_group);
+        message = self.lite_topic.iter().fold(message, Message::with_lite_topic);
         message = self.priority.into_iter().fold(message, Message::with_priority);
         let due = self.delay.map(|delay| SystemTime::now() + delay);
         due.into_iter().fold(message, Message::with_deliver_at)

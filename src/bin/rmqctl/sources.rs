@@ -47,6 +47,22 @@ impl Args {
         }
         builder
     }
+
+    /// With the values of `--topic` and `--group`.
+    pub fn consumer(
+        &self,
+        client_type: ClientType,
+        topic: Option<&str>,
+        group: Option<&str>,
+    ) -> ConfigBuilder {
+        let mut builder = self.builder(client_type);
+        for (key, value) in [("topic", topic), ("group", group)] {
+            if let Some(value) = value {
+                builder.set(key, value);
+            }
+        }
+        builder
+    }
 }
 
 /// [`Args`], for a command that suits every kind of client.

@@ -24,8 +24,10 @@ pub(super) struct Brokers {
 #[allow(missing_docs)]
 pub struct Progress {
     pub queue: TopicQueue,
-    pub bounds: Range<i64>,
+    pub end: i64,
     pub committed: Option<i64>,
+    /// The messages between those, but for any that have expired.
+    pub ready: i64,
 }
 
 impl Brokers {
@@ -83,15 +85,10 @@ impl Brokers {
         done.map_err(|error| self.failed("committing", queue, error))
     }
 
-    /// After a commit past the end, the group would skip the messages up to there.
-    pub(super) async fn check_offset(&self, queue: &TopicQueue, offset: i64) -> Result<i64> {
-        let Range { start, end } = self.bounds(queue).await?;
-        if (start..=end).contains(&offset) {
-            return Ok(offset);
-        }
-        let problem =
-            format!("offset {offset} is outside {queue}, which runs from {start} to {end}");
-        Err(Error::new(ErrorKind::OffsetOutOfRange, problem))
+    /// After a commit past the end, the group would skip the messages up to there. One that has
+    /// expired does no harm.
+    pub(super) async fn check_commit(&self, queue: &TopicQueue, offset: i64) -> Result<i64> {
+        within(0..self.look_up(queue, OffsetQuery::End).await?, queue, offset)
     }
 
     /// The group's committed offset, if there is a group and it has one.
@@ -117,7 +114,7 @@ impl Brokers {
             Position::Beginning => self.look_up(queue, OffsetQuery::Beginning).await,
             Position::End => self.look_up(queue, OffsetQuery::End).await,
             Position::Time(time) => self.look_up(queue, OffsetQuery::Time(time)).await,
-            Position::Offset(offset) => self.check_offset(queue, offset).await,
+            Position::Offset(offset) => within(self.bounds(queue).await?, queue, offset),
         }
     }
 
@@ -131,25 +128,31 @@ impl Brokers {
         });
         queues.extend(Vec::from_iter(retry_queues));
         let read = async |(index, queue): (usize, TopicQueue)| {
-            let is_unused = index >= own
-                && match self.look_up(&queue, OffsetQuery::End).await {
-                    // Without `Get` that is a pull, which a missing topic fails.
-                    Err(error) if error.kind() == ErrorKind::TopicNotFound => true,
-                    end => end? == 0,
-                };
-            if is_unused {
-                return Ok(None);
-            }
             // In this order, or a busy group could be seen past the end.
             let committed = self.committed(&queue).await?;
-            Ok::<_, Error>(Some(Progress { bounds: self.bounds(&queue).await?, committed, queue }))
+            let end = self.look_up(&queue, OffsetQuery::End).await?;
+            // That can take a pull, which for a retry queue would have to name the live group.
+            let beginning = match index < own {
+                true => self.look_up(&queue, OffsetQuery::Beginning).await?,
+                false if end == 0 => return Ok(None),
+                false => 0,
+            };
+            let ready = (end - committed.unwrap_or(0).max(beginning)).max(0);
+            Ok::<_, Error>(Some(Progress { queue, end, committed, ready }))
         };
-        Ok(try_join_all(queues.into_iter().enumerate().map(read))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        let rows = try_join_all(queues.into_iter().enumerate().map(read)).await?;
+        Ok(rows.into_iter().flatten().collect())
     }
+}
+
+/// The end itself is allowed: it is where the next message will be.
+fn within(Range { start, end }: Range<i64>, queue: &TopicQueue, offset: i64) -> Result<i64> {
+    if (start..=end).contains(&offset) {
+        return Ok(offset);
+    }
+    let problem =
+        format!("offset {offset} is outside {queue}, which takes one from {start} to {end}");
+    Err(Error::new(ErrorKind::OffsetOutOfRange, problem))
 }
 
 /// The queues of the masters that may be read.

@@ -248,7 +248,7 @@ impl PullConsumer {
     }
 
     /// Stores these offsets of any queues: each is the next to read, so a message's offset plus one.
-    /// If one lies outside its queue's bounds, none is stored.
+    /// If one is negative or past its queue's end, none is stored.
     pub async fn commit_offsets(&self, offsets: &[(TopicQueue, i64)]) -> Result<()> {
         self.committing(Some(offsets.to_vec()))?.await
     }
@@ -270,7 +270,7 @@ impl PullConsumer {
                     check_queue(&shared, queue).await?;
                 }
                 let checks =
-                    offsets.iter().map(|(it, offset)| reader.brokers.check_offset(it, *offset));
+                    offsets.iter().map(|(it, offset)| reader.brokers.check_commit(it, *offset));
                 try_join_all(checks).await?;
             }
             let commits = offsets.iter().map(|(queue, offset)| reader.commit(queue, *offset));

@@ -195,7 +195,10 @@ impl Reader {
             }
             let message = ReceivedMessage::decode(message, bytes, origin.clone(), limit).await;
             let (error, next) = (message.corruption().cloned(), Some(message.queue_offset() + 1));
-            client.metrics.totals.corrupt.add(error.iter().count());
+            if let Some(error) = &error {
+                client.metrics.totals.corrupt.add(1);
+                client.reporter.log(LogLevel::Error, error);
+            }
             messages.extend(error.is_none().then_some(message));
             if inflating.is_some() || error.is_some() {
                 let error = error.map(|error| error.hint("the next poll goes on after it"));

@@ -24,8 +24,6 @@ fn compile(home: &Path) {
     javac.args(["-cp", &variable("RMQ_JAVA_CLIENT_JAR"), "-d"]).arg(home);
     javac.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/java/Consumer.java"));
     assert!(javac.status().unwrap().success());
-    // An empty hosts file keeps the client from asking DNS for this machine's name.
-    fs::write(home.join("hosts"), "").unwrap();
 }
 
 impl Client for Java<'_> {
@@ -34,12 +32,8 @@ impl Client for Java<'_> {
             Kind::Simple { batch } => ("simple", batch),
             Kind::Push { slots } => ("push", slots),
         };
-        let home = self.home.display();
-        let mut java = Command::new("java");
-        java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"])
-            .args(["user.home", "java.io.tmpdir"].map(|key| format!("-D{key}={home}")))
-            .arg(format!("-Djdk.net.hosts.file={home}/hosts"))
-            .args(["-cp", &format!("{home}:{}", variable("RMQ_JAVA_CLIENT_JAR")), "Consumer"])
+        let mut java = official_java(self.home);
+        java.arg("Consumer")
             .args([kind, &size.to_string(), &job.topic, &job.group])
             .args([job.work, NACK_DELAY].map(|time| time.as_millis().to_string()));
         // A FIFO push consumer prints stack traces at every close.

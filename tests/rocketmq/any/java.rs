@@ -1,7 +1,6 @@
 //! Messages to and from the official Java client.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use ring::digest::{SHA256, digest};
 
@@ -21,16 +20,14 @@ fn bodies() -> Vec<Vec<u8>> {
 /// For each id that Java received: the id of its copy, and what it saw.
 async fn echo(from: &Place, to: &Place, count: usize) -> BTreeMap<String, (String, String)> {
     let home = tempfile::tempdir().unwrap();
-    // An empty hosts file keeps the client from asking DNS for this machine's name.
-    let hosts = home.path().join("hosts");
-    std::fs::write(&hosts, "").unwrap();
-    let mut java = Command::new("java");
-    java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"])
-        .args(["user.home", "java.io.tmpdir"].map(|k| format!("-D{k}={}", home.path().display())))
-        .arg(format!("-Djdk.net.hosts.file={}", hosts.display()))
-        .args(["-cp", &variable("RMQ_JAVA_CLIENT_JAR")])
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rocketmq/Echo.java"))
-        .args([&from.group, &from.topic, &to.topic, &from.tag, &count.to_string()]);
+    let mut java = official_java(home.path());
+    java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rocketmq/Echo.java")).args([
+        &from.group,
+        &from.topic,
+        &to.topic,
+        &from.tag,
+        &count.to_string(),
+    ]);
     let finished = finish(java).await;
     assert_eq!(finished.status, Some(0), "{finished:?}");
     let parse = |line: &str| {
