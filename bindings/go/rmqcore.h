@@ -400,8 +400,6 @@ typedef struct {
     uint32_t priority;
     // Zero.
     uint32_t reserved;
-    // Makes it a lite message. Since version 2, so it is read only if `size` is set.
-    rmq_str_t lite_topic;
 } rmq_message_t;
 
 // The result of a blocking send.
@@ -524,6 +522,14 @@ typedef struct {
     // Where the value came from. No value in a proposal.
     rmq_span_t source;
 } rmq_key_event_t;
+
+// A message with a lite topic. Set `message.size` to this struct's sizeof, and pass the address of
+// `message`; an array of these goes as that of its first. Since version 2.
+typedef struct {
+    rmq_message_t message;
+    // If empty, it is an ordinary message.
+    rmq_str_t lite_topic;
+} rmq_lite_message_t;
 
 // The server's confirmation of a message.
 typedef struct {
@@ -1351,7 +1357,7 @@ int32_t rmq_client_resume(rmq_client_t client,
                           rmq_error_t *error);
 
 // Blocks. Stores each queue's `offset`, or with NULL the current positions, as the offsets of
-// `group`. If an offset lies outside its queue's bounds, none is stored. Since version 2.
+// `group`. If one is negative or past its queue's end, none is stored. Since version 2.
 int32_t rmq_client_commit(rmq_client_t client,
                           const rmq_topic_queue_t *queues,
                           size_t count,

@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, join_all};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::buffer::{Held, Id, Place, PrefetchBuffer, SequenceKey};
 use super::flow_control::FlowControl;
-use super::prefetch::{Arrival, Consumer, Prefetch, State};
+use super::prefetch::{Arrival, Consumer, Prefetch, State, is_wanted};
 use super::settle::{self, Acker};
 use super::sources::{Demand, Source};
 use crate::callback::AsyncCallback;
@@ -147,7 +147,9 @@ impl Consumer for Dispatcher {
         if arrival.is_fifo {
             let mut groups = HashMap::<_, usize>::new();
             for message in &arrival.messages {
-                *groups.entry(message.message_group().or(message.lite_topic())).or_default() += 1;
+                *groups
+                    .entry(message.message_group().or(message.source_lite_topic()))
+                    .or_default() += 1;
             }
             let longest = groups.into_values().max().unwrap_or(1);
             state.consumer.flow.note_fifo_batch(arrival.messages.len(), longest);
@@ -235,16 +237,30 @@ impl Delivery {
         self.message.corruption().is_none()
     }
 
+    fn is_given_up(&self, server: &ServerSettings) -> bool {
+        match self.result {
+            ConsumeResult::Success | ConsumeResult::Suspend(_) => false,
+            ConsumeResult::DeadLetter => true,
+            ConsumeResult::Failure | ConsumeResult::RetryAfter(_) => {
+                self.message.delivery_attempt() >= server.max_attempts
+                    || (self.is_fifo && !self.is_sound())
+            }
+        }
+    }
+
     fn step(&self, server: &ServerSettings) -> Step {
         let attempt = self.message.delivery_attempt();
         let may_retry = attempt < server.max_attempts;
+        if self.is_given_up(server) && !self.message.starts_lite_topic() {
+            return Step::DeadLetter;
+        }
         let (delay, is_attempt) = match self.result {
             ConsumeResult::Success => return Step::Ack,
-            ConsumeResult::DeadLetter => return Step::DeadLetter,
             ConsumeResult::Suspend(delay) => (delay, false),
-            _ if !may_retry || (self.is_fifo && !self.is_sound()) => return Step::DeadLetter,
             ConsumeResult::RetryAfter(delay) => (delay, true),
-            ConsumeResult::Failure => (server.backoff.after(attempt), true),
+            ConsumeResult::Failure | ConsumeResult::DeadLetter => {
+                (server.backoff.after(attempt), true)
+            }
         };
         let delay = delay.clamp(MIN_BACKOFF, MAX_BACKOFF);
         if !self.is_fifo {
@@ -350,7 +366,17 @@ impl Call {
         });
         match rest.first().map(|first| (first, first.step(&server))) {
             Some((first, Step::RetryHere { delay, is_attempt })) => {
-                Box::pin(self.retry_here(first.id, delay, is_attempt)).await;
+                if first.is_given_up(&server) {
+                    cluster.client.reporter.log(
+                        LogLevel::Error,
+                        format_args!(
+                            "message {} is retried until the listener accepts it; {}",
+                            printable(first.message.message_id()),
+                            settle::NO_FIRST_DEAD_LETTER
+                        ),
+                    );
+                }
+                Box::pin(self.retry_here(first, delay, is_attempt)).await;
             }
             Some((first, step)) => Box::pin(self.suspend_lite_topic(first, step)).await,
             None => {}
@@ -402,12 +428,19 @@ impl Call {
         true
     }
 
-    /// A close does not wait out the delay: the message and its group go to another consumer.
-    async fn retry_here(&self, id: Id, delay: Duration, is_attempt: bool) {
-        let waited = self.prefetch.closing.run_until_cancelled(sleep(delay)).await;
-        self.prefetch.update(&self.cluster, |state| match waited {
-            Some(()) => state.buffer.retry(id, is_attempt),
-            None => state.buffer.release([id]),
+    /// A close, an unsubscribe or an eviction does not wait out the delay: the message and its
+    /// sequence go to another consumer.
+    async fn retry_here(&self, delivery: &Delivery, delay: Duration, is_attempt: bool) {
+        let (cluster, mut changes) = (&self.cluster, self.cluster.client.changes());
+        let unwanted = async {
+            while is_wanted(cluster, &delivery.source, &delivery.message)
+                && changes.changed().await.is_ok()
+            {}
+        };
+        let waited = self.prefetch.closing.run_until_cancelled(timeout(delay, unwanted)).await;
+        self.prefetch.update(cluster, |state| match waited {
+            Some(Err(_elapsed)) => state.buffer.retry(delivery.id, is_attempt),
+            _ => state.buffer.release([delivery.id]),
         });
     }
 

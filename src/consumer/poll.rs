@@ -184,6 +184,7 @@ async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Me
             message_id: system.message_id,
             token: system.receipt_handle.unwrap_or_default(),
             lite_topic: system.lite_topic.filter(|_| source.origin.is_lite).unwrap_or_default(),
+            ..Default::default()
         };
         settle::release(cluster, &handle).await;
     };

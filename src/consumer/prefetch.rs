@@ -130,12 +130,7 @@ impl<C: Consumer> Prefetch<C> {
         if state.changes.has_changed().unwrap_or(false) {
             state.changes.mark_unchanged();
             state.sources.follow(cluster);
-            let config = cluster.config();
-            let subscriptions = &config.options().subscriptions;
-            state.buffer.release_waiting(|held| {
-                !subscriptions.contains_key(&held.source.topic)
-                    || is_dropped(cluster, &held.message)
-            });
+            state.buffer.release_waiting(|held| !is_wanted(cluster, &held.source, &held.message));
             self.progress.notify_waiters();
         }
         let result = change(state);
@@ -331,6 +326,11 @@ impl<C: Consumer> Prefetch<C> {
         let _ = timeout_at(deadline, self.in_progress.wait()).await;
         lock(&self.state).buffer.unfinished_count()
     }
+}
+
+pub(super) fn is_wanted(cluster: &Cluster, source: &Source, message: &ReceivedMessage) -> bool {
+    cluster.config().options().subscriptions.contains_key(&source.topic)
+        && !is_dropped(cluster, message)
 }
 
 /// Whether the consumer has left the message's lite topic, or been evicted from it.

@@ -207,8 +207,16 @@ async fn send_change(
     Ok(cluster.call(&cluster.links.by_key(&handle.link), &config, &request).await?.receipt_handle)
 }
 
+/// A broker (5.5.1) indexes the dead letter into its lite topic again, and sees the repeat only at
+/// other offsets than 0. The copy then takes the next message's place, and can never be acked.
+pub(super) const NO_FIRST_DEAD_LETTER: &str = "the first message of a lite topic cannot be a dead \
+    letter: the broker would lose the next one sent, and block the lite topic for every group";
+
 /// The proxy also acknowledges the message.
 pub(super) async fn dead_letter(cluster: &Cluster, handle: &MessageHandle) -> Result<()> {
+    if handle.starts_lite_topic {
+        return Err(Error::new(ErrorKind::Unsupported, NO_FIRST_DEAD_LETTER).hint("ack it instead"));
+    }
     let config = cluster.config();
     let attempts = cluster.client.server().max_attempts.try_into().unwrap_or(i32::MAX);
     let request = v2::ForwardMessageToDeadLetterQueueRequest {

@@ -7,7 +7,9 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use super::events::*;
-use super::types::{rmq_credentials_t, rmq_message_t, rmq_pair_t, rmq_str_t, rmq_user_agent_t};
+use super::types::{
+    rmq_credentials_t, rmq_lite_message_t, rmq_message_t, rmq_pair_t, rmq_str_t, rmq_user_agent_t,
+};
 use crate::error::{Error, ErrorKind, Result, cut};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -40,7 +42,7 @@ plain!(
     rmq_offset_event_t,
     rmq_user_agent_t,
     rmq_credentials_t,
-    rmq_message_t
+    rmq_lite_message_t
 );
 
 /// A struct of the host's that starts with its size, and may gain fields.
@@ -59,7 +61,7 @@ macro_rules! growable {
 growable!(
     rmq_user_agent_t: version: rmq_str_t,
     rmq_credentials_t: lifetime_ms: u64,
-    rmq_message_t: reserved: u32
+    rmq_lite_message_t: message: rmq_message_t
 );
 
 pub(super) fn bytes_of<T: Plain>(items: &[T]) -> &[u8] {
@@ -283,7 +285,7 @@ mod tests {
         let sizes = [
             rmq_user_agent_t::FIRST_SIZE,
             rmq_credentials_t::FIRST_SIZE,
-            rmq_message_t::FIRST_SIZE,
+            rmq_lite_message_t::FIRST_SIZE,
         ];
         assert_eq!(sizes, [40, 64, 136]);
     }

@@ -66,7 +66,8 @@ impl Completion<SendResults> for QueuedSend {
 }
 
 /// Also tells whether the message is transactional.
-unsafe fn read_message(given: rmq_message_t) -> Result<(Message, bool)> {
+unsafe fn read_message(whole: rmq_lite_message_t) -> Result<(Message, bool)> {
+    let given = whole.message;
     memory::unused("message", given.reserved)?;
     if given.flags & !(RMQ_MESSAGE_HAS_PRIORITY | RMQ_MESSAGE_TRANSACTIONAL) != 0 {
         return Err(invalid("`flags` has a bit that is not an RMQ_MESSAGE_* constant"));
@@ -79,7 +80,7 @@ unsafe fn read_message(given: rmq_message_t) -> Result<(Message, bool)> {
     if let Some(group) = optional_text("message_group", given.message_group)? {
         message = message.with_message_group(group);
     }
-    if let Some(lite_topic) = optional_text("lite_topic", given.lite_topic)? {
+    if let Some(lite_topic) = optional_text("lite_topic", whole.lite_topic)? {
         message = message.with_lite_topic(lite_topic);
     }
     if let Some(context) = optional_text("trace_context", given.trace_context)? {
@@ -107,7 +108,7 @@ unsafe fn read_messages(messages: *const rmq_message_t, count: usize) -> Result<
         (message, false) => Ok(message),
         (_, true) => Err(invalid("a transactional message needs rmq_client_send_async")),
     };
-    sized_array("messages", messages, count)?.into_iter().map(read).collect()
+    sized_array("messages", messages.cast(), count)?.into_iter().map(read).collect()
 }
 
 /// Gives the message's place if it waits for room.
@@ -120,7 +121,7 @@ unsafe fn send_async(
 ) -> Result<Option<u64>> {
     let (instance, queue) =
         (handle::get::<Instance>(client)?, handle::get::<CompletionQueue>(queue)?);
-    let (message, transactional) = read_message(sized("message", message)?)?;
+    let (message, transactional) = read_message(sized("message", message.cast())?)?;
     let completion = || Ok(QueuedSend::begin(&instance, &queue, tag)? as _);
     instance.producer()?.submit(message, transactional, when_full, completion)
 }

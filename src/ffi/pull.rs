@@ -275,7 +275,7 @@ pub unsafe extern "C" fn rmq_client_resume(
 }
 
 /// Blocks. Stores each queue's `offset`, or with NULL the current positions, as the offsets of
-/// `group`. If an offset lies outside its queue's bounds, none is stored. Since version 2.
+/// `group`. If one is negative or past its queue's end, none is stored. Since version 2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_commit(
     client: rmq_client_t,

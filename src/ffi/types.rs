@@ -115,7 +115,16 @@ pub struct rmq_message_t {
     pub priority: u32,
     /// Zero.
     pub reserved: u32,
-    /// Makes it a lite message. Since version 2, so it is read only if `size` is set.
+}
+
+/// A message with a lite topic. Set `message.size` to this struct's sizeof, and pass the address of
+/// `message`; an array of these goes as that of its first. Since version 2.
+// `rmq_message_t` cannot grow: an array whose sizes were left at zero would get another stride.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_lite_message_t {
+    pub message: rmq_message_t,
+    /// If empty, it is an ordinary message.
     pub lite_topic: rmq_str_t,
 }
 

@@ -16,21 +16,25 @@ pub(crate) struct MessageHandle {
     pub(crate) token: String,
     /// Empty unless it is a lite message.
     pub(crate) lite_topic: String,
+    /// Whether it has offset 0 in its lite topic.
+    pub(crate) starts_lite_topic: bool,
 }
 
 impl MessageHandle {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let Self { link, topic, broker, message_id, token, lite_topic } = self;
-        Self::append([link, topic, broker, message_id, token, lite_topic], &mut bytes);
+        let Self { link, topic, broker, message_id, token, lite_topic, starts_lite_topic } = self;
+        let fields = [link, topic, broker, message_id, token, lite_topic].map(String::as_str);
+        Self::append(fields, *starts_lite_topic, &mut bytes);
         bytes
     }
 
-    pub(super) fn append(fields: [&str; 6], bytes: &mut Vec<u8>) {
+    pub(super) fn append(fields: [&str; 6], starts_lite_topic: bool, bytes: &mut Vec<u8>) {
         for field in fields {
             bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
             bytes.extend_from_slice(field.as_bytes());
         }
+        bytes.push(starts_lite_topic.into());
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -54,6 +58,7 @@ impl MessageHandle {
             message_id: field()?,
             token: field()?,
             lite_topic: field()?,
+            starts_lite_topic: *rest.split_off_first()? != 0,
         };
         (rest.is_empty() && !handle.topic.is_empty()).then_some(handle)
     }

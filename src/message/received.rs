@@ -192,6 +192,10 @@ impl ReceivedMessage {
         self.lite_topic().filter(|_| self.0.origin.is_lite)
     }
 
+    pub(crate) fn starts_lite_topic(&self) -> bool {
+        self.source_lite_topic().is_some() && self.queue_offset() == 0
+    }
+
     /// False for a pulled message, which is not acked.
     pub(crate) fn has_receipt(&self) -> bool {
         !self.0.origin.link.is_empty()
@@ -209,6 +213,7 @@ impl ReceivedMessage {
             message_id: self.message_id().to_owned(),
             token: lock(&self.0.receipt_handle).clone(),
             lite_topic: self.source_lite_topic().unwrap_or_default().to_owned(),
+            starts_lite_topic: self.starts_lite_topic(),
         }
     }
 
@@ -219,6 +224,7 @@ impl ReceivedMessage {
             (lock(receipt_handle), self.source_lite_topic().unwrap_or_default());
         MessageHandle::append(
             [&origin.link, topic, &origin.broker, &system.message_id, &handle, lite_topic],
+            self.starts_lite_topic(),
             bytes,
         );
     }

@@ -106,9 +106,9 @@ totals! {
     corrupt,
     /// Deliveries acknowledged.
     acked,
-    /// Listener calls that succeeded.
+    /// Messages that the listener succeeded with.
     consumed,
-    /// Listener calls that failed.
+    /// Messages that the listener failed. A suspension is neither.
     consume_failures,
     /// Messages that this client moved to the dead-letter queue.
     dead_lettered,

@@ -216,7 +216,9 @@ impl Remoting {
         if reply.remark.contains("previously reset") {
             let problem =
                 format!("an operator has reset group {group}, and no pull has taken that up");
-            return Err(Error::new(ErrorKind::OffsetOutOfRange, problem));
+            let hint =
+                "let a consumer of the group read once, a pull consumer without `pull.group`";
+            return Err(Error::new(ErrorKind::OffsetOutOfRange, problem).hint(hint));
         }
         Ok(())
     }

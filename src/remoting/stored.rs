@@ -104,6 +104,10 @@ fn read_record(
         store_host,
         earlier_deliveries,
     };
+    // A position follows each, also in a batch.
+    if !(0..i64::MAX - MAX_MESSAGES as i64).contains(&queue_offset) {
+        return None;
+    }
     let mut add = |message| (messages.len() < MAX_MESSAGES).then(|| messages.push(message));
     if flags & BATCH != BATCH || record.mismatched_digest(body).is_some() {
         return add(record.message(body, take_field(&mut rest, 2)?));
@@ -113,7 +117,7 @@ fn read_record(
         // After its size come a magic number, a CRC and the application's flag, all unused.
         let mut entry = take_sized(&mut body)?.get(12..)?;
         add(record.message(take_field(&mut entry, 4)?, take_field(&mut entry, 2)?))?;
-        record.queue_offset = record.queue_offset.checked_add(1)?;
+        record.queue_offset += 1;
     }
     Some(())
 }

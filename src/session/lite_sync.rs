@@ -128,42 +128,53 @@ pub(super) async fn subscribe(cluster: &Cluster, name: String, from: Position) -
     check(cluster, &name)?;
     let (lite, start) = (&cluster.client.lite, offset_type(from)?);
     let is_in_doubt = &mut *lite.is_in_doubt.lock().await;
-    if lock(&lite.names).contains(&name) {
+    let was_subscribed = lock(&lite.names).contains(&name);
+    if was_subscribed {
         if start.is_none() {
             return Ok(());
         }
         // A start counts only with an addition.
-        remove(cluster, &name, is_in_doubt).await;
+        cluster.client.drop_lite_topic(&name);
+        send_removal(cluster, &name, is_in_doubt).await;
     }
-    if *is_in_doubt {
-        send_all(cluster, is_in_doubt).await?;
-    }
-    check_quota(cluster, lock(&lite.names).len() + 1)?;
-    // First, since its messages can arrive before the reply does.
-    lock(&lite.names).insert(name.clone());
-    let outcome = send(cluster, Action::PartialAdd, vec![name.clone()], start).await;
-    match outcome {
-        Ok(()) => lite.has_subscribed.store(true, Ordering::Relaxed),
-        Err(_) => {
-            lock(&lite.names).remove(&name);
-            *is_in_doubt = true;
-            lite.resend();
+    let added = async {
+        if *is_in_doubt {
+            send_all(cluster, is_in_doubt).await?;
         }
+        check_quota(cluster, lock(&lite.names).len() + 1)?;
+        // First, since its messages can arrive before the reply does.
+        lock(&lite.names).insert(name.clone());
+        send(cluster, Action::PartialAdd, vec![name.clone()], start).await
+    };
+    let outcome = added.await;
+    if outcome.is_ok() {
+        lite.has_subscribed.store(true, Ordering::Relaxed);
+        return outcome;
     }
+    match was_subscribed {
+        true => lock(&lite.names).insert(name),
+        false => lock(&lite.names).remove(&name),
+    };
+    *is_in_doubt = true;
+    lite.resend();
     outcome
 }
 
 /// It holds at once for this client. If the brokers cannot be told now, the next full set does it.
 pub(super) async fn unsubscribe(cluster: &Cluster, name: String) -> Result<()> {
     check(cluster, &name)?;
-    remove(cluster, &name, &mut *cluster.client.lite.is_in_doubt.lock().await).await;
+    let client = &cluster.client;
+    let was_subscribed = client.drop_lite_topic(&name);
+    let is_in_doubt = &mut *client.lite.is_in_doubt.lock().await;
+    // Again, for a subscribe that was under way.
+    if client.drop_lite_topic(&name) || was_subscribed {
+        send_removal(cluster, &name, is_in_doubt).await;
+    }
     Ok(())
 }
 
-async fn remove(cluster: &Cluster, name: &str, is_in_doubt: &mut bool) {
-    if cluster.client.drop_lite_topic(name)
-        && send(cluster, Action::PartialRemove, vec![name.to_owned()], None).await.is_err()
-    {
+async fn send_removal(cluster: &Cluster, name: &str, is_in_doubt: &mut bool) {
+    if send(cluster, Action::PartialRemove, vec![name.to_owned()], None).await.is_err() {
         *is_in_doubt = true;
         cluster.client.lite.resend();
     }

@@ -129,7 +129,7 @@ async fn a_bad_configuration_exits_1_and_prints_no_result() {
 async fn wrong_usage_exits_2() {
     for (line, word) in [
         ("config show", "--type"),
-        ("connect --type pull-consumer", "push-consumer"),
+        ("connect --type consumer", "push-consumer"),
         ("config check --type producer --set endpoints", "KEY=VALUE"),
         ("send --type simple-consumer", "producer"),
         ("send --delay 5", "unit"),

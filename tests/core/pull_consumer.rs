@@ -319,3 +319,62 @@ fn a_subscription_with_invalid_sql_is_refused_and_changes_nothing() {
     assert_fails(update.wait(), PreconditionFailed, &["not a valid SQL92 filter", "character 4"]);
     assert_eq!(offsets(&take(&consumer, 1)), runs([(A, 0..1)]));
 }
+
+#[test]
+fn a_commit_stores_a_position_that_has_not_moved() {
+    let (_proxy, port, consumer) = start(&[A], 9, &[]);
+    consumer.commit().wait().unwrap();
+    port.state().brokers.get_mut(A).unwrap().committed = Some(5);
+    consumer.commit().wait().unwrap();
+    assert_eq!(consumer.committed(&queue(A)).wait().unwrap(), Some(0));
+}
+
+#[test]
+fn an_operators_reset_outlives_a_pause_but_not_a_seek() {
+    let (_proxy, port, consumer) = start(&[A], 5, &[]);
+    let reset = || {
+        let fields = [("nextBeginOffset", 1), ("minOffset", 0), ("maxOffset", 5)];
+        let (mut once, pulls) = (Some(()), port.seen(PULL).len());
+        port.state().rule =
+            Some(Box::new(move |request, proper| match once.take_if(|()| request.code == PULL) {
+                Some(()) => reply(request.id, 21, "", &fields, &[]),
+                None => proper,
+            }));
+        eventually("the reset", || {
+            port.seen(PULL)[pulls..].iter().any(|it| it.fields["queueOffset"] == "1")
+        });
+    };
+    take(&consumer, 5);
+    reset();
+    consumer.pause_all().unwrap();
+    consumer.resume_all().unwrap();
+    assert_fails(consumer.poll(9).wait(), OffsetOutOfRange, &["from 5 to 1"]);
+    assert_eq!(offsets(&take(&consumer, 4)), runs([(A, 1..5)]));
+    reset();
+    consumer.seek(&[queue(A)], Position::Offset(3)).wait().unwrap();
+    assert_eq!(offsets(&take(&consumer, 2)), runs([(A, 3..5)]));
+}
+
+#[test]
+fn only_the_open_pulls_pass_the_caches_bound_however_many_queues_there_are() {
+    let names = Vec::from_iter((0..150).map(|n| format!("broker-{n}")));
+    let options = [("max-cache-message-count", "1"), QUICK_HEARTBEAT];
+    let (proxy, _port, consumer) =
+        start(&Vec::from_iter(names.iter().map(String::as_str)), 2, &options);
+    take(&consumer, 1);
+    pass_heartbeats(&proxy, 20);
+    let cached = consumer.statistics().cached_messages;
+    assert!((1..=2 * 65).contains(&cached), "{cached}");
+    assert_eq!(offsets(&take(&consumer, 299)).len(), 150);
+}
+
+#[test]
+fn a_broker_that_has_left_the_route_is_an_outage_also_to_a_poll_that_does_not_wait() {
+    let (proxy, port, consumer) = start(&[A, B], 0, &[]);
+    port.state().brokers.values_mut().for_each(|log| log.is_down = true);
+    route(&proxy, &[A]);
+    eventually("the route shrinks", || consumer.assignment().unwrap() == [queue(A)]);
+    assert_fails(consumer.commit_offsets(&[(queue(B), 0)]).wait(), Unavailable, &[B]);
+    let error = wait_for("an error", || consumer.poll_for(1, Duration::ZERO).wait().err());
+    assert!(error.is_retriable(), "{error}");
+}

@@ -298,6 +298,7 @@ TEST(cluster, a_batch_listener_gives_each_message_its_outcome) {
         for (const auto& message : messages) {
             auto& outcome = outcomes.emplace_back(ConsumeResult::Success);
             if (attempt(message) == "fails 1") outcome = ConsumeResult::Failure;
+            if (attempt(message) == "hooked 1") heard.add("a hook has not kept it back");
             if (message.body == "poison") outcome = ConsumeOutcome::dead_letter();
         }
         return outcomes;

@@ -56,17 +56,18 @@ public sealed record Message
     {
         fixed (byte* body = Body.Span)
         {
-            return Native.rmq_client_enqueue_async(client, ToNative(arena, body, flags), out _, queue, tag);
+            rmq_lite_message_t whole = ToNative(arena, body, flags);
+            return Native.rmq_client_enqueue_async(client, in whole.message, out _, queue, tag);
         }
     }
 
-    internal unsafe rmq_message_t ToNative(Arena arena, byte* pinnedBody, uint flags)
+    internal unsafe rmq_lite_message_t ToNative(Arena arena, byte* pinnedBody, uint flags)
     {
         ArgumentOutOfRangeException.ThrowIfNegative(Priority ?? 0, nameof(Priority));
         (int keyCount, int propertyCount) = (Keys.Count, Properties.Count);
         var message = new rmq_message_t
         {
-            size = (uint)sizeof(rmq_message_t),
+            size = (uint)sizeof(rmq_lite_message_t),
             flags = flags | (Priority is null ? 0 : Native.RMQ_MESSAGE_HAS_PRIORITY),
             topic = arena.OptionalText(Topic),
             body = new() { ptr = pinnedBody, len = (nuint)Body.Length },
@@ -77,7 +78,6 @@ public sealed record Message
             properties = arena.Allocate<rmq_pair_t>(propertyCount),
             deliver_at_ms = DeliverAt is { } due ? RoundUp(due) : 0,
             priority = (uint)(Priority ?? 0),
-            lite_topic = arena.OptionalText(LiteTopic),
         };
 
         // Through spans, so that a collection that grows meanwhile throws rather than overruns.
@@ -93,7 +93,7 @@ public sealed record Message
             properties[(int)message.property_count++] = arena.Pair(property);
         }
 
-        return message;
+        return new() { message = message, lite_topic = arena.OptionalText(LiteTopic) };
     }
 
     // Never early, and never zero, which would mean that it is not delayed.

@@ -4,6 +4,7 @@
 //! the offset of `pull.group` in that topic.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::future::ready;
 use std::time::SystemTime;
 
@@ -24,7 +25,7 @@ const SHOWN_CHARACTERS: usize = 60;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List a group's dead letters, without consuming them
+    /// List a group's dead letters, without consuming them; `resend --all` sends the pending ones
     List {
         /// Exit after this many
         #[arg(long, short = 'n', value_name = "N")]
@@ -37,7 +38,7 @@ pub enum Command {
         /// Message ids, as `dlq list` prints them
         #[arg(value_name = "ID", required_unless_present = "all", conflicts_with = "all")]
         ids: Vec<String>,
-        /// Every dead letter that no earlier `--all` has sent
+        /// Every dead letter that no earlier `--all` has passed, also one that was resent by its id
         #[arg(long)]
         all: bool,
         /// Send them; without it, only show the plan
@@ -75,7 +76,12 @@ pub async fn run(command: Command, output: Output) -> Result {
     let letters = DeadLetters { consumer, group, stop, output };
     let outcome = letters.run(&command).await;
     letters.consumer.close().await?;
-    outcome
+    match letters.consumer.statistics().corrupt {
+        0 => outcome,
+        _ => outcome.and(Err(Failure::Failed(
+            "the dead letters named above are corrupt or too large, and were left out".into(),
+        ))),
+    }
 }
 
 impl DeadLetters {
@@ -109,32 +115,31 @@ impl DeadLetters {
     }
 
     async fn next(&self, scan: &mut Scan<'_>) -> Result<Option<Vec<ReceivedMessage>>> {
-        let next = self.stop.run_until_cancelled(scan.next(BATCH)).await;
-        next.unwrap_or_else(|| Err(interrupted()))
+        signals::unless_stopped(&self.stop, scan.next(BATCH)).await?
     }
 
     async fn list(&self, mut wanted: usize) -> Result {
-        let mut resent_up_to = BTreeMap::new();
+        let mut pending_from = BTreeMap::new();
         for queue in self.consumer.assignment()? {
-            resent_up_to.insert(queue.clone(), self.consumer.position(&queue).await?);
+            pending_from.insert(queue.clone(), self.consumer.position(&queue).await?);
         }
         self.consumer.seek_all(Position::Beginning).await?;
         let mut scan = Scan::new(&self.consumer).await?;
         // A table would have to hold every row first.
-        let row = |[stored, id, topic, resent, body]: [&str; 5]| {
-            self.output.line(&format!("{stored:24}  {id:34}  {topic:20}  {resent:6}  {body}"))
+        let row = |[stored, id, topic, pending, body]: [&str; 5]| {
+            self.output.line(&format!("{stored:24}  {id:34}  {topic:20}  {pending:7}  {body}"))
         };
         if !self.output.json {
-            row(["STORED", "ID", "TOPIC", "RESENT", "BODY"])?;
+            row(["STORED", "ID", "TOPIC", "PENDING", "BODY"])?;
         }
         while wanted > 0
             && let Some(batch) = self.next(&mut scan).await?
         {
             for letter in batch.iter().take(wanted) {
-                let is_resent = letter.queue_offset() < resent_up_to[&letter.queue()];
+                let is_pending = letter.queue_offset() >= pending_from[&letter.queue()];
                 if self.output.json {
                     let mut fields = messages::fields(letter);
-                    fields["resent"] = is_resent.into();
+                    fields["pending"] = is_pending.into();
                     self.output.json_line(&fields)?;
                     continue;
                 }
@@ -143,7 +148,7 @@ impl DeadLetters {
                     &messages::rfc3339(letter.stored_at()).unwrap_or_default(),
                     id_of(letter),
                     letter.original_topic().unwrap_or("-"),
-                    if is_resent { "yes" } else { "no" },
+                    if is_pending { "yes" } else { "no" },
                     &String::from_iter(body.chars().take(SHOWN_CHARACTERS)),
                 ])?;
             }
@@ -201,16 +206,13 @@ fn id_of(letter: &ReceivedMessage) -> &str {
     letter.original_message_id().unwrap_or(letter.message_id())
 }
 
-fn interrupted() -> Failure {
-    Failure::Failed("interrupted".into())
-}
-
 /// Sends copies one at a time, or without `--execute` only counts them.
 struct Sender<'a> {
     letters: &'a DeadLetters,
     producer: Option<Producer>,
     progress: ProgressBar,
     by_topic: BTreeMap<String, u64>,
+    passed: u64,
 }
 
 impl<'a> Sender<'a> {
@@ -228,22 +230,31 @@ impl<'a> Sender<'a> {
             started.set_transaction_checker(|_| ready(TransactionResolution::Unknown))?;
             started.start().await?;
         }
-        Ok(Self { letters, producer, progress: ProgressBar::new(count), by_topic: BTreeMap::new() })
+        Ok(Self {
+            letters,
+            producer,
+            progress: ProgressBar::new(count),
+            by_topic: BTreeMap::new(),
+            passed: 0,
+        })
     }
 
     /// With `commits`, records the position after each, so that a kill can repeat one at most.
     async fn send(&mut self, letter: &ReceivedMessage, commits: bool) -> Result {
         let (DeadLetters { consumer, stop, output, .. }, id) = (self.letters, id_of(letter));
         let failed = |problem| Failure::Failed(format!("dead letter {id} was not sent: {problem}"));
-        if stop.is_cancelled() {
-            return Err(interrupted());
-        }
-        let topic = letter.original_topic().ok_or_else(|| failed("it names no topic".into()))?;
+        signals::unless_stopped(stop, ready(())).await?;
+        let Some(topic) = letter.original_topic() else {
+            return self.pass(id, "it names no topic");
+        };
         let mut copy_id = None;
         if let Some(producer) = &self.producer {
-            copy_id = Some(
-                send_copy(producer, letter, topic).await.map_err(|it| failed(it.to_string()))?,
-            );
+            copy_id = match send_copy(producer, letter, topic).await {
+                Err(error) if error.kind() == ErrorKind::TopicNotFound => {
+                    return self.pass(id, error);
+                }
+                sent => Some(sent.map_err(failed)?),
+            };
         }
         *self.by_topic.entry(topic.to_owned()).or_default() += 1;
         self.progress.inc(1);
@@ -268,7 +279,20 @@ impl<'a> Sender<'a> {
         })
     }
 
-    async fn finish(self, outcome: Result) -> Result {
+    /// One that has no topic to go to must not hold up the rest.
+    fn pass(&mut self, id: &str, problem: impl Display) -> Result {
+        self.progress.suspend(|| tracing::error!("dead letter {id} was not sent: {problem}"));
+        self.passed += 1;
+        Ok(())
+    }
+
+    async fn finish(self, mut outcome: Result) -> Result {
+        if outcome.is_ok() && self.passed > 0 {
+            outcome = Err(Failure::Failed(format!(
+                "{} dead letters have no topic to go to; once they have, resend them by id",
+                self.passed
+            )));
+        }
         let (DeadLetters { group, output, .. }, executed) = (self.letters, self.producer.is_some());
         self.progress.finish_and_clear();
         if let Some(producer) = &self.producer {

@@ -1,8 +1,11 @@
 //! `rmqctl lag` and `rmqctl offsets`: reading and moving a group's offsets.
 
+use std::collections::BTreeSet;
+
 use futures_util::future::try_join_all;
 use rmqcore::{Position, Progress, PullConsumer};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use crate::output::{Failure, Output, Result};
 use crate::{browse, flags, signals, sources};
@@ -10,6 +13,9 @@ use crate::{browse, flags, signals, sources};
 const LEFT_OUT: &str = "Not counted: messages that are in flight or waiting out a backoff (a FIFO \
                         group counts those), and delayed ones that are not due. Those that a \
                         filter will skip are counted.";
+
+const UNSEEN: &str = "First stop the group's pull consumers, and classic clients that connect \
+                      straight to the brokers: the proxy does not see them.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,6 +49,7 @@ struct Target {
     consumer: PullConsumer,
     group: String,
     topic: String,
+    stop: CancellationToken,
 }
 
 impl Args {
@@ -51,8 +58,8 @@ impl Args {
             browse::builder(&self.sources, self.topic.as_deref(), self.group.as_deref()).build()?;
         let (group, topic) =
             (browse::required(&config, "group")?, browse::required(&config, "topic")?);
-        let target = Target { consumer: PullConsumer::new(config)?, group, topic };
-        signals::start(&target.consumer).await?;
+        let consumer = PullConsumer::new(config)?;
+        let target = Target { stop: signals::start(&consumer).await?, consumer, group, topic };
         let outcome = act(&target).await;
         target.consumer.close().await?;
         outcome
@@ -73,7 +80,11 @@ fn or_not_started(offset: Option<i64>) -> String {
 
 impl Target {
     async fn print_lag(&self, output: Output) -> Result {
-        let rows = self.consumer.progress(&self.topic).await?;
+        let Self { consumer, group, topic, stop } = self;
+        let rows = signals::unless_stopped(stop, consumer.progress(topic)).await??;
+        if rows.iter().all(|row| row.committed.is_none()) {
+            tracing::warn!("group {group} does not exist, or has never read topic {topic}");
+        }
         let total: i64 = rows.iter().map(|row| row.ready).sum();
         if output.json {
             let queues = Vec::from_iter(rows.iter().map(|row| {
@@ -86,7 +97,6 @@ impl Target {
                     "ready": row.ready,
                 })
             }));
-            let Self { group, topic, .. } = self;
             return output.json_line(
                 &json!({"group": group, "topic": topic, "ready": total, "queues": queues, "note": LEFT_OUT}),
             );
@@ -106,14 +116,17 @@ impl Target {
     }
 
     async fn reset(&self, to: Position, execute: bool, output: Output) -> Result {
-        let Self { consumer, group, topic } = self;
+        let Self { consumer, group, topic, stop } = self;
         let queues = consumer.queues(topic).await?;
-        consumer.seek(&queues, to).await?;
         let committed = async || try_join_all(queues.iter().map(|it| consumer.committed(it))).await;
-        let old = committed().await?;
-        let new = try_join_all(queues.iter().map(|queue| consumer.position(queue))).await?;
-        // A delivery under way would overwrite the offset.
-        let members = consumer.members().await?;
+        let plan = async {
+            consumer.seek(&queues, to).await?;
+            let new = try_join_all(queues.iter().map(|queue| consumer.position(queue))).await?;
+            // A member's delivery under way would overwrite the offset.
+            Ok::<_, Failure>((committed().await?, new, consumer.members().await?))
+        };
+        // Later a signal is too late: half a reset is worse than a whole one.
+        let (old, new, members) = signals::unless_stopped(stop, plan).await??;
         let is_busy = format!(
             "group {group} has members, which must be stopped first: {}",
             members.join(", ")
@@ -155,11 +168,13 @@ impl Target {
             ]
         });
         output.table(["BROKER", "QUEUE", "OLD", "NEW", "CHANGE"], cells)?;
+        let brokers = BTreeSet::from_iter(queues.iter().map(|queue| queue.broker.as_str()));
+        let brokers = Vec::from_iter(brokers).join(", ");
         output.line(&match (execute, members.is_empty()) {
             (true, _) => {
-                format!("reset group {group}; retries that were pending are still delivered")
+                format!("reset group {group} on {brokers}; retries that were pending are still delivered")
             }
-            (false, true) => "nothing has changed; add --execute to make this change".to_owned(),
+            (false, true) => format!("nothing has changed; add --execute to make this change. {UNSEEN}"),
             (false, false) => format!("nothing has changed; {is_busy}"),
         })
     }

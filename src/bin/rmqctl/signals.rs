@@ -47,3 +47,12 @@ pub async fn start(session: &Session) -> Result<CancellationToken> {
         None => Err(Failure::Failed("interrupted during start-up".into())),
     }
 }
+
+/// Fails once `stop` is cancelled, even if `work` is ready too.
+pub async fn unless_stopped<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = T>,
+) -> Result<T> {
+    let done = stop.run_until_cancelled(work).await.filter(|_| !stop.is_cancelled());
+    done.ok_or_else(|| Failure::Failed("interrupted".into()))
+}

@@ -1,5 +1,7 @@
 //! A push consumer's prefetch on a paused clock. No proxy is connected, so every RPC times out.
 
+use tokio::time::sleep;
+
 use std::sync::Mutex;
 
 use super::*;

@@ -4,9 +4,9 @@
 //! *position* is the offset after the last message that a poll returned. A fetcher runs ahead of
 //! that, and appends to one cache that all queues share in order of arrival.
 //!
-//! Invariant: a queue's entries in the cache continue its position without a gap. So only a poll or
-//! a seek moves a position, and whatever stops a fetcher also drops its entries. A queue that leaves
-//! the route, as while its broker is down, keeps its position.
+//! Invariant: a queue's entries in the cache continue its position without a gap. So only a poll, a
+//! seek or the broker moves a position, and whatever stops a fetcher also drops its messages. A queue
+//! that leaves the route, as while its broker is down, keeps its position.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -57,8 +57,6 @@ struct QueueState {
     filter: Filter,
     is_paused: bool,
     is_in_route: bool,
-    /// What this consumer last committed.
-    committed: Option<i64>,
     /// How the last pull failed.
     failure: Option<Error>,
     /// Dropping it stops the fetcher.
@@ -125,7 +123,6 @@ impl Assignment {
                 filter: Filter::tag("*"),
                 is_paused: false,
                 is_in_route: true,
-                committed: None,
                 failure: None,
                 fetcher: None,
             });
@@ -175,12 +172,15 @@ impl Assignment {
         if let Some(state) = self.queues.get_mut(queue) {
             (state.cursor, state.fetcher) = (Cursor::At(offset), None);
         }
+        let of_queue = self.cache.iter_mut().filter(|(it, _)| **it == *queue);
+        of_queue.for_each(|(_, entry)| entry.error = None);
     }
 
     /// Sets the start of every queue, also of those that are not in the routes now.
     pub(super) fn seek_all(&mut self, start: Cursor) {
         self.topics.values_mut().for_each(|cursor| *cursor = start);
         self.queues.values_mut().for_each(|state| (state.cursor, state.fetcher) = (start, None));
+        self.cache.iter_mut().for_each(|(_, entry)| entry.error = None);
     }
 
     /// Gives the position, which is `found` unless another lookup or a seek came first.
@@ -210,30 +210,31 @@ impl Assignment {
         Ok(())
     }
 
-    /// The positions that have changed since they were committed.
-    pub(super) fn uncommitted(&self) -> Vec<(TopicQueue, i64)> {
-        let changed = self.queues.iter().filter_map(|(queue, state)| match state.cursor {
-            Cursor::At(offset) if state.is_in_route && state.committed != Some(offset) => {
-                Some((TopicQueue::clone(queue), offset))
-            }
+    /// Those that have not moved too, since someone else may have changed the group's offsets.
+    pub(super) fn positions(&self) -> Vec<(TopicQueue, i64)> {
+        let known = self.queues.iter().filter_map(|(queue, state)| match state.cursor {
+            Cursor::At(offset) if state.is_in_route => Some((TopicQueue::clone(queue), offset)),
             _ => None,
         });
-        changed.collect()
-    }
-
-    /// `None` while a commit is under way or after it has failed, since it may have been stored.
-    pub(super) fn note_committed(&mut self, queue: &TopicQueue, offset: Option<i64>) {
-        self.queues.get_mut(queue).into_iter().for_each(|state| state.committed = offset);
+        known.collect()
     }
 
     // Fetching.
 
     /// Call after each change above. Drops the entries of the fetchers that it stopped.
     pub(super) fn drop_stopped(&mut self) {
-        for (queue, entry) in std::mem::take(&mut self.cache) {
-            match self.queues.get(&queue).is_some_and(|state| state.fetcher.is_some()) {
-                true => self.cache.push_back((queue, entry)),
-                false => entry.messages.iter().for_each(|message| self.count_out(message)),
+        for (queue, mut entry) in std::mem::take(&mut self.cache) {
+            if self.queues.get(&queue).is_some_and(|state| state.fetcher.is_some()) {
+                self.cache.push_back((queue, entry));
+                continue;
+            }
+            entry.messages.drain(..).for_each(|message| self.count_out(&message));
+            // A broker tells of an operator's reset only once, so a move cannot be fetched again.
+            if entry.error.as_ref().is_some_and(|it| it.kind() == ErrorKind::OffsetOutOfRange)
+                && let Some(state) = self.queues.get_mut(&queue)
+            {
+                state.cursor = entry.next.take().map_or(state.cursor, Cursor::At);
+                self.cache.push_back((queue, entry));
             }
         }
     }

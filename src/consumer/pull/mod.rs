@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::{FutureExt, join_all, try_join_all};
+use futures_util::future::{FutureExt, try_join_all};
 use tokio::time::{Instant, sleep_until};
 
 use self::assignment::Cursor;
@@ -130,13 +130,14 @@ impl PullConsumer {
                 }
             }
             reader.room.notify_waiters();
+            let nothing = || lock(&reader.assignment).outage().map_or(Ok(()), Err);
             if wait.is_zero() {
-                return Ok(());
+                return nothing();
             }
             tokio::select! {
                 biased;
                 () = cluster.client.closing.cancelled() => return Err(Error::closed()),
-                _ = &mut timer => return lock(&reader.assignment).outage().map_or(Ok(()), Err),
+                _ = &mut timer => return nothing(),
                 () = arrived => {}
             }
         }
@@ -212,7 +213,7 @@ impl PullConsumer {
     pub async fn committed(&self, queue: &TopicQueue) -> Result<Option<i64>> {
         let queue = queue.clone();
         self.run(|reader, cluster| async move {
-            check_queue(&cluster, &queue).await?;
+            reader.check_queue(&cluster, &queue).await?;
             reader.brokers.committed(&queue).await
         })
         .await
@@ -222,7 +223,7 @@ impl PullConsumer {
     pub async fn bounds(&self, queue: &TopicQueue) -> Result<Range<i64>> {
         let queue = queue.clone();
         self.run(|reader, cluster| async move {
-            check_queue(&cluster, &queue).await?;
+            reader.check_queue(&cluster, &queue).await?;
             reader.brokers.bounds(&queue).await
         })
         .await
@@ -235,7 +236,7 @@ impl PullConsumer {
 
     pub(crate) async fn resolve(&self, queue: TopicQueue, position: Position) -> Result<i64> {
         self.run(|reader, cluster| async move {
-            check_queue(&cluster, &queue).await?;
+            reader.check_queue(&cluster, &queue).await?;
             reader.brokers.resolve(&queue, position).await
         })
         .await
@@ -260,22 +261,7 @@ impl PullConsumer {
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let (cluster, reader) = (self.session.lifecycle()?.finishing()?, self.reader.clone());
         reader.brokers.group()?;
-        let needs_check = given.is_some();
-        let offsets = given.unwrap_or_else(|| lock(&reader.assignment).uncommitted());
-        let shared = cluster.clone();
-        let work = async move {
-            let _one_at_a_time = reader.committing.lock().await;
-            if needs_check {
-                for (queue, _) in &offsets {
-                    check_queue(&shared, queue).await?;
-                }
-                let checks =
-                    offsets.iter().map(|(it, offset)| reader.brokers.check_commit(it, *offset));
-                try_join_all(checks).await?;
-            }
-            let commits = offsets.iter().map(|(queue, offset)| reader.commit(queue, *offset));
-            join_all(commits).await.into_iter().collect()
-        };
+        let work = reader.commit(cluster.clone(), given);
         Ok(runtime::run(async move { cluster.tasks.until_stopped(work).await }))
     }
 

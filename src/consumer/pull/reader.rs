@@ -1,18 +1,18 @@
 //! Runs a pull consumer: keeps its [`Assignment`] under one lock, in step with the subscriptions and
 //! routes, and has one task fetch each queue.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, join_all, try_join_all};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::assignment::{Assignment, Cursor, Entry, Fetch};
-use super::brokers::{Brokers, readable_queues};
+use super::brokers::{Brokers, check_queue, readable_queues};
 use crate::config::{Config, LogLevel};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Origin, Position, ReceivedMessage, TopicQueue};
@@ -39,15 +39,20 @@ pub(super) struct Reader {
     is_prepared: AtomicBool,
     /// Nothing is fetched before the first poll, since a seek usually comes first.
     pub(super) is_polled: AtomicBool,
+    /// One for each pull that has found room, so that their replies pass the cache's bound by little.
+    turns: Semaphore,
     /// Held while a body inflates, so that the cache's bound is passed by one at most.
     inflating: tokio::sync::Mutex<()>,
-    /// Held by each commit, so that an earlier one cannot undo a later one.
-    pub(super) committing: tokio::sync::Mutex<()>,
+    /// Numbers the commits in the order of the calls.
+    commits: AtomicU64,
+    /// The last commit stored of each queue, so that an earlier one cannot undo it. Each holds this.
+    committed: tokio::sync::Mutex<BTreeMap<TopicQueue, u64>>,
 }
 
 impl Reader {
     pub(super) fn new(client: &Arc<Client>) -> Arc<Self> {
-        let (arrived, room, is_prepared, is_polled, inflating, committing) = Default::default();
+        let (arrived, room, is_prepared, is_polled, inflating, commits, committed) =
+            Default::default();
         let brokers = Brokers::new(client.clone());
         let assignment = Mutex::new(Assignment::new(client.clone()));
         Arc::new(Self {
@@ -57,8 +62,10 @@ impl Reader {
             room,
             is_prepared,
             is_polled,
+            turns: Semaphore::new(MAX_PULLS),
             inflating,
-            committing,
+            commits,
+            committed,
         })
     }
 
@@ -123,18 +130,46 @@ impl Reader {
         Ok(lock(&self.assignment).resolve(queue, found))
     }
 
-    pub(super) async fn commit(&self, queue: &TopicQueue, offset: i64) -> Result<()> {
-        lock(&self.assignment).note_committed(queue, None);
-        self.brokers.commit(queue, offset).await?;
-        lock(&self.assignment).note_committed(queue, Some(offset));
-        Ok(())
+    /// One that it reads is known to exist, so an outage of its broker is reported as that.
+    pub(super) async fn check_queue(
+        &self,
+        cluster: &Arc<Cluster>,
+        queue: &TopicQueue,
+    ) -> Result<()> {
+        let is_read = lock(&self.assignment).cursor(queue).is_ok();
+        if is_read { Ok(()) } else { check_queue(cluster, queue).await }
+    }
+
+    /// `None` is the positions as of this call, whenever the future is polled.
+    pub(super) fn commit(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        given: Option<Vec<(TopicQueue, i64)>>,
+    ) -> impl Future<Output = Result<()>> {
+        let (needs_check, assignment) = (given.is_some(), lock(&self.assignment));
+        let number = self.commits.fetch_add(1, Ordering::Relaxed);
+        let mut offsets = given.unwrap_or_else(|| assignment.positions());
+        drop(assignment);
+        async move {
+            let (mut last, brokers) = (self.committed.lock().await, &self.brokers);
+            if needs_check {
+                for (queue, _) in &offsets {
+                    self.check_queue(&cluster, queue).await?;
+                }
+                try_join_all(offsets.iter().map(|(it, at)| brokers.check_commit(it, *at))).await?;
+            }
+            offsets.retain(|(queue, _)| last.get(queue).is_none_or(|last| *last < number));
+            let results = join_all(offsets.iter().map(|(it, at)| brokers.commit(it, *at))).await;
+            let stored = offsets.into_iter().zip(&results).filter(|(_, result)| result.is_ok());
+            last.extend(stored.map(|((queue, _), _)| (queue, number)));
+            results.into_iter().collect()
+        }
     }
 
     async fn fetch(self: Arc<Self>, mut fetch: Fetch) {
         let origin = Arc::new(Origin { broker: fetch.queue.broker.clone(), ..Default::default() });
         let mut delay = RetryDelay::default();
         loop {
-            self.await_room().await;
             let outcome = self.pull_once(&mut fetch, &origin, delay.is_fresh()).await;
             lock(&self.assignment).note_pull(&fetch, outcome.clone().err());
             let Err(error) = outcome else {
@@ -157,11 +192,14 @@ impl Reader {
     ) -> Result<()> {
         let offset = self.offset_of(&fetch.queue, fetch.cursor).await?;
         fetch.cursor = Cursor::At(offset);
+        let turn = self.turns.acquire().await;
+        self.await_room().await;
         let (started, queue_count) = (Instant::now(), lock(&self.assignment).queue_count());
         let wait = if may_wait && queue_count <= MAX_PULLS { LONG_POLL } else { Duration::ZERO };
         let Pulled { messages, next, has_moved, .. } =
             self.brokers.pull(&fetch.queue, offset, &fetch.filter, wait).await?;
         if next == offset && messages.is_empty() {
+            drop(turn);
             sleep_until(started + MIN_EMPTY_PULL.max(IDLE_PULL_SPACING * queue_count as u32)).await;
             return Ok(());
         }
@@ -202,7 +240,7 @@ impl Reader {
             messages.extend(error.is_none().then_some(message));
             if inflating.is_some() || error.is_some() {
                 let error = error.map(|error| error.hint("the next poll goes on after it"));
-                self.push(fetch, Entry { messages: messages.drain(..).collect(), error, next });
+                self.push(fetch, Entry { messages: std::mem::take(&mut messages), error, next });
             }
         }
         messages
@@ -297,7 +335,7 @@ impl DataPath for Reader {
         deadline: Instant,
     ) -> BoxFuture<'static, Result<()>> {
         async move {
-            let _commits_have_ended = timeout_at(deadline, self.committing.lock()).await;
+            let _commits_have_ended = timeout_at(deadline, self.committed.lock()).await;
             Ok(())
         }
         .boxed()

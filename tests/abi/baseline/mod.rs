@@ -91,7 +91,7 @@ fn additions_are_recorded() {
         ("uint32_t rmq_abi_version(void);", "uint32_t rmq_abi_version(void);\nint rmq_new(void);"),
         ("#define RMQ_OK 0", "#define RMQ_OK 0\n#define RMQ_NEW 7"),
         ("#define RMQ_ABI_VERSION ", "#define RMQ_ABI_VERSION 1 + "),
-        ("} rmq_message_t;", "    uint64_t added;\n} rmq_message_t;"),
+        ("} rmq_credentials_t;", "    uint64_t added;\n} rmq_credentials_t;"),
         ("} rmq_sent_event_t;", "    uint64_t added;\n} rmq_sent_event_t;"),
         ("    uint32_t reserved[7];", "    uint32_t added;\n    uint32_t reserved[6];"),
         ("| `namespace` |", "| `namespace`, `tenant` |"),

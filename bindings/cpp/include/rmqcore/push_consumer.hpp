@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "consumer.hpp"
@@ -59,8 +61,8 @@ public:
     }
 
     /// Makes a consumer, still to be started, whose listener gets up to `listener.batch-size`
-    /// messages. An exception or a wrong number of outcomes fails them all. Hooks run after the
-    /// listener, once for each message, and their `next` gives that message's outcome.
+    /// messages. An exception or a wrong number of outcomes fails them all. Hooks run for each
+    /// message, nested around the listener, and their `next` gives that message's outcome.
     [[nodiscard]] static PushConsumer batched(const Config& config, BatchListener listener) {
         PushConsumer made(config);
         made.serve_batches(std::move(listener));
@@ -95,6 +97,57 @@ public:
 private:
     using Hooks = std::vector<OutcomeHook>;
 
+    /// Each message's `next` runs the next message's hooks, and the last one's runs the listener.
+    struct HookedBatch {
+        using Messages = std::vector<ReceivedMessage>;
+
+        const Messages& messages;
+        const Hooks& hooks;
+        const BatchListener& listener;
+        const detail::Log& log;
+        /// Those whose hooks have called `next`, and what the listener gave for them.
+        Messages passed{};
+        std::vector<ConsumeOutcome> given{};
+        std::vector<ConsumeOutcome> outcomes = std::vector<ConsumeOutcome>(messages.size());
+
+        std::vector<ConsumeOutcome> run() {
+            enter(0);
+            return std::move(outcomes);
+        }
+
+        void enter(std::size_t index) {
+            if (index == messages.size()) {
+                if (!passed.empty()) given = listen(passed);
+                return;
+            }
+            const auto& message = messages[index];
+            const auto place = passed.size();
+            bool has_passed = false;
+            const auto next = [&] {
+                if (std::exchange(has_passed, true)) return listen({message})[0];
+                passed.push_back(message);
+                enter(index + 1);
+                return given[place];
+            };
+            log.guard("a consume hook",
+                      [&] { outcomes[index] = consume(&hooks, 0, message, next); });
+            if (!has_passed) enter(index + 1);
+        }
+
+        /// An exception or a wrong count makes them all failures.
+        std::vector<ConsumeOutcome> listen(const Messages& batch) const {
+            std::vector<ConsumeOutcome> all(batch.size());
+            log.guard("the message listener", [&] {
+                auto returned = listener(batch);
+                if (returned.size() != batch.size()) {
+                    throw std::length_error("not one outcome for each message");
+                }
+                all = std::move(returned);
+            });
+            return all;
+        }
+    };
+
     explicit PushConsumer(const Config& config)
         : Consumer(config, ClientType::PushConsumer, "PushConsumer") {}
 
@@ -116,18 +169,8 @@ private:
         auto respond = [listener = std::move(listener),
                         log = client().log()](const rmq_event_t& event, const Hooks* hooks) {
             const auto messages = detail::Deliveries::all(event);
-            // Failures, which the hooks see if the listener throws.
-            std::vector<ConsumeOutcome> outcomes(messages.size());
-            log.guard("the message listener", [&] { outcomes = listener(messages); });
-            // A wrong count goes to the core as it is, which fails them all and says why.
-            const bool matched = outcomes.size() == messages.size();
-            for (std::size_t i = 0; hooks && i < messages.size(); ++i) {
-                const auto given = matched ? outcomes[i] : ConsumeOutcome();
-                ConsumeOutcome hooked;
-                log.guard("a consume hook",
-                          [&] { hooked = consume(hooks, 0, messages[i], [&] { return given; }); });
-                if (matched) outcomes[i] = hooked;
-            }
+            const auto outcomes =
+                hooks ? HookedBatch{messages, *hooks, listener, log}.run() : listener(messages);
             std::vector<rmq_consume_result_t> results;
             results.reserve(outcomes.size());
             for (const auto& outcome : outcomes) results.push_back(detail::encode(outcome));

@@ -81,7 +81,6 @@ internal unsafe struct rmq_message_t
     public long deliver_at_ms;
     public uint priority;
     public uint reserved;
-    public rmq_str_t lite_topic;
 }
 
 [StructLayout(LayoutKind.Sequential)]
@@ -169,6 +168,13 @@ internal unsafe struct rmq_key_event_t
     public rmq_span_t old_value;
     public rmq_span_t new_value;
     public rmq_span_t source;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_lite_message_t
+{
+    public rmq_message_t message;
+    public rmq_str_t lite_topic;
 }
 
 [StructLayout(LayoutKind.Sequential)]

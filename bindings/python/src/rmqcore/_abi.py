@@ -173,7 +173,6 @@ class rmq_message_t(c.Structure):
         ("deliver_at_ms", c.c_int64),
         ("priority", c.c_uint32),
         ("reserved", c.c_uint32),
-        ("lite_topic", rmq_str_t),
     )
 
 
@@ -261,6 +260,13 @@ class rmq_key_event_t(c.Structure):
         ("old_value", rmq_span_t),
         ("new_value", rmq_span_t),
         ("source", rmq_span_t),
+    )
+
+
+class rmq_lite_message_t(c.Structure):
+    _fields_ = (
+        ("message", rmq_message_t),
+        ("lite_topic", rmq_str_t),
     )
 
 

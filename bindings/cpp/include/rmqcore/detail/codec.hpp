@@ -13,24 +13,25 @@ namespace rmqcore::detail {
 /// The result borrows from the message, and from this object.
 class Encoder {
 public:
-    const rmq_message_t* encode(const Message& message, std::uint32_t flags) {
+    const rmq_lite_message_t& encode(const Message& message, std::uint32_t flags) {
         for (const auto& key : message.keys) keys_.push_back(str(key));
         properties_ = pairs(message.properties);
-        raw_.size = sizeof raw_;
-        raw_.flags = message.priority ? flags | RMQ_MESSAGE_HAS_PRIORITY : flags;
-        raw_.topic = str(message.topic);
-        raw_.body = str(message.body);
-        raw_.tag = str(message.tag);
-        raw_.message_group = str(message.message_group);
-        raw_.trace_context = str(message.trace_context);
-        raw_.keys = keys_.data();
-        raw_.key_count = keys_.size();
-        raw_.properties = properties_.data();
-        raw_.property_count = properties_.size();
-        raw_.deliver_at_ms = message.deliver_at ? since_1970(*message.deliver_at) : 0;
-        raw_.priority = message.priority.value_or(0);
+        auto& raw = raw_.message;
+        raw.size = sizeof raw_;
+        raw.flags = message.priority ? flags | RMQ_MESSAGE_HAS_PRIORITY : flags;
+        raw.topic = str(message.topic);
+        raw.body = str(message.body);
+        raw.tag = str(message.tag);
+        raw.message_group = str(message.message_group);
+        raw.trace_context = str(message.trace_context);
+        raw.keys = keys_.data();
+        raw.key_count = keys_.size();
+        raw.properties = properties_.data();
+        raw.property_count = properties_.size();
+        raw.deliver_at_ms = message.deliver_at ? since_1970(*message.deliver_at) : 0;
+        raw.priority = message.priority.value_or(0);
         raw_.lite_topic = str(message.lite_topic);
-        return &raw_;
+        return raw_;
     }
 
 private:
@@ -41,7 +42,7 @@ private:
         return count == 0 ? 1 : count;
     }
 
-    rmq_message_t raw_{};
+    rmq_lite_message_t raw_{};
     std::vector<rmq_str_t> keys_;
     std::vector<rmq_pair_t> properties_;
 };

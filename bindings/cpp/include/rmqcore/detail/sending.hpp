@@ -66,7 +66,7 @@ auto send(Client& client, const Message& message, std::uint32_t flags, const Wai
     std::optional<Message> copy;
     const auto& outgoing = observers.intercept(client, message, copy);
     const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
-        enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
+        enqueue(client, &Encoder().encode(outgoing, flags).message, queue, tag, wait);
     };
     try {
         return client.blocking_calls.run(wait, submit, [&](const rmq_event_t& event) {
@@ -85,7 +85,8 @@ auto send_async(Client& client, const Message& message, std::uint32_t flags, con
     std::optional<Message> copy;
     const auto& outgoing = observers.intercept(client, message, copy);
     const auto submit = [&](rmq_queue_t queue, std::uint64_t tag) {
-        const auto place = enqueue(client, Encoder().encode(outgoing, flags), queue, tag, wait);
+        const auto place =
+            enqueue(client, &Encoder().encode(outgoing, flags).message, queue, tag, wait);
         if (place != 0) client.run(wait, no_result, rmq_client_wait_admitted_async, place);
     };
     try {
@@ -108,14 +109,15 @@ public:
         for (std::size_t i = 0; i < messages.size(); ++i) {
             const auto& outgoing =
                 observers_->emplace_back().intercept(client, messages[i], copies_[i]);
-            raw_.push_back(*encoders_[i].encode(outgoing, 0));
+            raw_.push_back(encoders_[i].encode(outgoing, 0));
         }
     }
 
     /// Submits the batch to the core.
     void operator()(rmq_queue_t queue, std::uint64_t tag) const {
         throw_if_over(wait_);
-        call(rmq_client_send_many_async, client_.handle(), raw_.data(), raw_.size(), queue, tag);
+        const auto* first = raw_.empty() ? nullptr : &raw_[0].message;
+        call(rmq_client_send_many_async, client_.handle(), first, raw_.size(), queue, tag);
     }
 
     std::vector<SendResult> send() {
@@ -160,7 +162,7 @@ private:
     const std::shared_ptr<AllObservers> observers_ = std::make_shared<AllObservers>();
     std::vector<std::optional<Message>> copies_;
     std::vector<Encoder> encoders_;
-    std::vector<rmq_message_t> raw_;
+    std::vector<rmq_lite_message_t> raw_;
 };
 
 } // namespace rmqcore::detail
