@@ -35,7 +35,8 @@ SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --te
 CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
-	test-etcd test-sdks test-rocketmq on-local-server on-any-cluster on-secured-cluster test-install
+	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
+	on-secured-cluster test-install
 .PHONY: bench test-bench baseline fuzz test-docs
 .NOTPARALLEL:
 
@@ -118,6 +119,7 @@ test-rocketmq: stage
 	cargo test --locked --no-run $(SERVER_TESTS)
 	tests/gateway_rocketmq/peers/fetch-python
 	scripts/rocketmq run --mode local --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
+	scripts/rocketmq run --acl -- $(MAKE) on-cluster-server
 	scripts/rocketmq run --acl --tls -- $(MAKE) on-secured-cluster
 	scripts/rocketmq run -- $(MAKE) on-any-cluster
 	scripts/rocketmq run --old-broker -- $(CARGO_TEST) --test cluster -- --test-threads=40 steady::
@@ -135,10 +137,11 @@ on-any-cluster:
 	tests/replay/run.py $(SDKS)
 	$(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture restarts::
 
-# In this order, since the later tests leave a broker busy.
 on-secured-cluster:
 	$(call each-sdk,test-cluster)
 	$(MAKE) on-any-cluster
+
+on-cluster-server:
 	$(CARGO_TEST) --test rocketmq -- --test-threads=40 any:: acl::
 	$(CARGO_TEST) --test abi_rocketmq -- acl::
 	$(CARGO_TEST) --test gateway_rocketmq

@@ -162,6 +162,25 @@ mod acl {
     }
 
     #[test]
+    fn the_consumer_tests_pass() {
+        server("create --topic c-pull:NORMAL:1 --broker broker-b");
+        server("create --topic c-lite:LITE:1 --group c-lite:retries:lite=c-lite");
+        let sources = ["tests/abi/c/support.c", "tests/abi/c/consumers.c"];
+        let flags = [compile::SANITIZERS, &["-DON_CLUSTER"]].concat();
+        let program = compile::compile_linked("consumers", &sources, &flags);
+        let tests = succeed(&mut command(&program));
+        assert_eq!(tests.lines().count(), 3);
+        std::thread::scope(|scope| {
+            for test in tests.lines() {
+                let mut command = process::command_for(&program, &variable("RMQ_TEST_ENDPOINT"));
+                command.env("ROCKETMQ_ACCESS_KEY", variable("RMQ_TEST_ACCESS_KEY"));
+                command.env("ROCKETMQ_SECRET_KEY", variable("RMQ_TEST_SECRET_KEY"));
+                scope.spawn(move || succeed(command.arg(test)));
+            }
+        });
+    }
+
+    #[test]
     fn a_signed_consumer_is_listed() {
         let session = start("simple-consumer", &signed(&variable("RMQ_TEST_SECRET_KEY")));
         assert_shows(&session, &["server.fifo=true"]);

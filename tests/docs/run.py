@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PREFIX = os.environ["RMQCORE_PREFIX"]
 START, STOP = "scripts/rocketmq start", "scripts/rocketmq stop"
+PAGES = ("README", "c-abi", "pull", "lite-topics", "local-rocketmq", "migrating", "embedding")
 PATIENCE = 600
 
 
@@ -53,7 +54,8 @@ class Reader:
             self.output += run(f"'{sys.executable}' example.py", self.folder)
         elif language == "sh":
             self.type_in(re.sub(r" +#.*", "", code.replace("\\\n", "")).splitlines())
-        elif language != "c":  # tests/abi finds those in hello.c, which is run below.
+        # tests/abi and tests/rocketmq find these in examples that are run.
+        elif language not in ("c", "rust"):
             sys.exit(f"no test runs this {language} example:\n{code}")
 
     def type_in(self, lines):
@@ -106,7 +108,7 @@ def main():
         reader = Reader(folder)
         try:
             assert run(START, folder) == "127.0.0.1:8081\n"
-            for page in ("README", "c-abi", "local-rocketmq", "migrating", "embedding"):
+            for page in PAGES:
                 for block in blocks("README.md" if page == "README" else f"docs/{page}.md"):
                     reader.follow(*block)
             hello = run("./a.out examples/config", folder, RMQ_ENDPOINT="127.0.0.1:8081")

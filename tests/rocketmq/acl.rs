@@ -1,6 +1,8 @@
 //! What needs ACL, cluster mode or the stock self-signed certificate.
 
-use rmqcore::{ClientType, Credentials, ErrorKind, Filter, Message, Update};
+use rmqcore::{
+    ClientType, Credentials, ErrorKind, Filter, Message, PullConsumer, TopicQueue, Update,
+};
 
 use crate::support::*;
 
@@ -28,6 +30,28 @@ async fn bad_or_missing_credentials_fail_start_up_without_showing_the_secret() {
         let error = assert_start_fails(&config, ErrorKind::Unauthorized, &words).await;
         assert!(!error.message().contains(WRONG_SECRET));
     }
+}
+
+#[tokio::test]
+async fn a_pull_consumer_is_refused_a_forbidden_topic_and_takes_new_credentials() {
+    let mut config = config(ClientType::PullConsumer);
+    let consumer = PullConsumer::new(config.set("topic", "orders").build().unwrap()).unwrap();
+    consumer.start().await.unwrap();
+    let queue = &consumer.assignment().unwrap()[0];
+    let forbidden = consumer.assign(&[TopicQueue::new("forbidden", &queue.broker, 0)]).await;
+    assert_error(&forbidden.unwrap_err(), ErrorKind::Unauthorized, &["forbidden"]);
+
+    let provide = |secret: &'static str| {
+        let provider = move || std::future::ready(Ok(Credentials::new("app", secret).into()));
+        consumer.set_credential_provider(provider).unwrap();
+    };
+    provide(WRONG_SECRET);
+    eventually("a refusal", async || consumer.bounds(queue).await.is_err()).await;
+    let error = consumer.bounds(queue).await.unwrap_err();
+    assert_error(&error, ErrorKind::Unauthorized, &["`secret-key`", "TOOLS_CONSUMER"]);
+    assert!(!error.message().contains(WRONG_SECRET));
+    provide("app-secret");
+    eventually("the new key", async || consumer.bounds(queue).await.is_ok()).await;
 }
 
 #[tokio::test]

@@ -226,5 +226,7 @@ pub async fn server(args: &[&str]) -> String {
     command.args(args);
     let finished = finish(command).await;
     assert_eq!(finished.status, Some(0), "{args:?}: {finished:?}");
+    // mqadmin exits 0 after most failures.
+    eprint!("{}", finished.stderr);
     finished.stdout
 }

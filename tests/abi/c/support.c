@@ -85,8 +85,12 @@ int value_is(rmq_client_t client, const char *key, const char *expected) {
 
 // Runs the test that is named, or lists them all.
 int main(int argc, char **argv) {
+#ifdef ON_CLUSTER
+    const test_t *lists[] = {consumer_tests};
+#else
     const test_t *lists[] = {misuse_tests, queue_tests, dynamic_tests, messaging_tests,
                              process_tests};
+#endif
     for (size_t list = 0; list < sizeof lists / sizeof *lists; list++) {
         for (const test_t *test = lists[list]; test->name; test++) {
             if (argc == 1) {

@@ -50,6 +50,6 @@ typedef struct {
 
 // Each list ends with a NULL name.
 extern const test_t misuse_tests[], queue_tests[], dynamic_tests[], messaging_tests[],
-    process_tests[];
+    process_tests[], consumer_tests[];
 
 #endif

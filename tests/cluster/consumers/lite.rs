@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use rmqcore::ConsumeResult::{Failure, Success, Suspend};
+use rmqcore::ConsumeResult::{DeadLetter, Failure, RetryAfter, Success, Suspend};
 use rmqcore::{
     ClientType, ConfigBuilder, Credentials, ErrorKind, Event, Message, Position, ReceivedMessage,
     Update,
@@ -228,6 +228,48 @@ async fn a_failing_lite_message_is_retried_in_order_and_then_a_dead_letter_that_
     let found =
         Vec::from_iter(letters.iter().map(|it| (text(it), it.original_topic(), it.lite_topic())));
     assert_eq!(found, [("a-1".to_owned(), Some(&*chat.parent), Some("a"))]);
+}
+
+#[tokio::test]
+async fn a_lite_topics_first_message_is_never_a_dead_letter_and_so_no_later_one_is_lost() {
+    let chat = Chat::new(":retries", "").await;
+    let other = Chat::on(chat.parent.clone(), "", "").await;
+    send_all(chat.messages("a", 0..2)).await;
+    let judge = |message: &ReceivedMessage| match (&*text(message), message.delivery_attempt()) {
+        ("a-0", 1) => DeadLetter,
+        ("a-0", 2..=4) => Failure,
+        _ => Success,
+    };
+    let mut listening = Listening::start(&chat.config(ClientType::PushConsumer, "a"), judge).await;
+    let calls = next(&mut listening, 6).await;
+    assert_eq!(calls, ["a-0/1", "a-0/2", "a-0/3", "a-0/4", "a-0/5", "a-1/1"]);
+
+    let simple = consumer(&other.config(ClientType::SimpleConsumer, "a")).await;
+    let mut first = Vec::new();
+    eventually("the first message", async || {
+        first.extend(simple.receive(1).await.unwrap());
+        !first.is_empty()
+    })
+    .await;
+    let refusal = simple.dead_letter(&first[0]).await.unwrap_err();
+    assert_error(&refusal, ErrorKind::Unsupported, &["first message", "ack it"]);
+    simple.ack(&first[0]).await.unwrap();
+    send_all(chat.messages("a", 2..4)).await;
+    assert_eq!(next(&mut listening, 2).await, ["a-2/1", "a-3/1"]);
+    assert_eq!(Vec::from_iter(take(&simple, 3).await.iter().map(text)), ["a-1", "a-2", "a-3"]);
+    assert_eq!(dead_letters(&chat.group).await, BTreeSet::new());
+}
+
+#[tokio::test]
+async fn a_message_that_waits_for_its_retry_goes_to_the_subscriber_that_has_evicted_its_consumer() {
+    let chat = Chat::new("", ":exclusive").await;
+    send_all(chat.messages("a", 0..2)).await;
+    let config = chat.config(ClientType::PushConsumer, "a");
+    let mut first = Listening::start(&config, |_| RetryAfter(seconds(3600))).await;
+    assert_eq!(next(&mut first, 1).await, ["a-0/1"]);
+    let mut second = chat.listen("a").await;
+    assert_eq!(next(&mut second, 2).await, ["a-0/2", "a-1/2"]);
+    assert_eq!(first.close().await.len(), 0);
 }
 
 /// The proxy deletes a client's subscriptions when it sees the old stream end.

@@ -98,7 +98,13 @@ async fn peek_follows_and_prints_the_json_that_receive_does() {
 type Table = BTreeMap<(String, String, i64), [i64; 3]>;
 
 async fn mqadmin_progress(group: &str) -> Table {
-    let text = server(&["admin", "consumerProgress", "-g", group]).await;
+    // It fails until the name server has heard of a new retry topic.
+    let mut text = String::new();
+    eventually("mqadmin's answer", async || {
+        text = server(&["admin", "consumerProgress", "-g", group]).await;
+        text.contains("Diff Total")
+    })
+    .await;
     let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [topic, broker, id, end, committed, diff, ..] if broker.starts_with("broker-") => {
             let numbers = [end, committed, diff].map(|number| number.parse().unwrap());
@@ -106,7 +112,6 @@ async fn mqadmin_progress(group: &str) -> Table {
         }
         _ => None,
     };
-    assert!(text.contains("Diff Total"), "{text}");
     // It also lists the retry queues that have never had a message.
     text.lines().filter_map(row).filter(|(_, [end, ..])| *end > 0).collect()
 }
@@ -257,10 +262,32 @@ async fn dead_letters_are_listed_and_each_is_resent_once_to_its_own_topic() {
         originals.iter().map(content).collect()
     );
     assert_eq!(run(&["--all", "--execute"]).await, "there is nothing to send\n");
-    assert!(json_lines(&list).await.iter().all(|letter| letter["resent"] == true));
+    assert!(json_lines(&list).await.iter().all(|letter| letter["pending"] == false));
     run(&[one, "--execute"]).await;
     assert_eq!(
         Vec::from_iter(take(&consumer, 1).await.iter().map(content)),
         [content(&originals[0])]
     );
+}
+
+#[tokio::test]
+async fn a_dead_letter_whose_topic_is_gone_is_named_and_holds_up_no_other() {
+    let (gone, kept, group) = tokio::join!(topic("NORMAL", BOTH), topic("NORMAL", BOTH), group(""));
+    let mut ids = Vec::new();
+    for topic in [&gone, &kept] {
+        send_all(numbered(topic, 4)).await;
+        let consumer = consumer(&subscribed(ClientType::SimpleConsumer, &group, topic)).await;
+        for message in receive(&consumer, 4).await {
+            consumer.dead_letter(&message).await.unwrap();
+            ids.push(message.message_id().to_owned());
+        }
+        consumer.close().await.unwrap();
+    }
+    server(&["admin", "deleteTopic", "-c", "DefaultCluster", "-t", &gone]).await;
+    let is_gone = async || default_producer().await.route(&gone).await.is_err();
+    eventually("the proxy has forgotten it", is_gone).await;
+    let errors = fail(&["dlq", "resend", "-g", &group, "--all", "--execute"]).await;
+    assert!(ids[..4].iter().all(|id| errors.contains(id)), "{errors}");
+    assert!(errors.contains("4 dead letters have no topic"), "{errors}");
+    eventually("the copies", async || stored(&kept).await.values().sum::<usize>() == 8).await;
 }

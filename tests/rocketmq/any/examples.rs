@@ -49,8 +49,15 @@ fn the_manual_quotes_the_examples_as_they_are() {
         include_str!("../../../examples/rust/push_consumer.rs"),
         include_str!("../../../examples/rust/simple_consumer.rs"),
         include_str!("../../../examples/rust/transaction.rs"),
+        include_str!("../../../examples/rust/replay.rs"),
+        include_str!("../../../examples/rust/lite_topics.rs"),
     ));
-    let pages = [include_str!("../../../docs/messaging.md"), include_str!("../../../docs/rust.md")];
+    let pages = [
+        include_str!("../../../docs/messaging.md"),
+        include_str!("../../../docs/rust.md"),
+        include_str!("../../../docs/pull.md"),
+        include_str!("../../../docs/lite-topics.md"),
+    ];
     let blocks = Vec::from_iter(pages.iter().flat_map(|page| page.split("```rust").skip(1)));
     assert!(!blocks.is_empty());
     for block in blocks {

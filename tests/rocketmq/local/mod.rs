@@ -2,7 +2,7 @@
 
 mod metrics;
 
-use rmqcore::{ClientType, ConsumeResult, ErrorKind, ReceivedMessage};
+use rmqcore::{ClientType, ConsumeResult, ErrorKind, PullConsumer, ReceivedMessage};
 
 use crate::support::*;
 
@@ -13,6 +13,21 @@ async fn an_unknown_group_fails_start_up_and_names_its_option() {
         let words = ["rust-absent", "updateSubGroup", "`group`"];
         assert_start_fails(&place.config(client_type), ErrorKind::GroupNotFound, &words).await;
     }
+}
+
+#[tokio::test]
+async fn pulls_need_the_brokers_port_and_the_error_says_so() {
+    let place = Place::of("rust-normal-4", "rust-group-4");
+    place.send(["pulled"]).await;
+    let mut config = place.config(ClientType::PullConsumer);
+    let error = PullConsumer::new(config.build().unwrap()).unwrap().start().await.unwrap_err();
+    assert_error(&error, ErrorKind::Unsupported, &["`pull.endpoints`", "local mode", "10911"]);
+
+    let config = config.set("pull.endpoints", "127.0.0.1:10911").build().unwrap();
+    let consumer = PullConsumer::new(config).unwrap();
+    consumer.start().await.unwrap();
+    assert_eq!(sorted_bodies(&consumer.poll_for(9, PATIENCE).await.unwrap()), ["pulled"]);
+    consumer.commit().await.unwrap();
 }
 
 #[tokio::test]
