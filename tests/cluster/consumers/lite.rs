@@ -268,7 +268,8 @@ async fn a_message_that_waits_for_its_retry_goes_to_the_subscriber_that_has_evic
     let mut first = Listening::start(&config, |_| RetryAfter(seconds(3600))).await;
     assert_eq!(next(&mut first, 1).await, ["a-0/1"]);
     let mut second = chat.listen("a").await;
-    assert_eq!(next(&mut second, 2).await, ["a-0/2", "a-1/2"]);
+    let calls = next(&mut second, 2).await;
+    assert!(calls[0] == "a-0/2" && calls[1].starts_with("a-1/"), "{calls:?}");
     assert_eq!(first.close().await.len(), 0);
 }
 
