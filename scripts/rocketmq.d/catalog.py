@@ -87,7 +87,8 @@ def parse_groups(spec: str) -> list[Group]:
     if not (match := re.fullmatch(GROUP, spec, re.ASCII)):
         shape = "NAME[:fifo][:retries][:lite=TOPIC[:exclusive|:wildcard]]"
         raise BadSpec(f"bad group '{spec}': expected {shape}, {NAME_HINT}")
-    return [Group(name, bool(match[4]), bool(match[5]), *match.group(6, 7)) for name in _names(match)]
+    fifo, retries, lite, model = match.group(4, 5, 6, 7)
+    return [Group(name, bool(fifo), bool(retries), lite, model) for name in _names(match)]
 
 
 def read_catalog(path: Path) -> tuple[list[Topic], list[Group]]:
