@@ -92,7 +92,10 @@ async def test_every_field_crosses(suite):
     assert seen == [full, plain]
     message = arrived[full.message_id]
     assert abs(message.born_at - datetime.now(timezone.utc)) < timedelta(minutes=5)
-    assert dataclasses.replace(message, born_at=None, queue_id=0) == rmqcore.ReceivedMessage(
+    assert abs(message.stored_at - message.born_at) < timedelta(minutes=5)
+    timeless = dataclasses.replace(message, born_at=None, stored_at=None, queue_id=0)
+    assert timeless == rmqcore.ReceivedMessage(
+        broker="broker-a",
         message_id=full.message_id,
         topic=suite.prefix + "normal-1",
         body="\0你好".encode(),
