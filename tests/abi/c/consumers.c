@@ -5,9 +5,8 @@
 static void send_to(const char *topic, const char *lite_topic, const char *bodies) {
     rmq_client_t producer = started_client(RMQ_CLIENT_PRODUCER, SETTINGS("topics", topic));
     for (; *bodies; bodies++) {
-        rmq_message_t message = {
-            .size = sizeof message, .body = {bodies, 1}, .lite_topic = S(lite_topic)};
-        OK(rmq_client_send(producer, &message, NULL, &error));
+        rmq_lite_message_t lite = {{.size = sizeof lite, .body = {bodies, 1}}, S(lite_topic)};
+        OK(rmq_client_send(producer, &lite.message, NULL, &error));
     }
     OK(rmq_client_close(producer, &error));
 }
