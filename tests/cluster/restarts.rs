@@ -55,6 +55,10 @@ async fn assert_both_survive(node: &'static str, limit: Duration) {
     assert!(positions.values().sum::<i64>() < 2000, "no pull met the outage");
     tokio::task::spawn_blocking(|| drop(outage)).await.unwrap();
 
+    // Or the proxy would send nothing to a broker that is back.
+    let brokers =
+        async || default_producer().await.route(&chat.parent).await.unwrap().queues().len();
+    eventually("the whole route", async || brokers().await == 2).await;
     let producer = default_producer().await;
     let crossing = async {
         let sent =
@@ -68,7 +72,8 @@ async fn assert_both_survive(node: &'static str, limit: Duration) {
     let calls = tokio::time::timeout(limit, crossing).await.expect("lite messages");
     println!("lite messages came {:?} after {node} was back", started.elapsed());
     assert_eq!(calls, rooms.map(|room| format!("{room}-0/1")));
-    assert!(stored(&chat.parent).await.values().all(|count| *count > 0), "one broker has them all");
+    let is_on_both = async || stored(&chat.parent).await.values().all(|count| *count > 0);
+    eventually("each broker has some", is_on_both).await;
 
     store(&topic, numbered(&topic, 100)).await;
     read_on(&consumer, &mut positions, stored(&topic).await.values().sum::<usize>() as i64).await;
