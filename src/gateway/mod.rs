@@ -50,7 +50,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::admin::{Access, AdminContext, AdminPort};
+use self::admin::{Access, AdminContext, AdminPort, NamedTokens};
 use self::clients::Registry;
 use self::net::{Acceptor, Listener, Reloaded, Reloader, ServerTls};
 pub use self::net::{Certificate, Remote, Token};
@@ -65,7 +65,7 @@ use crate::error::Result;
 #[doc(hidden)]
 pub mod cli {
     pub use super::admin::merge::{counts, keys, outcomes, statuses};
-    pub use super::admin::{AdminConnection, absence};
+    pub use super::admin::{AdminConnection, Role, absence, create_token};
     pub use super::common::escape::{escape, json};
     pub use super::common::selector::{audience, label, spell};
     pub use super::observe::Summary;
@@ -222,6 +222,8 @@ async fn contexts(
         token.as_ref().map(|token| token.watch(name, is_exposed(port), reloader)).transpose()
     };
     let admin_token = token("the admin token", &options.admin_token, options.admin)?;
+    let named_tokens = options.named_tokens_file.as_deref();
+    let named_tokens = named_tokens.map(|path| NamedTokens::watch(path, reloader)).transpose()?;
     let client_token = token("the client token", &options.client_token, options.listen)?;
     let audit = options.audit_log.as_deref().map(Audit::open).transpose()?.unwrap_or_default();
     // Behind a balancer, the port is reachable by clients that the cluster's ACL would refuse.
@@ -235,6 +237,7 @@ async fn contexts(
             allow_plaintext: options.allow_plaintext,
             etcd: options.etcd.clone().map(Arc::new),
         },
+        named_tokens,
         audit,
         metrics,
         upstream,

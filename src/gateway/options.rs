@@ -26,8 +26,11 @@ pub struct Options {
     pub certificate: Option<Certificate>,
     /// With this, the admin port speaks TLS only.
     pub admin_certificate: Option<Certificate>,
-    /// What operators must present. Required unless `admin` is a loopback address.
+    /// An operator's token, which replicas also show each other. Beyond loopback, `admin` needs it
+    /// or `named_tokens_file`.
     pub admin_token: Option<Token>,
+    /// More tokens for the admin port, a line of `NAME ROLE sha256:DIGEST` for each.
+    pub named_tokens_file: Option<PathBuf>,
     /// What clients that are not relayed must present, as `x-rmq-control-token`: those beside the
     /// cluster, and all of a standalone gateway's.
     pub client_token: Option<Token>,
@@ -104,6 +107,7 @@ impl Default for Options {
             certificate: None,
             admin_certificate: None,
             admin_token: None,
+            named_tokens_file: None,
             client_token: None,
             allow_anonymous: false,
             allow_plaintext: false,
@@ -139,13 +143,16 @@ impl Options {
         format!("{scheme}://{}", self.advertised_admin(admin))
     }
 
+    fn guards_admin(&self) -> bool {
+        self.admin_token.is_some() || self.named_tokens_file.is_some()
+    }
+
     /// A secret that would cross the network in the clear, and what would turn TLS on for it.
     fn secret_in_plaintext(&self) -> Option<(&'static str, &'static str)> {
         let sends_password = |etcd: &Etcd| {
             etcd.user.is_some() && etcd.certificate.is_none() && etcd.remote.is_exposed_plaintext()
         };
-        if is_exposed(self.admin) && self.admin_token.is_some() && self.admin_certificate.is_none()
-        {
+        if is_exposed(self.admin) && self.guards_admin() && self.admin_certificate.is_none() {
             Some(("the admin token", "--admin-cert-file and --admin-key-file"))
         } else if is_exposed(self.listen)
             && self.client_token.is_some()
@@ -163,10 +170,10 @@ impl Options {
         let guarded = self.client_token.is_some() || self.allow_anonymous;
         let inline = self.upstream.is_some();
         let etcd = self.etcd.as_ref();
-        let problem = if is_exposed(self.admin) && self.admin_token.is_none() {
+        let problem = if is_exposed(self.admin) && !self.guards_admin() {
             format!(
                 "the admin port {} is not on loopback, so it needs a token: give \
-                 --admin-token-file or set RMQCTL_ADMIN_TOKEN",
+                 --admin-token-file or --named-tokens-file, or set RMQCTL_ADMIN_TOKEN",
                 self.admin
             )
         } else if is_exposed(self.listen) && !inline && !guarded {
@@ -188,6 +195,8 @@ impl Options {
             "--advertise needs --upstream".to_owned()
         } else if etcd.is_some() && self.state.is_some() {
             "--state and --etcd are two places for the same overrides; give one".to_owned()
+        } else if etcd.is_some() && self.guards_admin() && self.admin_token.is_none() {
+            "replicas need a token to show each other: give --admin-token-file too".to_owned()
         } else if etcd.is_some_and(|etcd| etcd.user.is_some() != etcd.password_file.is_some()) {
             "--etcd-user and --etcd-password-file need each other".to_owned()
         } else if etcd.is_some_and(|e| e.admin_advertise.is_none())

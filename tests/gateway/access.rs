@@ -31,6 +31,11 @@ async fn an_unsafe_or_contradictory_set_up_is_refused_before_any_port_opens() {
     let cases: [(Change, &str); 20] = [
         (&|o| o.admin = exposed, "--admin-token-file"),
         (&|o| (o.admin, o.admin_token) = (exposed, token()), "--admin-cert-file"),
+        (&|o| (o.admin, o.named_tokens_file) = (exposed, Some("t".into())), "--admin-cert-file"),
+        (
+            &|o| (o.etcd, o.named_tokens_file) = (etcd("127.0.0.1:1"), Some("t".into())),
+            "replicas need a token",
+        ),
         (&|o| (o.admin, o.admin_token, o.admin_certificate) = (exposed, token(), tls()), passes),
         (&|o| (o.admin, o.admin_token, o.allow_plaintext) = (exposed, token(), true), passes),
         (

@@ -15,6 +15,7 @@ mod metrics;
 mod overrides;
 mod registry;
 mod reload;
+mod roles;
 mod scripted;
 mod sdk;
 mod sharing;

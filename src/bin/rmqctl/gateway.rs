@@ -94,6 +94,9 @@ struct Access {
     /// The file with the token for the admin port [default: the variable RMQCTL_ADMIN_TOKEN]
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
+    /// The file with more tokens for that port, each with a name and a role; see `rmqctl token`
+    #[arg(long, value_name = "FILE")]
+    named_tokens_file: Option<PathBuf>,
     /// The file with the token for clients that are not relayed: those beside the cluster, and a
     /// standalone gateway's [default: the variable RMQCTL_CLIENT_TOKEN]
     #[arg(long, value_name = "FILE")]
@@ -193,6 +196,7 @@ impl Args {
         options.admin_certificate = certificate(access.admin_cert_file, access.admin_key_file);
         options.admin_token =
             flags::token(access.admin_token_file.as_deref(), flags::ADMIN_TOKEN_VARIABLE)?;
+        options.named_tokens_file = access.named_tokens_file;
         options.client_token =
             flags::token(access.client_token_file.as_deref(), "RMQCTL_CLIENT_TOKEN")?;
         options.allow_anonymous = access.allow_anonymous;

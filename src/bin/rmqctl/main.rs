@@ -21,6 +21,7 @@ mod sources;
 mod status;
 mod stdin_lines;
 mod stdout_pipe;
+mod token;
 
 use std::process::ExitCode;
 
@@ -66,6 +67,9 @@ enum Command {
     Dlq(dlq::Command),
     /// Run the gateway
     Gateway(Box<gateway::Args>),
+    /// Make named tokens for the gateway's admin port
+    #[command(subcommand)]
+    Token(token::Command),
     /// Show each gateway's upstreams, storage, replicas and certificates
     Status(admin::Args),
     /// List the connected clients
@@ -112,6 +116,7 @@ async fn main() -> ExitCode {
         Command::Offsets(command) => offsets::run(command, output).await,
         Command::Dlq(command) => dlq::run(command, output).await,
         Command::Gateway(args) => gateway::run(*args, output).await,
+        Command::Token(command) => token::run(command, output),
         Command::Status(admin) => status::run(admin, output).await,
         Command::Clients(args) => clients::run(args, output).await,
         Command::Client(command) => client::run(command, output).await,

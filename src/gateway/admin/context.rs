@@ -1,6 +1,7 @@
 //! What the admin port's requests share, and the gateway's status for `/readyz`, the metrics and
 //! `rmqctl status`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,16 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::replicas::Access;
+use super::roles::{NamedTokens, Role};
 use crate::error::{Error, printable};
 use crate::gateway::clients::Registry;
-use crate::gateway::net::{Reloaded, ServerTls};
-use crate::gateway::observe::{Audit, Metrics};
+use crate::gateway::net::{Reloaded, ServerTls, TokenDigest};
+use crate::gateway::observe::{Audit, Metrics, Operator};
 use crate::gateway::overrides::Store;
 use crate::gateway::proxy::Upstream;
 use crate::wire::v1::{GatewayStatus, gateway_status};
+
+const REVOCATION_CHECK: Duration = Duration::from_secs(1);
 
 pub(crate) struct AdminContext {
     pub(crate) registry: Arc<Registry>,
@@ -23,6 +27,7 @@ pub(crate) struct AdminContext {
     /// Edits of overrides that are being stored. A shutdown waits for them.
     pub(crate) commits: TaskTracker,
     pub(crate) access: Access,
+    pub(crate) named_tokens: Option<Reloaded<NamedTokens>>,
     pub(crate) audit: Audit,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) upstream: Option<Arc<Upstream>>,
@@ -35,7 +40,34 @@ pub(crate) struct AdminContext {
     pub(crate) draining: CancellationToken,
 }
 
+/// Who has made a request.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) operator: Operator,
+    pub(crate) role: Role,
+    pub(crate) token: Option<TokenDigest>,
+}
+
 impl AdminContext {
+    /// `None` if the token is wrong. A gateway that has no tokens lets anyone do anything.
+    pub(crate) fn caller(&self, token: Option<TokenDigest>, address: SocketAddr) -> Option<Caller> {
+        let caller = |name, role| Caller { operator: Operator { name, address }, role, token };
+        let (single, named) = (&self.access.token, &self.named_tokens);
+        if (single.is_none() && named.is_none())
+            || single.as_ref().zip(token).is_some_and(|(it, token)| it.load().has_digest(token))
+        {
+            return Some(caller(None, Role::Operator));
+        }
+        named.as_ref()?.load().find(token?).map(|it| caller(Some(it.name.clone()), it.role))
+    }
+
+    /// Ends once `caller` is no viewer any more, so that a stream does not outlive its token.
+    pub(crate) async fn revoked(&self, Caller { token, operator, .. }: Caller) {
+        while self.caller(token, operator.address).is_some_and(|it| it.role >= Role::Viewer) {
+            tokio::time::sleep(REVOCATION_CHECK).await;
+        }
+    }
+
     /// Why a load balancer should send no clients here. etcd is never the reason: messages flow
     /// without it, and every replica would leave the balancer at once.
     pub(crate) fn not_ready(&self) -> Option<&'static str> {

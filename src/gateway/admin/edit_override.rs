@@ -1,7 +1,6 @@
 //! Sets or deletes an override: validates it, lets the clients veto it, stores it, and reports
 //! which clients applied it.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tonic::{Result, Status};
@@ -12,7 +11,7 @@ use super::{merge, poll_clients};
 use crate::config::check_operator_key;
 use crate::error::ErrorKind;
 use crate::gateway::common::Selector;
-use crate::gateway::observe::OverrideEvent;
+use crate::gateway::observe::{Operator, OverrideEvent};
 use crate::gateway::overrides::{Edit, Edited, MAX_KEY_BYTES, Override};
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::poll_clients_request::Question;
@@ -25,7 +24,7 @@ const MAX_VALUE_BYTES: usize = 64 << 10;
 pub(crate) struct Editor {
     pub(crate) context: Arc<AdminContext>,
     pub(crate) replicas: Replicas,
-    pub(crate) operator: Option<SocketAddr>,
+    pub(crate) operator: Operator,
     /// How long the clients get to answer, as the request gives it.
     pub(crate) wait: Option<prost_types::Duration>,
 }
@@ -49,7 +48,7 @@ impl Editor {
             verdict = Verdict::Vetoed;
             if !dry_run {
                 let event = OverrideEvent::veto(&entry, veto);
-                self.context.audit.record_override(event, self.operator).await;
+                self.context.audit.record_override(event, self.operator.clone()).await;
             }
         } else if !polled.has_key && is_checked {
             let is_custom = entry.key.starts_with("custom.");
@@ -99,7 +98,7 @@ impl Editor {
     /// Stores and audits the edit in its own task, so that a cancelled RPC cannot leave it half
     /// done.
     async fn commit(&self, edit: Edit, forced: bool) -> Result<Edited> {
-        let (context, operator) = (self.context.clone(), self.operator);
+        let (context, operator) = (self.context.clone(), self.operator.clone());
         let commit = self.context.commits.spawn(async move {
             let edited = context.store.change(&edit).await?;
             if let Some(event) = OverrideEvent::change(&edited, forced) {

@@ -111,11 +111,11 @@ pub(crate) fn watch(
     Ok(Box::pin(events))
 }
 
-/// The watches of all replicas as one, which is synced when the last of them is. It ends with
-/// `outdated`.
+/// The watches of all replicas as one, which is synced when the last of them is. It fails with
+/// `end`.
 pub(crate) fn join_watches(
     watches: Vec<BoxStream<WatchClientsResponse>>,
-    outdated: impl Future<Output = ()> + Send + 'static,
+    end: impl Future<Output = Status> + Send + 'static,
 ) -> BoxStream<WatchClientsResponse> {
     let mut unsynced = watches.len();
     let events = stream::select_all(watches).filter(move |event| {
@@ -123,8 +123,7 @@ pub(crate) fn join_watches(
         unsynced = unsynced.saturating_sub(is_synced.into());
         future::ready(!is_synced || unsynced == 0)
     });
-    let changed = Status::aborted("a replica has joined or left; start the watch again");
-    Box::pin(events.take_until(outdated).chain(stream::iter([Err(changed)])))
+    Box::pin(stream::select(events, stream::once(end).map(Err)))
 }
 
 /// How `change` looks to someone who sees only the clients that `selector` matches.

@@ -16,16 +16,18 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::ServingStatus::{NotServing, Serving};
 use tonic_health::server::HealthReporter;
 use tower_service::Service;
 
-use super::context::AdminContext;
+use super::context::{AdminContext, Caller};
+use super::roles::Role;
 use super::service::Admin;
 use crate::error::{Error, ErrorKind, Result};
-use crate::gateway::net::{PING_INTERVAL, Response, Socket};
+use crate::gateway::net::{PING_INTERVAL, Response, Socket, TokenDigest};
 use crate::gateway::proxy::Health;
 use crate::wire::DESCRIPTORS;
 use crate::wire::v1::admin_service_server::{AdminServiceServer, SERVICE_NAME};
@@ -83,11 +85,12 @@ impl AdminPort {
         builder.http1().timer(TokioTimer::new());
         builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
         let has_been_allowed = AtomicBool::new(false);
-        let service = service_fn(|mut request: http::Request<Incoming>| {
-            request.extensions_mut().insert(peer);
-            let allowed = self.allows(&request);
-            has_been_allowed.fetch_or(allowed, Relaxed);
-            self.clone().answer(request, allowed)
+        let service = service_fn(|request: http::Request<Incoming>| {
+            let token = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
+            let token = token.and_then(|value| value.strip_prefix(b"Bearer "));
+            let caller = self.context.caller(token.map(TokenDigest::of), peer);
+            has_been_allowed.fetch_or(caller.is_some(), Relaxed);
+            self.clone().answer(request, caller)
         });
         let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
         let auth_timeout = AUTH_TIMEOUT.min(self.context.idle_timeout);
@@ -96,16 +99,10 @@ impl AdminPort {
         }
     }
 
-    fn allows(&self, request: &http::Request<Incoming>) -> bool {
-        let presented = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        let presented = presented.and_then(|value| value.strip_prefix(b"Bearer "));
-        self.context.access.token.as_ref().is_none_or(|token| token.load().accepts(presented))
-    }
-
     async fn answer(
         self: Arc<Self>,
-        request: http::Request<Incoming>,
-        allowed: bool,
+        mut request: http::Request<Incoming>,
+        caller: Option<Caller>,
     ) -> Result<Response, Infallible> {
         // Requiring HTTP/2 also keeps web pages, which can post to a loopback port, away from gRPC.
         let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
@@ -118,23 +115,42 @@ impl AdminPort {
                 None => page(StatusCode::OK, "ok\n".to_owned()),
                 Some(why) => page(StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
             },
-            "/metrics" if allowed => page(
+            "/metrics" if caller.is_some() => page(
                 StatusCode::OK,
                 context.metrics.render(&context.status(), context.audit.lost()),
             ),
             "/metrics" => page(
                 StatusCode::UNAUTHORIZED,
-                "send the admin token as a bearer token\n".to_owned(),
+                "send the admin token, or a named one, as a bearer token\n".to_owned(),
             ),
             _ if !is_grpc => {
                 let known = "this port serves gRPC, /metrics, /healthz and /readyz\n";
                 page(StatusCode::NOT_FOUND, known.to_owned())
             }
-            path if allowed || path.starts_with("/grpc.health.v1.Health/") => {
+            path if path.starts_with("/grpc.health.v1.Health/") => {
                 return self.routes.clone().call(request).await;
             }
-            _ => tonic::Status::unauthenticated("the admin token is missing or wrong").into_http(),
+            path => match authorize(caller, Role::needed_for(path)) {
+                Ok(caller) => {
+                    request.extensions_mut().insert(caller);
+                    return self.routes.clone().call(request).await;
+                }
+                Err(refusal) => refusal.into_http(),
+            },
         })
+    }
+}
+
+fn authorize(caller: Option<Caller>, needed: Role) -> Result<Caller, Status> {
+    match caller {
+        Some(caller) if caller.role >= needed => Ok(caller),
+        Some(Caller { operator, role, .. }) => Err(Status::permission_denied(format!(
+            "the token {} has the role {}, and this needs {}",
+            operator.name.unwrap_or_default(),
+            role.name(),
+            needed.name()
+        ))),
+        None => Err(Status::unauthenticated("the admin token is missing or wrong")),
     }
 }
 

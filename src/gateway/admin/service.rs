@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use tonic::codegen::BoxStream;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response, Result, Status};
 
-use super::context::{AdminContext, invalid, unknown};
+use super::context::{AdminContext, Caller, invalid, unknown};
 use super::edit_override::{self, Editor};
 use super::replicas::{ReplicaClient, Replicas};
 use super::{list_clients, merge, poll_clients};
@@ -28,10 +28,18 @@ impl Admin {
         self.0.registry.commands(id).ok_or_else(|| unknown(id))
     }
 
-    fn editor<T>(&self, request: &Request<T>, wait: Option<prost_types::Duration>) -> Editor {
-        let operator = request.extensions().get().copied();
-        Editor { context: self.0.clone(), replicas: self.open(request).0, operator, wait }
+    fn editor<T>(
+        &self,
+        request: &Request<T>,
+        wait: Option<prost_types::Duration>,
+    ) -> Result<Editor> {
+        let operator = caller(request)?.operator;
+        Ok(Editor { context: self.0.clone(), replicas: self.open(request).0, operator, wait })
     }
+}
+
+fn caller<T>(request: &Request<T>) -> Result<Caller> {
+    request.extensions().get().cloned().ok_or_else(|| Status::internal("the caller is unknown"))
 }
 
 /// A closure that sends the same RPC to another replica.
@@ -73,10 +81,16 @@ impl AdminService for Admin {
         };
         let watches = replicas.gather(list_clients::watch(&self.0, request)?, others).await?;
         replicas.require_all()?;
-        let outdated = async move {
-            let _ = membership.wait_for(|fleet| fleet.other_replicas != known).await;
+        let (context, caller) = (self.0.clone(), caller(&rpc)?);
+        let end = async move {
+            tokio::select! {
+                _ = membership.wait_for(|fleet| fleet.other_replicas != known) => {
+                    Status::aborted("a replica has joined or left; start the watch again")
+                }
+                () = context.revoked(caller) => Status::unauthenticated("the token has been revoked"),
+            }
         };
-        Ok(list_clients::join_watches(watches, outdated).into())
+        Ok(list_clients::join_watches(watches, end).into())
     }
 
     async fn count_clients(
@@ -134,14 +148,14 @@ impl AdminService for Admin {
     }
 
     async fn set_override(&self, rpc: Request<SetOverrideRequest>) -> Reply<SetOverrideResponse> {
-        self.editor(&rpc, rpc.get_ref().wait).set(rpc.into_inner()).await.map(Response::new)
+        self.editor(&rpc, rpc.get_ref().wait)?.set(rpc.into_inner()).await.map(Response::new)
     }
 
     async fn delete_override(
         &self,
         rpc: Request<DeleteOverrideRequest>,
     ) -> Reply<DeleteOverrideResponse> {
-        self.editor(&rpc, rpc.get_ref().wait).delete(rpc.into_inner()).await.map(Response::new)
+        self.editor(&rpc, rpc.get_ref().wait)?.delete(rpc.into_inner()).await.map(Response::new)
     }
 
     async fn list_overrides(

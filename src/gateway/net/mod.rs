@@ -23,3 +23,4 @@ pub(crate) use self::remote::{ADMIN_FLAGS, ETCD_FLAGS, REPLICA_FLAGS, UPSTREAM_F
 pub use self::tls::Certificate;
 pub(crate) use self::tls::ServerTls;
 pub use self::token::Token;
+pub(crate) use self::token::TokenDigest;

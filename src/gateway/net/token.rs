@@ -8,6 +8,7 @@ use std::sync::Arc;
 use http::HeaderValue;
 use ring::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
+use subtle::ConstantTimeEq;
 
 use super::file::{self, Reloaded, Reloader};
 use crate::error::{Error, ErrorKind, Result};
@@ -61,11 +62,12 @@ impl Token {
         Ok(reloader.watch(name, self.file.as_deref(), check(self.clone())?, load))
     }
 
-    /// Compares digests, so that the time taken tells nothing about the token.
     pub(crate) fn accepts(&self, presented: Option<&[u8]>) -> bool {
-        let Some(presented) = presented.map(|token| digest(&SHA256, token)) else { return false };
-        self.secrets()
-            .any(|secret| digest(&SHA256, secret.as_bytes()).as_ref() == presented.as_ref())
+        presented.is_some_and(|token| self.has_digest(TokenDigest::of(token)))
+    }
+
+    pub(crate) fn has_digest(&self, presented: TokenDigest) -> bool {
+        self.secrets().any(|secret| TokenDigest::of(secret.as_bytes()) == presented)
     }
 
     fn secrets(&self) -> impl Iterator<Item = &str> {
@@ -109,5 +111,31 @@ impl FromStr for Token {
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Token(..)")
+    }
+}
+
+/// A token's SHA-256. Two are compared in constant time.
+#[derive(Clone, Copy)]
+pub(crate) struct TokenDigest([u8; 32]);
+
+impl TokenDigest {
+    pub(crate) fn of(token: &[u8]) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(digest(&SHA256, token).as_ref());
+        Self(bytes)
+    }
+
+    pub(crate) fn from_hex(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text).ok().map(Self)
+    }
+
+    pub(crate) fn to_hex(self) -> String {
+        hex::encode(self.0)
+    }
+}
+
+impl PartialEq for TokenDigest {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ct_eq(&other.0).into()
     }
 }

@@ -38,6 +38,15 @@ pub(crate) enum Event {
     Leave { reason: String },
 }
 
+#[derive(Clone, Serialize)]
+pub(crate) struct Operator {
+    /// The name of their token, if it has one.
+    #[serde(rename = "operator", skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<String>,
+    #[serde(rename = "operator_address")]
+    pub(crate) address: SocketAddr,
+}
+
 /// What an operator did to an override, or tried to.
 #[derive(Serialize)]
 pub(crate) struct OverrideEvent {
@@ -176,11 +185,10 @@ impl Audit {
 
     /// Waits for the write, so that an edit is in the file before it is acknowledged. The event is
     /// also logged, so that a gateway with no audit log leaves a trace of it.
-    pub(crate) async fn record_override(&self, event: OverrideEvent, from: Option<SocketAddr>) {
-        let at = from.map(|address| format!(" at {address}")).unwrap_or_default();
-        tracing::info!("an operator{at} {}", escape::escape(&event.to_string()));
-        let Some(jobs) = &self.jobs else { return };
-        let (time, operator) = (Timestamp::now(), serde_json::json!({"operator_address": from}));
+    pub(crate) async fn record_override(&self, event: OverrideEvent, operator: Operator) {
+        let (who, address) = (operator.name.as_deref().unwrap_or("an operator"), operator.address);
+        tracing::info!("{who} at {address} {}", escape::escape(&event.to_string()));
+        let (Some(jobs), time) = (&self.jobs, Timestamp::now()) else { return };
         let job: Job = Box::new(move |file| write(file, time, event, operator));
         match tokio::time::timeout(FLUSH_TIMEOUT, jobs.send(job)).await {
             Ok(Ok(())) => self.flush().await,

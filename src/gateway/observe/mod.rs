@@ -6,5 +6,5 @@ mod audit;
 mod metrics;
 
 pub use self::audit::Summary;
-pub(crate) use self::audit::{Audit, Event, OverrideEvent, Refusals};
+pub(crate) use self::audit::{Audit, Event, Operator, OverrideEvent, Refusals};
 pub(crate) use self::metrics::{Metrics, Series};
