@@ -8,19 +8,26 @@ mod support;
 use std::fs;
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use rmqcore::wire::v1::admin_service_client::AdminServiceClient;
-use rmqcore::wire::v1::{CountClientsRequest, ListClientsRequest, Term};
+use rmqcore::wire::v1::control_request::Content;
+use rmqcore::wire::v1::control_service_client::ControlServiceClient;
+use rmqcore::wire::v1::{
+    CONTROL_OFFER_HEADER, ControlRequest, ControlResponse, CountClientsRequest, DynamicKeys,
+    Figures, ListClientsRequest, Term, TrafficReport,
+};
 use rmqcore::wire::v2::Code;
 use tonic::transport::Channel;
 
 use crate::support::raw::{RawClient, Telemetry, consumer};
-use crate::support::rmqctl::GatewayProcess;
+use crate::support::rmqctl::{GatewayProcess, ask, ask_json};
 
 const SIZES: [usize; 2] = [1_000, 10_000];
 const CLIENTS_PER_APP: usize = 100;
-const MAX_MIB: f64 = 400.0;
+const MAX_MIB: f64 = 450.0;
+const MAX_TOP_TIME: Duration = Duration::from_secs(1);
 /// Enough to go once through each of a connection's buffers, after which it grows no more.
 const HEARTBEATS_TO_AGE: usize = 40;
 /// A cost in proportion to the clients would grow tenfold; colder caches and noise stay below this.
@@ -98,7 +105,7 @@ impl Setup {
         let mut results = 0;
         while results < SIZES[1] {
             let app = format!("app-{}", results % self.sessions.len() / CLIENTS_PER_APP);
-            let one_app = vec![Term { key: "app".into(), value: app }];
+            let one_app = vec![Term { key: "app".into(), value: app, is_list: false }];
             let (found, expected) = match query {
                 Query::ListAll => (self.list(vec![]).await, self.sessions.len()),
                 Query::ListOneApp => (self.list(one_app).await, CLIENTS_PER_APP),
@@ -148,6 +155,22 @@ async fn session(listen: SocketAddr, n: usize) -> (RawClient, Telemetry) {
     (client, telemetry)
 }
 
+/// Opens a control stream and reports on it, as rmqcore's clients do.
+async fn report_figures(
+    (client, telemetry): &(RawClient, Telemetry),
+) -> tonic::Streaming<ControlResponse> {
+    let keys = (0..24).map(|n| format!("a-dynamic-key-{n}")).collect();
+    let figures =
+        Figures { received: Some(1000), consumed: Some(1000), held: Some(3), ..Default::default() };
+    let traffic =
+        TrafficReport { topics: [("orders".to_owned(), figures)].into(), ..Default::default() };
+    let requests = [Content::Keys(DynamicKeys { keys }), Content::Traffic(traffic)];
+    let requests = stream::iter(requests.map(|content| ControlRequest { content: Some(content) }));
+    let client = client.clone().with(CONTROL_OFFER_HEADER, telemetry.offer.as_ref().unwrap());
+    let mut control = ControlServiceClient::new(client.channel.clone());
+    control.control(client.request(requests.chain(stream::pending()))).await.unwrap().into_inner()
+}
+
 /// The number that follows `label` in a file under /proc.
 fn proc_number(path: &str, label: &str) -> f64 {
     let text = fs::read_to_string(format!("/proc/{path}")).unwrap();
@@ -194,6 +217,18 @@ async fn measure(mode: &str) -> bool {
         samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
         passed &= report(name, samples.map(|samples| samples[ROUNDS / 2]));
     }
+    let _reports: Vec<_> =
+        stream::iter(&setups[1].sessions).map(report_figures).buffer_unordered(32).collect().await;
+    let top = async || ask_json(setups[1].gateway.admin, &["top", "--once"]).await;
+    support::eventually("the figures", async || {
+        top().await.as_array().unwrap().iter().filter(|row| row["consumed"] == 1000).count()
+            == SIZES[1]
+    })
+    .await;
+    let started = Instant::now();
+    ask(setups[1].gateway.admin, &["top", "--once"]).await;
+    println!("`rmqctl top`, with a row for each client: {:.0?}", started.elapsed());
+    passed &= started.elapsed() < MAX_TOP_TIME;
     let fresh = peak_kib(&setups[1].gateway) / 1024.0;
     setups[1].age().await;
     let aged = peak_kib(&setups[1].gateway) / 1024.0;
@@ -210,6 +245,6 @@ async fn main() -> ExitCode {
     if measure("standalone").await & measure("inline").await {
         return ExitCode::SUCCESS;
     }
-    eprintln!("a cost grew {MAX_GROWTH}x or more, or the memory reached its limit");
+    eprintln!("a cost grew {MAX_GROWTH}x or more, or the memory or `top` reached its limit");
     ExitCode::FAILURE
 }

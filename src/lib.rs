@@ -11,6 +11,8 @@ mod sys;
 
 mod runtime;
 
+mod rate;
+
 mod callback_pool;
 
 mod callback;

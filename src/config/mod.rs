@@ -34,6 +34,7 @@ mod read;
 #[cfg(test)]
 mod reference;
 mod resolve;
+pub(crate) mod restriction;
 mod snapshot;
 mod spelling;
 mod sql;
@@ -46,7 +47,7 @@ pub use diagnostic::{Diagnostic, Report};
 pub(crate) use dynamic::{Applier, MIN_INVISIBLE};
 pub use dynamic::{Change, DynamicConfig, DynamicKey, Reloaded, Update};
 pub use layer::Source;
-pub(crate) use options::{HttpProxy, Options, TlsOptions};
+pub(crate) use options::{HttpProxy, MetricsExport, Options, TlsOptions};
 pub use snapshot::{Config, Entry};
 pub(crate) use types::Compression;
 pub use types::{ClientType, Credentials, Filter, FilterType, LogLevel};
@@ -55,6 +56,7 @@ pub(crate) use value::{format_duration, format_size};
 pub(crate) use {
     dynamic::{built_in_operator_keys, check_operator_key, is_same_value},
     spelling::closest,
+    value::parse_durations,
 };
 
 #[cfg(doctest)]

@@ -28,12 +28,17 @@ pub(crate) struct Options {
     pub(crate) route_refresh_interval: Duration,
     pub(crate) settings_sync_interval: Duration,
     pub(crate) reload_interval: Duration,
+    /// Empty to follow the server.
+    pub(crate) retry_backoff: Vec<Duration>,
+    pub(crate) metrics_export: MetricsExport,
     pub(crate) metrics_export_interval: Duration,
     pub(crate) metrics_trusted_endpoints: Option<Endpoints>,
     pub(crate) log_level: LogLevel,
     pub(crate) topics: BTreeSet<String>,
     pub(crate) max_attempts: Option<u32>,
     pub(crate) send_timeout: Duration,
+    pub(crate) send_rate: usize,
+    pub(crate) blocked_topics: BTreeSet<String>,
     pub(crate) buffer_max_messages: usize,
     pub(crate) buffer_max_bytes: usize,
     pub(crate) batch: BatchOptions,
@@ -43,6 +48,8 @@ pub(crate) struct Options {
     pub(crate) subscriptions: BTreeMap<String, Filter>,
     pub(crate) await_duration: Duration,
     pub(crate) invisible_duration: Duration,
+    pub(crate) consume_rate: usize,
+    pub(crate) paused_topics: BTreeSet<String>,
     pub(crate) max_cache_message_count: usize,
     pub(crate) max_cache_message_size: usize,
     pub(crate) consumption_thread_count: usize,
@@ -52,6 +59,13 @@ pub(crate) struct Options {
     /// `Some` for a consumer of lite topics, with those to subscribe to at start-up.
     pub(crate) lite_topics: Option<BTreeSet<String>>,
     pub(crate) pull: PullOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MetricsExport {
+    AsServerSays,
+    ToGateway,
+    Off,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -201,6 +215,15 @@ impl Options {
             route_refresh_interval: values.duration("route-refresh-interval"),
             settings_sync_interval: values.duration("settings-sync-interval"),
             reload_interval: values.duration("reload-interval"),
+            retry_backoff: match values.get("retry-backoff") {
+                Some(Value::Durations(steps)) => steps.clone(),
+                _ => Vec::new(),
+            },
+            metrics_export: [
+                MetricsExport::AsServerSays,
+                MetricsExport::ToGateway,
+                MetricsExport::Off,
+            ][values.number("metrics.export")],
             metrics_export_interval: values.duration("metrics.export-interval"),
             metrics_trusted_endpoints: (values.endpoints("metrics.trusted-endpoints"))
                 .map(|(list, _)| list.clone()),
@@ -208,6 +231,8 @@ impl Options {
             topics: values.names("topics"),
             max_attempts: u32::try_from(values.number("max-attempts")).ok().filter(|n| *n > 0),
             send_timeout: values.duration("send-timeout"),
+            send_rate: values.number("send-rate"),
+            blocked_topics: values.names("blocked-topics"),
             buffer_max_messages: values.number("buffer.max-messages"),
             buffer_max_bytes: values.number("buffer.max-bytes"),
             batch: BatchOptions {
@@ -222,6 +247,8 @@ impl Options {
             subscriptions,
             await_duration: values.duration("await-duration"),
             invisible_duration: values.duration("invisible-duration"),
+            consume_rate: values.number("consume-rate"),
+            paused_topics: values.names("paused-topics"),
             max_cache_message_count: values.number("max-cache-message-count"),
             max_cache_message_size: values.number("max-cache-message-size-in-bytes"),
             consumption_thread_count: values.number("consumption-thread-count"),

@@ -72,6 +72,7 @@ fn samples(kind: Kind) -> [String; 2] {
         | Kind::DurationOrOff(min, max) => [min, max].map(format_duration),
         Kind::Choice(all) => [all[0], all[1]].map(String::from),
         Kind::Endpoints | Kind::HttpProxy => ["127.0.0.1:1", "127.0.0.1:2"].map(String::from),
+        Kind::Durations => ["1s", "1s,5s"].map(String::from),
         Kind::OperatorKeys => ["*", "log-level"].map(String::from),
         kind if kind.is_secret() => ["first-secret", "second-secret"].map(String::from),
         _ => ["a", "b"].map(String::from),

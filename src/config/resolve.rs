@@ -12,6 +12,7 @@ use super::literal::{check_filled, check_tags, unescape};
 use super::load::Loaded;
 use super::names::check_topic;
 use super::options::{ConnectionKeys, GATEWAY, Options, PROXY, Values};
+use super::restriction;
 use super::snapshot::{Config, Entry, Snapshot};
 use super::spelling::{letters, same_name};
 use super::sql;
@@ -56,7 +57,16 @@ pub(super) fn resolve(loaded: &Arc<Loaded>, overrides: &Overrides) -> (Option<Co
         }
     }
     for (key, setting) in &overrides.operator {
-        Stack::insert(&mut stacks, key, setting.clone());
+        let (mut setting, name) = (setting.clone(), key.to_string());
+        if let Some(own) = stacks.get(key).filter(|_| key.parse_value(&setting.text).is_ok()) {
+            // Or an override would hide a bad value, and could then never be dropped.
+            if key.parse_value(&own.top.text).is_err() {
+                continue;
+            }
+            let both = [setting.text.as_str(), &own.top.text].into_iter();
+            setting.text = restriction::in_force(&name, both).unwrap_or_default();
+        }
+        Stack::insert(&mut stacks, key, setting);
     }
     let secrets = Secrets::collect(loaded, overrides);
     let report = loaded.report.clone();

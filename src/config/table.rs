@@ -75,6 +75,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = HOUR.saturating_mul(24);
 const TIMEOUT: Kind = Kind::Duration(ms(1), HOUR);
 const INTERVAL: Kind = Kind::Duration(ms(10), DAY);
+const RATE: Kind = Kind::Count(0, 10_000_000);
 pub(super) const FILTER_TYPE: Kind = Kind::Choice(&FilterType::NAMES);
 
 #[rustfmt::skip]
@@ -128,8 +129,11 @@ pub(super) static OPTIONS: &[Spec] = &[
         .default("25s"),
     option("reload-interval", Kind::DurationOrOff(ms(10), DAY),
         "The time between checks of the files for changes").default("0s"),
+    option("metrics.export", Kind::Choice(&["server", "on", "off"]),
+        "Whether to export metrics: when and where the server says, to the gateway, or never")
+        .default("server").operator(),
     option("metrics.export-interval", INTERVAL,
-        "The time between exports of metrics, when the server asks for them").default("1m"),
+        "The time between exports of metrics").default("1m"),
     option("metrics.trusted-endpoints", Kind::Endpoints,
         "Collectors that may get the cluster's signature, as its proxies do; a signature can be replayed"),
     option("max-inflated-size", Kind::Size(1, 2 << 30),
@@ -170,6 +174,10 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("send-timeout", TIMEOUT,
         "The deadline of one message, over all attempts and any wait for a connection")
         .of(Producer).default("30s").operator(),
+    option("send-rate", RATE,
+        "The most messages a second that enter the buffer; 0 is no limit").of(Producer).default("0").operator(),
+    option("blocked-topics", Kind::TopicsOrAll,
+        "The topics to which sends fail at once").of(Producer).operator(),
     option("buffer.max-messages", Kind::Count(1, 500_000),
         "The most messages that wait for their result").of(Producer).default("10000"),
     option("buffer.max-bytes", Kind::Size(1, 2 << 30),
@@ -204,6 +212,13 @@ pub(super) static OPTIONS: &[Spec] = &[
     option("invisible-duration", Kind::Duration(ms(10), HOUR.saturating_mul(12)),
         "How long a received message is invisible to other consumers")
         .of(Consumer).default("30s").operator(),
+    option("retry-backoff", Kind::Durations,
+        "The waits before a push listener's retries, in place of `server.backoff`; the last repeats")
+        .of(Consumer).operator(),
+    option("consume-rate", RATE,
+        "The most messages a second that it takes; 0 is no limit").of(Consumer).default("0").operator(),
+    option("paused-topics", Kind::TopicsOrAll,
+        "The topics from which nothing more is fetched").of(Consumer).operator(),
     option("max-cache-message-count", Kind::Count(1, 1_000_000),
         "The most messages that a push or pull consumer holds")
         .of(Consumer).default("4096").operator(),

@@ -13,6 +13,7 @@ use crate::error::printable;
 
 /// A bare number of seconds above this was probably meant as milliseconds.
 const MAX_BARE_SECONDS: u64 = 300;
+const MAX_STEPS: usize = 64;
 const SIZE_UNITS: [(&str, usize); 3] = [("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10)];
 
 /// The type of an option. Two numbers are the inclusive minimum and maximum.
@@ -27,12 +28,15 @@ pub(super) enum Kind {
     DurationOrSeconds(Duration, Duration),
     /// Zero is allowed too, and turns the feature off.
     DurationOrOff(Duration, Duration),
+    Durations,
     Choice(&'static [&'static str]),
     Endpoints,
     /// One address, in plaintext.
     HttpProxy,
     Topic,
     Topics,
+    /// `*` is every topic.
+    TopicsOrAll,
     LiteTopics,
     /// Keys that an operator may set, or their beginnings followed by `*`.
     OperatorKeys,
@@ -49,6 +53,7 @@ pub(super) enum Value {
     Bool(bool),
     Number(usize),
     Duration(Duration),
+    Durations(Vec<Duration>),
     /// An index into the kind's choices.
     Choice(usize),
     /// With `Some(true)` for `https://`, `Some(false)` for `http://`, and `None` for no scheme.
@@ -65,7 +70,15 @@ impl Kind {
     }
 
     pub(super) fn is_list(self) -> bool {
-        matches!(self, Self::Endpoints | Self::Topics | Self::LiteTopics | Self::OperatorKeys)
+        matches!(
+            self,
+            Self::Endpoints
+                | Self::Topics
+                | Self::TopicsOrAll
+                | Self::LiteTopics
+                | Self::OperatorKeys
+                | Self::Durations
+        )
     }
 
     /// What a value must be; completes "expected ...".
@@ -83,11 +96,13 @@ impl Kind {
             Self::DurationOrOff(min, max) => {
                 format!("{}, or 0s for off", range(min, max))
             }
+            Self::Durations => format!("a list of up to {MAX_STEPS} durations from 10ms to 12h"),
             Self::Choice(choices) => format!("one of {}", choices.join(", ")),
             Self::Endpoints => "a list of host:port".into(),
             Self::HttpProxy => "host:port or http://host:port".into(),
             Self::Topic => "a topic name".into(),
             Self::Topics | Self::LiteTopics => "a list of topic names".into(),
+            Self::TopicsOrAll => "a list of topic names, or *".into(),
             Self::OperatorKeys => "a list of keys, which may end in *".into(),
             Self::Group => "a group name".into(),
             Self::Expression => "a filter expression".into(),
@@ -140,7 +155,9 @@ impl Kind {
                 let keys: crate::Result<_> = list_items(text).map(canonical).collect();
                 Some(Value::Names(keys.map_err(|e| e.to_string())?))
             }
-            Self::Topics | Self::LiteTopics if list_items(text).next().is_none() => {
+            Self::Topics | Self::TopicsOrAll | Self::LiteTopics
+                if list_items(text).next().is_none() =>
+            {
                 return Ok(None);
             }
             _ if text.is_empty() => return Ok(None),
@@ -162,6 +179,12 @@ impl Kind {
                 names.clone().try_for_each(check).map_err(|e| e.to_string())?;
                 Some(Value::Names(names.map(str::to_owned).collect()))
             }
+            Self::TopicsOrAll => {
+                let mut named = list_items(text).filter(|name| *name != "*");
+                named.try_for_each(check_topic).map_err(|e| e.to_string())?;
+                Some(Value::Names(list_items(text).map(str::to_owned).collect()))
+            }
+            Self::Durations => parse_durations(text).map(Value::Durations),
             Self::Path if text.contains(char::is_control) => {
                 return Err(format!(
                     "{}; in a .properties file, write \\ as \\\\ or /",
@@ -199,6 +222,9 @@ impl Kind {
             (Value::Choice(index), Self::Choice(all)) => all[*index].to_owned(),
             (Value::Number(number) | Value::Choice(number), _) => number.to_string(),
             (Value::Duration(time), _) => format_duration(*time),
+            (Value::Durations(all), _) => {
+                Vec::from_iter(all.iter().map(|it| format_duration(*it))).join(",")
+            }
             (Value::Endpoints(list, _), _) => list.to_string(),
             (Value::Names(names), _) => Vec::from_iter(names.iter().map(String::as_str)).join(","),
             (Value::Text(text), _) => text.clone(),
@@ -208,6 +234,14 @@ impl Kind {
 
 fn list_items(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split([',', ';']).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Steps of a backoff. They may be as short and as long as the server's own.
+pub(crate) fn parse_durations(text: &str) -> Option<Vec<Duration>> {
+    let allowed = Duration::from_millis(10)..=Duration::from_secs(12 * 3600);
+    let step = |text| Kind::Durations.parse_duration(text).ok()?.filter(|it| allowed.contains(it));
+    let steps: Vec<_> = list_items(text).map(step).collect::<Option<_>>()?;
+    (1..=MAX_STEPS).contains(&steps.len()).then_some(steps)
 }
 
 fn parse_bool(text: &str) -> Option<bool> {

@@ -179,6 +179,8 @@ impl PrefetchBuffer {
             });
             self.ready.extend(is_ready.then_some(self.last_id));
             self.bytes += message.held_size();
+            metrics.count_message(message.body().len());
+            metrics.retries.add(usize::from(message.delivery_attempt() > 1));
             let held = Held {
                 message,
                 source: source.clone(),
@@ -252,6 +254,7 @@ impl PrefetchBuffer {
         if let Some(held) = self.held.get_mut(&id) {
             if is_next_attempt {
                 held.message = held.message.next_attempt();
+                held.metrics.retries.add(1);
             }
             held.stage = Stage::Waiting;
             self.ready.push_front(id);

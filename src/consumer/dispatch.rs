@@ -341,7 +341,7 @@ impl Call {
         may_linger: bool,
         is_last_call: bool,
     ) {
-        let (cluster, server) = (&self.cluster, self.cluster.client.server());
+        let (cluster, server) = (&self.cluster, self.cluster.client.retry_policy());
         let stays = |it: &Delivery| {
             matches!(it.step(&server), Step::RetryHere { .. } | Step::SuspendLiteTopic(_))
         };
@@ -389,6 +389,13 @@ impl Call {
                 (delivery.result == ConsumeResult::Success, &self.cluster.client.metrics.totals);
             delivery.metrics.process_time.of(succeeded).record(took);
             if succeeded { &totals.consumed } else { &totals.consume_failures }.add(1);
+            if !succeeded {
+                let (id, attempt) =
+                    (delivery.message.message_id(), delivery.message.delivery_attempt());
+                let problem =
+                    format!("the listener failed message {} at attempt {attempt}", printable(id));
+                delivery.metrics.count_failure(Error::new(ErrorKind::Rejected, problem));
+            }
         }
     }
 

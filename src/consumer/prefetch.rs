@@ -27,6 +27,7 @@ use super::sources::{Demand, PARK_AFTER, Poll, Poller, Source, Sources};
 use crate::config::LogLevel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::ReceivedMessage;
+use crate::rate::RateLimiter;
 use crate::runtime::lock;
 use crate::session::{Client, Cluster};
 
@@ -84,6 +85,9 @@ pub(super) struct State<C> {
     pub(super) consumer: C,
     /// Tells whether the sources still match the subscriptions and routes.
     changes: watch::Receiver<()>,
+    limiter: RateLimiter,
+    /// Whether a timer runs until `consume-rate` allows a poll.
+    is_waiting_for_rate: bool,
 }
 
 pub(super) struct Prefetch<C> {
@@ -102,7 +106,14 @@ impl<C: Consumer> Prefetch<C> {
         let (buffer, mut changes) = (PrefetchBuffer::new(client.clone()), client.changes());
         changes.mark_changed();
         Arc::new(Self {
-            state: Mutex::new(State { sources: Sources::default(), buffer, consumer, changes }),
+            state: Mutex::new(State {
+                sources: Sources::default(),
+                buffer,
+                consumer,
+                changes,
+                limiter: RateLimiter::default(),
+                is_waiting_for_rate: false,
+            }),
             progress: Notify::new(),
             closing: CancellationToken::new(),
             deadlines: OnceLock::new(),
@@ -152,10 +163,22 @@ impl<C: Consumer> Prefetch<C> {
     }
 
     fn start_polls(self: &Arc<Self>, cluster: &Arc<Cluster>, state: &mut State<C>) {
-        let demand = state.consumer.demand(&state.buffer, &cluster.client);
+        let mut demand = state.consumer.demand(&state.buffer, &cluster.client);
         if demand.credit == 0 {
             return;
         }
+        let rate = cluster.config().options().consume_rate;
+        if let Some(wait) = state.limiter.wait(rate) {
+            if !std::mem::replace(&mut state.is_waiting_for_rate, true) {
+                let (prefetch, shared) = (self.clone(), cluster.clone());
+                cluster.tasks.spawn(async move {
+                    tokio::time::sleep(wait).await;
+                    prefetch.update(&shared, |state| state.is_waiting_for_rate = false);
+                });
+            }
+            return;
+        }
+        demand.credit = demand.credit.min(state.limiter.available(rate));
         let max_streams = cluster.links.access.max_streams();
         // Short polls let a FIFO consumer's close wait them out, and let sources take turns.
         let is_short = cluster.client.server().fifo || state.sources.exceeds(max_streams);
@@ -192,6 +215,7 @@ impl<C: Consumer> Prefetch<C> {
         let has_dropped = messages.iter().any(|message| is_dropped(&cluster, message));
         let paused = self.update(&cluster, |state| {
             let poller = state.sources.end(poll, received);
+            state.limiter.spend(messages.len());
             if !messages.is_empty() {
                 let (invisible, is_fifo) = (request.invisible, cluster.client.server().fifo);
                 let arrival = Arrival { messages, source: &source, invisible, is_fifo };
@@ -361,6 +385,7 @@ fn adjust_poller(cluster: &Cluster, outcome: &Result<Batch>, poller: &mut Poller
             if error.kind() == ErrorKind::Timeout {
                 poller.batch_limit = 1;
             }
+            cluster.client.metrics.topic(&poller.source.topic).note_error(error.clone());
             let is_first = poller.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
             cluster
                 .client

@@ -119,6 +119,7 @@ impl BatchSink for AckSink {
         let Some(first) = groups.first().map(|group| &group.handles[0]) else { return };
         let (config, link) = (cluster.config(), cluster.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
+        let metrics = cluster.client.metrics.topic(&first.topic);
         let entry = |handle: &mut MessageHandle| v2::AckMessageEntry {
             message_id: std::mem::take(&mut handle.message_id),
             receipt_handle: std::mem::take(&mut handle.token),
@@ -133,7 +134,9 @@ impl BatchSink for AckSink {
         });
         for group in groups {
             let results: Vec<_> = outcomes.by_ref().take(group.handles.len()).collect();
-            cluster.client.metrics.totals.acked.add(results.iter().flatten().count());
+            let acked = results.iter().flatten().count();
+            cluster.client.metrics.totals.acked.add(acked);
+            metrics.consumed.add(acked);
             let _ = group.results.send(results);
         }
     }
@@ -230,5 +233,6 @@ pub(super) async fn dead_letter(cluster: &Cluster, handle: &MessageHandle) -> Re
     };
     cluster.call(&cluster.links.by_key(&handle.link), &config, &request).await?;
     cluster.client.metrics.totals.dead_lettered.add(1);
+    cluster.client.metrics.topic(&handle.topic).dead_letters.add(1);
     Ok(())
 }

@@ -23,6 +23,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::config::Filter;
+use crate::config::restriction::covers;
 use crate::error::{Error, ErrorKind};
 use crate::message::Origin;
 use crate::runtime::lock;
@@ -53,6 +54,8 @@ pub(super) struct Source {
     is_polling: AtomicBool,
     /// The subscriptions or routes no longer have it. An open poll still runs out.
     is_removed: AtomicBool,
+    /// By `paused-topics`. An open poll still runs out, since a cancelled one costs an attempt.
+    is_paused: AtomicBool,
     /// How its last poll failed, until the next one starts.
     failure: Mutex<Option<Error>>,
 }
@@ -64,6 +67,10 @@ impl Source {
 
     pub(super) fn is_removed(&self) -> bool {
         self.is_removed.load(Ordering::Relaxed)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.is_paused.load(Ordering::Relaxed)
     }
 
     fn current_failure(&self) -> Option<Error> {
@@ -120,6 +127,7 @@ pub(super) struct Sources {
     new: VecDeque<Poller>,
     busy: VecDeque<Poller>,
     quiet: VecDeque<Poller>,
+    paused: VecDeque<Poller>,
     open: OpenPolls,
     /// About the round trip: the quickest recent poll that brought messages.
     round_trip: Duration,
@@ -157,13 +165,12 @@ impl Sources {
                     added.push(source.clone());
                     source
                 });
+                let is_paused = covers(&config.options().paused_topics, topic);
+                source.is_paused.store(is_paused, Ordering::Relaxed);
                 self.all.insert(key, source);
             }
         }
         old.values().for_each(|source| source.is_removed.store(true, Ordering::Relaxed));
-        for queue in [&mut self.new, &mut self.busy, &mut self.quiet] {
-            queue.retain(|poller| !poller.source.is_removed());
-        }
         // Consumers that live for one receive must not all begin with the same source.
         let first = random() as usize % added.len().max(1);
         added.rotate_left(first);
@@ -173,6 +180,13 @@ impl Sources {
             batch_size: 0,
             batch_limit: usize::MAX,
         }));
+        self.new.append(&mut self.paused);
+        for queue in [&mut self.new, &mut self.busy, &mut self.quiet] {
+            for poller in std::mem::take(queue).into_iter().filter(|it| !it.source.is_removed()) {
+                if poller.source.is_paused() { &mut self.paused } else { &mut *queue }
+                    .push_back(poller);
+            }
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -274,9 +288,13 @@ impl Sources {
     }
 
     pub(super) fn put_back(&mut self, poller: Poller) {
-        if !poller.source.is_removed() {
-            if poller.batch_size > 0 { &mut self.busy } else { &mut self.quiet }.push_back(poller);
-        }
+        let queue = match poller.batch_size {
+            _ if poller.source.is_removed() => return,
+            _ if poller.source.is_paused() => &mut self.paused,
+            0 => &mut self.quiet,
+            _ => &mut self.busy,
+        };
+        queue.push_back(poller);
     }
 
     /// Takes the stored permanent error only if its poll used this invisible duration, since the
@@ -288,7 +306,8 @@ impl Sources {
 
     /// One source's failure, if all of them are failing.
     pub(super) fn outage(&self) -> Option<Error> {
-        let failures: Option<Vec<_>> = self.all.values().map(|it| it.current_failure()).collect();
+        let polled = self.all.values().filter(|source| !source.is_paused());
+        let failures: Option<Vec<_>> = polled.map(|source| source.current_failure()).collect();
         failures?.into_iter().next()
     }
 }
@@ -313,6 +332,7 @@ pub(super) fn new_source(
         target: target.clone(),
         origin: Arc::new(origin),
         is_removed: AtomicBool::new(false),
+        is_paused: AtomicBool::new(false),
         lease_rpcs: Semaphore::new(MAX_LEASE_RPCS),
         is_polling: AtomicBool::new(false),
         failure: Mutex::default(),

@@ -257,8 +257,8 @@ pub unsafe extern "C" fn rmq_client_send_async(
 
 /// `rmq_client_send_async`, but a message that finds no room waits for it, behind the earlier ones
 /// of its topic. A flush or a close covers it. It completes with RMQ_ERR_BUFFER_FULL if it has
-/// waited for `send-timeout` with none of its topic confirmed. `*place` gets 0 if it is in the
-/// buffer, or else a number for `rmq_client_wait_admitted_async`; `place` may be NULL. It fails at
+/// waited for `send-timeout` with none of its topic confirmed; a wait for `send-rate` does not
+/// count. `*place` gets 0 if it is in the buffer, or else a number for `rmq_client_wait_admitted_async`; `place` may be NULL. It fails at
 /// once with RMQ_ERR_BUFFER_FULL if 1,048,576 messages or 1 GiB already wait. Since version 2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_enqueue_async(

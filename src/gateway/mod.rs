@@ -46,6 +46,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -58,23 +59,24 @@ use self::observe::{Audit, Metrics, Refusals};
 use self::options::is_exposed;
 pub use self::options::{Etcd, Options};
 use self::overrides::Store;
-use self::proxy::{ProxyContext, Upstream};
+use self::proxy::{Collector, ProxyContext, Upstream};
 use crate::error::Result;
 
 /// Shared with `rmqctl`, and no part of the stable API.
 #[doc(hidden)]
 pub mod cli {
-    pub use super::admin::merge::{counts, keys, outcomes, statuses};
+    pub use super::admin::merge::{counts, keys, outcomes, refusals, statuses, traffic};
     pub use super::admin::{AdminConnection, Role, absence, create_token};
     pub use super::common::escape::{escape, json};
-    pub use super::common::selector::{audience, label, spell};
-    pub use super::observe::Summary;
+    pub use super::common::selector::{StoredTerm, audience, label, spell};
+    pub use super::observe::{RATE_WINDOW, Summary};
 }
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 /// A client may have a connection to its access point beside the one in its routes.
 const CONNECTIONS_PER_CLIENT: usize = 2;
 const SPARE_CONNECTIONS: usize = 64;
+const MAX_HELD_SEND_BYTES: usize = 128 << 20;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A running gateway. Dropping it cuts every connection; [`Gateway::shutdown`] drains them.
@@ -252,6 +254,8 @@ async fn contexts(
         refusals: Refusals::new(admin.audit.clone()),
         unlisted: admin.metrics.unlisted.clone(),
         upstream: admin.upstream.clone(),
+        held_sends: Semaphore::new(MAX_HELD_SEND_BYTES),
+        collector: options.otlp.as_ref().map(Collector::new).transpose()?,
         client_token,
         allows_anonymous: options.allow_anonymous || !is_public,
         idle_timeout: options.idle_timeout,

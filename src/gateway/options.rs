@@ -47,6 +47,8 @@ pub struct Options {
     pub etcd: Option<Etcd>,
     /// The file to which the audit log is appended.
     pub audit_log: Option<PathBuf>,
+    /// The OTLP collector to which clients' metrics are passed on, over gRPC.
+    pub otlp: Option<Remote>,
     /// The client properties that label the metrics; at most four.
     pub metric_labels: Vec<String>,
     /// How many clients may be listed at once.
@@ -115,6 +117,7 @@ impl Default for Options {
             state: None,
             etcd: None,
             audit_log: None,
+            otlp: None,
             metric_labels: Vec::new(),
             max_clients: 50_000,
             idle_timeout: Duration::from_secs(120),

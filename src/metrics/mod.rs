@@ -2,12 +2,14 @@
 //! only reported: no decision of the client reads them.
 
 mod otlp;
+mod traffic;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::error::Error;
 use crate::runtime::lock;
 
 /// Topics past this many still count in the totals, but are not exported.
@@ -142,9 +144,32 @@ pub(crate) struct TopicMetrics {
     pub(crate) process_time: ByOutcome,
     pub(crate) cached_messages: Counter,
     pub(crate) cached_bytes: Counter,
+    /// The rest are for a gateway. Those that were sent, or else received, and their size.
+    messages: Counter,
+    bytes: Counter,
+    pub(crate) consumed: Counter,
+    failures: Counter,
+    pub(crate) retries: Counter,
+    pub(crate) dead_letters: Counter,
+    pub(crate) buffered: Counter,
+    last_error: Mutex<Option<Error>>,
 }
 
 impl TopicMetrics {
+    pub(crate) fn count_message(&self, bytes: usize) {
+        self.messages.add(1);
+        self.bytes.add(bytes);
+    }
+
+    pub(crate) fn count_failure(&self, error: Error) {
+        self.failures.add(1);
+        self.note_error(error);
+    }
+
+    pub(crate) fn note_error(&self, error: Error) {
+        *lock(&self.last_error) = Some(error);
+    }
+
     fn new() -> Self {
         const NETWORK_BOUNDS: [f64; 7] = [1., 5., 10., 20., 50., 200., 500.];
         Self {
@@ -154,6 +179,14 @@ impl TopicMetrics {
             process_time: ByOutcome::new(&[1., 5., 10., 100., 1000., 10_000., 60_000.]),
             cached_messages: Counter::default(),
             cached_bytes: Counter::default(),
+            messages: Counter::default(),
+            bytes: Counter::default(),
+            consumed: Counter::default(),
+            failures: Counter::default(),
+            retries: Counter::default(),
+            dead_letters: Counter::default(),
+            buffered: Counter::default(),
+            last_error: Mutex::default(),
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Every message from the call that sends it to its result: the wait for room, the buffer, FIFO
 //! order, flush and close.
 //!
-//! A message is *waiting* until its topic has room in the buffer, and a topic's messages enter in
-//! the order of their calls. In the buffer a FIFO message is *queued* behind the earlier ones of
+//! A message is *waiting* until its topic has room in the buffer and `send-rate` lets it in, and
+//! a topic's messages enter in the order of their calls. In the buffer a FIFO message is *queued* behind the earlier ones of
 //! its group. Then it is *sending*, and the [`MessageSink`] owns it.
 //!
 //! Invariant: from any stage a message completes exactly once, at the latest when it is dropped, and
@@ -17,13 +17,15 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::completion::{Completion, SendMany, Sent};
 use super::fair_queue::FairQueue;
 use crate::batching::Load;
 use crate::config::{Options, format_size};
 use crate::error::{Error, ErrorKind, Result};
+use crate::metrics::TopicMetrics;
+use crate::rate::RateLimiter;
 use crate::runtime::lock;
 use crate::session::{Client, Cluster, DataPath};
 use crate::wire::v2;
@@ -32,6 +34,8 @@ use crate::wire::v2;
 const MAX_WAITING: Load = Load { count: 1 << 20, bytes: 1 << 30 };
 /// The longest time between checks for messages that have waited too long.
 const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(1);
+/// The same under a `send-rate` that holds none back now, but soon may.
+const RATE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A topic and a message group.
 pub(super) type GroupKey = (Arc<str>, String);
@@ -39,6 +43,7 @@ pub(super) type GroupKey = (Arc<str>, String);
 /// A message that has passed its checks and has its id.
 pub(super) struct PreparedMessage {
     pub(super) topic: Arc<str>,
+    pub(super) metrics: Arc<TopicMetrics>,
     pub(super) size: usize,
     pub(super) group: Option<GroupKey>,
     pub(super) message: Box<v2::Message>,
@@ -85,6 +90,11 @@ struct State {
     groups: HashMap<GroupKey, Group>,
     /// Each topic's last confirmation, kept only while messages wait.
     confirmed_at: BTreeMap<Arc<str>, Instant>,
+    limiter: RateLimiter,
+    /// When `send-rate` last held a message back, which is no time lost to an outage.
+    limited_at: Option<Instant>,
+    /// Halfway through a close the rate is lifted, so that it cannot make a send fail.
+    unlimited_from: Option<Instant>,
     /// Sends that failed while their sender still wanted them.
     failures: usize,
 }
@@ -162,6 +172,9 @@ impl Admission {
             has_expiry_task: false,
             groups: HashMap::new(),
             confirmed_at: BTreeMap::new(),
+            limiter: RateLimiter::default(),
+            limited_at: None,
+            unlimited_from: None,
             failures: 0,
         };
         Self { client, sink, state: Mutex::new(state), completed: Notify::new() }
@@ -178,9 +191,14 @@ impl Admission {
     ) -> Result<Option<u64>> {
         let config = self.client.config();
         self.update(|state, effects| {
-            if !state.buffer.has_room_for(&prepared.topic, prepared.load(), limit(config.options()))
-            {
+            if !state.may_enter(&prepared, config.options()) {
                 match when_full {
+                    WhenFull::Fail if state.is_at_rate(config.options()) => {
+                        let rate = config.options().send_rate;
+                        let problem =
+                            format!("the producer is at its `send-rate` of {rate} a second");
+                        return Err(Error::new(ErrorKind::BufferFull, problem));
+                    }
                     WhenFull::Fail => return Err(buffer_full(config.options())),
                     WhenFull::Wait => state.check_waiting_bound()?,
                 }
@@ -200,10 +218,8 @@ impl Admission {
     ) -> Result<()> {
         let (config, is_many) = (self.client.config(), all_prepared.len() > 1);
         let gathered = self.update(|state, effects| {
-            let has_room = |(_, prepared): &(_, PreparedMessage)| {
-                state.buffer.has_room_for(&prepared.topic, prepared.load(), limit(config.options()))
-            };
-            if !all_prepared.iter().all(has_room) {
+            if !all_prepared.iter().all(|(_, prepared)| state.may_enter(prepared, config.options()))
+            {
                 state.check_waiting_bound()?;
             }
             let gathered = gather()?;
@@ -253,9 +269,18 @@ impl Admission {
     /// Waits until a message of any topic would enter the buffer at once.
     pub(super) async fn room(self: Arc<Self>) -> Result<()> {
         let config = self.client.config();
-        let room = self.until(|state| state.buffer.has_room_for_any_topic(limit(config.options())));
-        let deadline = Instant::now() + config.options().send_timeout;
-        timeout_at(deadline, room).await.map_err(|_| buffer_full(config.options()))
+        let room = async {
+            loop {
+                self.until(|state| state.buffer.has_room_for_any_topic(limit(config.options())))
+                    .await;
+                let wait = lock(&self.state).rate_wait(self.client.config().options());
+                let Some(wait) = wait else { return };
+                sleep(wait).await;
+            }
+        };
+        timeout(config.options().send_timeout, room)
+            .await
+            .map_err(|_| buffer_full(config.options()))
     }
 
     /// Waits for the result of every message that was submitted before this call.
@@ -294,6 +319,23 @@ impl Admission {
 }
 
 impl State {
+    /// `None` if `send-rate` lets a message in now.
+    fn rate_wait(&mut self, options: &Options) -> Option<Duration> {
+        let is_lifted = self.unlimited_from.is_some_and(|from| from <= Instant::now());
+        self.limiter.wait(if is_lifted { 0 } else { options.send_rate })
+    }
+
+    /// Whether the rate, and not the buffer, is why messages wait.
+    fn is_at_rate(&mut self, options: &Options) -> bool {
+        let was_lately = self.limited_at.is_some_and(|at| at.elapsed() < MAX_EXPIRY_INTERVAL);
+        self.rate_wait(options).is_some() || (was_lately && !self.waiting.is_empty())
+    }
+
+    fn may_enter(&mut self, message: &PreparedMessage, options: &Options) -> bool {
+        self.buffer.has_room_for(&message.topic, message.load(), limit(options))
+            && self.rate_wait(options).is_none()
+    }
+
     fn check_waiting_bound(&self) -> Result<()> {
         let waiting = Load { count: self.waiting.len(), bytes: self.waiting_bytes };
         if !waiting.reaches(MAX_WAITING) {
@@ -321,7 +363,8 @@ impl State {
             self.groups.entry(key.clone()).or_default().messages += 1;
         }
         let (topic, load) = (message.prepared.topic.clone(), message.prepared.load());
-        if self.buffer.has_room_for(&topic, load, limit(options)) {
+        message.prepared.metrics.buffered.add(1);
+        if self.may_enter(&message.prepared, options) {
             self.buffer.take(&topic, load);
             self.accept(message, effects);
             return None;
@@ -338,6 +381,7 @@ impl State {
     /// For a message that has just got its room.
     fn accept(&mut self, mut message: PendingMessage, effects: &mut Effects) {
         (message.since, message.stage) = (Instant::now(), Stage::Sending);
+        self.limiter.spend(1);
         if let Some(group) =
             message.prepared.group.as_ref().and_then(|key| self.groups.get_mut(key))
         {
@@ -352,7 +396,14 @@ impl State {
     }
 
     fn admit_waiting(&mut self, options: &Options, effects: &mut Effects) {
-        while let Some(message) = self.buffer.admit_next(limit(options)) {
+        loop {
+            if self.rate_wait(options).is_some() {
+                self.limited_at = Some(Instant::now());
+                return;
+            }
+            let Some(mut message) = self.buffer.admit_next(limit(options)) else { return };
+            // A lifted rate lets in more of a group than could leave within `send-timeout`.
+            message.timeout_starts_at_turn |= self.limited_at.is_some_and(|at| at >= message.since);
             match self.reason_to_drop(&message) {
                 Some(error) => {
                     self.buffer.release(&message.prepared.topic, message.prepared.load());
@@ -367,9 +418,13 @@ impl State {
     }
 
     /// Why a waiting message must not be sent.
-    fn reason_to_drop(&self, message: &PendingMessage) -> Option<Error> {
+    fn reason_to_drop(&mut self, message: &PendingMessage) -> Option<Error> {
         if message.is_withdrawn() {
             return Some(Error::cancelled());
+        }
+        if let Err(blocked) = message.check_not_blocked() {
+            self.fail_waiting_of_group(message, &blocked);
+            return Some(blocked);
         }
         let (last, error) = self.groups.get(message.prepared.group.as_ref()?)?.failure.as_ref()?;
         (message.number <= *last).then(|| error.clone())
@@ -380,8 +435,10 @@ impl State {
     fn expire_waiting(&mut self, options: &Options, effects: &mut Effects) {
         let is_over = |message: &PendingMessage| {
             let confirmed_at = self.confirmed_at.get(&message.prepared.topic);
-            let since = confirmed_at.map_or(message.since, |at| message.since.max(*at));
-            message.is_withdrawn() || since.elapsed() >= message.send_timeout
+            let since = confirmed_at.copied().max(self.limited_at).unwrap_or(message.since);
+            message.is_withdrawn()
+                || message.check_not_blocked().is_err()
+                || since.max(message.since).elapsed() >= message.send_timeout
         };
         for message in self.buffer.remove_first_while(is_over) {
             let error = self.reason_to_drop(&message).unwrap_or_else(|| {
@@ -454,15 +511,21 @@ impl State {
     }
 }
 
-/// Runs while messages wait for room. If the client stops first, they fail as it is dropped.
+/// Runs while messages wait, to let them in at `send-rate` and to end waits that are too long. If
+/// the client stops first, they fail as it is dropped.
 struct ExpiryTask(Option<Arc<Admission>>);
 
 impl ExpiryTask {
     async fn run(mut self) {
         while let Some(admission) = &self.0 {
             let config = admission.client.config();
-            sleep((config.options().send_timeout / 10).min(MAX_EXPIRY_INTERVAL)).await;
+            let Options { send_rate, send_timeout, .. } = *config.options();
+            let wait = admission.update(|state, _| state.rate_wait(config.options()));
+            let usual = if send_rate > 0 { RATE_INTERVAL } else { MAX_EXPIRY_INTERVAL };
+            sleep(wait.unwrap_or(usual).min(send_timeout / 10)).await;
+            let config = admission.client.config();
             let is_needed = admission.update(|state, effects| {
+                state.admit_waiting(config.options(), effects);
                 state.expire_waiting(config.options(), effects);
                 state.has_expiry_task = !state.waiting.is_empty();
                 state.has_expiry_task
@@ -496,6 +559,8 @@ impl DataPath for Admission {
         deadline: Instant,
     ) -> BoxFuture<'static, Result<()>> {
         async move {
+            let left = deadline.saturating_duration_since(Instant::now());
+            lock(&self.state).unlimited_from = Some(deadline - left / 2);
             let failed_before = lock(&self.state).failures;
             let _ = timeout_at(deadline, self.clone().flushed()).await;
             let state = lock(&self.state);
@@ -520,6 +585,10 @@ impl PendingMessage {
 
     pub(super) fn deadline(&self) -> Instant {
         self.since + self.send_timeout
+    }
+
+    fn check_not_blocked(&self) -> Result<()> {
+        self.cluster.client.check_not_blocked(&self.cluster.config(), &self.prepared.topic)
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -559,11 +628,18 @@ impl PendingMessage {
         let is_lost = result.is_err() && !self.is_withdrawn();
         let Some(completion) = self.completion.take() else { return };
         let totals = &self.cluster.client.metrics.totals;
-        match result {
-            Ok(_) => totals.sent.add(1),
-            Err(_) => {
-                totals.send_failures.add(usize::from(is_lost || self.stage != Stage::Waiting))
+        let PreparedMessage { metrics, size, .. } = &self.prepared;
+        metrics.buffered.subtract(1);
+        match &result {
+            Ok(_) => {
+                totals.sent.add(1);
+                metrics.count_message(*size);
             }
+            Err(error) if is_lost || self.stage != Stage::Waiting => {
+                totals.send_failures.add(1);
+                metrics.count_failure(error.clone());
+            }
+            Err(_) => {}
         }
         completion.complete(result);
         let mut state = lock(&self.admission.state);

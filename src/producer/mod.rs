@@ -201,6 +201,10 @@ impl Producer {
     ) -> Result<PreparedMessage> {
         let (config, size) = (client.config(), message.size());
         let topic: Arc<str> = message.destination(config.options())?.into();
+        let metrics = client.metrics.topic(&topic);
+        client
+            .check_not_blocked(&config, &topic)
+            .inspect_err(|it| metrics.count_failure(it.clone()))?;
         let group = message.ordering_key().map(|group| (topic.clone(), group.to_owned()));
         let max_body_size = client.server().max_body_size;
         let mut message =
@@ -215,7 +219,7 @@ impl Producer {
         let system = message.system_properties.get_or_insert_default();
         system.message_id = self.origin.ids.next();
         system.born_host.clone_from(&self.origin.host_name);
-        Ok(PreparedMessage { topic, size, group, message })
+        Ok(PreparedMessage { topic, metrics, size, group, message })
     }
 
     pub(crate) fn admitted(&self, number: u64) -> Result<impl Future<Output = Result<()>> + use<>> {

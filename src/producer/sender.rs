@@ -286,6 +286,7 @@ async fn back_off(cluster: &Cluster, batch: &mut SendBatch, failover: Option<&Li
     }
     batch.drop_finished();
     cluster.client.metrics.totals.send_retries.add(batch.messages.len());
+    cluster.client.metrics.topic(&batch.topic).retries.add(batch.messages.len());
     Some(())
 }
 

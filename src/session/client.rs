@@ -13,11 +13,12 @@ use super::callbacks::{Callbacks, ProvidedCredentials};
 use super::events::Reporter;
 use super::lite_topics::LiteTopics;
 use crate::callback::AsyncCallback;
+use crate::config::restriction::{BLOCKED_TOPICS, Blocks, covers};
 use crate::config::{Applier, Config, Credentials, DynamicConfig};
 use crate::error::{Error, ErrorKind, Result};
 use crate::metrics::Metrics;
 use crate::runtime::lock;
-use crate::settings::{ServerSettings, UserAgent};
+use crate::settings::{Backoff, ServerSettings, UserAgent};
 use crate::sys;
 use crate::transport::Identity;
 use crate::wire::v2;
@@ -43,6 +44,7 @@ pub(crate) struct Client {
     /// The values that the proxy sent in reply to our Settings.
     pub(super) server: ArcSwap<ServerSettings>,
     pub(crate) lite: LiteTopics,
+    pub(super) blocks: ArcSwap<Blocks>,
     /// Cancelled when a close or an abort begins.
     pub(crate) closing: CancellationToken,
     /// Signals a change of the configuration, credentials, server's values, routes or lite topics.
@@ -68,6 +70,7 @@ impl Client {
             credentials_wanted: Notify::new(),
             server: ArcSwap::from_pointee(ServerSettings::new(&config)),
             lite: LiteTopics::new(config.options().lite_topics.clone().unwrap_or_default()),
+            blocks: ArcSwap::default(),
             closing: CancellationToken::new(),
             changed: watch::Sender::new(()),
             dynamic: DynamicConfig::new(config, applier),
@@ -80,6 +83,26 @@ impl Client {
 
     pub(crate) fn server(&self) -> Arc<ServerSettings> {
         self.server.load_full()
+    }
+
+    /// The server's values, with `retry-backoff` in place of its backoff.
+    pub(crate) fn retry_policy(&self) -> Arc<ServerSettings> {
+        let (mut server, config) = (self.server(), self.config());
+        if !config.options().retry_backoff.is_empty() {
+            let steps = config.options().retry_backoff.clone();
+            Arc::make_mut(&mut server).backoff = Backoff::Steps(steps);
+        }
+        server
+    }
+
+    /// Fails as an inline gateway would fail an official SDK's send.
+    pub(crate) fn check_not_blocked(&self, config: &Config, topic: &str) -> Result<()> {
+        if !covers(&config.options().blocked_topics, topic) {
+            return Ok(());
+        }
+        let by_option = || format!("topic {topic} is blocked by `{BLOCKED_TOPICS}`");
+        let problem = self.blocks.load().refusal(topic).unwrap_or_else(by_option);
+        Err(Error::new(ErrorKind::Rejected, problem).with_rocketmq_code(v2::Code::Forbidden.into()))
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<()> {

@@ -1,9 +1,11 @@
-//! Sends metrics by OTLP, when and where the server's Settings say.
+//! Sends metrics by OTLP, when and where the server's Settings or `metrics.export` say.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::client::Client;
 use super::cluster::Cluster;
+use crate::config::{MetricsExport, Options};
 use crate::endpoint::{Address, Endpoints};
 use crate::error::{ErrorKind, Result};
 use crate::transport::{Connector, OptionNames, STAGGER, race};
@@ -16,26 +18,46 @@ pub(super) async fn keep_exporting(cluster: Arc<Cluster>) {
     let mut was_failing = false;
     loop {
         // Nothing wakes while metrics are off.
-        while client.server().metrics.is_none() {
+        while collector(client).is_none() {
             let _ = changes.changed().await;
         }
         tokio::time::sleep(client.config().options().metrics_export_interval).await;
-        let Some(collector) = client.server().metrics.clone() else { continue };
+        let Some(collector) = collector(client) else { continue };
         let outcome = export(&cluster, &collector).await;
         if let (Err(error), false) = (&outcome, was_failing) {
+            let who = if client.server().metrics.as_ref() == Some(&collector) {
+                "the server"
+            } else {
+                "`metrics.export`"
+            };
             client.reporter.warn(format_args!(
-                "cannot export metrics to {collector}, which the server names: {error}"
+                "cannot export metrics to {collector}, which {who} names: {error}"
             ));
         }
         was_failing = outcome.is_err();
     }
 }
 
+fn collector(client: &Client) -> Option<Endpoints> {
+    let config = client.config();
+    let Options { metrics_export, control, endpoints, .. } = config.options();
+    match metrics_export {
+        MetricsExport::AsServerSays => client.server().metrics.clone(),
+        MetricsExport::ToGateway => Some(control.endpoints.as_ref().unwrap_or(endpoints).clone()),
+        MetricsExport::Off => None,
+    }
+}
+
 /// Connects each time: exports are rare, and an idle connection would only have to be supervised.
 async fn export(cluster: &Cluster, collector: &Endpoints) -> Result<()> {
     let (client, config) = (&cluster.client, cluster.config());
-    let (tls, http_proxy) = (config.options().tls.clone(), config.options().http_proxy.clone());
-    let connector = Connector::load(tls, http_proxy, &OptionNames::COLLECTOR).await?;
+    let Options { tls, http_proxy, control, .. } = config.options();
+    let is_beside = control.endpoints.as_ref() == Some(collector);
+    let (tls, http_proxy, names) = match is_beside {
+        true => (&control.tls, &control.http_proxy, &OptionNames::CONTROL),
+        false => (tls, http_proxy, &OptionNames::COLLECTOR),
+    };
+    let connector = Connector::load(tls.clone(), http_proxy.clone(), names).await?;
     let attempts =
         collector.addresses().iter().map(|address| connector.connect(address, EXPORT_TIMEOUT));
     let mut failure = Ok(());
@@ -44,11 +66,17 @@ async fn export(cluster: &Cluster, collector: &Endpoints) -> Result<()> {
         return failure;
     };
     let is_signed = may_get_signature(cluster, connection.address());
-    let headers = if is_signed { client.headers(&config) } else { client.identity.headers(None) };
+    let headers = match (is_beside, is_signed) {
+        (true, _) => client.identity.gateway_headers(control.token()),
+        (false, true) => client.headers(&config),
+        (false, false) => client.identity.headers(None),
+    };
     let request = client.metrics.to_otlp(client.identity.client_id(), &config);
     match connection.call(headers?, &request, EXPORT_TIMEOUT).await {
-        Err(error) if error.kind() == ErrorKind::Unauthorized && !is_signed => Err(error
-            .hint("if it needs the cluster's signature, add it to `metrics.trusted-endpoints`")),
+        Err(error) if error.kind() == ErrorKind::Unauthorized && !is_signed && !is_beside => {
+            Err(error
+                .hint("if it needs the cluster's signature, add it to `metrics.trusted-endpoints`"))
+        }
         outcome => outcome.map(drop),
     }
 }

@@ -48,7 +48,8 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Scope {
-    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id}
+    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id};
+    /// KEY!=VALUE and KEY=A,B work too
     #[arg(long = "where", value_name = "KEY=VALUE", value_parser = flags::term)]
     pub selector: Vec<Term>,
     #[command(flatten)]
@@ -67,6 +68,16 @@ impl<T> Replies<T> {
         let missing = self.values.iter().flat_map(missing);
         self.failures.extend(missing.map(|replica| escape(&absence(replica))));
         self
+    }
+
+    /// The one reply, for a command that cannot merge gateways that share no state.
+    pub fn only(self) -> Result<T> {
+        if !self.failures.is_empty() {
+            return Err(Failure::Failed(self.failures.join("\n")));
+        }
+        let several =
+            |_| Failure::Failed("these gateways share no state; name one at a time".into());
+        <[T; 1]>::try_from(self.values).map(|[only]| only).map_err(several)
     }
 
     /// Prints what there is. The command still fails if a gateway is missing from it.
@@ -197,7 +208,7 @@ pub fn explain(remote: &Remote, status: &tonic::Status) -> String {
     let hint = match status.code() {
         tonic::Code::Unauthenticated => "; give --admin-token-file or set RMQCTL_ADMIN_TOKEN",
         tonic::Code::Unimplemented => {
-            "; --admin must name a gateway's admin port, not its client port"
+            "; --admin must name a gateway's admin port, not its client port; or the gateway is older than this command"
         }
         _ => "",
     };

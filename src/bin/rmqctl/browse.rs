@@ -19,6 +19,8 @@ const POLL_WAIT: Duration = Duration::from_millis(100);
 pub fn builder(sources: &sources::Args, topic: Option<&str>, group: Option<&str>) -> ConfigBuilder {
     let mut builder = sources.consumer(ClientType::PullConsumer, topic, group);
     builder.set_default("pull.group", "TOOLS_CONSUMER");
+    // An operator who has paused every client must still be able to look.
+    builder.set_default("control.allow-keys", "");
     builder
 }
 

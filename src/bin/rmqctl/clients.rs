@@ -16,7 +16,8 @@ const COLUMNS: [&str; 7] = ["CLIENT ID", "TYPE", "SDK", "ADDRESS", "GROUP", "TOP
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id}
+    /// Only clients with this property, or this rocketmq.{type,topic,group,namespace,language,client-id};
+    /// KEY!=VALUE and KEY=A,B work too
     #[arg(long = "where", value_name = "KEY=VALUE", value_parser = flags::term)]
     selector: Vec<Term>,
     /// Count the clients by their value for this key
@@ -161,7 +162,7 @@ pub async fn consumers(args: ConsumerArgs, output: Output) -> Result {
 }
 
 fn term(key: &str, value: &str) -> Term {
-    Term { key: key.to_owned(), value: value.to_owned() }
+    Term { key: key.to_owned(), value: value.to_owned(), is_list: false }
 }
 
 impl View {
@@ -202,7 +203,7 @@ fn print_tables(clients: &[Client], output: Output) -> Result {
         return Ok(());
     }
     output.line("")?;
-    output.table(["#Topic", "#SubExpression"], filters.into_iter().map(Into::into))
+    output.table(["#Topic", "#SubExpression"], filters.into_iter().map(<[String; 2]>::from))
 }
 
 fn print_blocks(clients: &[Client], output: Output) -> Result {

@@ -22,10 +22,12 @@ pub fn token(file: Option<&Path>, variable: &str) -> Result<Option<Token>> {
     token.transpose().map_err(|cause| Failure::Failed(format!("{variable}: {cause}")))
 }
 
-/// Reads `KEY=VALUE`; the value may hold further `=`.
+/// Reads `KEY=VALUE`, `KEY!=VALUE` or `KEY=A,B`; the value may hold further `=`.
 pub fn term(text: &str) -> Result<Term, &'static str> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as app=orders")?;
-    Ok(Term { key: key.to_owned(), value: value.to_owned() })
+    // `app=billing,env=prod` is no list, but a slip that the gateway can correct.
+    let is_list = value.contains(',') && !value.contains('=');
+    Ok(Term { key: key.to_owned(), value: value.to_owned(), is_list })
 }
 
 /// `remote` with the TLS flags that go with it.

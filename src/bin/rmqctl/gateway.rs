@@ -33,6 +33,15 @@ pub struct Args {
     /// Append what clients and operators do to this file, as JSON lines
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
+    /// Pass clients' OTLP metrics on to this collector's gRPC port, after https:// for TLS
+    #[arg(long, value_name = "ADDR")]
+    otlp: Option<Remote>,
+    /// Use TLS for it, and trust this CA in place of the system's
+    #[arg(long, value_name = "FILE", requires = "otlp")]
+    otlp_ca_file: Option<PathBuf>,
+    /// Use TLS for it, and expect this name in the certificate
+    #[arg(long, value_name = "NAME", requires = "otlp")]
+    otlp_server_name: Option<String>,
     /// Label the metrics with this client property; up to four
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     metric_label: Vec<String>,
@@ -181,6 +190,8 @@ impl Args {
         };
         options.proxy_protocol = self.proxy_protocol;
         options.audit_log = self.audit_log;
+        let (ca_file, name) = (self.otlp_ca_file.as_deref(), self.otlp_server_name.as_deref());
+        options.otlp = self.otlp.map(|remote| flags::with_tls(remote, ca_file, name, false));
         options.metric_labels = self.metric_label;
         options.max_clients = self.max_clients;
         options.idle_timeout = self.idle_timeout.unwrap_or(options.idle_timeout);

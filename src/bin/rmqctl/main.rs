@@ -15,6 +15,7 @@ mod offsets;
 mod output;
 mod peek;
 mod receive;
+mod refusals;
 mod send;
 mod signals;
 mod sources;
@@ -22,6 +23,7 @@ mod status;
 mod stdin_lines;
 mod stdout_pipe;
 mod token;
+mod top;
 
 use std::process::ExitCode;
 
@@ -74,6 +76,12 @@ enum Command {
     Status(admin::Args),
     /// List the connected clients
     Clients(clients::Args),
+    /// Show the clients' traffic, failures and latency, live
+    Top(top::Args),
+    #[command(flatten)]
+    Restrict(dynamic::restrict::Command),
+    /// List the clients that were refused lately, and the overrides that were vetoed
+    Refusals(admin::Args),
     /// Ask one connected client for something
     #[command(subcommand)]
     Client(client::Command),
@@ -119,6 +127,9 @@ async fn main() -> ExitCode {
         Command::Token(command) => token::run(command, output),
         Command::Status(admin) => status::run(admin, output).await,
         Command::Clients(args) => clients::run(args, output).await,
+        Command::Top(args) => top::run(args, output).await,
+        Command::Restrict(command) => dynamic::restrict::run(command, output).await,
+        Command::Refusals(admin) => refusals::run(admin, output).await,
         Command::Client(command) => client::run(command, output).await,
         Command::Dynamic(command) => dynamic::run(command, output).await,
         Command::ProducerConnection(args) => clients::producers(args, output).await,

@@ -13,6 +13,11 @@ pub fn or_dash(cell: String) -> String {
     if cell.is_empty() { "-".to_owned() } else { cell }
 }
 
+/// A gateway's time, to the millisecond.
+pub fn rfc3339(time: Option<prost_types::Timestamp>) -> Option<String> {
+    jiff::Timestamp::new(time?.seconds, time?.nanos).ok().map(|time| format!("{time:.3}"))
+}
+
 #[derive(Clone, Copy)]
 pub struct Output {
     /// Whether `--json` was given.
@@ -43,14 +48,16 @@ impl Output {
     }
 
     /// Aligned columns, one line a row.
-    pub fn table<const N: usize>(
+    pub fn table(
         self,
-        header: [&str; N],
-        rows: impl IntoIterator<Item = [String; N]>,
+        header: impl IntoIterator<Item = impl AsRef<str>>,
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
     ) -> Result {
         let mut table = Table::new();
-        table.load_preset(presets::NOTHING).set_header(header.map(escape));
-        table.add_rows(rows.into_iter().map(|row| row.map(|cell| escape(&cell))));
+        table
+            .load_preset(presets::NOTHING)
+            .set_header(header.into_iter().map(|cell| escape(cell.as_ref())));
+        table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| escape(&cell))));
         for column in table.column_iter_mut() {
             column.set_padding((0, 2));
         }

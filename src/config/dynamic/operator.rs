@@ -1,6 +1,6 @@
 //! Operators' overrides: the top layer. The client alone decides what may be set in it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::update::{Step, check_size, refused};
@@ -79,15 +79,21 @@ impl DynamicConfig {
         self.run_steps(vec![self.operator_step(&key.to_string(), value).await?]).await
     }
 
-    /// Drops every operator's override whose key is not `kept`. Nothing can veto this.
+    /// Drops every operator's override whose key is not `kept`. Nothing can veto this, but the
+    /// proxy can refuse what is left; it gives the keys for which that happened.
     pub(crate) async fn retain_operator_overrides(
         &self,
         kept: impl Iterator<Item = &String>,
-    ) -> Result<()> {
+    ) -> BTreeMap<String, Error> {
         let kept: BTreeSet<_> = kept.filter_map(|key| Key::parse_for_operator(key).ok()).collect();
         let state = self.0.state.load_full();
         let deleted = state.overrides.operator.keys().filter(|key| !kept.contains(key));
-        self.run_steps(deleted.cloned().map(Step::OperatorDelete).collect()).await
+        let mut failures = BTreeMap::new();
+        for key in deleted {
+            let outcome = self.run_steps(vec![Step::OperatorDelete(key.clone())]).await;
+            failures.extend(outcome.err().map(|error| (key.to_string(), error)));
+        }
+        failures
     }
 
     /// Checks an operator's override, and returns the step that sets it.

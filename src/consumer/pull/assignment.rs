@@ -15,9 +15,11 @@ use std::time::{Duration, SystemTime};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::batching::Load;
+use crate::config::restriction::covers;
 use crate::config::{Filter, Options};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Position, ReceivedMessage, TopicQueue};
+use crate::rate::RateLimiter;
 use crate::remoting::OffsetQuery;
 use crate::session::{Client, no_queue};
 
@@ -56,11 +58,19 @@ struct QueueState {
     cursor: Cursor,
     filter: Filter,
     is_paused: bool,
+    /// By `paused-topics`, which the application's own resume does not lift.
+    is_topic_paused: bool,
     is_in_route: bool,
     /// How the last pull failed.
     failure: Option<Error>,
     /// Dropping it stops the fetcher.
     fetcher: Option<DropGuard>,
+}
+
+impl QueueState {
+    fn is_read(&self) -> bool {
+        !self.is_paused && !self.is_topic_paused
+    }
 }
 
 /// The work of one task: to fetch one queue from `cursor` on, until it is stopped.
@@ -88,12 +98,13 @@ pub(super) struct Assignment {
     topics: BTreeMap<String, Cursor>,
     cache: VecDeque<(Arc<TopicQueue>, Entry)>,
     load: Load,
+    limiter: RateLimiter,
 }
 
 impl Assignment {
     pub(super) fn new(client: Arc<Client>) -> Self {
-        let (queues, topics, cache) = Default::default();
-        Self { client, queues, is_explicit: false, topics, cache, load: Load::default() }
+        let (queues, topics, cache, limiter) = Default::default();
+        Self { client, queues, is_explicit: false, topics, cache, load: Load::default(), limiter }
     }
 
     // Which queues.
@@ -122,6 +133,7 @@ impl Assignment {
                 cursor,
                 filter: Filter::tag("*"),
                 is_paused: false,
+                is_topic_paused: false,
                 is_in_route: true,
                 failure: None,
                 fetcher: None,
@@ -163,6 +175,8 @@ impl Assignment {
             if state.filter != *filter {
                 (state.filter, state.fetcher) = (filter.clone(), None);
             }
+            state.is_topic_paused = covers(&options.paused_topics, &queue.topic);
+            state.fetcher.take_if(|_| state.is_topic_paused);
         }
     }
 
@@ -241,7 +255,7 @@ impl Assignment {
 
     /// The fetchers that should run and do not.
     pub(super) fn missing_fetchers(&mut self) -> Vec<Fetch> {
-        let idle = self.queues.iter_mut().filter(|(_, it)| !it.is_paused && it.fetcher.is_none());
+        let idle = self.queues.iter_mut().filter(|(_, it)| it.is_read() && it.fetcher.is_none());
         let start = |(queue, state): (&Arc<TopicQueue>, &mut QueueState)| {
             let stop = CancellationToken::new();
             (state.fetcher, state.failure) = (Some(stop.clone().drop_guard()), None);
@@ -290,8 +304,14 @@ impl Assignment {
         !self.cache.is_empty()
     }
 
+    /// `None` if `consume-rate` lets a poll take a message now.
+    pub(super) fn rate_wait(&mut self) -> Option<Duration> {
+        self.limiter.wait(self.client.config().options().consume_rate)
+    }
+
     /// An error comes by itself, after the messages before it have been taken.
     pub(super) fn take(&mut self, max: usize) -> Result<Vec<ReceivedMessage>> {
+        let max = max.min(self.limiter.available(self.client.config().options().consume_rate));
         let mut taken = Vec::with_capacity(max.min(self.load.count));
         let mut error = None;
         while error.is_none()
@@ -299,6 +319,7 @@ impl Assignment {
         {
             let count = entry.messages.len().min(max - taken.len());
             taken.extend(entry.messages.drain(..count));
+            self.client.metrics.topic(&queue.topic).consumed.add(count);
             let mut position = taken.last().filter(|_| count > 0).map(|it| it.queue_offset() + 1);
             let may_report = taken.is_empty() && max > 0;
             let is_done = entry.messages.is_empty() && (entry.error.is_none() || may_report);
@@ -314,6 +335,7 @@ impl Assignment {
             self.cache.pop_front();
         }
         taken.iter().for_each(|message| self.count_out(message));
+        self.limiter.spend(taken.len());
         error.map_or(Ok(taken), Err)
     }
 
@@ -330,7 +352,7 @@ impl Assignment {
         if self.queues.is_empty() {
             return self.topics.keys().next().map(|topic| no_queue(topic, "readable"));
         }
-        let read = self.queues.values().filter(|state| !state.is_paused);
+        let read = self.queues.values().filter(|state| state.is_read());
         let failures: Option<Vec<_>> = read.map(|state| state.failure.as_ref()).collect();
         failures?.first().copied().cloned()
     }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::{FutureExt, try_join_all};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::assignment::Cursor;
 pub use self::brokers::Progress;
@@ -122,13 +122,14 @@ impl PullConsumer {
         let mut timer = pin!(runtime::run(async move { sleep_until(deadline).map(Ok).await }));
         loop {
             let arrived = pin!(reader.arrived.notified());
-            {
+            let rate_wait = {
                 let assignment = &mut *lock(&reader.assignment);
                 assignment.check_has_queues()?;
-                if assignment.is_ready() {
-                    return Ok(());
+                match assignment.is_ready().then(|| assignment.rate_wait()) {
+                    Some(None) => return Ok(()),
+                    rate_wait => rate_wait.flatten(),
                 }
-            }
+            };
             reader.room.notify_waiters();
             let nothing = || lock(&reader.assignment).outage().map_or(Ok(()), Err);
             if wait.is_zero() {
@@ -139,6 +140,8 @@ impl PullConsumer {
                 () = cluster.client.closing.cancelled() => return Err(Error::closed()),
                 _ = &mut timer => return nothing(),
                 () = arrived => {}
+                _ = async { runtime::run(async move { sleep(rate_wait.unwrap_or_default()).map(Ok).await }).await },
+                    if rate_wait.is_some() => {}
             }
         }
     }

@@ -177,6 +177,7 @@ impl Reader {
                 continue;
             };
             let level = if delay.is_fresh() { LogLevel::Warn } else { LogLevel::Debug };
+            self.brokers.client.metrics.topic(&fetch.queue.topic).note_error(error.clone());
             self.brokers.client.reporter.log(level, error);
             self.arrived.notify_waiters();
             delay.wait().await;
@@ -225,6 +226,7 @@ impl Reader {
         let limit = client.config().options().max_inflated_size;
         let mut messages = VecDeque::with_capacity(arrived.len());
         client.metrics.totals.received.add(arrived.len());
+        let metrics = client.metrics.topic(&fetch.queue.topic);
         for WithSize { message, bytes } in arrived {
             let mut inflating = None;
             if message.is_compressed() {
@@ -232,6 +234,7 @@ impl Reader {
                 self.await_room().await;
             }
             let message = ReceivedMessage::decode(message, bytes, origin.clone(), limit).await;
+            metrics.count_message(message.body().len());
             let (error, next) = (message.corruption().cloned(), Some(message.queue_offset() + 1));
             if let Some(error) = &error {
                 client.metrics.totals.corrupt.add(1);

@@ -1,24 +1,30 @@
-//! Sets or deletes an override: validates it, lets the clients veto it, stores it, and reports
+//! Sets, deletes or restores an override: validates it, lets the clients veto it, stores it, and reports
 //! which clients applied it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use tonic::{Result, Status};
 
 use super::context::{AdminContext, invalid};
 use super::replicas::{ReplicaClient, Replicas};
 use super::{merge, poll_clients};
 use crate::config::check_operator_key;
+use crate::config::restriction::{BLOCKED_TOPICS, PAUSED_TOPICS};
 use crate::error::ErrorKind;
 use crate::gateway::common::Selector;
 use crate::gateway::observe::{Operator, OverrideEvent};
-use crate::gateway::overrides::{Edit, Edited, MAX_KEY_BYTES, Override};
+use crate::gateway::overrides::{Action, Edit, Edited, MAX_KEY_BYTES, Origin, Override};
 use crate::wire::v1::client_outcome::State;
+use crate::wire::v1::list_refusals_response::Refusal;
 use crate::wire::v1::poll_clients_request::Question;
 use crate::wire::v1::set_override_response::Verdict;
 use crate::wire::v1::*;
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
+const MAX_REASON_BYTES: usize = 256;
+const MAX_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// One operator's request to set or delete an override.
 pub(crate) struct Editor {
@@ -31,12 +37,20 @@ pub(crate) struct Editor {
 
 impl Editor {
     pub(crate) async fn set(mut self, request: SetOverrideRequest) -> Result<SetOverrideResponse> {
-        let SetOverrideRequest { key, value, selector, dry_run, force, .. } = request;
+        let SetOverrideRequest { key, value, selector, dry_run, force, add_topics, .. } = request;
         poll_clients::wait(self.wait)?;
-        let selector = Selector::for_override(selector).map_err(invalid)?;
+        let selector = self.selector(&canonical(key.clone()), selector)?;
         let mut entry = Override::new(storable_key(&key, &value, force)?, value, selector);
+        (entry.percent, entry.expires) = (percent(request.percent)?, expiry(request.ttl)?);
+        check_has_topics(&entry.key, add_topics)?;
+        let action = if add_topics { Action::AddTopics } else { Action::Set };
+        let edit = self.edit(action(entry.clone()), request.reason)?;
         // Fails before any client is asked if the edit cannot be stored.
-        let planned = self.context.store.current()?.edited(&Edit::Set(entry.clone()))?;
+        let planned = edit.apply(&*self.context.store.current()?)?;
+        if let Some(new) = planned.new.as_deref().filter(|_| !planned.is_unchanged()) {
+            entry = Override { revision: 0, ..new.clone() };
+            entry.origin.time.clear();
+        }
         let mut unchanged = planned.is_unchanged();
         let is_checked = !force && !unchanged;
         let (mut verdict, mut polled) = (Verdict::WouldStore, PollClientsResponse::default());
@@ -47,14 +61,23 @@ impl Editor {
         if let Some(veto) = veto.filter(|_| is_checked) {
             verdict = Verdict::Vetoed;
             if !dry_run {
+                let ClientOutcome { client_id, app, reason, .. } = veto.clone();
+                let vetoed = Some(entry.to_wire());
+                self.context.audit.keep_refusal(Refusal {
+                    client_id,
+                    app,
+                    reason,
+                    vetoed,
+                    ..Default::default()
+                });
                 let event = OverrideEvent::veto(&entry, veto);
                 self.context.audit.record_override(event, self.operator.clone()).await;
             }
-        } else if !polled.has_key && is_checked {
+        } else if !polled.has_key && is_checked && !request.allow_unmatched {
             let is_custom = entry.key.starts_with("custom.");
             verdict = if is_custom { Verdict::Unregistered } else { Verdict::Unmatched };
         } else if !dry_run {
-            let edited = self.commit(Edit::Set(entry.clone()), force).await?;
+            let edited = self.commit(edit, force).await?;
             unchanged = edited.is_unchanged();
             entry = edited.new.map_or(entry, Arc::unwrap_or_clone);
             verdict = Verdict::Stored;
@@ -74,25 +97,62 @@ impl Editor {
         mut self,
         request: DeleteOverrideRequest,
     ) -> Result<DeleteOverrideResponse> {
-        let DeleteOverrideRequest { key, selector, dry_run, .. } = request;
-        poll_clients::wait(self.wait)?;
-        let (key, stored) = (canonical(key), self.context.store.current().unwrap_or_default());
-        let selector = match Selector::as_stored(selector.clone()) {
-            Ok(exact) if stored.get(&key, &exact).is_some() => exact,
-            _ => Selector::for_override(selector).map_err(invalid)?,
-        };
-        let edit = Edit::Delete { key, selector };
-        let edited = match dry_run {
-            true => self.context.store.current()?.edited(&edit)?,
-            false => self.commit(edit, false).await?,
-        };
-        let entry = edited.old.ok_or_else(|| Status::internal("nothing was deleted"))?;
-        let revision = edited.document.revision - u64::from(dry_run);
-        Ok(DeleteOverrideResponse {
-            clients: self.follow(&entry, revision).await.clients,
-            entry: Some(entry.to_wire()),
+        let DeleteOverrideRequest { key, selector, dry_run, reason, topics, .. } = request;
+        let key = canonical(key);
+        check_has_topics(&key, !topics.is_empty())?;
+        let selector = self.selector(&key, selector)?;
+        let action = Action::Delete { key, selector, topics: topics.into_iter().collect() };
+        let (edited, clients) = self.revert(self.edit(action, reason)?, dry_run).await?;
+        let entry = edited.old.map(|entry| entry.to_wire());
+        Ok(DeleteOverrideResponse { clients, entry, missing_replicas: self.replicas.missing })
+    }
+
+    pub(crate) async fn undo(mut self, request: UndoChangeRequest) -> Result<UndoChangeResponse> {
+        let UndoChangeRequest { revision, dry_run, mut reason, .. } = request;
+        if reason.is_empty() {
+            reason = format!("undoes {revision}");
+        }
+        let edit = self.edit(Action::Undo { revision }, reason)?;
+        let (Edited { old, new, .. }, clients) = self.revert(edit, dry_run).await?;
+        Ok(UndoChangeResponse {
+            is_deleted: new.is_none(),
+            entry: new.or(old).map(|entry| entry.to_wire()),
+            clients,
             missing_replicas: self.replicas.missing,
         })
+    }
+
+    /// That of a stored override if `terms` spell it, though its comma be part of one value.
+    fn selector(&self, key: &str, terms: Vec<Term>) -> Result<Selector> {
+        let stored = self.context.store.current().unwrap_or_default();
+        let literal = terms.iter().map(|term| Term { is_list: false, ..term.clone() }).collect();
+        let spellings = [terms.clone(), literal].map(|terms| Selector::as_stored(terms).ok());
+        let exact = spellings.into_iter().flatten().find(|it| stored.get(key, it).is_some());
+        exact.map_or_else(|| Selector::for_override(terms), Ok).map_err(invalid)
+    }
+
+    /// Makes an edit that no client can veto.
+    async fn revert(&mut self, edit: Edit, dry_run: bool) -> Result<(Edited, Vec<ClientOutcome>)> {
+        poll_clients::wait(self.wait)?;
+        let before = self.context.store.current();
+        let edited =
+            if dry_run { edit.apply(&*before.clone()?)? } else { self.commit(edit, false).await? };
+        let entry = edited.old.as_ref().or(edited.new.as_ref());
+        let entry = entry.ok_or_else(|| Status::internal("nothing was changed"))?;
+        let revision = if dry_run { before?.revision } else { edited.document.revision };
+        let clients = self.follow(entry, revision).await.clients;
+        Ok((edited, clients))
+    }
+
+    fn edit(&self, action: Action, reason: String) -> Result<Edit> {
+        if reason.len() > MAX_REASON_BYTES {
+            return Err(Status::invalid_argument(format!(
+                "a reason is at most {MAX_REASON_BYTES} bytes"
+            )));
+        }
+        let by =
+            self.operator.name.clone().unwrap_or_else(|| self.operator.address.ip().to_string());
+        Ok(Edit { action, origin: Origin { time: format!("{:.3}", Timestamp::now()), by, reason } })
     }
 
     /// Stores and audits the edit in its own task, so that a cancelled RPC cannot leave it half
@@ -101,7 +161,7 @@ impl Editor {
         let (context, operator) = (self.context.clone(), self.operator.clone());
         let commit = self.context.commits.spawn(async move {
             let edited = context.store.change(&edit).await?;
-            if let Some(event) = OverrideEvent::change(&edited, forced) {
+            if let Some(event) = OverrideEvent::change(&edited, forced, edit.origin.reason) {
                 context.audit.record_override(event, operator).await;
             }
             Ok(edited)
@@ -121,7 +181,8 @@ impl Editor {
 
     async fn poll(&mut self, entry: &Override, question: Question) -> Result<PollClientsResponse> {
         let (key, selector, wait) = (entry.key.clone(), entry.selector.terms().to_vec(), self.wait);
-        let request = &PollClientsRequest { key, selector, wait, question: Some(question) };
+        let (question, percent) = (Some(question), entry.percent);
+        let request = &PollClientsRequest { key, selector, wait, question, percent };
         let own = poll_clients::poll(&self.context, request);
         let others =
             |mut replica: ReplicaClient| async move { replica.poll_clients(request.clone()).await };
@@ -150,4 +211,33 @@ fn storable_key(key: &str, value: &str, force: bool) -> Result<String> {
         ErrorKind::PreconditionFailed => Err(Status::failed_precondition(error.message())),
         _ => Err(invalid(error)),
     })
+}
+
+/// `None` is all.
+fn percent(asked: Option<u32>) -> Result<Option<u32>> {
+    match asked {
+        None | Some(100) => Ok(None),
+        Some(1..100) => Ok(asked),
+        Some(_) => Err(Status::invalid_argument("a percentage is from 1 to 100")),
+    }
+}
+
+fn expiry(ttl: Option<prost_types::Duration>) -> Result<Option<Timestamp>> {
+    let from_now = |ttl| {
+        let ttl = Duration::try_from(ttl)
+            .ok()
+            .filter(|it| (Duration::from_secs(1)..=MAX_TTL).contains(it))?;
+        Timestamp::from_millisecond(Timestamp::now().as_millisecond() + ttl.as_millis() as i64).ok()
+    };
+    let bad = || Status::invalid_argument("a time to live is from a second to a year");
+    ttl.map(|ttl| from_now(ttl).ok_or_else(bad)).transpose()
+}
+
+fn check_has_topics(key: &str, is_needed: bool) -> Result<()> {
+    match is_needed && ![PAUSED_TOPICS, BLOCKED_TOPICS].contains(&key) {
+        true => Err(Status::invalid_argument(format!(
+            "only {PAUSED_TOPICS} and {BLOCKED_TOPICS} have topics"
+        ))),
+        false => Ok(()),
+    }
 }

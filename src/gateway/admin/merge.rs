@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use crate::gateway::observe::add_row;
 use crate::wire::v1::count_clients_response::Count;
 use crate::wire::v1::get_override_status_response::Status;
 use crate::wire::v1::list_dynamic_keys_response::Key;
-use crate::wire::v1::{ClientOutcome, Override};
+use crate::wire::v1::list_refusals_response::Refusal;
+use crate::wire::v1::{ClientOutcome, Override, TrafficRow};
 
 /// Each client once, in order of ids. If two gateways report it, the lower-numbered state wins, so
 /// no veto is lost.
@@ -21,7 +23,8 @@ pub fn statuses(all: impl IntoIterator<Item = Status>) -> Vec<Status> {
     let mut joined = BTreeMap::new();
     for Status { entry, clients } in all {
         let Override { key, selector, value, .. } = entry.clone().unwrap_or_default();
-        let terms = Vec::from_iter(selector.into_iter().map(|term| (term.key, term.value)));
+        let terms =
+            Vec::from_iter(selector.into_iter().map(|term| (term.key, term.value, term.is_list)));
         joined.entry((key, terms, value)).or_insert((entry, Vec::new())).1.extend(clients);
     }
     let status = |(entry, clients)| Status { entry, clients: outcomes(clients) };
@@ -38,6 +41,22 @@ pub fn counts(all: impl IntoIterator<Item = Count>) -> Vec<Count> {
 pub fn keys(all: impl IntoIterator<Item = Key>) -> Vec<Key> {
     let totals = sum(all.into_iter().map(|key| (key.key, key.clients)));
     totals.map(|(key, clients)| Key { key, clients }).collect()
+}
+
+/// One row for each set of labels.
+pub fn traffic(all: impl IntoIterator<Item = TrafficRow>) -> Vec<TrafficRow> {
+    let mut rows = BTreeMap::new();
+    for mut row in all {
+        add_row(rows.entry(std::mem::take(&mut row.by)).or_default(), row);
+    }
+    rows.into_iter().map(|(by, row)| TrafficRow { by, ..row }).collect()
+}
+
+/// Oldest first.
+pub fn refusals(all: impl IntoIterator<Item = Refusal>) -> Vec<Refusal> {
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|refusal| refusal.time.map(|time| (time.seconds, time.nanos)));
+    all
 }
 
 pub(super) fn sum<K: Ord>(parts: impl Iterator<Item = (K, u64)>) -> impl Iterator<Item = (K, u64)> {

@@ -1,5 +1,5 @@
 //! The admin port. `port` serves HTTP and gRPC and enforces the `roles`, and `service` implements
-//! the admin RPCs: from the registry in `list_clients`, by asking clients in `poll_clients`, and by
+//! the admin RPCs: from the registry in `list_clients` and `traffic`, by asking clients in `poll_clients`, and by
 //! changing the store in `edit_override`. `replicas` repeats an RPC on the other replicas, and
 //! `merge` joins their replies.
 
@@ -12,6 +12,7 @@ mod port;
 mod replicas;
 mod roles;
 mod service;
+mod traffic;
 
 pub(crate) use self::context::AdminContext;
 pub(crate) use self::port::AdminPort;

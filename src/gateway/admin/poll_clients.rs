@@ -10,11 +10,12 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
 use super::context::{AdminContext, invalid, unknown};
+use crate::config::restriction::is_restriction;
 use crate::config::{built_in_operator_keys, closest};
 use crate::error::printable;
 use crate::gateway::clients::{Controlled, Registry};
 use crate::gateway::common::{Selector, label};
-use crate::gateway::overrides::{ControlStream, Outcome};
+use crate::gateway::overrides::{ControlStream, Outcome, Override, is_among, is_enforceable};
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::control_response::Content;
 use crate::wire::v1::get_override_status_response::Status as OverrideStatus;
@@ -50,10 +51,11 @@ pub(crate) async fn poll(
         timeout_at(deadline, context.store.reaches(*revision)).await.map_err(late)?;
         is_stored = context.store.current()?.get(key, &selector).is_some();
     }
-    let found = context.registry.controls(&selector);
-    let selector = &selector;
-    let outcomes = found.iter().map(|(client, control)| async move {
-        let result = match (control, question) {
+    let mut found = context.registry.controls(&selector);
+    found.retain(|it| is_among(query.percent, key, &it.client));
+    let (selector, document) = (&selector, context.store.current().unwrap_or_default());
+    let outcomes = found.iter().map(async |it| {
+        let (state, mut reason) = match (&it.control, question) {
             (None, _) => no_control(),
             (Some(control), Question::Value(value)) => {
                 control.check(key, selector, value, deadline).await
@@ -62,10 +64,24 @@ pub(crate) async fn poll(
                 control.reported(key, is_stored.then_some(selector), deadline).await
             }
         };
-        outcome(client, result)
+        let state = or_enforced(state, key, it);
+        // Or an operator would take a client for free that is still held back.
+        if is_restriction(key)
+            && matches!(state, State::Applied | State::WouldApply | State::Enforced)
+        {
+            let is_other = |other: &&Arc<Override>| {
+                other.key == key && other.selector != *selector && other.matches(&it.client)
+            };
+            if let Some(other) = document.overrides.iter().find(is_other) {
+                reason =
+                    printable(&format!("{key}={} for {} holds too", other.value, other.selector));
+            }
+        }
+        outcome(&it.client, (state, reason))
     });
     let clients = join_all(outcomes).await;
-    let has_key = open_controls(&found).any(|control| control.has_key(key));
+    let has_key = open_controls(&found).any(|control| control.has_key(key))
+        || clients.iter().any(|client| client.state() == State::Enforced);
     let suggestion =
         (!has_key).then(|| suggest(&context.registry, key, selector, &found)).flatten();
     Ok(PollClientsResponse { clients, has_key, suggestion })
@@ -106,7 +122,7 @@ pub(crate) fn status(
             continue;
         }
         let mut found = context.registry.controls(&entry.selector);
-        found.retain(|(client, _)| among.matches(client));
+        found.retain(|it| among.matches(&it.client) && entry.matches(&it.client));
         outcomes += found.len();
         if outcomes > MAX_OUTCOMES {
             return Err(Status::resource_exhausted(format!(
@@ -114,10 +130,11 @@ pub(crate) fn status(
             )));
         }
         let outcome_of =
-            |control: Arc<ControlStream>| control.outcome_of(&entry.key, Some(&entry.selector));
-        let clients = found
-            .into_iter()
-            .map(|(client, control)| outcome(&client, control.map_or_else(no_control, outcome_of)));
+            |control: &Arc<ControlStream>| control.outcome_of(&entry.key, Some(&entry.selector));
+        let clients = found.iter().map(|it| {
+            let (state, reason) = it.control.as_ref().map_or_else(no_control, outcome_of);
+            outcome(&it.client, (or_enforced(state, &entry.key, it), reason))
+        });
         let (entry, clients) = (Some(entry.to_wire()), clients.collect());
         response.overrides.push(OverrideStatus { entry, clients });
     }
@@ -162,7 +179,13 @@ pub(crate) async fn config(registry: &Registry, id: &str) -> Result<GetClientCon
 }
 
 fn open_controls(found: &[Controlled]) -> impl Iterator<Item = &ControlStream> {
-    found.iter().filter_map(|(_, control)| control.as_deref())
+    found.iter().filter_map(|it| it.control.as_deref())
+}
+
+fn or_enforced(state: State, key: &str, found: &Controlled) -> State {
+    let is_left_to_gateway =
+        matches!(state, State::NoControl | State::NoKey) && found.state.proxy().is_some();
+    if is_left_to_gateway && is_enforceable(key, &found.client) { State::Enforced } else { state }
 }
 
 fn no_control() -> Outcome {

@@ -10,7 +10,7 @@ use crate::wire::v1::admin_service_server::SERVICE_NAME;
 
 const MAX_NAME_LENGTH: usize = 64;
 /// The RPCs that change nothing. Any other needs an operator, so a new one is closed by default.
-const READS: [&str; 11] = [
+const READS: [&str; 14] = [
     "CountClients",
     "GetClient",
     "GetClientConfig",
@@ -18,9 +18,12 @@ const READS: [&str; 11] = [
     "GetOverrideStatus",
     "GetStackTrace",
     "GetStatus",
+    "GetTraffic",
+    "ListChanges",
     "ListClients",
     "ListDynamicKeys",
     "ListOverrides",
+    "ListRefusals",
     "WatchClients",
 ];
 

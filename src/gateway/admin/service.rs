@@ -9,7 +9,7 @@ use tonic::{Request, Response, Result, Status};
 use super::context::{AdminContext, Caller, invalid, unknown};
 use super::edit_override::{self, Editor};
 use super::replicas::{ReplicaClient, Replicas};
-use super::{list_clients, merge, poll_clients};
+use super::{list_clients, merge, poll_clients, traffic};
 use crate::gateway::clients::CommandChannel;
 use crate::gateway::common::Selector;
 use crate::wire::v1::admin_service_server::AdminService;
@@ -156,6 +156,39 @@ impl AdminService for Admin {
         rpc: Request<DeleteOverrideRequest>,
     ) -> Reply<DeleteOverrideResponse> {
         self.editor(&rpc, rpc.get_ref().wait)?.delete(rpc.into_inner()).await.map(Response::new)
+    }
+
+    async fn undo_change(&self, rpc: Request<UndoChangeRequest>) -> Reply<UndoChangeResponse> {
+        self.editor(&rpc, rpc.get_ref().wait)?.undo(rpc.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_changes(&self, _: Request<ListChangesRequest>) -> Reply<ListChangesResponse> {
+        let changes = self.0.store.current()?.history.iter().map(|it| it.to_wire()).collect();
+        Ok(ListChangesResponse { changes }.into())
+    }
+
+    async fn list_refusals(
+        &self,
+        rpc: Request<ListRefusalsRequest>,
+    ) -> Reply<ListRefusalsResponse> {
+        let (mut replicas, request) = self.open(&rpc);
+        let own = ListRefusalsResponse { refusals: self.0.audit.refusals(), ..Default::default() };
+        let answers = replicas
+            .gather(own, |mut replica| async move { replica.list_refusals(*request).await });
+        let refusals =
+            merge::refusals(answers.await?.into_iter().flat_map(|answer| answer.refusals));
+        Ok(ListRefusalsResponse { refusals, missing_replicas: replicas.missing }.into())
+    }
+
+    async fn get_traffic(&self, rpc: Request<GetTrafficRequest>) -> Reply<GetTrafficResponse> {
+        let (mut replicas, request) = self.open(&rpc);
+        let own = GetTrafficResponse {
+            rows: traffic::rows(&self.0.registry, request)?,
+            ..Default::default()
+        };
+        let answers = replicas.gather(own, same_rpc!(get_traffic, request)).await?;
+        let rows = merge::traffic(answers.into_iter().flat_map(|answer| answer.rows));
+        Ok(GetTrafficResponse { rows, missing_replicas: replicas.missing }.into())
     }
 
     async fn list_overrides(

@@ -14,8 +14,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::time::Instant;
 
-use crate::gateway::observe::Series;
+use crate::gateway::observe::{Series, Traffic};
+use crate::gateway::overrides::{ControlStream, Documents, Restrictions};
+use crate::rate::RateLimiter;
 use crate::runtime::lock;
+use crate::wire::v1::Client;
 
 /// Behind an HTTP load balancer one connection carries many clients.
 const MAX_CACHED_CLIENTS: usize = 1024;
@@ -32,10 +35,65 @@ pub(crate) struct ClientState {
     listing: Mutex<Option<Listing>>,
 }
 
-pub(super) struct Listing {
+pub(crate) struct Listing {
+    pub(crate) client: Arc<Client>,
     pub(super) series: Arc<Series>,
     pub(super) proxy: Option<ProxyIndex>,
     pub(super) last_heard: Instant,
+    pub(super) control: Option<Arc<ControlStream>>,
+    pub(crate) traffic: Traffic,
+    pub(crate) limiter: RateLimiter,
+    /// Kept until the overrides, the labels or the client's own keys change. The receiver tells
+    /// of the first with no lock.
+    pub(super) restrictions: Option<(Documents, Option<Arc<Restrictions>>)>,
+}
+
+impl Default for Listing {
+    fn default() -> Self {
+        let (client, series, proxy, control, traffic, limiter, restrictions) = Default::default();
+        Self {
+            client,
+            series,
+            proxy,
+            last_heard: Instant::now(),
+            control,
+            traffic,
+            limiter,
+            restrictions,
+        }
+    }
+}
+
+impl Listing {
+    /// What the gateway must enforce for this client, if anything.
+    pub(crate) fn restrictions(&mut self, documents: &Documents) -> Option<Arc<Restrictions>> {
+        self.restrictions.take_if(|(seen, _)| seen.has_changed().unwrap_or(false));
+        let (_, restrictions) = self.restrictions.get_or_insert_with(|| {
+            let mut seen = documents.clone();
+            let document = seen.borrow_and_update().clone().unwrap_or_default();
+            let applies =
+                |key: &str| self.control.as_ref().is_some_and(|control| control.has_key(key));
+            let restrictions = Restrictions::of(&document, &self.client, applies);
+            // What passes while there is no limit must not count against a later one.
+            if restrictions.is_none() {
+                self.limiter = RateLimiter::default();
+            }
+            (seen, restrictions.map(Arc::new))
+        });
+        restrictions.clone()
+    }
+
+    /// The gateway counts and enforces for the client again, unless it has a newer stream.
+    pub(crate) fn forget_control(&mut self, ended: &Arc<ControlStream>) {
+        if self.control.take_if(|control| Arc::ptr_eq(control, ended)).is_some() {
+            (self.traffic.is_reported, self.restrictions) = (false, None);
+        }
+    }
+
+    /// For when the client has announced which keys it applies itself.
+    pub(crate) fn forget_restrictions(&mut self) {
+        self.restrictions = None;
+    }
 }
 
 impl ClientState {
@@ -46,6 +104,11 @@ impl ClientState {
     /// For the registry, which changes it only while it holds its own lock.
     pub(super) fn listing(&self) -> MutexGuard<'_, Option<Listing>> {
         lock(&self.listing)
+    }
+
+    /// `None` if it is not listed.
+    pub(crate) fn with_listing<T>(&self, act: impl FnOnce(&mut Listing) -> T) -> Option<T> {
+        self.listing().as_mut().map(act)
     }
 
     /// The counters for the client's labels.
@@ -106,8 +169,7 @@ mod tests {
     #[test]
     fn a_listed_client_is_looked_up_once_whoever_joins() {
         let (cache, state) = (ClientCache::default(), ClientState::unlisted("a", 0));
-        *state.listing() =
-            Some(Listing { series: Arc::default(), proxy: None, last_heard: Instant::now() });
+        *state.listing() = Some(Listing::default());
         cache.get("a", 1, || state.clone());
         assert!(Arc::ptr_eq(&state, &cache.get("a", 2, || unreachable!())));
     }

@@ -41,7 +41,11 @@ pub(crate) struct ClientChange {
 }
 
 /// A client, and its control stream if it has one.
-pub(crate) type Controlled = (Arc<Client>, Option<Arc<ControlStream>>);
+pub(crate) struct Controlled {
+    pub(crate) client: Arc<Client>,
+    pub(crate) control: Option<Arc<ControlStream>>,
+    pub(crate) state: Arc<ClientState>,
+}
 
 pub(crate) struct Registry {
     table: Mutex<Table>,
@@ -124,10 +128,13 @@ impl Registry {
         }
         let entry = Entry { client: Arc::new(client), streams, state: state.clone() };
         let mut listing = state.listing();
+        let mut kept = listing.take().unwrap_or_default();
         // Releases the old labels first, so that at the limit they can make way for the new ones.
-        *listing = None;
+        kept.series = self.metrics.unlisted.clone();
         let (series, proxy) = (self.metrics.series(&entry.client), session_proxy(&entry.streams));
-        *listing = Some(Listing { series, proxy, last_heard: Instant::now() });
+        series.adopt(&mut kept.traffic);
+        let (client, last_heard) = (entry.client.clone(), Instant::now());
+        *listing = Some(Listing { client, series, proxy, last_heard, restrictions: None, ..kept });
         drop(listing);
         if old.as_ref() != Some(&entry.client) {
             self.publish(&mut table.index, &entry, old);
@@ -246,6 +253,7 @@ impl Registry {
             .find(|stream| stream.commands.offer.as_ref().is_some_and(|t| t.accepts(token)))?;
         let control = Arc::new(ControlStream::new(entry.client.clone(), documents));
         stream.control = Some(ControlGuard(control.clone()));
+        entry.state.with_listing(|listing| listing.control = Some(control.clone()));
         Some((stream.commands.clone(), control))
     }
 
@@ -258,8 +266,8 @@ impl Registry {
     pub(crate) fn controls(&self, selector: &Selector) -> Vec<Controlled> {
         let table = lock(&self.table);
         let with_control = |client: Arc<Client>| {
-            let control = table.entries[client.client_id.as_str()].control();
-            (client, control)
+            let entry = &table.entries[client.client_id.as_str()];
+            Controlled { client, control: entry.control(), state: entry.state.clone() }
         };
         table.select(selector, "").map(with_control).collect()
     }
@@ -392,8 +400,8 @@ impl Index {
     /// The ids above `after` that meet the selector's rarest term, in order.
     fn candidates(&self, selector: &Selector, after: &str) -> impl Iterator<Item = &Arc<str>> {
         static NONE: Ids = Ids::new();
-        let sets =
-            selector.terms().iter().map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
+        let plain = selector.terms().iter().filter(|term| selector::is_plain(term));
+        let sets = plain.map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
         let rarest = sets.map(|ids| ids.unwrap_or(&NONE)).min_by_key(|ids| ids.len());
         rarest.unwrap_or(&self.all).range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
     }
@@ -402,7 +410,11 @@ impl Index {
     /// has.
     fn correct(&self, terms: &[Term]) -> Vec<Term> {
         let mut corrected = Vec::new();
-        for Term { key, value } in terms {
+        for term @ Term { key, value, .. } in terms {
+            if !selector::is_plain(term) {
+                corrected.push(term.clone());
+                continue;
+            }
             // Splits `app=billing,env=prod`, the syntax of other tools.
             let joined = format!("{key}={value}");
             let parts: Option<Vec<_>> =
@@ -430,7 +442,7 @@ impl Index {
         let values = self.by_key.get(key).filter(|_| !self.has(key, value));
         let values = values.into_iter().flat_map(|known| known.by_value.keys().map(|it| &**it));
         let value = closest(value, values.take(MAX_COMPARED)).unwrap_or(value);
-        Term { key: key.to_owned(), value: value.to_owned() }
+        Term { key: key.to_owned(), value: value.to_owned(), is_list: false }
     }
 
     /// How many clients have each value of `key`, and under `None` how many have none, if any.

@@ -1,4 +1,5 @@
-//! Which clients a query means: `key=value` terms on properties and on built-in keys.
+//! Which clients a query means: `key=value`, `key!=value` and `key=a,b` terms on
+//! properties and on built-in keys.
 
 use std::fmt;
 
@@ -16,13 +17,13 @@ const CLIENT_ID: &str = "rocketmq.client-id";
 const GROUP: &str = "rocketmq.group";
 const LANGUAGE: &str = "rocketmq.language";
 const NAMESPACE: &str = "rocketmq.namespace";
-const TOPIC: &str = "rocketmq.topic";
+pub(crate) const TOPIC: &str = "rocketmq.topic";
 const TYPE: &str = "rocketmq.type";
 const BUILT_IN_KEYS: [&str; 6] = [CLIENT_ID, GROUP, LANGUAGE, NAMESPACE, TOPIC, TYPE];
 
 /// Terms that must all hold. With none, every client matches.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<String>", into = "Vec<String>")]
+#[serde(try_from = "Vec<StoredTerm>", into = "Vec<StoredTerm>")]
 pub(crate) struct Selector(Vec<Term>);
 
 impl Selector {
@@ -36,7 +37,7 @@ impl Selector {
                 format!("the selector has {} terms; the limit is {MAX_TERMS}", terms.len());
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        terms.iter().try_for_each(|term| check_key(&term.key))?;
+        terms.iter().try_for_each(|term| check_key(key_of(term)))?;
         Ok(Self(terms))
     }
 
@@ -49,12 +50,14 @@ impl Selector {
     /// Takes the terms without normalizing them, so that loading a store never changes which
     /// clients match.
     pub(crate) fn as_stored(mut terms: Vec<Term>) -> Result<Self> {
-        terms.sort_by(|a, b| pair(a).cmp(&pair(b)));
+        terms.sort_by(|a, b| order(a).cmp(&order(b)));
         terms.dedup();
         let selector = Self::checked(terms)?;
-        let clashes = |both: &&[Term]| both[0].key == both[1].key && both[0].key != TOPIC;
+        let clashes = |both: &&[Term]| {
+            both[0].key == both[1].key && both[0].key != TOPIC && both.iter().all(is_plain)
+        };
         let problem = if let Some([term, _]) = selector.0.windows(2).find(clashes) {
-            format!("no client has two values of {}; set an override for each", term.key)
+            format!("no client has two values of {}; list them as KEY=A,B", term.key)
         } else if let Some(term) = selector.0.iter().find(|t| t.value.len() > MAX_VALUE_BYTES) {
             format!("the value for {} is over {MAX_VALUE_BYTES} bytes", term.key)
         } else {
@@ -69,31 +72,65 @@ impl Selector {
     }
 
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        other.0.iter().all(|term| self.0.contains(term))
+        other
+            .0
+            .iter()
+            .all(|term| self.0.iter().any(|own| (&own.key, &own.value) == (&term.key, &term.value)))
     }
 
     pub(crate) fn terms(&self) -> &[Term] {
         &self.0
     }
 
-    /// The terms as pairs of key and value, by which selectors are sorted.
-    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(pair)
+    /// What selectors are sorted by.
+    pub(crate) fn order(&self) -> impl Iterator<Item = (&str, &str, bool)> {
+        self.0.iter().map(order)
+    }
+
+    /// Whether each term asks for one value.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.iter().all(is_plain)
     }
 
     pub(crate) fn matches(&self, client: &Client) -> bool {
-        self.0.iter().all(|term| values(client, &term.key).contains(&term.value))
+        let holds =
+            |term: &Term| values(client, key_of(term)).iter().any(|value| names(term, value));
+        self.0.iter().all(|term| holds(term) != is_negated(term))
+    }
+
+    /// Whether the selector names no topic, or this one among them.
+    pub(crate) fn allows_topic(&self, topic: &str) -> bool {
+        let mut wanted = self.0.iter().filter(|term| term.key == TOPIC).peekable();
+        wanted.peek().is_none() || wanted.any(|term| names(term, topic))
     }
 }
 
+fn key_of(term: &Term) -> &str {
+    term.key.strip_suffix('!').unwrap_or(&term.key)
+}
+
+fn is_negated(term: &Term) -> bool {
+    term.key.ends_with('!')
+}
+
+pub(crate) fn is_plain(term: &Term) -> bool {
+    !term.is_list && !is_negated(term)
+}
+
+/// A list also names the value that it spells, since a property may have commas.
+fn names(term: &Term, value: &str) -> bool {
+    term.value == value || (term.is_list && term.value.split(',').any(|item| item.trim() == value))
+}
+
 /// mqadmin, and so `rmqctl producer-connection`, prints `PYTHON` and `DOTNET`.
-fn normalized(Term { key, value }: Term) -> Term {
-    let value = match key.as_str() {
-        LANGUAGE => language_name(&value),
-        TYPE => kebab(&value),
-        _ => value,
+fn normalized(mut term: Term) -> Term {
+    let spelling = match key_of(&term) {
+        LANGUAGE => language_name,
+        TYPE => kebab,
+        _ => return term,
     };
-    Term { key, value }
+    term.value = Vec::from_iter(term.value.split(',').map(spelling)).join(",");
+    term
 }
 
 /// The header and the user agent spell some languages differently; operators get one name.
@@ -110,26 +147,53 @@ pub(crate) fn kebab(name: &str) -> String {
     name.to_ascii_lowercase().replace('_', "-")
 }
 
-fn pair(term: &Term) -> (&str, &str) {
-    (&term.key, &term.value)
+fn order(term: &Term) -> (&str, &str, bool) {
+    (&term.key, &term.value, term.is_list)
 }
 
-impl TryFrom<Vec<String>> for Selector {
+/// A term in a file. A comma in the plain form is part of the value.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "a term is \"KEY=VALUE\", or {\"list\": \"KEY=A,B\"}")]
+pub enum StoredTerm {
+    /// `KEY=VALUE` or `KEY!=VALUE`.
+    Plain(String),
+    /// Several values.
+    List {
+        /// `KEY=A,B` or `KEY!=A,B`.
+        list: String,
+    },
+}
+
+impl TryFrom<StoredTerm> for Term {
     type Error = Error;
 
-    fn try_from(spelled: Vec<String>) -> Result<Self> {
-        let term = |text: &String| {
-            let bad = || Error::new(ErrorKind::InvalidArgument, "a term is written KEY=VALUE");
-            let (key, value) = text.split_once('=').ok_or_else(bad)?;
-            Ok(Term { key: key.to_owned(), value: value.to_owned() })
-        };
-        Self::as_stored(spelled.iter().map(term).collect::<Result<_>>()?)
+    fn try_from(stored: StoredTerm) -> Result<Self> {
+        let (StoredTerm::Plain(text) | StoredTerm::List { list: text }) = &stored;
+        let bad = || Error::new(ErrorKind::InvalidArgument, "a term is written KEY=VALUE");
+        let (key, value) = text.split_once('=').ok_or_else(bad)?;
+        let is_list = matches!(stored, StoredTerm::List { .. });
+        Ok(Self { key: key.to_owned(), value: value.to_owned(), is_list })
     }
 }
 
-impl From<Selector> for Vec<String> {
+impl From<Term> for StoredTerm {
+    fn from(Term { key, value, is_list }: Term) -> Self {
+        let text = format!("{key}={value}");
+        if is_list { Self::List { list: text } } else { Self::Plain(text) }
+    }
+}
+
+impl TryFrom<Vec<StoredTerm>> for Selector {
+    type Error = Error;
+
+    fn try_from(stored: Vec<StoredTerm>) -> Result<Self> {
+        Self::as_stored(stored.into_iter().map(Term::try_from).collect::<Result<_>>()?)
+    }
+}
+
+impl From<Selector> for Vec<StoredTerm> {
     fn from(selector: Selector) -> Self {
-        spell(&selector.0)
+        selector.0.into_iter().map(StoredTerm::from).collect()
     }
 }
 

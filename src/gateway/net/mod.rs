@@ -1,6 +1,6 @@
 //! Sockets, TLS, HTTP/2 and gRPC framing, with no gateway policy. `listener` accepts connections
-//! and `h2_server` serves each one; `body_pump` and `grpc` move and frame the bodies. `remote` is a
-//! server to connect to. `tls` and `token` are credentials, which `file` reads and reloads.
+//! and `h2_server` serves each one; `body_pump` and `grpc` move and frame the bodies, and `peek` looks
+//! into them. `remote` is a server to connect to. `tls` and `token` are credentials, which `file` reads and reloads.
 
 pub(super) mod body_pump;
 pub(super) mod file;
@@ -8,6 +8,7 @@ pub(super) mod grpc;
 mod h2_server;
 mod inline_waker;
 mod listener;
+pub(super) mod peek;
 mod remote;
 mod tls;
 mod token;
@@ -19,7 +20,7 @@ pub(crate) use self::h2_server::{Handler, MAX_CALLS_PER_CONNECTION, PING_INTERVA
 pub(crate) use self::inline_waker::poll_inline;
 pub(crate) use self::listener::{Acceptor, Listener, Socket};
 pub use self::remote::Remote;
-pub(crate) use self::remote::{ADMIN_FLAGS, ETCD_FLAGS, REPLICA_FLAGS, UPSTREAM_FLAGS};
+pub(crate) use self::remote::{ADMIN_FLAGS, ETCD_FLAGS, OTLP_FLAGS, REPLICA_FLAGS, UPSTREAM_FLAGS};
 pub use self::tls::Certificate;
 pub(crate) use self::tls::ServerTls;
 pub use self::token::Token;

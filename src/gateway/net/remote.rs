@@ -91,6 +91,8 @@ macro_rules! flags {
 
 pub(crate) const UPSTREAM_FLAGS: OptionNames = flags!("--upstream");
 
+pub(crate) const OTLP_FLAGS: OptionNames = OptionNames { no_verify: None, ..flags!("--otlp") };
+
 pub(crate) const ADMIN_FLAGS: OptionNames = OptionNames {
     other_server: Some(
         "check --admin, and that the gateway is running (8092 is its default admin port)",

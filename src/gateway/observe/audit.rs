@@ -1,27 +1,30 @@
 //! The audit log: one JSON object a line, written off the threads that serve clients. Refusals of
 //! clients, by the gateway or the upstream, are reported to it and to the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::error::{Error, ErrorKind, Result, printable};
-use crate::gateway::common::{LogThrottle, Selector, escape};
+use crate::gateway::common::{LogThrottle, Selector, escape, label};
 use crate::gateway::overrides::{Edited, Override};
+use crate::runtime::lock;
+use crate::wire::v1::list_refusals_response::Refusal;
 use crate::wire::v1::{Client, ClientOutcome};
 
 /// Enough for the default `--max-clients` to disconnect at once.
 const MAX_BACKLOG: usize = 65_536;
+const MAX_KEPT_REFUSALS: usize = 256;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 /// How many of a refused client's properties, topics and filters are kept.
 const MAX_ITEMS: usize = 64;
@@ -61,23 +64,41 @@ pub(crate) struct OverrideEvent {
 #[serde(tag = "event")]
 enum Action {
     #[serde(rename = "override-set")]
-    Set { value: String, old_value: Option<String>, revision: u64, forced: bool },
+    Set {
+        value: String,
+        old_value: Option<String>,
+        revision: u64,
+        forced: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        percent: Option<u32>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        expires: Option<Timestamp>,
+        #[serde(skip_serializing_if = "String::is_empty")]
+        reason: String,
+    },
     #[serde(rename = "override-delete")]
-    Delete { old_value: Option<String>, revision: u64 },
+    Delete {
+        old_value: Option<String>,
+        revision: u64,
+        #[serde(skip_serializing_if = "String::is_empty")]
+        reason: String,
+    },
     #[serde(rename = "override-veto")]
     Veto { value: String, client_id: String, reason: String },
 }
 
 impl OverrideEvent {
-    pub(crate) fn change(edited: &Edited, forced: bool) -> Option<Self> {
+    pub(crate) fn change(edited: &Edited, forced: bool, reason: String) -> Option<Self> {
         if edited.is_unchanged() {
             return None;
         }
         let value = |entry: &Arc<Override>| entry.value.clone();
         let (old_value, revision) = (edited.old.as_ref().map(value), edited.document.revision);
-        let action = match edited.new.as_ref().map(value) {
-            Some(value) => Action::Set { value, old_value, revision, forced },
-            None => Action::Delete { old_value, revision },
+        let action = match edited.new.as_deref().cloned() {
+            Some(Override { value, percent, expires, .. }) => {
+                Action::Set { value, old_value, revision, forced, percent, expires, reason }
+            }
+            None => Action::Delete { old_value, revision, reason },
         };
         Some(Self::of(edited.new.as_ref().or(edited.old.as_ref())?, action))
     }
@@ -101,7 +122,7 @@ impl fmt::Display for OverrideEvent {
                 let (new, old) = (printable(value), shown(old_value));
                 write!(f, "set {key}={new} for {selector} (was {old}; revision {revision})")
             }
-            Action::Delete { old_value, revision } => {
+            Action::Delete { old_value, revision, .. } => {
                 write!(f, "deleted {key}={} for {selector} (revision {revision})", shown(old_value))
             }
             Action::Veto { value, client_id, .. } => {
@@ -148,11 +169,12 @@ struct Line<E, S> {
 /// Runs on the writer's thread, in the order of submission.
 type Job = Box<dyn FnOnce(&mut File) -> io::Result<()> + Send>;
 
-/// Without a file it records nothing.
+/// Without a file it keeps only the latest refusals.
 #[derive(Clone, Default)]
 pub(crate) struct Audit {
     jobs: Option<mpsc::Sender<Job>>,
     lost: Arc<AtomicU64>,
+    refusals: Arc<Mutex<VecDeque<Refusal>>>,
 }
 
 impl Audit {
@@ -167,7 +189,7 @@ impl Audit {
             file.write_all(b"\n").map_err(failed)?;
         }
         let (jobs, backlog) = mpsc::channel(MAX_BACKLOG);
-        let audit = Self { jobs: Some(jobs), lost: Arc::default() };
+        let audit = Self { jobs: Some(jobs), ..Self::default() };
         let lost = audit.lost.clone();
         let writer = std::thread::Builder::new().name("rmqcore-audit".to_owned());
         writer.spawn(move || write_all(backlog, file, &lost)).map_err(failed)?;
@@ -194,6 +216,19 @@ impl Audit {
             Ok(Ok(())) => self.flush().await,
             _ => count_loss(&self.lost, &"the disk is not keeping up"),
         }
+    }
+
+    /// For `rmqctl refusals`.
+    pub(crate) fn keep_refusal(&self, refusal: Refusal) {
+        let mut kept = lock(&self.refusals);
+        if kept.len() == MAX_KEPT_REFUSALS {
+            kept.pop_front();
+        }
+        kept.push_back(Refusal { time: Some(SystemTime::now().into()), ..refusal });
+    }
+
+    pub(crate) fn refusals(&self) -> Vec<Refusal> {
+        lock(&self.refusals).iter().cloned().collect()
     }
 
     /// How many records could not be written.
@@ -278,6 +313,14 @@ impl Refusals {
     fn report(&self, mut client: Client, code: Option<i32>, reason: &str) {
         let (id, reason) = (printable(&client.client_id), printable(reason));
         tracing::warn!("refused client \"{id}\" from {}: {reason}", client.address);
+        self.audit.keep_refusal(Refusal {
+            client_id: id,
+            app: printable(&label(&client, "app")),
+            address: client.address.clone(),
+            code,
+            reason: reason.clone(),
+            ..Refusal::default()
+        });
         let cut = |text: &str| text.chars().take(MAX_TEXT_CHARS).collect::<String>();
         for map in [&mut client.properties, &mut client.filters] {
             let kept = map.iter().take(MAX_ITEMS);

@@ -1,4 +1,4 @@
-//! The gateway's health, and counts of RPCs by method and by chosen client properties, in
+//! The gateway's health, and counts of RPCs and of messages by chosen client properties, in
 //! Prometheus's text format.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,6 +6,7 @@ use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::traffic::{FIGURES, SumsByTopic, Traffic};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gateway::common::{Method, escape};
 use crate::properties::ClientProperties;
@@ -24,9 +25,15 @@ type Counters = [AtomicU64; Method::LABELS.len()];
 pub(crate) struct Series {
     requests: Counters,
     errors: Counters,
+    traffic: Arc<SumsByTopic>,
 }
 
 impl Series {
+    /// Has a client's figures add to these from now on.
+    pub(crate) fn adopt(&self, traffic: &mut Traffic) {
+        traffic.move_to(&self.traffic);
+    }
+
     pub(crate) fn count(&self, method: Method, failed: bool) {
         // `Method::Control` has no counter.
         let Some(requests) = self.requests.get(method as usize) else { return };
@@ -90,7 +97,27 @@ impl Metrics {
         self.render_counters(&mut page, &name, |series| &series.requests);
         let name = describe(&mut page, "errors_total", "counter", "Calls that have failed.");
         self.render_counters(&mut page, &name, |series| &series.errors);
+        self.render_traffic(&mut page);
         page
+    }
+
+    fn render_traffic(&self, page: &mut String) {
+        let mut all = Vec::new();
+        for (labels, series) in lock(&self.by_labels).iter() {
+            for (topic, sums) in lock(&series.traffic.0).iter() {
+                all.push((format!("topic=\"{}\"{labels}", label_value(topic)), sums.clone()));
+            }
+        }
+        for (index, figure) in FIGURES.iter().enumerate() {
+            let kind = if figure.is_level() { "gauge" } else { "counter" };
+            let name = describe(page, figure.metric, kind, figure.help);
+            let unit = if name.ends_with("seconds_total") { 1e6 } else { 1.0 };
+            for (labels, sums) in &all {
+                if let Some(value) = sums.get(index) {
+                    let _ = writeln!(page, "{name}{{{labels}}} {}", value as f64 / unit);
+                }
+            }
+        }
     }
 
     fn render_counters(&self, page: &mut String, name: &str, pick: fn(&Series) -> &Counters) {
@@ -142,9 +169,10 @@ fn label_name(key: &str) -> String {
 }
 
 fn labels<'a>(keys: &[String], value_of: impl Fn(&str) -> &'a str) -> String {
-    let label = |key: &String| {
-        let value = escape::escape(value_of(key)).replace('\\', r"\\").replace('"', "\\\"");
-        format!(",{}=\"{value}\"", label_name(key))
-    };
+    let label = |key: &String| format!(",{}=\"{}\"", label_name(key), label_value(value_of(key)));
     keys.iter().map(label).collect()
+}
+
+fn label_value(text: &str) -> String {
+    escape::escape(text).replace('\\', r"\\").replace('"', "\\\"")
 }

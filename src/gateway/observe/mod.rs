@@ -1,10 +1,13 @@
 //! What the gateway reports. `audit` records what clients and operators do and which clients are
-//! refused, and `metrics` counts RPCs for Prometheus. Recording a client's activity never waits for
-//! the audit log's disk.
+//! refused, `traffic` keeps each client's figures, and `metrics` gives Prometheus their sums and the
+//! counts of RPCs. Recording a client's activity never waits for the audit log's disk.
 
 mod audit;
 mod metrics;
+mod traffic;
 
 pub use self::audit::Summary;
 pub(crate) use self::audit::{Audit, Event, Operator, OverrideEvent, Refusals};
 pub(crate) use self::metrics::{Metrics, Series};
+pub(crate) use self::traffic::Traffic;
+pub use self::traffic::{RATE_WINDOW, add_row};

@@ -12,13 +12,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
-use super::document::Override;
+use super::document::value_of;
+use super::entry::Override;
 use super::store::Documents;
+use crate::config::restriction::{BLOCKED_TOPICS, is_restriction};
 use crate::gateway::common::Selector;
+use crate::settings::wire_duration;
 use crate::wire::v1::client_outcome::State as OverrideState;
 use crate::wire::v1::{
     self, Client, control_request::Content as ClientMessage, control_response::Content,
@@ -57,9 +61,44 @@ struct State {
 }
 
 struct Wanted {
+    /// The override that wins.
     entry: Arc<Override>,
-    /// The first revision that had this value.
+    value: String,
+    /// What the client needs to follow expiries by itself, and to say who has blocked it.
+    candidates: Vec<Arc<Override>>,
+    /// The first revision that had this value and these candidates.
     since: u64,
+}
+
+impl Wanted {
+    /// `entries` are one key's, with the best first.
+    fn new(entries: &[&Arc<Override>], since: u64) -> Self {
+        let (entry, value) = (entries[0].clone(), value_of(entries));
+        // Unless they add up, none behind one that lasts can ever win.
+        let lasting = entries.iter().position(|it| it.expires.is_none());
+        let count =
+            lasting.filter(|_| !is_restriction(&entry.key)).map_or(entries.len(), |at| at + 1);
+        let is_needed =
+            entry.key == BLOCKED_TOPICS || entries[..count].iter().any(|it| it.expires.is_some());
+        let candidates = entries[..count].iter().filter(|_| is_needed).map(|it| Arc::clone(it));
+        Self { entry, value, candidates: candidates.collect(), since }
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let revision = |entry: &Arc<Override>| entry.revision;
+        self.value == other.value
+            && self.candidates.iter().map(revision).eq(other.candidates.iter().map(revision))
+    }
+}
+
+fn candidate(entry: &Arc<Override>) -> v1::overrides::Candidate {
+    let left = |at| Timestamp::now().duration_until(at).try_into().unwrap_or_default();
+    v1::overrides::Candidate {
+        key: entry.key.clone(),
+        value: entry.value.clone(),
+        expires_in: entry.expires.map(|at| wire_duration(left(at))),
+        note: if entry.key == BLOCKED_TOPICS { entry.note() } else { String::new() },
+    }
 }
 
 /// Ends the stream when it is dropped.
@@ -88,10 +127,10 @@ impl ControlStream {
             // Read under the state's lock, so that an older document never follows a newer one.
             let Some(document) = self.documents.borrow().clone() else { return false };
             let next = state.revision + 1;
-            let winners = document.winners(&state.client).into_iter().map(|(key, entry)| {
-                let same = state.wanted.get(key).filter(|old| old.entry.value == entry.value);
-                let since = same.map_or(next, |old| old.since);
-                (key.to_owned(), Wanted { entry: entry.clone(), since })
+            let winners = document.matching(&state.client).into_iter().map(|(key, entries)| {
+                let new = Wanted::new(&entries, next);
+                let same = state.wanted.get(key).filter(|old| old.is_same(&new));
+                (key.to_owned(), Wanted { since: same.map_or(next, |old| old.since), ..new })
             });
             let wanted = BTreeMap::from_iter(winners);
             let differs = state.revision == 0
@@ -155,7 +194,7 @@ impl ControlStream {
                     state.refusals = refusals.map(|(key, why)| (key, cut(&why))).collect();
                     state.reported = report.revision;
                 }
-                ClientMessage::Report(_) => {}
+                ClientMessage::Report(_) | ClientMessage::Traffic(_) => {}
                 ClientMessage::Answer(mut answer) => {
                     answer.refusal = answer.refusal.as_deref().map(cut);
                     if let Some(reply_to) = state.waiting.remove(&answer.id) {
@@ -217,7 +256,10 @@ impl ControlStream {
             None => (OverrideState::NoAnswer, String::new()),
             Some(Some(reason)) => (OverrideState::Refused, reason),
             Some(None) => match self.state.borrow().wanted.get(key) {
-                Some(best) if best.entry.selector.narrowness() > selector.narrowness() => {
+                Some(best)
+                    if !is_restriction(key)
+                        && best.entry.selector.narrowness() > selector.narrowness() =>
+                {
                     outranked_by(&best.entry)
                 }
                 _ => (OverrideState::WouldApply, String::new()),
@@ -266,10 +308,12 @@ impl State {
             return Ok(self.unsent.pop_front().map(|(_, request)| request));
         }
         self.sent = self.revision;
-        let values = self.wanted.iter().map(|(key, best)| (key.clone(), best.entry.value.clone()));
+        let values = self.wanted.iter().map(|(key, best)| (key.clone(), best.value.clone()));
+        let candidates = self.wanted.values().flat_map(|best| &best.candidates);
         Ok(Some(Content::Overrides(v1::Overrides {
             revision: self.sent,
             values: values.collect(),
+            candidates: candidates.map(candidate).collect(),
         })))
     }
 
@@ -277,7 +321,10 @@ impl State {
         let winner = self.wanted.get(key);
         match winner {
             _ if self.lacks(key) => (OverrideState::NoKey, String::new()),
-            Some(best) if selector.is_some_and(|selector| best.entry.selector != *selector) => {
+            Some(best)
+                if !is_restriction(key)
+                    && selector.is_some_and(|selector| best.entry.selector != *selector) =>
+            {
                 outranked_by(&best.entry)
             }
             _ if self.reported < winner.map_or(self.revision, |best| best.since).max(1) => {

@@ -1,6 +1,5 @@
-//! Decides whether an RPC may proceed. Every RPC on the client port passes through [`admit`], so a
-//! rate limit or a block belongs here, with its per-client state in `ClientState`. Only a listed
-//! client's state lasts, its id is its own word, and this step sees an RPC's headers, not its body.
+//! Decides whether an RPC may proceed. Every RPC on the client port passes through [`admit`], which
+//! sees its headers and not its body.
 //!
 //! There are two checks. The client token guards the RPCs that the gateway answers itself; for
 //! relayed ones the cluster's ACL is the only authority. A valid client id is required wherever
@@ -27,7 +26,7 @@ pub(crate) fn admit(call: &Call, headers: &HeaderMap) -> Result<(), Status> {
     client_info::client_id(headers).map(drop)
 }
 
-fn check_token(context: &ProxyContext, headers: &HeaderMap) -> Result<(), Status> {
+pub(super) fn check_token(context: &ProxyContext, headers: &HeaderMap) -> Result<(), Status> {
     let presented = headers.get(CLIENT_TOKEN_HEADER).map(HeaderValue::as_bytes);
     let why = match &context.client_token {
         Some(token) if token.load().accepts(presented) => return Ok(()),

@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use super::collector::Collector;
 use super::upstream::Upstream;
 use crate::gateway::clients::{ClientState, Registry};
 use crate::gateway::common::Method;
@@ -15,13 +17,16 @@ use crate::gateway::overrides::Documents;
 
 pub(crate) struct ProxyContext {
     pub(crate) registry: Arc<Registry>,
-    /// The overrides, for control streams.
+    /// The overrides, for control streams and for what the gateway enforces.
     pub(crate) documents: Documents,
     pub(crate) refusals: Refusals,
     /// Counts the RPCs of callers that are not listed.
     pub(crate) unlisted: Arc<Series>,
     /// `None` in a standalone gateway.
     pub(crate) upstream: Option<Arc<Upstream>>,
+    /// The bytes of the sends that wait for a client's rate.
+    pub(crate) held_sends: Semaphore,
+    pub(crate) collector: Option<Collector>,
     pub(crate) client_token: Option<Reloaded<Token>>,
     /// Whether a client that is not relayed may connect when there is no `client_token`.
     pub(crate) allows_anonymous: bool,

@@ -7,8 +7,10 @@ use futures_util::stream;
 use tonic::Status;
 
 use super::context::Call;
+use crate::gateway::clients::ClientState;
 use crate::gateway::net::{Packet, Reader, Request, Response, grpc};
 use crate::gateway::overrides::{ControlGuard, ControlStream, Documents};
+use crate::wire::v1::control_request::Content;
 use crate::wire::v1::{CONTROL_OFFER_HEADER, ControlRequest, ControlResponse};
 
 /// A client's configuration may be 3 MiB.
@@ -26,10 +28,12 @@ pub(crate) fn serve(Call { context, client, .. }: &Call, request: Request) -> Re
         return Status::unauthenticated(why).into_http();
     };
     let guard = ControlGuard(control.clone());
+    let client = client.clone();
     tokio::spawn(async move {
-        let driving = pin!(drive(&control, Reader::new(body), documents));
+        let driving = pin!(drive(&control, &client, Reader::new(body), documents));
         let ending = commands.unless_ended(driving).await;
         control.end(ending.unwrap_or_else(|_| Status::unavailable("the session has ended")));
+        client.with_listing(|listing| listing.forget_control(&control));
     });
     grpc::stream_reply(stream::try_unfold(guard, async |guard| {
         let next = tokio::time::timeout(KEEP_ALIVE, guard.0.next_to_send()).await;
@@ -39,11 +43,27 @@ pub(crate) fn serve(Call { context, client, .. }: &Call, request: Request) -> Re
 
 /// Feeds `control` the client's messages and each change of the overrides. Returns the status with
 /// which the stream ends.
-async fn drive(control: &ControlStream, mut reader: Reader, mut documents: Documents) -> Status {
+async fn drive(
+    control: &ControlStream,
+    client: &ClientState,
+    mut reader: Reader,
+    mut documents: Documents,
+) -> Status {
     let listen = async {
+        let mut is_first_report = true;
         while let Some(packet) = reader.next(|| MAX_REQUEST_BYTES).await? {
-            let request: ControlRequest = packet.decode()?;
-            request.content.map(|message| control.receive(message)).transpose()?;
+            match packet.decode::<ControlRequest>()?.content {
+                Some(Content::Traffic(report)) => {
+                    let is_first = std::mem::take(&mut is_first_report);
+                    client.with_listing(|listing| listing.traffic.take_report(report, is_first));
+                }
+                Some(keys @ Content::Keys(_)) => {
+                    control.receive(keys)?;
+                    client.with_listing(|listing| listing.forget_restrictions());
+                }
+                Some(message) => control.receive(message)?,
+                None => {}
+            }
         }
         Ok(())
     };

@@ -1,4 +1,4 @@
-//! One connection to the client port, and the path of each RPC on it: identify, admit, observe, route.
+//! One connection to the client port, and the path of each RPC on it: identify, admit, observe, restrict, route.
 //!
 //! Invariant: every RPC is admitted or refused before it is routed, and is observed either way. One
 //! that is refused, or that comes from a client beside the cluster, never goes upstream.
@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use super::admission::admit;
+use super::admission::{admit, check_token};
+use super::collector::{Collector, EXPORT_PATH};
 use super::context::{Call, ProxyContext};
 use super::observer::Observer;
 use super::upstream::Relay;
-use super::{control_service, drain, standalone, telemetry};
+use super::{control_service, drain, restrict, standalone, telemetry};
 use crate::gateway::clients::{ClientCache, client_info};
 use crate::gateway::common::Method;
 use crate::gateway::net::{Handler, Request, Response, Server, Socket, grpc};
@@ -46,13 +47,16 @@ pub(crate) async fn serve(context: Arc<ProxyContext>, socket: Box<dyn Socket>, p
 }
 
 impl Handler for Connection {
-    /// The path of every RPC: identify, admit, observe, route. A refused RPC takes the last two
+    /// The path of every RPC: identify, admit, observe, restrict, route. A refused RPC takes the later
     /// steps too, so it is counted, and answered in the form that its method needs.
     async fn handle(&self, request: Request) -> Response {
         let call = self.identify(&request);
         let refusal = admit(&call, request.headers()).err();
-        let observer = Observer::begin(&call, request.headers());
-        let response = self.route(&call, refusal, request).await;
+        let mut observer = Observer::begin(&call, request.headers());
+        let response = match restrict::apply(&call, request, &mut observer).await {
+            Ok(request) => self.route(&call, refusal, request).await,
+            Err(response) => *response,
+        };
         observer.follow(response)
     }
 
@@ -93,7 +97,17 @@ impl Connection {
             Method::ReceiveMessage => {
                 Box::pin(drain::poll_until(&self.context.draining, reply(refusal, request))).await
             }
-            _ => reply(refusal, request).await,
+            _ => match self
+                .context
+                .collector
+                .as_ref()
+                .filter(|_| request.uri().path() == EXPORT_PATH)
+            {
+                Some(collector) => Box::pin(export(call, collector, request))
+                    .await
+                    .unwrap_or_else(tonic::Status::into_http),
+                None => reply(refusal, request).await,
+            },
         }
     }
 
@@ -107,4 +121,13 @@ impl Connection {
         };
         result.unwrap_or_else(tonic::Status::into_http)
     }
+}
+
+async fn export(call: &Call, collector: &Collector, request: Request) -> tonic::Result<Response> {
+    if !call.is_relayed {
+        let refused = |status: Status| tonic::Status::unauthenticated(status.message);
+        check_token(&call.context, request.headers()).map_err(refused)?;
+    }
+    let client = call.client.with_listing(|listing| listing.client.clone());
+    collector.export(client.as_deref(), request).await
 }

@@ -13,6 +13,7 @@ use prost::encoding::decode_varint;
 use tonic::body::Body;
 
 use super::context::{Call, ProxyContext};
+use super::tally::Tally;
 use crate::gateway::clients::{ClientCache, client_info};
 use crate::gateway::common::Method;
 use crate::gateway::net::{Response, grpc};
@@ -32,6 +33,7 @@ pub(crate) struct Observer {
     /// The caller of a `QueryRoute`, kept to report a denial.
     route_caller: Option<Box<Client>>,
     series: Option<Arc<Series>>,
+    pub(super) tally: Option<Tally>,
     start: [u8; PEEK_BYTES],
     peeked: usize,
     code: Option<i32>,
@@ -46,6 +48,7 @@ impl Observer {
             body: Body::empty(),
             route_caller: (call.method == Method::QueryRoute).then(caller),
             series: call.client.series(),
+            tally: None,
             start: [0; PEEK_BYTES],
             peeked: 0,
             code: None,
@@ -119,6 +122,7 @@ impl Drop for Observer {
         let ended_well = self.grpc_ok.unwrap_or(self.call.method == Method::Telemetry);
         let series = self.series.as_ref().unwrap_or(&self.call.context.unlisted);
         series.count(self.call.method, refused || !ended_well);
+        self.tally.take().into_iter().for_each(|tally| tally.finish(&self.call.client, self.code));
     }
 }
 
@@ -147,7 +151,12 @@ impl http_body::Body for Observer {
             self.body = Body::empty();
             Frame::trailers(grpc::trailers(&grpc::upstream_lost(&error)))
         });
-        frame.data_ref().into_iter().for_each(|data| self.on_data(data));
+        if let Some(data) = frame.data_ref() {
+            let is_start = self.peeked == 0;
+            self.on_data(data);
+            let code = self.code;
+            self.tally.iter_mut().for_each(|tally| tally.on_reply(data, code, is_start));
+        }
         frame.trailers_ref().into_iter().for_each(|trailers| self.on_status(trailers));
         Poll::Ready(Some(Ok(frame)))
     }

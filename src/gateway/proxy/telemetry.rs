@@ -1,4 +1,5 @@
-//! Inspects one Telemetry stream on its way through. Commands are passed on byte for byte.
+//! Inspects one Telemetry stream on its way through. Commands are passed on byte for byte, but for
+//! what `settings_rewrite` changes.
 //!
 //! A stream is *waiting* until its first Settings, which are validated on their way to the server.
 //! They are *pending* until the server answers, and the stream is *accepted* once it has agreed.
@@ -22,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 
 use super::context::{Call, ProxyContext};
+use super::settings_rewrite::SettingsRewrite;
 use crate::gateway::clients::{CommandChannel, StreamEnd, client_info};
 use crate::gateway::net::{Packet, Reader, Request, Response, grpc};
 use crate::properties::ClientProperties;
@@ -50,6 +52,8 @@ struct Session {
     caller: Client,
     opened: Instant,
     state: Mutex<SettingsState>,
+    /// Only for a relayed client of the Java SDK.
+    rewrite: Option<Box<SettingsRewrite>>,
 }
 
 #[derive(Default)]
@@ -73,10 +77,12 @@ pub(crate) async fn relay<F: Future<Output = Response>>(
     permit: Option<OwnedSemaphorePermit>,
     forward: impl FnOnce(Request) -> F,
 ) -> Response {
+    let caller = client_info::from_headers(request.headers(), call.peer);
     let session = Session {
+        rewrite: (call.is_relayed && caller.language == "java").then(Box::default),
         context: call.context.clone(),
         commands: Arc::new(CommandChannel::new(&call.context.draining)),
-        caller: client_info::from_headers(request.headers(), call.peer),
+        caller,
         opened: Instant::now(),
         state: Mutex::new(SettingsState { permit, ..SettingsState::default() }),
     };
@@ -155,6 +161,14 @@ impl Session {
             command = self.commands.next_command() => Ok(Some(command)),
             packet = self.next_from_server(reader) => packet,
             late = self.acceptance_timeout() => Err(late),
+            settings = self.changed_settings() => Ok(Some(settings)),
+        }
+    }
+
+    async fn changed_settings(&self) -> Packet {
+        match &self.rewrite {
+            Some(rewrite) => Box::pin(rewrite.changed(&self.context, &self.caller.client_id)).await,
+            None => std::future::pending().await,
         }
     }
 
@@ -207,6 +221,7 @@ impl Session {
     }
 
     fn on_settings(&self, settings: Settings, bytes: usize) -> tonic::Result<()> {
+        self.rewrite.iter().for_each(|it| it.note_access_point(settings.access_point.clone()));
         let client = client_info::describe(&self.caller, settings);
         if let Err(violation) = ClientProperties::from_entries(&client.properties) {
             let refusal = Status::new(Code::InvalidClientProperties, violation.message());
@@ -238,6 +253,13 @@ impl Session {
             }
             Ok(TelemetryCommand { command: Some(Command::Settings(_)), .. }) => {
                 self.note_acceptance()?;
+                if let Some(rewrite) = &self.rewrite {
+                    return Ok(Some(rewrite.on_reply(
+                        &self.context,
+                        &self.caller.client_id,
+                        packet,
+                    )));
+                }
             }
             _ => {}
         }

@@ -36,7 +36,8 @@ impl Scene {
     fn submit(&self, group: Option<&str>) -> PendingSend {
         let topic = Arc::<str>::from("orders");
         let group = group.map(|group| (topic.clone(), group.to_owned()));
-        let message = PreparedMessage { topic, size: 1, group, message: Box::default() };
+        let metrics = self.cluster.client.metrics.topic(&topic);
+        let message = PreparedMessage { topic, metrics, size: 1, group, message: Box::default() };
         let (completion, pending) = PendingSend::new();
         self.admission.submit(&self.cluster, message, WhenFull::Wait, || Ok(completion)).unwrap();
         pending

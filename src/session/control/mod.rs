@@ -4,6 +4,7 @@
 //! clients. It gets no signature and no message, and only start-up ever waits for it. An inline
 //! gateway offers its control stream on the link to `endpoints`.
 
+mod overrides;
 mod stream;
 
 use std::sync::Arc;

@@ -1,20 +1,22 @@
 //! The control stream: a gateway sends operators' overrides and queries, and the client reports
-//! what it has applied.
+//! what it has applied, and its traffic.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
+use super::overrides::{Wanted, keep_applying};
 use crate::config::LogLevel;
-use crate::error::{Error, ErrorKind, Result, printable};
+use crate::error::{Error, ErrorKind, Result};
 use crate::session::client::Client;
 use crate::session::link::ControlOffer;
 use crate::session::retry::RetryDelay;
@@ -23,7 +25,9 @@ use crate::wire::v1::{self, control_request, control_response};
 
 type Request = control_request::Content;
 type Response = control_response::Content;
+type Latest = watch::Sender<Option<Arc<Wanted>>>;
 
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_OVERRIDES: usize = 2048;
 /// Queries being answered at once. The stream is not read while there are this many.
 const MAX_QUERIES: usize = 16;
@@ -36,12 +40,14 @@ pub(super) async fn follow_offers(
     mut offers: watch::Receiver<Option<ControlOffer>>,
     applied: CancellationToken,
 ) {
+    let (latest, wanted) = watch::channel(None);
+    let mut applying = pin!(keep_applying(&client, wanted, &applied));
     loop {
         let offer = offers.borrow_and_update().clone();
         let hold = async {
             let mut delay = RetryDelay::default();
             while let Some(offer) = &offer {
-                let Err(error) = serve(&client, offer, &applied).await;
+                let Err(error) = serve(&client, offer, &latest).await;
                 client.reporter.log(LogLevel::Debug, error.context("the control stream ended"));
                 delay.wait().await;
             }
@@ -49,26 +55,24 @@ pub(super) async fn follow_offers(
         };
         tokio::select! {
             changed = offers.changed() => if changed.is_err() { return },
+            never = &mut applying => match never {},
             () = hold => {}
         }
     }
 }
 
-async fn serve(
-    client: &Client,
-    offer: &ControlOffer,
-    applied: &CancellationToken,
-) -> Result<Infallible> {
+async fn serve(client: &Client, offer: &ControlOffer, latest: &Latest) -> Result<Infallible> {
     let (outbound, requests) = mpsc::channel(MAX_QUERIES);
     let outbound = Outbound(outbound);
     let registrations = client.dynamic.registrations();
     outbound.send_keys(client).await?;
     let inbound =
         offer.connection.control(offer.headers.clone(), ReceiverStream::new(requests)).await?;
-    let (latest, overrides) = watch::channel(None);
+    let (reports, made) = watch::channel(v1::OverridesReport::default());
     tokio::select! {
-        ended = read(client, inbound, &outbound, latest) => ended,
-        ended = keep_applying(client, overrides, registrations, &outbound, applied) => ended,
+        ended = read(client, inbound, &outbound, latest, reports) => ended,
+        ended = outbound.report_overrides(client, registrations, made) => ended,
+        ended = outbound.report_traffic(client) => ended,
         ended = outbound.keep_alive(client) => ended,
     }
 }
@@ -88,6 +92,40 @@ impl Outbound {
         }
     }
 
+    async fn report_overrides(
+        &self,
+        client: &Client,
+        mut registrations: watch::Receiver<()>,
+        mut reports: watch::Receiver<v1::OverridesReport>,
+    ) -> Result<Infallible> {
+        loop {
+            // A new key goes before the report that covers it.
+            tokio::select! {
+                biased;
+                _ = registrations.changed() => self.send_keys(client).await?,
+                _ = reports.changed() => {
+                    let report = reports.borrow_and_update().clone();
+                    self.send(Request::Report(report)).await?;
+                }
+            }
+        }
+    }
+
+    async fn report_traffic(&self, client: &Client) -> Result<Infallible> {
+        let (client_type, mut reported) = (client.config().client_type(), BTreeMap::new());
+        let mut seconds = interval(REPORT_INTERVAL);
+        seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        // Even if it is empty, the first tells the gateway not to count for this client.
+        let mut is_first = true;
+        loop {
+            seconds.tick().await;
+            let report = client.metrics.report(client_type, &mut reported);
+            if std::mem::take(&mut is_first) || report != v1::TrafficReport::default() {
+                self.send(Request::Traffic(report)).await?;
+            }
+        }
+    }
+
     async fn send_keys(&self, client: &Client) -> Result<()> {
         self.send(Request::Keys(v1::DynamicKeys { keys: client.dynamic.operator_keys() })).await
     }
@@ -97,12 +135,12 @@ fn ended() -> Error {
     Error::new(ErrorKind::Unavailable, "the gateway closed it")
 }
 
-/// Only the newest overrides matter, so a slow validator builds up no backlog of them.
 async fn read(
     client: &Client,
     mut inbound: Streaming<WithSize<v1::ControlResponse>>,
     outbound: &Outbound,
-    latest: watch::Sender<Option<Arc<v1::Overrides>>>,
+    latest: &Latest,
+    reports: watch::Sender<v1::OverridesReport>,
 ) -> Result<Infallible> {
     let mut answering = FuturesUnordered::new();
     loop {
@@ -110,10 +148,13 @@ async fn read(
             Some(sent) = answering.next() => sent?,
             response = inbound.message(), if answering.len() < MAX_QUERIES => {
                 match response.map_err(grpc_error)?.ok_or_else(ended)?.message.content {
-                    Some(Response::Overrides(overrides)) if overrides.values.len() > MAX_OVERRIDES => {
+                    Some(Response::Overrides(overrides)) if overrides.values.len().max(overrides.candidates.len()) > MAX_OVERRIDES => {
                         return Err(Error::new(ErrorKind::Server, format!("it sent over {MAX_OVERRIDES} overrides")));
                     }
-                    Some(Response::Overrides(overrides)) => drop(latest.send_replace(Some(Arc::new(overrides)))),
+                    Some(Response::Overrides(overrides)) => {
+                        let wanted = Wanted { overrides, arrived_at: Instant::now(), reports: reports.clone() };
+                        latest.send_replace(Some(Arc::new(wanted)));
+                    }
                     Some(query) => answering.push(answer(client, query, outbound)),
                     None => {}
                 }
@@ -138,58 +179,6 @@ async fn answer(client: &Client, query: Response, outbound: &Outbound) -> Result
     let refusal = outcome.as_ref().err().cloned();
     let config_json = outcome.unwrap_or_default();
     outbound.send(Request::Answer(v1::ControlAnswer { id, refusal, config_json })).await
-}
-
-/// Applies each new set, and the same one again when the application registers a key.
-async fn keep_applying(
-    client: &Client,
-    mut overrides: watch::Receiver<Option<Arc<v1::Overrides>>>,
-    mut registrations: watch::Receiver<()>,
-    outbound: &Outbound,
-    applied: &CancellationToken,
-) -> Result<Infallible> {
-    let mut logged = BTreeMap::new();
-    loop {
-        tokio::select! {
-            _ = overrides.changed() => {}
-            _ = registrations.changed() => outbound.send_keys(client).await?,
-        }
-        let Some(wanted) = overrides.borrow_and_update().clone() else { continue };
-        let errors = apply(client, &wanted.values).await?;
-        for (key, error) in errors.iter().filter(|(key, error)| logged.get(*key) != Some(*error)) {
-            // A selector often matches clients that have no use for the key.
-            let is_expected = error.kind() == ErrorKind::NotDynamic;
-            let level = if is_expected { LogLevel::Debug } else { LogLevel::Warn };
-            let what = format!("an operator's override of {} was not applied", printable(key));
-            client.reporter.log(level, error.clone().context(what));
-        }
-        applied.cancel();
-        let refusals = errors.iter().map(|(key, error)| (key.clone(), error.to_string())).collect();
-        let report = v1::OverridesReport { revision: wanted.revision, refusals };
-        outbound.send(Request::Report(report)).await?;
-        logged = errors;
-    }
-}
-
-/// Each key stands alone, so one veto or one slow validator holds up no other.
-async fn apply(
-    client: &Client,
-    values: &BTreeMap<String, String>,
-) -> Result<BTreeMap<String, Error>> {
-    client.dynamic.retain_operator_overrides(values.keys()).await?;
-    let mut attempts = Vec::new();
-    for (key, value) in values {
-        attempts.push(async move {
-            Some((key.clone(), client.dynamic.set_operator_override(key, value).await.err()?))
-        });
-    }
-    let errors: BTreeMap<_, _> = join_all(attempts).await.into_iter().flatten().collect();
-    // The override that a refused one replaces may have been deleted, which nothing can veto.
-    client
-        .dynamic
-        .retain_operator_overrides(values.keys().filter(|key| !errors.contains_key(*key)))
-        .await?;
-    Ok(errors)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! A watch is only ever a signal to read everything again. No history is replayed, so neither a
 //! compaction, an outage nor a restored backup can leave a replica with a wrong copy.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,7 +18,8 @@ use super::view::View;
 use crate::error::printable;
 use crate::gateway::net::Reloader;
 use crate::gateway::options::Etcd;
-use crate::gateway::overrides::document::{Document, Edit, Edited};
+use crate::gateway::overrides::document::Document;
+use crate::gateway::overrides::edit::{Edit, Edited};
 use crate::runtime::lock;
 use crate::transport::random;
 
@@ -30,6 +32,8 @@ const MAX_REPLICAS: usize = 256;
 /// The folders of the replicas' addresses, and of those that more than one of them claims.
 const REPLICAS: &str = "replicas/";
 const DISPUTED: &str = "disputed/";
+/// The same addresses and instances again, of those that read format 2.
+const FORMAT_2: &str = "format-2/";
 
 pub(super) struct EtcdStore {
     cluster: Cluster,
@@ -92,6 +96,7 @@ impl EtcdStore {
             tracing::warn!("starting a new, empty store of overrides below etcd's {}", self.prefix);
         }
         let lease = member.grant(LEASE_TTL).await?;
+        member.put_with_lease(&self.own_key(FORMAT_2), &self.instance, lease).await?;
         member.put_with_lease(&self.own_key(REPLICAS), &self.instance, lease).await?;
         *lock(&self.lease) = Some(lease);
         let mut watch = member.watch(&self.prefix).await?;
@@ -162,7 +167,12 @@ impl EtcdStore {
             (self.cluster.connect().await.map_err(unchanged)?, self.key("overrides"));
         for _ in 0..MAX_ATTEMPTS {
             let stored = member.get(&key).await.map_err(unchanged)?;
-            let edited = self.parse(stored.as_ref()).map_err(Status::data_loss)?.edited(edit)?;
+            let mut document = self.parse(stored.as_ref()).map_err(Status::data_loss)?;
+            if document.is_format_1 || stored.is_none() {
+                let entries = member.list(&self.prefix).await.map_err(unchanged)?;
+                document.old_replicas = self.old_replicas(&entries);
+            }
+            let edited = edit.apply(&document)?;
             if edited.is_unchanged() {
                 return Ok(edited);
             }
@@ -178,6 +188,21 @@ impl EtcdStore {
             }
         }
         Err(Status::aborted("other changes kept coming first; nothing was changed, so try again"))
+    }
+
+    /// The instance must agree too, or an older version has since taken the address.
+    fn old_replicas(&self, entries: &[KeyValue]) -> Vec<String> {
+        let in_folder = |folder| {
+            let folder = self.key(folder);
+            let named = entries
+                .iter()
+                .filter_map(|it| Some((it.key.strip_prefix(folder.as_bytes())?, &it.value)));
+            BTreeSet::from_iter(named)
+        };
+        let (all, upgraded) = (in_folder(REPLICAS), in_folder(FORMAT_2));
+        all.difference(&upgraded)
+            .map(|(address, _)| printable(&String::from_utf8_lossy(address)))
+            .collect()
     }
 
     /// Revokes the lease, so that the other replicas stop asking this one at once.

@@ -24,7 +24,8 @@ use self::view::View;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gateway::net::Reloader;
 use crate::gateway::options::Options;
-use crate::gateway::overrides::document::{Document, Edit, Edited};
+use crate::gateway::overrides::document::{Document, FORMAT_VERSION};
+use crate::gateway::overrides::edit::{Edit, Edited};
 use crate::transport::random;
 use crate::wire::v1::GetFleetResponse;
 use crate::wire::v1::get_fleet_response::Storage;
@@ -77,6 +78,7 @@ impl Store {
         let fleet = GetFleetResponse {
             fleet_id: format!("{:016x}", random()),
             storage: storage.into(),
+            state_format: FORMAT_VERSION,
             storage_fault: document.is_none().then(|| "etcd has not answered yet".to_owned()),
             ..Default::default()
         };
@@ -89,6 +91,7 @@ impl Store {
         if let Backend::Etcd(replica) = &backend {
             join(replica.clone(), view.clone(), &following).await?;
         }
+        tokio::spawn(following.clone().run_until_cancelled_owned(view.clone().keep_expiring()));
         let location = location.unwrap_or_default();
         Ok(Self { location, view, backend: Mutex::new(Some(backend)), following })
     }
@@ -135,7 +138,7 @@ impl Store {
                 return Ok(edited);
             }
         };
-        let edited = self.current()?.edited(edit)?;
+        let edited = edit.apply(&*self.current()?)?;
         if edited.is_unchanged() {
             return Ok(edited);
         }
