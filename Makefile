@@ -36,7 +36,7 @@ CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
-	on-secured-cluster test-install
+	on-plain-cluster on-secured-cluster test-install
 .PHONY: bench test-bench baseline fuzz test-docs
 .NOTPARALLEL:
 
@@ -121,7 +121,7 @@ test-rocketmq: stage
 	scripts/rocketmq run --mode local --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
 	scripts/rocketmq run --acl -- $(MAKE) on-cluster-server
 	scripts/rocketmq run --acl --tls -- $(MAKE) on-secured-cluster
-	scripts/rocketmq run -- $(MAKE) on-any-cluster
+	scripts/rocketmq run -- $(MAKE) on-plain-cluster
 	scripts/rocketmq run --old-broker -- $(CARGO_TEST) --test cluster -- --test-threads=40 steady::
 
 on-local-server:
@@ -136,6 +136,10 @@ on-any-cluster:
 	$(CARGO_TEST) --test cluster -- --test-threads=40 consumers::
 	tests/replay/run.py $(SDKS)
 	$(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture restarts::
+
+on-plain-cluster:
+	$(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture governing::
+	$(MAKE) on-any-cluster
 
 on-secured-cluster:
 	$(call each-sdk,test-cluster)

@@ -34,7 +34,7 @@ pub struct FakeGateway {
 
 pub fn overrides(revision: u64, values: &[(&str, &str)]) -> v1::Overrides {
     let values = values.iter().map(|(key, value)| (key.to_string(), value.to_string()));
-    v1::Overrides { revision, values: values.collect() }
+    v1::Overrides { revision, values: values.collect(), candidates: Vec::new() }
 }
 
 impl FakeGateway {

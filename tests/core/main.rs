@@ -20,6 +20,7 @@ mod properties;
 mod pull_consumer;
 mod push_consumer;
 mod recovery;
+mod restrictions;
 mod schema;
 mod settings;
 mod simple_consumer;

@@ -107,6 +107,11 @@ def operate(clients, admin):
         shown = rmqctl(f"client show {client_id}")[0]["sources"]["custom.rate"]
         assert (shown["value"], shown["source"]) == ("0.4", "operator"), shown
 
+    for restriction in ["limit --send-rate 100", "block", "unblock"]:
+        result, _ = rmqctl(f"{restriction} --all --wait 30s")
+        assert [client["state"] for client in result["clients"]] == ["applied"] * len(clients)
+    assert sorted(row["by"]["sdk"] for row in rmqctl("top --once --by sdk")[0]) == sorted(clients)
+
 
 def run(languages, inline):
     with ExitStack() as stack:

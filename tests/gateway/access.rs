@@ -28,7 +28,7 @@ async fn an_unsafe_or_contradictory_set_up_is_refused_before_any_port_opens() {
     let exposed = "0.0.0.0:0".parse().unwrap();
     // A set-up that passes is stopped by its audit log, so that no port is ever exposed.
     let passes = "cannot open the audit log";
-    let cases: [(Change, &str); 20] = [
+    let cases: [(Change, &str); 22] = [
         (&|o| o.admin = exposed, "--admin-token-file"),
         (&|o| (o.admin, o.admin_token) = (exposed, token()), "--admin-cert-file"),
         (&|o| (o.admin, o.named_tokens_file) = (exposed, Some("t".into())), "--admin-cert-file"),

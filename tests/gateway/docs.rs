@@ -1,15 +1,19 @@
 //! Runs the `rmqctl` lines in the manual, on free loopback ports.
 
 use crate::fixtures::{closed_port, join, standalone};
-use crate::support::app::App;
+use crate::support::app::{App, config};
 use crate::support::certificate::TestCertificate;
 use crate::support::eventually;
 use crate::support::raw::{consumer, producer};
 use crate::support::rmqctl::{GatewayProcess, command, finish};
 
 const OPERATIONS: &str = include_str!("../../docs/operations.md");
-const PAGES: [&str; 3] =
-    [include_str!("../../docs/gateway.md"), include_str!("../../docs/rmqctl.md"), OPERATIONS];
+const PAGES: [&str; 4] = [
+    include_str!("../../docs/incidents.md"),
+    include_str!("../../docs/gateway.md"),
+    include_str!("../../docs/rmqctl.md"),
+    OPERATIONS,
+];
 
 /// The arguments of each example, without the addresses to listen on, and with this `etcd`.
 fn examples(etcd: std::net::SocketAddr) -> Vec<Vec<String>> {
@@ -50,6 +54,11 @@ async fn the_examples_work() {
     let canary =
         App::start(gateway.listen_address(), &[("app", "orders"), ("env", "canary")]).await;
 
+    let billing = [("app", "billing"), ("version", "1.2")];
+    let _flooder = App::start(gateway.listen_address(), &billing).await;
+    let worker = config(gateway.listen_address(), rmqcore::ClientType::SimpleConsumer, &billing);
+    let _worker = App::with(worker, |_| Ok(())).await;
+
     let (etcd, _port) = closed_port();
     let examples = examples(etcd);
     assert!(examples.len() >= 20, "{examples:?}");
@@ -61,7 +70,20 @@ async fn the_examples_work() {
             GatewayProcess::start(start).await;
             continue;
         }
-        let mut run = command(&args);
+        let mut run = command(&Vec::from_iter(
+            args.iter().copied().take_while(|word| !word.starts_with('>')),
+        ));
+        if let [.., ">" | ">>", output] = args[..] {
+            if args[0] != "token" {
+                run.args(["--admin", &gateway.admin_address().to_string()]);
+            }
+            run.current_dir(&folder);
+            let finished = finish(run).await;
+            assert_eq!(finished.status, Some(0), "{args:?}: {finished:?}");
+            std::fs::write(file(output), finished.stdout).unwrap();
+            continue;
+        }
+        run.current_dir(&folder).args((args[0] == "top").then_some("--once"));
         if args[0] != "config" {
             run.args(["--admin", &gateway.admin_address().to_string()]);
         }

@@ -39,7 +39,10 @@ pub async fn join(listen: SocketAddr, id: &str, settings: Settings) -> Telemetry
 }
 
 pub fn selector(terms: &[(&str, &str)]) -> Vec<Term> {
-    terms.iter().map(|&(key, value)| Term { key: key.into(), value: value.into() }).collect()
+    terms
+        .iter()
+        .map(|&(key, value)| Term { key: key.into(), value: value.into(), is_list: false })
+        .collect()
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {

@@ -95,8 +95,9 @@ async fn a_viewer_can_call_only_the_rpcs_that_read_and_a_scraper_none() {
     ] {
         assert_eq!(refused(&gateway, &bearer, PermissionDenied).await, *expected);
         assert_eq!(refused(&gateway, &bearer, Unauthenticated).await.len(), 0);
-        let page = http_get(gateway.admin, "/metrics", &format!("authorization: {bearer}\r\n"));
-        assert!(page.await.contains("rmq_gateway_clients 0"));
+        let page =
+            http_get(gateway.admin, "/metrics", &format!("authorization: {bearer}\r\n")).await;
+        assert!(page.contains("rmq_gateway_clients 0"));
     }
     // What the gateway stores does not open it.
     let stored = team.read("tokens").trim().rsplit(':').next().unwrap().to_owned();
@@ -116,7 +117,7 @@ async fn a_refusal_names_the_role_and_the_audit_log_names_the_operator() {
     assert_eq!(finish(team.rmqctl("ops", &gateway, set)).await.status, Some(0));
     let record: serde_json::Value = serde_json::from_str(&team.read("audit")).unwrap();
     assert_eq!((&record["operator"], &record["value"]), (&"ops".into(), &"5".into()));
-    let listed = finish(team.rmqctl("support", &gateway, "dynamic list")).await;
+    let listed = finish(team.rmqctl("support", &gateway, "dynamic get-all")).await;
     assert!(listed.stdout.contains("custom.rate"), "{listed:?}");
 }
 

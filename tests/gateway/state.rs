@@ -72,7 +72,9 @@ async fn version_1_opens_however_an_editor_saved_it() {
         );
         done(gateway.admin_address(), "delete max-attempts").await;
         let written = fs::read_to_string(state.path().join("overrides.json")).unwrap();
-        assert_eq!(written, VERSION_1.replacen("\"revision\": 7", "\"revision\": 9", 1));
+        let [written, old] =
+            [&*written, VERSION_1].map(|it| serde_json::from_str::<serde_json::Value>(it).unwrap());
+        assert_eq!((&written["overrides"], &written["revision"]), (&old["overrides"], &json!(9)));
     }
 }
 
@@ -84,11 +86,12 @@ async fn a_damaged_or_newer_file_is_refused_and_left_alone() {
         (String::new(), "damaged"),
         (VERSION_1[..200].to_owned(), "line "),
         ("\0".repeat(300), "damaged"),
-        (VERSION_1.replace("\"where\": []", "\"wehre\": []"), "wehre"),
+        (VERSION_1.replace("\"where\": []", "\"wehre\": []"), "missing field `where`"),
+        (VERSION_1.replace("\"where\": []", "\"where\": [], \"ttl\": 1"), "unknown field `ttl`"),
         (VERSION_1.replace("env=canary", "canary"), "KEY=VALUE"),
         (VERSION_1.replace("\"revision\": 4", "\"revision\": 8"), "revision"),
         (twice, "twice"),
-        (r#"{"version": 2, "rules": {}}"#.to_owned(), "format version 2"),
+        (r#"{"version": 3, "rules": {}}"#.to_owned(), "format version 3"),
     ] {
         let state = state_with(&text);
         let error = open(state.path()).await.expect_err(&text).to_string();
@@ -277,4 +280,40 @@ async fn by_default_each_listen_address_has_a_store_and_the_log_tells_of_it_and_
         said.contains("deleted max-attempts=5 for app=a") && !said.contains("new, empty"),
         "{said}"
     );
+}
+
+#[tokio::test]
+async fn version_1_becomes_version_2_with_its_first_change_and_means_the_same() {
+    let old = VERSION_1.replace("env=canary", "env=a,b");
+    let state = state_with(&old);
+    let text = || fs::read_to_string(state.path().join("overrides.json")).unwrap();
+    let gateway = open(state.path()).await.unwrap();
+    let before = done(gateway.admin_address(), "get-all").await;
+    assert_eq!(text(), old);
+    done(
+        gateway.admin_address(),
+        "set log-level warn --where a!=b,c --percent 5 --ttl 1h --reason why --force",
+    )
+    .await;
+    let (all, history) = (
+        done(gateway.admin_address(), "get-all").await,
+        done(gateway.admin_address(), "history").await,
+    );
+    assert_eq!([&all[0], &all[2]], [&before[0], &before[1]]);
+    gateway.shutdown().await;
+
+    assert!(text().contains("\"version\": 2"));
+    let gateway = open(state.path()).await.unwrap();
+    assert_eq!(done(gateway.admin_address(), "history").await, history);
+    assert_eq!(done(gateway.admin_address(), "get-all").await[1]["expires"], all[1]["expires"]);
+    // Its comma is still part of one value.
+    for (env, rate) in [("a", "10"), ("a,b", "50")] {
+        assert_eq!(
+            App::start(gateway.listen_address(), &[("app", "orders"), ("env", env)])
+                .await
+                .value(RATE),
+            rate
+        );
+    }
+    done(gateway.admin_address(), "delete custom.rate --where app=orders --where env=a,b").await;
 }

@@ -193,3 +193,46 @@ async fn replicas_that_claim_one_address_say_that_their_answers_lack_the_others(
     }
     eventually("the clash is over", async || clients(&replicas[0]).await.status == Some(0)).await;
 }
+
+#[tokio::test]
+async fn the_state_stays_in_format_1_while_a_replica_that_reads_only_that_is_registered() {
+    let etcd = Etcd::start().await;
+    let version_1 = include_str!("../gateway/data/overrides-v1.json");
+    etcd.ctl(&["put", "/rmqcore/overrides", version_1]).await;
+    let [a, b] = etcd.replicas(&[]).await;
+    let stored = async || {
+        let text = etcd.ctl(&["get", "/rmqcore/overrides", "--print-value-only"]).await;
+        serde_json::from_str::<serde_json::Value>(&text).unwrap()
+    };
+    let old = stored().await;
+    // This is all that such a replica writes.
+    etcd.ctl(&["del", &format!("/rmqcore/format-2/http://{}", b.admin)]).await;
+    let refusal = format!("leave them out, or upgrade http://{}", b.admin);
+    dynamic(&[a.admin], "set log-level warn --force --ttl 1h").await.assert_failed(&refusal);
+    done(a.admin, "set log-level warn --force").await;
+    let held_back = stored().await;
+    let fields = |it: &serde_json::Value| Vec::from_iter(it.as_object().unwrap().keys().cloned());
+    assert_eq!((&held_back["version"], fields(&held_back)), (&json!(1), fields(&old)));
+    assert_eq!(fields(&held_back["overrides"][1]), fields(&old["overrides"][0]));
+
+    b.process.signal("TERM");
+    until(&a, |fleet| fleet.other_replicas.is_empty()).await;
+    done(a.admin, "set log-level warn --force --ttl 1h").await;
+    let upgraded = stored().await;
+    assert_eq!((&upgraded["version"], &upgraded["history"][0]["revision"]), (&json!(2), &json!(9)));
+    assert_eq!([0, 2].map(|at| &upgraded["overrides"][at]), [0, 1].map(|at| &old["overrides"][at]));
+}
+
+#[tokio::test]
+async fn top_and_refusals_cover_the_clients_of_both() {
+    let etcd = Etcd::start().await;
+    let [a, b] = etcd.replicas(&[]).await;
+    let _apps =
+        [App::start(a.listen, &[("app", "x")]).await, App::strict(b.listen, &[("app", "x")]).await];
+    assert_eq!(
+        ask_json(a.admin, &["top", "--once", "--by", "app"]).await,
+        json!([{"by": {"app": "x"}, "clients": 2}])
+    );
+    dynamic(&[b.admin], "set custom.rate 500").await.assert_failed("vetoed");
+    assert_eq!(ask_json(a.admin, &["refusals"]).await[0]["vetoed"]["value"], "500");
+}

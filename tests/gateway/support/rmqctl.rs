@@ -43,6 +43,16 @@ pub async fn ask_json(admin: SocketAddr, args: &[&str]) -> Value {
     serde_json::from_str(&ask(admin, &[args, &["--json"]].concat()).await).unwrap()
 }
 
+/// Runs the words of `line` against a gateway, with `--json`, and with time for a busy machine's clients.
+pub async fn operate(admin: SocketAddr, line: &str) -> Finished {
+    let mut run = command(&Vec::from_iter(line.split(' ')));
+    run.args(["--json", "--admin", &admin.to_string()]);
+    if !["top", "clients"].iter().any(|reading| line.starts_with(reading)) {
+        run.args(["--wait", "60s"]);
+    }
+    finish(run).await
+}
+
 /// A child process whose stdout is read line by line. Dropping it kills it.
 pub struct Running {
     pub child: Child,
