@@ -12,6 +12,7 @@ pub(crate) const PAUSED_TOPICS: &str = "paused-topics";
 pub(crate) const BLOCKED_TOPICS: &str = "blocked-topics";
 pub(crate) const ALL_TOPICS: &str = "*";
 
+#[cfg(feature = "gateway")]
 pub(crate) fn is_restriction(key: &str) -> bool {
     [SEND_RATE, CONSUME_RATE, PAUSED_TOPICS, BLOCKED_TOPICS].contains(&key)
 }
