@@ -93,7 +93,7 @@ struct State {
     limiter: RateLimiter,
     /// When `send-rate` last held a message back, which is no time lost to an outage.
     limited_at: Option<Instant>,
-    /// Halfway through a close the rate is lifted, so that it cannot make a send fail.
+    /// Set when a close begins: halfway through it the rate is lifted, so that it fails no send.
     unlimited_from: Option<Instant>,
     /// Sends that failed while their sender still wanted them.
     failures: usize,
@@ -191,6 +191,7 @@ impl Admission {
     ) -> Result<Option<u64>> {
         let config = self.client.config();
         self.update(|state, effects| {
+            state.check_not_closing()?;
             if !state.may_enter(&prepared, config.options()) {
                 match when_full {
                     WhenFull::Fail if state.is_at_rate(config.options()) => {
@@ -218,6 +219,7 @@ impl Admission {
     ) -> Result<()> {
         let (config, is_many) = (self.client.config(), all_prepared.len() > 1);
         let gathered = self.update(|state, effects| {
+            state.check_not_closing()?;
             if !all_prepared.iter().all(|(_, prepared)| state.may_enter(prepared, config.options()))
             {
                 state.check_waiting_bound()?;
@@ -319,6 +321,11 @@ impl Admission {
 }
 
 impl State {
+    /// A send that began just before the close must not get in behind the close's flush.
+    fn check_not_closing(&self) -> Result<()> {
+        self.unlimited_from.map_or(Ok(()), |_| Err(Error::closed()))
+    }
+
     /// `None` if `send-rate` lets a message in now.
     fn rate_wait(&mut self, options: &Options) -> Option<Duration> {
         let is_lifted = self.unlimited_from.is_some_and(|from| from <= Instant::now());

@@ -94,7 +94,7 @@ async fn state_that_cannot_be_read_is_neither_served_nor_overwritten() {
     etcd.ctl(&["put", KEY, include_str!("../gateway/data/overrides-v1.json")]).await;
     let gateway = GatewayProcess::start(etcd.gateway(&[])).await;
     let app = App::start(gateway.listen, &[("app", "orders"), ("env", "canary")]).await;
-    for (text, why) in [(r#"{"version": 2}"#, "format version 2"), ("{", "damaged")] {
+    for (text, why) in [(r#"{"version": 3}"#, "format version 3"), ("{", "damaged")] {
         etcd.ctl(&["put", KEY, text]).await;
         until(&gateway, |fleet| fleet.storage_fault().contains(why)).await;
         dynamic(&[gateway.admin], "set custom.rate 60").await.assert_failed(why);
