@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::retry::RetryDelay;
@@ -86,7 +86,8 @@ pub(super) async fn keep_sending(cluster: Arc<Cluster>) {
             Ok(()) => FIRST_PAUSE,
             Err(_) => LAST_PAUSE.min(pause * 2),
         };
-        let mut delay = RetryDelay::default();
+        let (mut delay, mut changes, sent) =
+            (RetryDelay::default(), cluster.client.changes(), lite.list());
         // Without a connection it would hold the lock for nothing; the next one asks again.
         while cluster.links.any().is_ready()
             && let Err(error) =
@@ -97,7 +98,10 @@ pub(super) async fn keep_sending(cluster: Arc<Cluster>) {
             }
             delay.wait().await;
         }
-        sleep(MIN_PAUSE).await;
+        // A set that crossed an eviction has subscribed again, and until that is put right the broker
+        // may announce a message to this client, which it does not let pop it.
+        let outdated = async { while lite.list() == sent && changes.changed().await.is_ok() {} };
+        let _ = timeout(MIN_PAUSE, outdated).await;
     }
 }
 

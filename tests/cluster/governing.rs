@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use rmqcore::{ClientType, ConfigBuilder, ConsumeResult, Message, PushConsumer, ReceivedMessage};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -70,16 +71,22 @@ impl Fleet {
         let (config, ledger) = self.join(app, config(ClientType::Producer));
         let (producer, topic, stop) =
             (producer(&config).await, topic.to_owned(), self.stop_sending.clone());
-        tokio::spawn(async move {
-            for number in (0..).take_while(|_| !stop.is_cancelled()) {
-                let sent = producer.send(Message::new(&topic, format!("{app}-{number}"))).await;
-                let pause = if sent.is_ok() { pause_ms } else { 100 };
-                ledger
-                    .add(sent.map_or_else(|error| format!("error {error}"), |_| "sent".to_owned()));
-                sleep(Duration::from_millis(pause)).await;
-            }
-            std::future::pending::<()>().await;
-        });
+        // Without a pause, several at once: one alone may be slower than a limit on a busy machine.
+        for _ in 0..if pause_ms == 0 { 8 } else { 1 } {
+            let (producer, topic, stop, ledger) =
+                (producer.clone(), topic.clone(), stop.clone(), ledger.clone());
+            tokio::spawn(async move {
+                for number in (0..).take_while(|_| !stop.is_cancelled()) {
+                    let sent = producer.send(Message::new(&topic, format!("{app}-{number}"))).await;
+                    let pause = if sent.is_ok() { pause_ms } else { 100 };
+                    ledger.add(
+                        sent.map_or_else(|error| format!("error {error}"), |_| "sent".to_owned()),
+                    );
+                    sleep(Duration::from_millis(pause)).await;
+                }
+                std::future::pending::<()>().await;
+            });
+        }
     }
 
     async fn listener(
@@ -108,10 +115,11 @@ impl Fleet {
         let consumer = consumer(&config).await;
         tokio::spawn(async move {
             while let Ok(messages) = consumer.receive(32).await {
-                for message in &messages {
-                    consumer.ack(message).await.unwrap();
-                    ledger.note("got", message);
-                }
+                let (consumer, ledger) = (consumer.clone(), ledger.clone());
+                tokio::spawn(async move {
+                    try_join_all(messages.iter().map(|it| consumer.ack(it))).await.unwrap();
+                    messages.iter().for_each(|message| ledger.note("got", message));
+                });
             }
         });
     }
@@ -253,7 +261,7 @@ async fn top_finds_the_slow_pod_the_failing_pod_and_the_flooder_and_counts_as_th
 async fn a_limit_of_100_a_second_holds_within_a_tenth_and_no_sender_sees_an_error() {
     let (mut fleet, (backlog, sink)) =
         (Fleet::new().await, tokio::join!(topic("NORMAL", BOTH), topic("NORMAL", BOTH)));
-    send_all(numbered(&backlog, 6000)).await;
+    send_all(numbered(&backlog, 9000)).await;
     for rate in ["send-rate", "consume-rate"] {
         fleet.operate(&format!("limit --all --{rate} 100 --force")).await;
     }
@@ -263,7 +271,7 @@ async fn a_limit_of_100_a_second_holds_within_a_tenth_and_no_sender_sees_an_erro
     fleet.listener("push", &backlog, 0, ConsumeResult::Success).await;
     fleet.receiver("simple", &backlog).await;
     fleet.puller("pull", &backlog).await;
-    eventually("all are under way", async || fleet.counts("").values().all(|count| *count > 200))
+    eventually("all are under way", async || fleet.counts("").values().all(|count| *count > 500))
         .await;
     let (before, started) = (fleet.counts(""), Instant::now());
     sleep(seconds(10)).await;

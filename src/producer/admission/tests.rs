@@ -34,13 +34,17 @@ impl Scene {
     }
 
     fn submit(&self, group: Option<&str>) -> PendingSend {
+        self.try_submit(group).unwrap()
+    }
+
+    fn try_submit(&self, group: Option<&str>) -> Result<PendingSend> {
         let topic = Arc::<str>::from("orders");
         let group = group.map(|group| (topic.clone(), group.to_owned()));
         let metrics = self.cluster.client.metrics.topic(&topic);
         let message = PreparedMessage { topic, metrics, size: 1, group, message: Box::default() };
         let (completion, pending) = PendingSend::new();
-        self.admission.submit(&self.cluster, message, WhenFull::Wait, || Ok(completion)).unwrap();
-        pending
+        self.admission.submit(&self.cluster, message, WhenFull::Wait, || Ok(completion))?;
+        Ok(pending)
     }
 
     /// Confirms the oldest message that is sending, with its number as its offset.
@@ -96,4 +100,16 @@ async fn a_close_waits_until_its_deadline_and_counts_what_waits_for_room() {
     let error = scene.admission.clone().drain(scene.cluster.clone(), deadline).await.unwrap_err();
     assert!(error.message().starts_with("closed with 4 messages not sent"), "{error}");
     assert_eq!(Instant::now(), deadline);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_that_loses_the_race_with_a_close_is_not_accepted() {
+    let mut scene = Scene::new();
+    let _sent = scene.submit(None);
+    let deadline = Instant::now() + Duration::from_secs(10);
+    let mut close = scene.admission.clone().drain(scene.cluster.clone(), deadline);
+    assert!((&mut close).now_or_never().is_none());
+    assert_eq!(scene.try_submit(None).err().map(|error| error.kind()), Some(ErrorKind::Closed));
+    scene.confirm_next();
+    close.await.unwrap();
 }

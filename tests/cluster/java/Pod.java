@@ -1,5 +1,6 @@
 import java.nio.charset.StandardCharsets;
 import java.util.Map;
+import java.util.concurrent.FutureTask;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
@@ -32,6 +33,13 @@ final class Pod {
         Producer producer = CLIENTS.newProducerBuilder().setClientConfiguration(config).setTopics(topic).build();
         Thread input = new Thread(() -> new java.util.Scanner(System.in).hasNext());
         input.start();
+        // Without a pause, several at once, as in governing.rs.
+        for (int thread = 0; thread < (pause == 0 ? 8 : 1); thread++) {
+            new Thread(new FutureTask<>(() -> keepSending(producer, topic, pause, input))).start();
+        }
+    }
+
+    private static Void keepSending(Producer producer, String topic, long pause, Thread input) throws Exception {
         for (int number = 0; input.isAlive(); number++) {
             byte[] body = ("java-" + number).getBytes(StandardCharsets.UTF_8);
             try {
@@ -43,6 +51,7 @@ final class Pod {
             }
             Thread.sleep(pause);
         }
+        return null;
     }
 
     private static void consume(ClientConfiguration config, String topic, String group, boolean fails)
