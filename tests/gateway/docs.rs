@@ -1,10 +1,10 @@
 //! Runs the `rmqctl` lines in the manual, on free loopback ports.
 
 use crate::fixtures::{closed_port, join, standalone};
-use crate::support::app::{App, config};
+use crate::support::app::{App, config, done};
 use crate::support::certificate::TestCertificate;
 use crate::support::eventually;
-use crate::support::raw::{consumer, producer};
+use crate::support::raw::{RawClient, consumer, producer};
 use crate::support::rmqctl::{GatewayProcess, command, finish};
 
 const OPERATIONS: &str = include_str!("../../docs/operations.md");
@@ -58,6 +58,10 @@ async fn the_examples_work() {
     let _flooder = App::start(gateway.listen_address(), &billing).await;
     let worker = config(gateway.listen_address(), rmqcore::ClientType::SimpleConsumer, &billing);
     let _worker = App::with(worker, |_| Ok(())).await;
+
+    done(gateway.admin_address(), "set log-level warn --where app=billing").await;
+    let refused = RawClient::connect(gateway.listen_address(), "bad").await;
+    refused.open(producer("t", &[("rocketmq.reserved", "x")])).await.unwrap().refusal().await;
 
     let (etcd, _port) = closed_port();
     let examples = examples(etcd);
