@@ -87,6 +87,10 @@ _pack_text = layout(abi.rmq_str_t).pack
 
 
 class _PerThread(threading.local):
+    # For a finalizer that the garbage collector runs in the middle of `__init__`.
+    detail = abi.rmq_error_t()
+    detail_out: Any = None
+
     def __init__(self) -> None:
         self.detail = abi.rmq_error_t(ctypes.sizeof(abi.rmq_error_t))
         self.detail_out = ctypes.byref(self.detail)
