@@ -186,15 +186,16 @@ impl Sender {
         };
         let config = cluster.config();
         let limit = self.attempt_timeout(config.options(), batch, route);
-        let (request, metrics) = (batch.pack(queue_id), &cluster.client.metrics);
-        metrics.totals.send_calls.add(1);
+        let metrics = batch.messages[0].prepared.metrics.clone();
+        let request = batch.pack(queue_id);
+        cluster.client.metrics.totals.send_calls.add(1);
         let (started, rpc) =
             (Instant::now(), cluster.call_on(link, connection, &config, &request, limit));
         let reply = batch.await_with_deadlines(cluster, rpc).await?;
         batch.unpack(request);
         // Counted first, since whoever hears of a result may read the metrics at once.
         let took = started.elapsed();
-        metrics.topic(topic).send_cost_time.of(reply.is_ok()).record_many(took, count);
+        metrics.send_cost_time.of(reply.is_ok()).record_many(took, count);
         let outcome = reply.and_then(|reply| {
             let is_quick = took < config.options().request_timeout / QUICK_ONE_IN;
             self.in_flight.record_confirmation(is_quick, connection.max_streams());

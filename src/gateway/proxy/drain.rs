@@ -55,5 +55,10 @@ async fn unless_stopped<T>(
 }
 
 fn empty() -> Response {
-    grpc::status_reply(Status::new(Code::MessageNotFound, "no new message"))
+    grpc::status_reply(no_message())
+}
+
+/// What a proxy answers to a poll that finds nothing.
+pub(super) fn no_message() -> Status {
+    Status::new(Code::MessageNotFound, "no new message")
 }

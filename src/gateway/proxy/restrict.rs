@@ -11,6 +11,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::context::Call;
+use super::drain::no_message;
 use super::observer::Observer;
 use super::tally::{self, Tally};
 use crate::config::restriction::covers;
@@ -39,32 +40,33 @@ pub(super) async fn apply(
     let standing = call.client.with_listing(|listing| {
         (listing.restrictions(&call.context.documents).is_some(), listing.traffic.is_reported)
     });
-    let (None | Some((false, true))) = standing else {
-        let (started, (mut head, body)) = (Instant::now(), request.into_parts());
-        let unreadable = |status: tonic::Status| Box::new(status.into_http());
-        let mut body = Peeked::read(body, wanted).await.map_err(unreadable)?;
-        let tally = observer.tally.insert(Tally::new(call.method, &body, path));
-        let refuse = |status| Box::new(grpc::status_reply(status));
-        if standing.is_some_and(|(is_restricted, _)| is_restricted) {
-            let hold = Hold::new(call, &tally.topic, started, &head.headers);
-            match call.method {
-                Method::SendMessage => {
-                    let (wait, _room) = hold.reserve(&body).map_err(refuse)?;
-                    if !wait.is_zero() {
-                        // Unread, it would use up the window that the client's other calls need.
-                        body.read_on(usize::MAX).await.map_err(unreadable)?;
-                        call.context.draining.run_until_cancelled(Box::pin(sleep(wait))).await;
-                    }
+    let Some((is_restricted, is_reported)) = standing else { return Ok(request) };
+    if is_reported && !is_restricted {
+        return Ok(request);
+    }
+    let (started, (mut head, body)) = (Instant::now(), request.into_parts());
+    let unreadable = |status: tonic::Status| Box::new(status.into_http());
+    let mut body = Peeked::read(body, wanted).await.map_err(unreadable)?;
+    let tally = observer.tally.insert(Tally::new(call.method, &body, path));
+    let refuse = |status| Box::new(grpc::status_reply(status));
+    if is_restricted {
+        let hold = Hold::new(call, &tally.topic, started, &head.headers);
+        match call.method {
+            Method::SendMessage => {
+                let (wait, _room) = hold.reserve(&body).map_err(refuse)?;
+                if !wait.is_zero() {
+                    // Unread, it would use up the window that the client's other calls need.
+                    body.read_on(usize::MAX).await.map_err(unreadable)?;
+                    call.context.draining.run_until_cancelled(Box::pin(sleep(wait))).await;
                 }
-                Method::ReceiveMessage => body = Box::pin(hold.poll(body)).await.map_err(refuse)?,
-                _ => {}
             }
-            hold.shorten_deadline(&mut head.headers);
-            tally.started = Instant::now();
+            Method::ReceiveMessage => body = Box::pin(hold.poll(body)).await.map_err(refuse)?,
+            _ => {}
         }
-        return Ok(Request::from_parts(head, body.into_body()));
-    };
-    Ok(request)
+        hold.shorten_deadline(&mut head.headers);
+        tally.started = Instant::now();
+    }
+    Ok(Request::from_parts(head, body.into_body()))
 }
 
 struct Hold<'a> {
@@ -119,7 +121,6 @@ impl<'a> Hold<'a> {
 
     /// A poll waits until it may fetch, and is answered as empty when its own time is over.
     async fn poll(&self, request: Peeked) -> Result<Peeked, Status> {
-        let empty = || Status::new(Code::MessageNotFound, "no new message");
         let is_whole = request.size() == Some(request.message().len());
         let asked = v2::ReceiveMessageRequest::decode(request.message()).ok().filter(|_| is_whole);
         let poll_time =
@@ -132,15 +133,15 @@ impl<'a> Hold<'a> {
         let allowance = self.call.context.draining.run_until_cancelled(self.allowance());
         let allowance = timeout_at(self.started + longest, allowance).await;
         let (allowed, has_waited) = match allowance {
-            Ok(Some(allowance)) => allowance.ok_or_else(empty)?,
+            Ok(Some(allowance)) => allowance.ok_or_else(no_message)?,
             // `drain` answers it, and not at once.
             Ok(None) => return Ok(request),
-            Err(_) => return Err(empty()),
+            Err(_) => return Err(no_message()),
         };
         let left =
             self.time_left().filter(|_| has_waited).map(|left| left.saturating_sub(REPLY_TIME));
         if left.is_some_and(|left| left < MIN_POLL) {
-            return Err(empty());
+            return Err(no_message());
         }
         let Some(asked) = asked else { return Ok(request) };
         // Of two values of a field the later counts, and fields that this version lacks are kept.
@@ -153,7 +154,7 @@ impl<'a> Hold<'a> {
             prost::encoding::bytes::encode(7, &duration, &mut message);
         }
         let body = grpc::body(vec![Packet::from_payload(&message).into_frame()]);
-        Peeked::read(body, 0).await.map_err(|_| empty())
+        Peeked::read(body, 0).await.map_err(|_| no_message())
     }
 
     /// How many messages the client may fetch, once it may, and whether that took a wait. `None` if
