@@ -32,12 +32,13 @@ RELEASE := $(CARGO_TARGET_DIR)/release
 # These need a server, so plain `cargo test` leaves them out.
 SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --test gateway_etcd \
 	--test faults_rocketmq --test cluster --test operations
+DEBUG_CLIENTS := --prefix "$(RMQCORE_PREFIX)" --tools "$(CARGO_TARGET_DIR)/debug/examples/bench_clients"
 CARGO_TEST := cargo test --frozen
 
 .PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
 	on-plain-cluster on-secured-cluster test-install
-.PHONY: bench test-bench baseline fuzz test-docs
+.PHONY: bench bench-build bench-counting test-bench baseline fuzz test-docs
 .NOTPARALLEL:
 
 demo: stage
@@ -76,7 +77,7 @@ release-library:
 
 test: tools lint test-core test-spring test-etcd test-sdks test-bench test-rocketmq test-docs
 
-test-full: test test-faults test-operations test-install
+test-full: test test-faults test-operations test-install test-release bench-counting
 	$(call each-sdk,test-full)
 	cargo bench --locked
 
@@ -118,6 +119,7 @@ test-sdks: stage
 test-rocketmq: stage
 	cargo test --locked --no-run $(SERVER_TESTS)
 	tests/gateway_rocketmq/peers/fetch-python
+	$(MAKE) -C benches/clients c $(SDKS)
 	scripts/rocketmq run --mode local --tls --metrics 127.0.0.1:4317 -- $(MAKE) on-local-server
 	scripts/rocketmq run --acl -- $(MAKE) on-cluster-server
 	scripts/rocketmq run --acl --tls -- $(MAKE) on-secured-cluster
@@ -139,6 +141,7 @@ on-any-cluster:
 
 on-plain-cluster:
 	$(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture governing::
+	tests/fleet/traffic.py --only "c $(SDKS)" $(DEBUG_CLIENTS)
 	$(MAKE) on-any-cluster
 
 on-secured-cluster:
@@ -170,6 +173,10 @@ test-operations:
 	scripts/rocketmq run -- $(CARGO_TEST) --test operations -- --test-threads=1 --nocapture rolling
 	scripts/rocketmq run -- $(CARGO_TEST) --test operations -- --test-threads=3 --nocapture --skip rolling
 
+.PHONY: test-release
+test-release: stage
+	tests/release/run.py
+
 test-install:
 	tests/install/run
 
@@ -177,13 +184,17 @@ BENCH_PREFIX := $(CARGO_TARGET_DIR)/bench
 RUN_BENCH := benches/clients/run.py \
 	--only "floor-32 rust c $(SDKS) official-java official-python rmqctl gateway"
 
-# BENCH_ARGS takes the filters in benches/clients/README.md.
-bench:
+bench-build:
 	cargo build --release --locked --lib --bins --example bench_clients
 	$(call install-library,$(RELEASE),$(BENCH_PREFIX),)
 	install -D -t "$(BENCH_PREFIX)/bin" "$(RELEASE)/rmqctl" "$(RELEASE)/examples/bench_clients"
+
+# BENCH_ARGS takes the filters in benches/clients/README.md.
+bench: bench-build
 	$(RUN_BENCH) --prefix "$(BENCH_PREFIX)" $(BENCH_ARGS)
 
+bench-counting: bench-build
+	benches/clients/counting.py --prefix "$(BENCH_PREFIX)"
+
 test-bench: stage
-	$(RUN_BENCH) --quick --prefix "$(RMQCORE_PREFIX)" \
-		--tools "$(CARGO_TARGET_DIR)/debug/examples/bench_clients"
+	$(RUN_BENCH) --quick $(DEBUG_CLIENTS)

@@ -86,4 +86,17 @@ mod tests {
             assert!((rate * 99..=rate * 101).contains(&passed), "{passed} at {rate}");
         }
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_debt_is_bounded_and_does_not_outlast_its_rate() {
+        let mut limiter = RateLimiter::default();
+        limiter.available(1);
+        limiter.spend(10_000);
+        tokio::time::advance(MAX_DEBT).await;
+        assert_eq!(limiter.available(1), 0);
+        tokio::time::advance(Duration::from_secs(1)).await;
+        assert_eq!(limiter.available(1), 1);
+        limiter.spend(10_000);
+        assert_eq!(limiter.available(10), 2);
+    }
 }

@@ -51,7 +51,7 @@ pub(crate) use options::{HttpProxy, MetricsExport, Options, TlsOptions};
 pub use snapshot::{Config, Entry};
 pub(crate) use types::Compression;
 pub use types::{ClientType, Credentials, Filter, FilterType, LogLevel};
-pub(crate) use value::{format_duration, format_size};
+pub(crate) use value::{MAX_BACKOFF, MIN_BACKOFF, format_duration, format_size};
 #[cfg(feature = "gateway")]
 pub(crate) use {
     dynamic::{built_in_operator_keys, check_operator_key, is_same_value},

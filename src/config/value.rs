@@ -14,6 +14,10 @@ use crate::error::printable;
 /// A bare number of seconds above this was probably meant as milliseconds.
 const MAX_BARE_SECONDS: u64 = 300;
 const MAX_STEPS: usize = 64;
+/// The stock producer's first step. Less would make a failing FIFO listener a busy loop.
+pub(crate) const MIN_BACKOFF: Duration = Duration::from_millis(10);
+/// The longest that a stock proxy makes a message invisible.
+pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(12 * 3600);
 const SIZE_UNITS: [(&str, usize); 3] = [("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10)];
 
 /// The type of an option. Two numbers are the inclusive minimum and maximum.
@@ -236,9 +240,9 @@ fn list_items(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split([',', ';']).map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// Steps of a backoff. They may be as short and as long as the server's own.
+/// Steps of a backoff.
 pub(crate) fn parse_durations(text: &str) -> Option<Vec<Duration>> {
-    let allowed = Duration::from_millis(10)..=Duration::from_secs(12 * 3600);
+    let allowed = MIN_BACKOFF..=MAX_BACKOFF;
     let step = |text| Kind::Durations.parse_duration(text).ok()?.filter(|it| allowed.contains(it));
     let steps: Vec<_> = list_items(text).map(step).collect::<Option<_>>()?;
     (1..=MAX_STEPS).contains(&steps.len()).then_some(steps)

@@ -20,11 +20,12 @@ use super::settle::{self, Acker};
 use super::sources::{Demand, Source};
 use crate::callback::AsyncCallback;
 use crate::config::{LogLevel, MIN_INVISIBLE, Options};
+use crate::config::{MAX_BACKOFF, MIN_BACKOFF};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::message::ReceivedMessage;
 use crate::metrics::TopicMetrics;
 use crate::session::{Client, Cluster, ConsumeResult, DataPath, RetryDelay};
-use crate::settings::{MAX_BACKOFF, MIN_BACKOFF, ServerSettings};
+use crate::settings::ServerSettings;
 
 /// A listener that never returns must not keep its message from the group for good.
 const MAX_LISTENER_TIME: Duration = Duration::from_secs(3 * 3600);

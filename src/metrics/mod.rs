@@ -1,5 +1,6 @@
 //! What a client counts: RocketMQ's standard client metrics, and totals for the host. They are
-//! only reported: no decision of the client reads them.
+//! only reported: no decision of the client reads them. What counts is never inlined, so that
+//! `make bench-counting` can tell its cost.
 
 mod otlp;
 mod traffic;
@@ -19,14 +20,17 @@ const MAX_TOPICS: usize = 4096;
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
+    #[inline(never)]
     pub(crate) fn add(&self, amount: usize) {
         self.0.fetch_add(amount as u64, Ordering::Relaxed);
     }
 
+    #[inline(never)]
     pub(crate) fn subtract(&self, amount: usize) {
         self.0.fetch_sub(amount as u64, Ordering::Relaxed);
     }
 
+    #[inline(never)]
     pub(crate) fn set(&self, level: usize) {
         self.0.store(level as u64, Ordering::Relaxed);
     }
@@ -53,6 +57,7 @@ impl Histogram {
         self.record_many(duration, 1);
     }
 
+    #[inline(never)]
     pub(crate) fn record_many(&self, duration: Duration, count: usize) {
         let millis = duration.as_secs_f64() * 1000.0;
         self.buckets[self.bounds.partition_point(|bound| *bound < millis)].add(count);
@@ -202,6 +207,7 @@ impl Metrics {
         Self { totals: Totals::default(), topics: Mutex::default(), since: jiff::Timestamp::now() }
     }
 
+    #[inline(never)]
     pub(crate) fn topic(&self, name: &str) -> Arc<TopicMetrics> {
         let mut topics = lock(&self.topics);
         if let Some(known) = topics.get(name) {

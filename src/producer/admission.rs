@@ -78,6 +78,11 @@ pub(super) struct Admission {
     completed: Notify,
 }
 
+struct Closing {
+    /// Halfway through a close the rate is lifted, so that it fails no send.
+    unlimited_from: Instant,
+}
+
 struct State {
     last_number: u64,
     /// The numbers of the messages whose result has not been handed over.
@@ -93,8 +98,7 @@ struct State {
     limiter: RateLimiter,
     /// When `send-rate` last held a message back, which is no time lost to an outage.
     limited_at: Option<Instant>,
-    /// Set when a close begins: halfway through it the rate is lifted, so that it fails no send.
-    unlimited_from: Option<Instant>,
+    closing: Option<Closing>,
     /// Sends that failed while their sender still wanted them.
     failures: usize,
 }
@@ -174,7 +178,7 @@ impl Admission {
             confirmed_at: BTreeMap::new(),
             limiter: RateLimiter::default(),
             limited_at: None,
-            unlimited_from: None,
+            closing: None,
             failures: 0,
         };
         Self { client, sink, state: Mutex::new(state), completed: Notify::new() }
@@ -323,12 +327,12 @@ impl Admission {
 impl State {
     /// A send that began just before the close must not get in behind the close's flush.
     fn check_not_closing(&self) -> Result<()> {
-        self.unlimited_from.map_or(Ok(()), |_| Err(Error::closed()))
+        self.closing.as_ref().map_or(Ok(()), |_| Err(Error::closed()))
     }
 
     /// `None` if `send-rate` lets a message in now.
     fn rate_wait(&mut self, options: &Options) -> Option<Duration> {
-        let is_lifted = self.unlimited_from.is_some_and(|from| from <= Instant::now());
+        let is_lifted = self.closing.as_ref().is_some_and(|it| it.unlimited_from <= Instant::now());
         self.limiter.wait(if is_lifted { 0 } else { options.send_rate })
     }
 
@@ -567,7 +571,7 @@ impl DataPath for Admission {
     ) -> BoxFuture<'static, Result<()>> {
         async move {
             let left = deadline.saturating_duration_since(Instant::now());
-            lock(&self.state).unlimited_from = Some(deadline - left / 2);
+            lock(&self.state).closing = Some(Closing { unlimited_from: deadline - left / 2 });
             let failed_before = lock(&self.state).failures;
             let _ = timeout_at(deadline, self.clone().flushed()).await;
             let state = lock(&self.state);

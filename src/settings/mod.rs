@@ -6,7 +6,7 @@ mod user_agent;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub(crate) use server::{Backoff, MAX_BACKOFF, MIN_BACKOFF, ServerSettings};
+pub(crate) use server::{Backoff, ServerSettings};
 pub use user_agent::{Language, UserAgent};
 
 use crate::config::{ClientType, Config, Filter, FilterType, Options};

@@ -3,14 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::{ClientType, Config, format_duration, format_size};
+use crate::config::{ClientType, Config, MAX_BACKOFF, MIN_BACKOFF, format_duration, format_size};
 use crate::endpoint::Endpoints;
 use crate::wire::v2;
 
-/// The stock producer's first step. Less would make a failing FIFO listener a busy loop.
-pub(crate) const MIN_BACKOFF: Duration = Duration::from_millis(10);
-/// The longest that a stock proxy makes a message invisible.
-pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(12 * 3600);
 const MAX_BACKOFF_STEPS: usize = 256;
 const MAX_BATCH_SIZE: u32 = 1024;
 const MAX_POLL: Duration = Duration::from_secs(300);

@@ -128,6 +128,22 @@ async fn a_poll_is_held_by_a_pause_and_then_passed_on_with_the_time_and_the_batc
 }
 
 #[tokio::test]
+async fn a_held_poll_of_a_client_that_has_left_is_not_passed_on() {
+    let mut upstream = Scripted::start().await;
+    let gateway = inline(upstream.address).await;
+    let (client, admin) =
+        (RawClient::connect(gateway.listen_address(), "a").await, gateway.admin_address());
+    let session = upstream.accept(&client, consumer("workers", "orders", &[])).await;
+    operate(admin, "pause --all").await.json(0);
+    let leave = async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        drop(session);
+    };
+    // Passed on, it would wait for the upstream, which never answers.
+    assert_eq!(tokio::join!(poll(&client, 50), leave).0, (Code::MessageNotFound, 0));
+}
+
+#[tokio::test]
 async fn only_java_gets_a_backoff_and_a_collector_in_its_settings_and_the_proxys_again_afterwards()
 {
     let mut upstream = Scripted::start().await;

@@ -3,6 +3,9 @@
 mod authority;
 mod official;
 mod peers;
+#[allow(dead_code)]
+#[path = "../gateway/scripted.rs"]
+mod scripted;
 mod server;
 mod sharing;
 #[allow(dead_code)]

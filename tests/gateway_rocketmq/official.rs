@@ -5,10 +5,13 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use prost::Message;
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::peers::{java, python};
+use crate::scripted::Scripted;
 use crate::server::{credentials, gateway};
 use crate::support::certificate::TestCertificate;
 use crate::support::rmqctl::{GatewayProcess, Running, ask, ask_json};
@@ -58,11 +61,11 @@ async fn assert_leaves_when_killed(peer: Running, gateway: &GatewayProcess) {
 }
 
 #[tokio::test]
-async fn java_sends_and_receives_over_tls_and_shows_its_properties_and_threads() {
+async fn java_sends_and_receives_over_tls_and_shows_its_properties_threads_and_metrics() {
     let (home, certificate) = (TempDir::new().unwrap(), TestCertificate::generate());
-    let gateway =
-        gateway(&["--cert-file", &certificate.cert_file, "--key-file", &certificate.key_file])
-            .await;
+    let mut collector = Scripted::start().await;
+    let tls = ["--cert-file", &certificate.cert_file, "--key-file", &certificate.key_file];
+    let gateway = gateway(&[&tls[..], &["--otlp", &collector.address.to_string()]].concat()).await;
     let (topic, group) = ("java-normal-6", "java-group-12");
     let mut peer =
         start(java(PEERS, "Peer", home.path()).await, &gateway, home.path(), &[topic, group]);
@@ -78,6 +81,23 @@ async fn java_sends_and_receives_over_tls_and_shows_its_properties_and_threads()
             ask(gateway.admin, &["client", "stack", client["client_id"].as_str().unwrap()]).await;
         assert!(threads.contains("Peer.main(Peer.java"), "{threads}");
     }
+
+    // Java exports each minute, and when it is told to stop.
+    let switch_on_and_off = async {
+        loop {
+            for change in [&["set", "metrics.export", "on"][..], &["delete", "metrics.export"]] {
+                ask(gateway.admin, &[&["dynamic"], change, &["--all"]].concat()).await;
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            }
+        }
+    };
+    let mut call =
+        tokio::select! { call = collector.next() => call, never = switch_on_and_off => never };
+    let export = ExportMetricsServiceRequest::decode(&call.read().await[..]).unwrap();
+    let labels = format!("{:?}", export.resource_metrics[0].resource);
+    assert!(labels.contains("支付") && format!("{export:?}").contains("rocketmq_"), "{export:?}");
+    assert!(!call.headers.contains_key("authorization"), "{:?}", call.headers);
+    drop((call, collector));
 
     let id = producers[0]["client_id"].as_str().unwrap();
     ask(gateway.admin, &["client", "reconnect", id]).await;

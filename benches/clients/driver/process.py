@@ -40,6 +40,11 @@ class Process:
         with self._child, self._log:
             self._child.kill()
 
+    def terminate(self) -> None:
+        """Ends it in good order, so that a profiler can write its file."""
+        self._child.terminate()
+        self._child.wait(PATIENCE_SECONDS)
+
     def failure(self, problem: str) -> RunFailed:
         log = self._log.fileno()
         tail = os.pread(log, LOG_TAIL_BYTES, max(0, os.fstat(log).st_size - LOG_TAIL_BYTES))

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from .options import ROOT, Options
@@ -77,8 +78,10 @@ class Programs:
             env["RMQCORE_LIBRARY"] = str(self.options.prefix / "lib/librmqcore.so.1")
         return env
 
-    def client(self, name: str, endpoint: str, topic: str, **env: str) -> Process:
-        command = (self._ready_made | self._to_build)[name.removesuffix(BATCHING)]
+    def client(
+        self, name: str, endpoint: str, topic: str, under: Sequence[str] = (), **env: str
+    ) -> Process:
+        command = [*under, *(self._ready_made | self._to_build)[name.removesuffix(BATCHING)]]
         return Process(name, [*command, endpoint, topic], self.env_of(name) | env)
 
     def null_server(self) -> Process:
@@ -88,7 +91,7 @@ class Programs:
         command = [str(self.options.tools), "relay", upstream, str(round_trip_ms)]
         return Process("the relay", command, self.env)
 
-    def gateway(self, upstream: str) -> Process:
+    def gateway(self, upstream: str, under: Sequence[str] = ()) -> Process:
         ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
-        command = [self.rmqctl, "gateway", "--json", "--upstream", upstream, *ports]
+        command = [*under, self.rmqctl, "gateway", "--json", "--upstream", upstream, *ports]
         return Process("the gateway", command, self.env)

@@ -109,7 +109,11 @@ impl Floor {
     async fn send_all(&mut self, job: Job<'_>, per_rpc: usize, rpcs: usize) -> Result<Latencies> {
         let topics = resource(job.topic).into_iter().collect();
         let role = PubSub::Publishing(v2::Publishing { topics, ..Default::default() });
-        let _session = self.register(v2::ClientType::Producer, role).await?;
+        // A gateway counts nothing for a client that has sent no Settings.
+        let _session = match job.group {
+            "no-settings" => None,
+            _ => Some(self.register(v2::ClientType::Producer, role).await?),
+        };
         let sizes = (0..job.count).step_by(per_rpc).map(|sent| per_rpc.min(job.count - sent));
         let calls = stream::iter(sizes).map(|size| self.send_rpc(job.topic, size));
         calls.buffer_unordered(rpcs).try_collect().await

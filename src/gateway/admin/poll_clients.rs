@@ -98,7 +98,7 @@ fn suggest(
     for control in open_controls(found) {
         control.for_each_key(|key| {
             if keys.len() < MAX_LISTED_KEYS && !keys.contains(key) {
-                keys.insert(key.clone());
+                keys.insert(key.to_owned());
             }
         });
     }
@@ -148,7 +148,7 @@ pub(crate) fn keys(
     let selector = Selector::new(query.selector.clone()).map_err(invalid)?;
     let mut counts = BTreeMap::from_iter(built_in_operator_keys().map(|key| (key.to_owned(), 0)));
     for control in open_controls(&registry.controls(&selector)) {
-        control.for_each_key(|key| *counts.entry(key.clone()).or_default() += 1);
+        control.for_each_key(|key| *counts.entry(key.to_owned()).or_default() += 1);
         if counts.len() > MAX_LISTED_KEYS {
             return Err(Status::resource_exhausted(format!(
                 "the clients have over {MAX_LISTED_KEYS} different keys; select fewer clients"

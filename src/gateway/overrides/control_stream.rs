@@ -9,7 +9,7 @@
 //! Invariant: `reported <= sent <= revision`. An override counts as applied only when `reported`
 //! has reached the revision in which its value first appeared.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -45,7 +45,7 @@ pub(crate) struct ControlStream {
 struct State {
     client: Arc<Client>,
     /// The client's dynamic keys; `None` until it has announced them.
-    keys: Option<BTreeSet<String>>,
+    keys: Option<Keys>,
     wanted: BTreeMap<String, Wanted>,
     /// Counts the sets of values that `wanted` has held; zero while the overrides are unknown.
     revision: u64,
@@ -58,6 +58,29 @@ struct State {
     /// A request to the client timed out, and it has sent nothing since.
     is_unresponsive: bool,
     end_status: Option<Status>,
+}
+
+/// Sorted, and packed between bytes that UTF-8 never has. A set would take four times the memory,
+/// in every session.
+struct Keys(Box<[u8]>);
+
+impl Keys {
+    const SEPARATOR: u8 = 0xff;
+
+    fn new(mut keys: Vec<String>) -> Self {
+        keys.sort_unstable();
+        keys.dedup();
+        Self(Vec::from_iter(keys.iter().map(String::as_bytes)).join(&Self::SEPARATOR).into())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &str> {
+        let keys = self.0.split(|byte| *byte == Self::SEPARATOR).filter(|key| !key.is_empty());
+        keys.filter_map(|key| str::from_utf8(key).ok())
+    }
+
+    fn contains(&self, key: &str) -> bool {
+        self.iter().any(|it| it == key)
+    }
 }
 
 struct Wanted {
@@ -183,9 +206,7 @@ impl ControlStream {
         self.state.send_modify(|state| {
             state.is_unresponsive = false;
             match message {
-                ClientMessage::Keys(announced) => {
-                    state.keys = Some(announced.keys.into_iter().collect())
-                }
+                ClientMessage::Keys(announced) => state.keys = Some(Keys::new(announced.keys)),
                 ClientMessage::Report(report)
                     if (state.reported..=state.sent).contains(&report.revision) =>
                 {
@@ -210,8 +231,8 @@ impl ControlStream {
         self.state.borrow().keys.as_ref().is_some_and(|keys| keys.contains(key))
     }
 
-    pub(crate) fn for_each_key(&self, visit: impl FnMut(&String)) {
-        self.state.borrow().keys.iter().flatten().for_each(visit);
+    pub(crate) fn for_each_key(&self, visit: impl FnMut(&str)) {
+        self.state.borrow().keys.iter().flat_map(Keys::iter).for_each(visit);
     }
 
     /// Sends the request that `request` builds from a new id, and waits for the client's answer
