@@ -101,7 +101,7 @@ test-core: stage
 	$(CC) -std=c99 -pedantic -Wall -Wextra -Werror -Iinclude tests/conformance/runner.c \
 		-L"$(RMQCORE_PREFIX)/lib" -Wl,-rpath,"$(RMQCORE_PREFIX)/lib" -lrmqcore \
 		-o "$(CARGO_TARGET_DIR)/conformance-runner"
-	tests/conformance/run.py --language cpp -- "$(CARGO_TARGET_DIR)/conformance-runner"
+	tests/conformance/run.py --language c -- "$(CARGO_TARGET_DIR)/conformance-runner"
 	scripts/demo
 
 # It needs Java, so plain `cargo test` leaves it out.

@@ -12,19 +12,17 @@ const ETCD_SERVICES: &str = "etcd/etcd.proto";
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
-    let with_servers = env::var_os("CARGO_FEATURE_GATEWAY").is_some();
 
     let descriptors =
         protox::compile([ROCKETMQ_SERVICE, ADMIN_SERVICE, CONTROL_SERVICE], ["proto"])?;
     fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
-        .build_server(with_servers)
         .generate_default_stubs(true)
         // Sorted maps make the encoding deterministic.
         .btree_map(".")
         .bytes(".")
         .compile_fds(descriptors)?;
-    if with_servers {
+    if env::var_os("CARGO_FEATURE_GATEWAY").is_some() {
         let etcd = protox::compile([ETCD_SERVICES], ["proto"])?;
         tonic_prost_build::configure().build_server(false).compile_fds(etcd)?;
     }

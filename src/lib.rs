@@ -45,6 +45,8 @@ mod producer;
 
 mod consumer;
 
+pub mod mock;
+
 #[allow(unsafe_code)]
 mod ffi;
 
@@ -70,8 +72,8 @@ pub use properties::ClientProperties;
 #[doc(hidden)]
 pub use remoting::fuzzing;
 pub use session::{
-    CloseSignal, ConsumeResult, Event, LogRecord, MessageQueue, ProvidedCredentials, Route,
-    Session, TransactionResolution,
+    CloseSignal, ConsumeResult, Event, Health, HealthStatus, LogRecord, MessageQueue,
+    ProvidedCredentials, Route, Session, TransactionResolution,
 };
 pub use settings::{Language, UserAgent, encode_settings};
 

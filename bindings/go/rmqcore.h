@@ -288,6 +288,27 @@
 // FIFO message group waits for it.
 #define RMQ_ANSWER_SUSPEND 7
 
+// It is connected, and nothing has failed lately.
+#define RMQ_HEALTH_HEALTHY 1
+
+// It reaches only some proxies, or a send, poll or pull has failed in the last ten seconds.
+#define RMQ_HEALTH_DEGRADED 2
+
+// It has not started, is closing or closed, or reaches no proxy.
+#define RMQ_HEALTH_UNHEALTHY 3
+
+// In a mock cluster's `flags`: a topic that was not declared is not found.
+#define RMQ_MOCK_NO_AUTO_CREATE 1
+
+// In a mock group's `flags`: each queue is handed out in order.
+#define RMQ_MOCK_GROUP_FIFO 1
+
+// In a mock group's `flags`: a lite topic's newest subscriber evicts the last.
+#define RMQ_MOCK_GROUP_EXCLUSIVE 2
+
+// In a fault's `flags`: the RPC is carried out, and then fails as on a broken connection.
+#define RMQ_MOCK_FAULT_LOSE_REPLY 1
+
 // Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
 typedef struct {
     const char *ptr;
@@ -479,6 +500,50 @@ typedef struct {
     // Read only by a commit: the next offset to read, so a message's offset plus one.
     int64_t offset;
 } rmq_topic_queue_t;
+
+// How to start a mock cluster. Zero is each field's default. Since version 2.
+typedef struct {
+    uint32_t size;
+    // RMQ_MOCK_NO_AUTO_CREATE, or none.
+    uint32_t flags;
+    // Up to 26; the default is 1.
+    uint32_t brokers;
+    // On 127.0.0.1; the default is a free one.
+    uint32_t port;
+    // The memory for messages, past which the oldest expire. The default is 64 MiB.
+    uint64_t max_bytes;
+} rmq_mock_options_t;
+
+// A mock cluster. Since version 2.
+typedef uint64_t rmq_mock_t;
+
+// A consumer group on a mock cluster. Zero is a stock broker's value. Since version 2.
+typedef struct {
+    uint32_t size;
+    // RMQ_MOCK_GROUP_* bits.
+    uint32_t flags;
+    // How often a message is delivered before it becomes a dead letter; 17.
+    uint32_t max_attempts;
+    // One wait before every retry, in place of the steps from a second to two hours.
+    uint32_t backoff_ms;
+} rmq_mock_group_t;
+
+// What a mock cluster does to an RPC: a delay, and then an error or a lost reply. Since version 2.
+typedef struct {
+    uint32_t size;
+    // RMQ_MOCK_FAULT_LOSE_REPLY, or none.
+    uint32_t flags;
+    // Its name in RocketMQ's protocol, such as SendMessage, ReceiveMessage or AckMessage.
+    rmq_str_t rpc;
+    // If given, only for this topic.
+    rmq_str_t topic;
+    // If not zero, it is refused with this, such as 42900, 50001 or 40300.
+    int32_t rocketmq_code;
+    // How many RPCs it applies to. Zero: all, until the faults are cleared.
+    uint32_t times;
+    // Real time, which clearing the faults cuts short.
+    uint64_t delay_ms;
+} rmq_mock_fault_t;
 
 // The start of every event. Skip one of an unknown kind by its `size`.
 typedef struct {
@@ -889,6 +954,15 @@ int32_t rmq_client_get_statistics(rmq_client_t client,
                                   size_t capacity,
                                   size_t *length,
                                   rmq_error_t *error);
+
+// Gives whether the client can do its work now, as an RMQ_HEALTH_* constant, and in `buffer` why
+// not. It makes no RPC, so a probe may call it often. Since version 2.
+int32_t rmq_client_get_health(rmq_client_t client,
+                              uint32_t *status,
+                              char *buffer,
+                              size_t capacity,
+                              size_t *length,
+                              rmq_error_t *error);
 
 // Blocks if the route must be fetched. Gives a topic's route as JSON: `topic`, and `queues`, each
 // with `broker`, `broker_id`, `id`, `readable`, `writable`, `endpoints` and `message_types`.
@@ -1388,6 +1462,64 @@ int32_t rmq_client_get_offset_async(rmq_client_t client,
                                     rmq_queue_t queue,
                                     uint64_t tag,
                                     rmq_error_t *error);
+
+// Starts a RocketMQ cluster in memory, for tests, on a loopback port and a thread of its own.
+// Topics and groups appear when they are first used. `options` may be NULL. No `rmq_mock_*` call
+// waits for a client. Since version 2, as they all are.
+int32_t rmq_mock_start(const rmq_mock_options_t *options, rmq_mock_t *mock, rmq_error_t *error);
+
+// Ends the cluster, and frees its port. Close its clients first.
+int32_t rmq_mock_release(rmq_mock_t mock, rmq_error_t *error);
+
+// Gives the value for a client's `endpoints`, and for a pull consumer's `pull.endpoints` too.
+int32_t rmq_mock_get_endpoints(rmq_mock_t mock,
+                               char *buffer,
+                               size_t capacity,
+                               size_t *length,
+                               rmq_error_t *error);
+
+// Declares a topic that takes one `message_type`: normal (the default), fifo, delay, transaction,
+// lite or priority. It has `queues` on each broker, or four for zero. A topic that was not declared
+// takes every type.
+int32_t rmq_mock_create_topic(rmq_mock_t mock,
+                              rmq_str_t name,
+                              rmq_str_t message_type,
+                              uint32_t queues,
+                              rmq_error_t *error);
+
+// Declares a consumer group, or changes it. Clients learn of it when they connect.
+int32_t rmq_mock_create_group(rmq_mock_t mock,
+                              rmq_str_t name,
+                              const rmq_mock_group_t *group,
+                              rmq_error_t *error);
+
+// Gives what a topic holds, in the order stored, and then the delayed messages that are not yet
+// due. Dead letters are in the topic `%DLQ%GROUP`. If `group` is not empty, it gives only that
+// group's backlog: those that it has not acked, dead-lettered, committed or filtered out. Read them
+// with `rmq_batch_get`, and release the batch.
+int32_t rmq_mock_get_messages(rmq_mock_t mock,
+                              rmq_str_t topic,
+                              rmq_str_t group,
+                              rmq_batch_t *batch,
+                              size_t *count,
+                              rmq_error_t *error);
+
+// Moves the cluster's clock on: delayed messages come due, retries and expired deliveries become
+// visible, and open transactions are checked. Clients' own timers are not affected.
+int32_t rmq_mock_advance(rmq_mock_t mock, uint64_t ms, rmq_error_t *error);
+
+// Has RPCs fail or wait. Of several faults that match an RPC, the oldest applies.
+int32_t rmq_mock_inject(rmq_mock_t mock, const rmq_mock_fault_t *fault, rmq_error_t *error);
+
+// Removes all faults, and lets the RPCs that they delay go on.
+int32_t rmq_mock_clear_faults(rmq_mock_t mock, rmq_error_t *error);
+
+// Takes the proxy down: connections break, new ones are closed, and clients' Settings are
+// forgotten. Messages and the groups' progress stay.
+int32_t rmq_mock_stop(rmq_mock_t mock, rmq_error_t *error);
+
+// Brings the proxy back, on the same port.
+int32_t rmq_mock_resume(rmq_mock_t mock, rmq_error_t *error);
 
 #ifdef __cplusplus
 }  // extern "C"

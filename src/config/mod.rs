@@ -37,7 +37,7 @@ mod resolve;
 pub(crate) mod restriction;
 mod snapshot;
 mod spelling;
-mod sql;
+pub(crate) mod sql;
 mod table;
 mod types;
 mod value;

@@ -393,7 +393,7 @@ impl Resolver<'_> {
                     (Filter::sql92(text), self.loaded.sources.target.client_type);
                 // A broker answers a pull whose filter it cannot parse with every message.
                 if client_type == ClientType::PullConsumer
-                    && let Err(problem) = sql::check(text)
+                    && let Err(problem) = sql::parse(text)
                 {
                     self.error(expression, problem);
                 }

@@ -1,12 +1,17 @@
-//! Checks an SQL92 filter as the broker's parser would.
+//! Reads an SQL92 filter as the broker's parser would. A client only checks it, and the mock
+//! cluster evaluates it.
 //!
 //! It is stricter in one way. The broker stops at the first word that does not continue the
 //! expression and ignores the rest, so it reads `a = 1 ADN b = 2` as `a = 1`.
 
+use self::Expression::*;
 use crate::error::printable;
 
 /// Deeper nesting would overflow the stack.
 const MAX_DEPTH: usize = 64;
+/// Each operator in a row, as in `a = b = c`, nests the expression too.
+const MAX_CHAIN: usize = 4;
+const TOO_DEEP: &str = "it is nested too deeply";
 const KEYWORDS: [&str; 12] = [
     "NOT",
     "AND",
@@ -25,33 +30,56 @@ const KEYWORDS: [&str; 12] = [
 const SYMBOLS: [&str; 11] = ["<>", "<=", ">=", "=", "<", ">", "(", ")", ",", "+", "-"];
 const SPACES: [char; 5] = [' ', '\t', '\n', '\r', '\x0c'];
 
-/// What an expression is, as far as the parser's own checks care.
-#[derive(Clone, Copy, PartialEq)]
-enum Type {
-    Condition,
-    Property,
-    Negation,
-    Boolean,
-    Number(f64),
-    Text,
+#[derive(Clone, PartialEq)]
+pub(crate) enum Expression {
     Null,
+    Boolean(bool),
+    Integer(i64),
+    Decimal(f64),
+    Text(String),
+    Property(String),
+    Negation(Box<Self>),
+    Not(Box<Self>),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+    IsNull(Box<Self>),
+    /// `=`, `<`, `<=`, `>` or `>=`, and its two sides.
+    Comparison(&'static str, Box<[Self; 2]>),
+    /// The subject, and the two bounds.
+    Between(Box<[Self; 3]>),
+    In(Box<Self>, Vec<String>),
+    /// `CONTAINS`, `STARTSWITH` or `ENDSWITH`, which are false of a null even when negated.
+    Search {
+        subject: Box<Self>,
+        keyword: &'static str,
+        text: String,
+        is_negated: bool,
+    },
 }
 
-impl Type {
-    fn is_constant(self) -> bool {
-        matches!(self, Self::Boolean | Self::Number(_) | Self::Text | Self::Null)
+impl Expression {
+    fn number(&self) -> Option<f64> {
+        match self {
+            Integer(value) => Some(*value as f64),
+            Decimal(value) => Some(*value),
+            _ => None,
+        }
+    }
+
+    fn negated_if(self, is_negated: bool) -> Self {
+        if is_negated { Not(self.into()) } else { self }
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(PartialEq)]
 enum Token {
     /// A keyword or a symbol.
     Word(&'static str),
-    Operand(Type),
+    Operand(Expression),
     End,
 }
 
-type Parsed<T = Type> = Result<T, &'static str>;
+type Parsed<T = Expression> = Result<T, &'static str>;
 
 struct Parser<'a> {
     token: Token,
@@ -62,7 +90,7 @@ struct Parser<'a> {
 }
 
 /// The error says what is wrong, and where.
-pub(super) fn check(expression: &str) -> Result<(), String> {
+pub(crate) fn parse(expression: &str) -> Result<Expression, String> {
     let mut parser = Parser { token: Token::End, here: expression, rest: expression, depth: 0 };
     parser.whole().map_err(|problem| {
         let place = match parser.here {
@@ -80,127 +108,152 @@ fn require(holds: bool, problem: &'static str) -> Parsed<()> {
     holds.then_some(()).ok_or(problem)
 }
 
-fn as_condition(operand: Type) -> Parsed {
-    let is_condition =
-        matches!(operand, Type::Condition | Type::Property | Type::Boolean | Type::Null);
-    require(is_condition, "expected a condition").map(|()| Type::Condition)
+fn as_condition(operand: Expression) -> Parsed {
+    let is_value = matches!(operand, Integer(_) | Decimal(_) | Text(_) | Negation(_));
+    require(!is_value, "expected a condition").map(|()| operand)
 }
 
-fn check_ordered(operands: &[Type]) -> Parsed<()> {
-    let is_ordered = |it: &Type| matches!(it, Type::Property | Type::Negation | Type::Number(_));
-    require(operands.iter().all(is_ordered), "only numbers and properties have an order")
+fn ordered<const N: usize>(operands: [Expression; N]) -> Parsed<Box<[Expression; N]>> {
+    let is_ordered = |it: &_| matches!(it, Property(_) | Negation(_) | Integer(_) | Decimal(_));
+    require(operands.iter().all(is_ordered), "only numbers and properties have an order")?;
+    Ok(operands.into())
 }
 
 impl Parser<'_> {
-    fn whole(&mut self) -> Parsed<()> {
+    fn whole(&mut self) -> Parsed {
         self.advance()?;
         let parsed = self.logic()?;
         require(self.token == Token::End, "expected AND, OR or a comparison")?;
-        as_condition(parsed).map(drop)
+        as_condition(parsed)
     }
 
-    /// AND binds tighter than OR, but that changes nothing about what is valid.
     fn logic(&mut self) -> Parsed {
-        let mut left = self.equality()?;
-        while self.take(&["AND", "OR"])? {
-            as_condition(left)?;
-            left = as_condition(self.equality()?)?;
+        self.joined("OR", Any, |parser| parser.joined("AND", All, Self::equality))
+    }
+
+    fn joined(
+        &mut self,
+        word: &'static str,
+        join: fn(Vec<Expression>) -> Expression,
+        part: fn(&mut Self) -> Parsed,
+    ) -> Parsed {
+        let first = part(self)?;
+        if self.token != Token::Word(word) {
+            return Ok(first);
         }
-        Ok(left)
+        let mut parts = vec![as_condition(first)?];
+        while self.take(&[word])?.is_some() {
+            parts.push(as_condition(part(self)?)?);
+        }
+        Ok(join(parts))
     }
 
     fn equality(&mut self) -> Parsed {
         let mut left = self.comparison()?;
-        loop {
-            if self.take(&["=", "<>"])? {
+        for _ in 0..MAX_CHAIN {
+            if let Some(operator) = self.take(&["=", "<>"])? {
                 let right = self.comparison()?;
-                require(left != Type::Null && right != Type::Null, "write IS NULL or IS NOT NULL")?;
-                let is_mismatch = left == Type::Boolean && right.is_constant() && right != left;
+                require(left != Null && right != Null, "write IS NULL or IS NOT NULL")?;
+                let is_mismatch =
+                    matches!((&left, &right), (Boolean(_), Integer(_) | Decimal(_) | Text(_)));
                 require(!is_mismatch, "these constants cannot be compared")?;
-            } else if self.take(&["IS"])? {
-                self.take(&["NOT"])?;
-                require(self.take(&["NULL"])?, "expected NULL")?;
+                left = Comparison("=", [left, right].into()).negated_if(operator == "<>");
+            } else if self.has("IS")? {
+                let is_negated = self.has("NOT")?;
+                require(self.has("NULL")?, "expected NULL")?;
+                left = IsNull(left.into()).negated_if(is_negated);
             } else {
                 return Ok(left);
             }
-            left = Type::Condition;
         }
+        Err(TOO_DEEP)
     }
 
     fn comparison(&mut self) -> Parsed {
         let mut left = self.unary()?;
-        loop {
-            let is_negated = self.take(&["NOT"])?;
-            if self.take(&["CONTAINS", "STARTSWITH", "ENDSWITH"])? {
-                self.text()?;
-            } else if self.take(&["BETWEEN"])? {
+        for _ in 0..MAX_CHAIN {
+            let is_negated = self.has("NOT")?;
+            left = if let Some(keyword) = self.take(&["CONTAINS", "STARTSWITH", "ENDSWITH"])? {
+                Search { subject: left.into(), keyword, text: self.text()?, is_negated }
+            } else if self.has("BETWEEN")? {
                 let low = self.unary()?;
-                require(self.take(&["AND"])?, "expected AND")?;
+                require(self.has("AND")?, "expected AND")?;
                 let high = self.unary()?;
-                check_ordered(&[left, low, high])?;
-                let is_empty = matches!((low, high), (Type::Number(a), Type::Number(b)) if a > b);
+                let is_empty =
+                    low.number().zip(high.number()).is_some_and(|(low, high)| low > high);
+                let operands = ordered([left, low, high])?;
                 require(!is_empty, "the range is empty")?;
-            } else if self.take(&["IN"])? {
-                require(left == Type::Property, "IN needs a property before it")?;
-                require(self.take(&["("])?, "expected (")?;
-                self.text()?;
-                while self.take(&[","])? {
-                    self.text()?;
+                Between(operands).negated_if(is_negated)
+            } else if self.has("IN")? {
+                require(matches!(left, Property(_)), "IN needs a property before it")?;
+                require(self.has("(")?, "expected (")?;
+                let mut list = vec![self.text()?];
+                while self.has(",")? {
+                    list.push(self.text()?);
                 }
-                require(self.take(&[")"])?, "expected )")?;
+                require(self.has(")")?, "expected )")?;
+                In(left.into(), list).negated_if(is_negated)
             } else if is_negated {
                 return Err("expected BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH");
-            } else if self.take(&["<", "<=", ">", ">="])? {
-                check_ordered(&[left, self.unary()?])?;
+            } else if let Some(operator) = self.take(&["<", "<=", ">", ">="])? {
+                Comparison(operator, ordered([left, self.unary()?])?)
             } else {
                 return Ok(left);
-            }
-            left = Type::Condition;
+            };
         }
+        Err(TOO_DEEP)
     }
 
     fn unary(&mut self) -> Parsed {
         self.depth += 1;
-        require(self.depth <= MAX_DEPTH, "it is nested too deeply")?;
-        let token = self.token;
-        let is_start = match token {
+        require(self.depth <= MAX_DEPTH, TOO_DEEP)?;
+        let is_start = match self.token {
             Token::Word(word) => ["+", "-", "NOT", "(", "TRUE", "FALSE", "NULL"].contains(&word),
-            _ => token != Token::End,
+            _ => self.token != Token::End,
         };
         require(is_start, "expected a property or a value")?;
-        self.advance()?;
-        let parsed = match token {
+        let parsed = match self.advance()? {
             Token::Operand(operand) => operand,
             Token::Word("+") => self.unary()?,
-            Token::Word("-") => self.unary().map(|_| Type::Negation)?,
-            Token::Word("NOT") => as_condition(self.unary()?)?,
+            Token::Word("-") => Negation(self.unary()?.into()),
+            Token::Word("NOT") => Not(as_condition(self.unary()?)?.into()),
             Token::Word("(") => {
                 let inner = self.logic()?;
-                require(self.take(&[")"])?, "expected )").map(|()| inner)?
+                require(self.has(")")?, "expected )").map(|()| inner)?
             }
-            Token::Word("NULL") => Type::Null,
-            _ => Type::Boolean,
+            Token::Word("NULL") => Null,
+            word => Boolean(word == Token::Word("TRUE")),
         };
         self.depth -= 1;
         Ok(parsed)
     }
 
-    fn text(&mut self) -> Parsed<()> {
-        require(self.token == Token::Operand(Type::Text), "expected text in single quotes")?;
-        self.advance()
+    fn text(&mut self) -> Parsed<String> {
+        let Token::Operand(Text(text)) = &self.token else {
+            return Err("expected text in single quotes");
+        };
+        let text = text.clone();
+        self.advance().map(|_| text)
     }
 
     /// Steps over the token if it is one of `words`.
-    fn take(&mut self, words: &[&str]) -> Parsed<bool> {
-        let is_one = matches!(self.token, Token::Word(word) if words.contains(&word));
-        if is_one { self.advance().map(|()| true) } else { Ok(false) }
+    fn take(&mut self, words: &[&str]) -> Parsed<Option<&'static str>> {
+        match self.token {
+            Token::Word(word) if words.contains(&word) => self.advance().map(|_| Some(word)),
+            _ => Ok(None),
+        }
     }
 
-    fn advance(&mut self) -> Parsed<()> {
+    fn has(&mut self, word: &str) -> Parsed<bool> {
+        Ok(self.take(&[word])?.is_some())
+    }
+
+    /// Gives the token that it has stepped over.
+    fn advance(&mut self) -> Parsed<Token> {
         self.here = skip_comments(self.rest);
         let (token, length) = read_token(self.here)?;
-        (self.token, self.rest) = (token, &self.here[length..]);
-        Ok(())
+        self.rest = &self.here[length..];
+        Ok(std::mem::replace(&mut self.token, token))
     }
 }
 
@@ -226,13 +279,16 @@ fn read_token(text: &str) -> Parsed<(Token, usize)> {
             while text[end..].starts_with('\'') {
                 end += text[end + 1..].find('\'').ok_or("the quote is never closed")? + 2;
             }
-            Ok((Token::Operand(Type::Text), end))
+            Ok((Token::Operand(Text(text[1..end - 1].replace("''", "'"))), end))
         }
         Some('0'..='9' | '.') => read_number(text),
         Some(first) if is_name(first) => {
             let name = &text[..text.find(|c| !is_name(c)).unwrap_or(text.len())];
             let keyword = KEYWORDS.into_iter().find(|it| it.eq_ignore_ascii_case(name));
-            Ok((keyword.map_or(Token::Operand(Type::Property), Token::Word), name.len()))
+            Ok((
+                keyword.map_or_else(|| Token::Operand(Property(name.into())), Token::Word),
+                name.len(),
+            ))
         }
         Some('"') => Err("text needs single quotes"),
         Some('!') => Err("write <> for \"is not equal\", and NOT for \"not\""),
@@ -252,11 +308,11 @@ fn read_number(text: &str) -> Parsed<(Token, usize)> {
     let value = if number.contains(['.', 'e', 'E']) {
         // The broker takes no decimal that is zero.
         let value = number.parse().ok().filter(|it: &f64| it.is_finite() && *it > 0.0);
-        value.ok_or("not a decimal that the broker takes; write 0 for 0.0")?
+        Decimal(value.ok_or("not a decimal that the broker takes; write 0 for 0.0")?)
     } else {
         let digits = number.strip_suffix(['l', 'L']).unwrap_or(number);
         let value = digits.parse::<i64>().ok().filter(|_| number == "0" || bytes[0] != b'0');
-        value.ok_or("not a 64-bit whole number without leading zeros")? as f64
+        Integer(value.ok_or("not a 64-bit whole number without leading zeros")?)
     };
-    Ok((Token::Operand(Type::Number(value)), number.len()))
+    Ok((Token::Operand(value), number.len()))
 }

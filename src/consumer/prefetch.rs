@@ -385,7 +385,7 @@ fn adjust_poller(cluster: &Cluster, outcome: &Result<Batch>, poller: &mut Poller
             if error.kind() == ErrorKind::Timeout {
                 poller.batch_limit = 1;
             }
-            cluster.client.metrics.topic(&poller.source.topic).note_error(error.clone());
+            cluster.client.note_failure(&cluster.client.metrics.topic(&poller.source.topic), error);
             let is_first = poller.delay.is_fresh() && error.kind() != ErrorKind::Throttled;
             cluster
                 .client

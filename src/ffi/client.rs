@@ -245,6 +245,27 @@ pub unsafe extern "C" fn rmq_client_get_statistics(
     guard(error, || write_result(buffer, capacity, length, || json(&session(client)?.statistics())))
 }
 
+/// Gives whether the client can do its work now, as an RMQ_HEALTH_* constant, and in `buffer` why
+/// not. It makes no RPC, so a probe may call it often. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_client_get_health(
+    client: rmq_client_t,
+    status: *mut u32,
+    buffer: *mut c_char,
+    capacity: usize,
+    length: *mut usize,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let status = Out::cleared("status", status, 0)?;
+        write_result(buffer, capacity, length, || {
+            let health = session(client)?.health();
+            status.set(health.status as u32);
+            Ok(health.reason)
+        })
+    })
+}
+
 /// Blocks if the route must be fetched. Gives a topic's route as JSON: `topic`, and `queues`, each
 /// with `broker`, `broker_id`, `id`, `readable`, `writable`, `endpoints` and `message_types`.
 #[unsafe(no_mangle)]

@@ -184,3 +184,19 @@ pub const RMQ_ANSWER_DEAD_LETTER: u32 = 6;
 /// No failure: deliver it again after `delay_ms`, without using up its attempts. Its lite topic or
 /// FIFO message group waits for it.
 pub const RMQ_ANSWER_SUSPEND: u32 = 7;
+
+/// It is connected, and nothing has failed lately.
+pub const RMQ_HEALTH_HEALTHY: u32 = 1;
+/// It reaches only some proxies, or a send, poll or pull has failed in the last ten seconds.
+pub const RMQ_HEALTH_DEGRADED: u32 = 2;
+/// It has not started, is closing or closed, or reaches no proxy.
+pub const RMQ_HEALTH_UNHEALTHY: u32 = 3;
+
+/// In a mock cluster's `flags`: a topic that was not declared is not found.
+pub const RMQ_MOCK_NO_AUTO_CREATE: u32 = 1;
+/// In a mock group's `flags`: each queue is handed out in order.
+pub const RMQ_MOCK_GROUP_FIFO: u32 = 1;
+/// In a mock group's `flags`: a lite topic's newest subscriber evicts the last.
+pub const RMQ_MOCK_GROUP_EXCLUSIVE: u32 = 2;
+/// In a fault's `flags`: the RPC is carried out, and then fails as on a broken connection.
+pub const RMQ_MOCK_FAULT_LOSE_REPLY: u32 = 1;

@@ -21,6 +21,7 @@ pub(super) enum Kind {
     Watch,
     Request,
     Batch,
+    Mock,
 }
 
 pub(super) trait Object: Any + Send + Sync {

@@ -10,6 +10,7 @@ use super::memory::{invalid, text, write_result};
 use super::types::{rmq_error_t, rmq_str_t};
 use crate::config::LogLevel;
 use crate::error::ErrorKind;
+use crate::session::HealthStatus;
 
 const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
     (ErrorKind::Internal, RMQ_ERR_INTERNAL, c"RMQ_ERR_INTERNAL"),
@@ -42,11 +43,14 @@ const ERRORS: &[(ErrorKind, i32, &CStr)] = &[
     (ErrorKind::OffsetOutOfRange, RMQ_ERR_OFFSET_OUT_OF_RANGE, c"RMQ_ERR_OFFSET_OUT_OF_RANGE"),
 ];
 
-// Error kinds and log levels cross as their own numbers, so each must equal its constant.
+// Error kinds, log levels and health cross as their own numbers, so each must equal its constant.
 const _: () = {
     assert!(LogLevel::Error as u32 == RMQ_LOG_ERROR && LogLevel::Warn as u32 == RMQ_LOG_WARN);
     assert!(LogLevel::Info as u32 == RMQ_LOG_INFO && LogLevel::Debug as u32 == RMQ_LOG_DEBUG);
     assert!(LogLevel::Trace as u32 == RMQ_LOG_TRACE);
+    assert!(HealthStatus::Healthy as u32 == RMQ_HEALTH_HEALTHY);
+    assert!(HealthStatus::Degraded as u32 == RMQ_HEALTH_DEGRADED);
+    assert!(HealthStatus::Unhealthy as u32 == RMQ_HEALTH_UNHEALTHY);
     let mut index = 0;
     while index < ERRORS.len() {
         assert!(ERRORS[index].0 as i32 == ERRORS[index].1);

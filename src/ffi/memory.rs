@@ -7,9 +7,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use super::events::*;
-use super::types::{
-    rmq_credentials_t, rmq_lite_message_t, rmq_message_t, rmq_pair_t, rmq_str_t, rmq_user_agent_t,
-};
+use super::types::*;
 use crate::error::{Error, ErrorKind, Result, cut};
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -44,6 +42,7 @@ plain!(
     rmq_credentials_t,
     rmq_lite_message_t
 );
+plain!(rmq_mock_options_t, rmq_mock_group_t, rmq_mock_fault_t);
 
 /// A struct of the host's that starts with its size, and may gain fields.
 pub(super) trait Growable: Plain {
@@ -61,7 +60,10 @@ macro_rules! growable {
 growable!(
     rmq_user_agent_t: version: rmq_str_t,
     rmq_credentials_t: lifetime_ms: u64,
-    rmq_lite_message_t: message: rmq_message_t
+    rmq_lite_message_t: message: rmq_message_t,
+    rmq_mock_options_t: max_bytes: u64,
+    rmq_mock_group_t: backoff_ms: u32,
+    rmq_mock_fault_t: delay_ms: u64
 );
 
 pub(super) fn bytes_of<T: Plain>(items: &[T]) -> &[u8] {

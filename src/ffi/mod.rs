@@ -24,6 +24,8 @@ mod consumer;
 
 mod pull;
 
+mod mock;
+
 mod completion_queue;
 mod constants;
 mod encode;

@@ -16,6 +16,8 @@ pub type rmq_watch_t = u64;
 pub type rmq_request_t = u64;
 /// The messages of a blocking receive or a poll.
 pub type rmq_batch_t = u64;
+/// A mock cluster. Since version 2.
+pub type rmq_mock_t = u64;
 
 /// Borrowed text or bytes. `ptr` may be NULL if `len` is 0.
 #[repr(C)]
@@ -167,4 +169,51 @@ pub struct rmq_send_result_t {
     pub offset: i64,
     /// Ends with a NUL.
     pub message_id: [c_char; 48],
+}
+
+/// How to start a mock cluster. Zero is each field's default. Since version 2.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_mock_options_t {
+    pub size: u32,
+    /// RMQ_MOCK_NO_AUTO_CREATE, or none.
+    pub flags: u32,
+    /// Up to 26; the default is 1.
+    pub brokers: u32,
+    /// On 127.0.0.1; the default is a free one.
+    pub port: u32,
+    /// The memory for messages, past which the oldest expire. The default is 64 MiB.
+    pub max_bytes: u64,
+}
+
+/// A consumer group on a mock cluster. Zero is a stock broker's value. Since version 2.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_mock_group_t {
+    pub size: u32,
+    /// RMQ_MOCK_GROUP_* bits.
+    pub flags: u32,
+    /// How often a message is delivered before it becomes a dead letter; 17.
+    pub max_attempts: u32,
+    /// One wait before every retry, in place of the steps from a second to two hours.
+    pub backoff_ms: u32,
+}
+
+/// What a mock cluster does to an RPC: a delay, and then an error or a lost reply. Since version 2.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_mock_fault_t {
+    pub size: u32,
+    /// RMQ_MOCK_FAULT_LOSE_REPLY, or none.
+    pub flags: u32,
+    /// Its name in RocketMQ's protocol, such as SendMessage, ReceiveMessage or AckMessage.
+    pub rpc: rmq_str_t,
+    /// If given, only for this topic.
+    pub topic: rmq_str_t,
+    /// If not zero, it is refused with this, such as 42900, 50001 or 40300.
+    pub rocketmq_code: i32,
+    /// How many RPCs it applies to. Zero: all, until the faults are cleared.
+    pub times: u32,
+    /// Real time, which clearing the faults cuts short.
+    pub delay_ms: u64,
 }

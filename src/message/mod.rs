@@ -14,6 +14,7 @@ pub use position::{Position, TopicQueue};
 pub(crate) use received::Origin;
 pub use received::ReceivedMessage;
 
+use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::v2;
 
 /// Properties that the server writes or acts on, but that the proxy treats as the user's own. It
@@ -44,7 +45,7 @@ fn is_server_property(name: &str) -> bool {
 }
 
 /// The kinds of message. A topic accepts only the kind that it was created for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -55,6 +56,18 @@ pub enum MessageType {
     Transaction,
     Lite,
     Priority,
+}
+
+/// From its name, in any case.
+impl std::str::FromStr for MessageType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        serde_json::from_value(name.to_ascii_lowercase().into()).map_err(|cause| {
+            let problem = format!("not a message type: {}", printable(&cause.to_string()));
+            Error::new(ErrorKind::InvalidArgument, problem)
+        })
+    }
 }
 
 impl MessageType {

@@ -153,7 +153,7 @@ pub(crate) struct TopicMetrics {
     messages: Counter,
     bytes: Counter,
     pub(crate) consumed: Counter,
-    failures: Counter,
+    pub(crate) failures: Counter,
     pub(crate) retries: Counter,
     pub(crate) dead_letters: Counter,
     pub(crate) buffered: Counter,

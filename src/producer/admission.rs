@@ -648,7 +648,8 @@ impl PendingMessage {
             }
             Err(error) if is_lost || self.stage != Stage::Waiting => {
                 totals.send_failures.add(1);
-                metrics.count_failure(error.clone());
+                metrics.failures.add(1);
+                self.cluster.client.note_failure(metrics, error);
             }
             Err(_) => {}
         }

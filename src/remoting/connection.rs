@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::frame::{Reply, Request};
+use super::frame::{Frame, Request};
 use crate::config::{Credentials, HttpProxy, Options, TlsOptions};
 use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
@@ -46,11 +46,11 @@ struct Connection {
 }
 
 impl Connection {
-    async fn exchange(&mut self, request: &Request) -> io::Result<Reply> {
+    async fn exchange(&mut self, request: &Request) -> io::Result<Frame> {
         self.last_id = self.last_id.checked_sub(1).unwrap_or(-1);
         self.stream.write_all(&request.encode(self.last_id)).await?;
         self.stream.flush().await?;
-        match Reply::read(&mut self.stream).await? {
+        match Frame::read_reply(&mut self.stream).await? {
             // With a wrong id, only a failure to forward can be meant for this request.
             reply if reply.id == self.last_id || reply.is_failure() => Ok(reply),
             _ => Err(io::Error::other("the reply is for another request")),
@@ -118,19 +118,19 @@ impl Pool {
         caller: &Caller,
         request: Request,
         wait: Duration,
-    ) -> Result<Reply> {
+    ) -> Result<Frame> {
         let _turn = self.pulls.acquire().await;
         self.send(caller, request, caller.request_timeout + wait).await
     }
 
-    pub(super) async fn call(&self, caller: &Caller, request: Request) -> Result<Reply> {
+    pub(super) async fn call(&self, caller: &Caller, request: Request) -> Result<Frame> {
         let _turn = self.calls.acquire().await;
         self.send(caller, request, caller.request_timeout).await
     }
 
     /// Every request may be repeated, so one that meets a connection which the server has closed,
     /// as it does after two idle minutes, goes on a new one.
-    async fn send(&self, caller: &Caller, request: Request, limit: Duration) -> Result<Reply> {
+    async fn send(&self, caller: &Caller, request: Request, limit: Duration) -> Result<Frame> {
         let request = request.signed(caller.credentials.as_ref());
         let mut reused = lock(&self.idle).as_mut().and_then(Vec::pop);
         loop {

@@ -19,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result, printable};
 const MAX_FRAME_BYTES: usize = 16 << 20;
 /// A stock reply's header has a few hundred.
 const MAX_HEADER_BYTES: usize = 64 << 10;
-const IS_REPLY: i32 = 1;
+pub(crate) const IS_REPLY: i32 = 1;
 
 pub(super) struct Request {
     code: i32,
@@ -60,17 +60,16 @@ impl Request {
             "flag": 0,
             "extFields": self.fields,
         });
-        let header = header.to_string().into_bytes();
-        let length = header.len() as u32;
-        [&(length + 4).to_be_bytes(), &length.to_be_bytes(), header.as_slice()].concat()
+        Frame::encode(&header, &[])
     }
 }
 
+/// A request or a reply that has arrived.
 #[derive(serde::Deserialize)]
-pub(super) struct Reply {
-    pub(super) code: i32,
+pub(crate) struct Frame {
+    pub(crate) code: i32,
     #[serde(rename = "opaque")]
-    pub(super) id: i32,
+    pub(crate) id: i32,
     flag: i32,
     #[serde(default)]
     pub(super) remark: String,
@@ -80,31 +79,48 @@ pub(super) struct Reply {
     pub(super) body: Bytes,
 }
 
-impl Reply {
-    /// The next reply. A server's own requests, which are notices to members, are skipped.
-    pub(super) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
+impl Frame {
+    pub(crate) fn encode(header: &serde_json::Value, body: &[u8]) -> Vec<u8> {
+        let header = header.to_string().into_bytes();
+        let lengths =
+            [4 + header.len() + body.len(), header.len()].map(|it| (it as u32).to_be_bytes());
+        [lengths.as_flattened(), &header, body].concat()
+    }
+
+    pub(crate) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
         let invalid = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem);
+        let length = stream.read_u32().await? as usize;
+        if !(4..=MAX_FRAME_BYTES).contains(&length) {
+            return Err(invalid("a frame's length is out of range"));
+        }
+        let mut frame = Vec::with_capacity(length);
+        if stream.take(length as u64).read_to_end(&mut frame).await? < length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let mut frame = Bytes::from(frame);
+        // Another encoding than JSON shows as a length over the limit.
+        let header_length = frame.get_u32() as usize;
+        if header_length > frame.len().min(MAX_HEADER_BYTES) {
+            return Err(invalid("a header's length is out of range"));
+        }
+        let header: Self = serde_json::from_slice(&frame.split_to(header_length))
+            .map_err(|_| invalid("a header is not the expected JSON"))?;
+        Ok(Self { body: frame, ..header })
+    }
+
+    /// A server's own requests, which are notices to members, are skipped.
+    pub(super) async fn read_reply(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
         loop {
-            let length = stream.read_u32().await? as usize;
-            if !(4..=MAX_FRAME_BYTES).contains(&length) {
-                return Err(invalid("a frame's length is out of range"));
-            }
-            let mut frame = Vec::with_capacity(length);
-            if stream.take(length as u64).read_to_end(&mut frame).await? < length {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-            let mut frame = Bytes::from(frame);
-            // Another encoding than JSON shows as a length over the limit.
-            let header_length = frame.get_u32() as usize;
-            if header_length > frame.len().min(MAX_HEADER_BYTES) {
-                return Err(invalid("a header's length is out of range"));
-            }
-            let reply: Self = serde_json::from_slice(&frame.split_to(header_length))
-                .map_err(|_| invalid("a header is not the expected JSON"))?;
-            if reply.flag & IS_REPLY != 0 {
-                return Ok(Self { body: frame, ..reply });
+            let frame = Self::read(stream).await?;
+            if frame.flag & IS_REPLY != 0 {
+                return Ok(frame);
             }
         }
+    }
+
+    /// Empty if there is no such field.
+    pub(crate) fn field(&self, name: &str) -> &str {
+        self.fields.get(name).map_or("", String::as_str)
     }
 
     /// The codes with which a proxy says that it could not forward a request.
@@ -113,7 +129,7 @@ impl Reply {
     }
 
     pub(super) fn offset(&self, name: &str) -> Result<i64> {
-        let offset = self.fields.get(name).and_then(|text| text.parse().ok());
+        let offset = self.field(name).parse().ok();
         offset.filter(|it| *it >= 0).ok_or_else(|| malformed(format_args!("it has no `{name}`")))
     }
 }

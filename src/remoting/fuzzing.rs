@@ -5,14 +5,14 @@ use std::io;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::frame::Reply;
+use super::frame::Frame;
 use super::stored;
 use crate::error::Result;
 use crate::wire::v2;
 
 /// The body of the first reply, and what follows that reply.
 pub fn read_frame(mut bytes: &[u8]) -> io::Result<(Bytes, &[u8])> {
-    let reply = Reply::read(&mut bytes).now_or_never().ok_or(io::ErrorKind::WouldBlock)??;
+    let reply = Frame::read_reply(&mut bytes).now_or_never().ok_or(io::ErrorKind::WouldBlock)??;
     Ok((reply.body, bytes))
 }
 

@@ -4,6 +4,7 @@
 //! [`Remoting`] is shaped like the gRPC calls PullMessage, QueryOffset, GetOffset and UpdateOffset,
 //! so that they can replace it once a release serves them.
 
+pub(crate) mod codes;
 mod connection;
 mod frame;
 pub mod fuzzing;
@@ -11,9 +12,12 @@ mod stored;
 
 use std::time::{Duration, SystemTime};
 
+use self::codes::*;
 use self::connection::Pool;
 pub(crate) use self::connection::{Caller, MAX_PULLS};
-use self::frame::{Reply, Request};
+use self::frame::Request;
+pub(crate) use self::frame::{Frame, IS_REPLY};
+pub(crate) use self::stored::{COMPRESSED, MAGIC, is_system_property};
 use crate::config::{Filter, FilterType, Options};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::message::TopicQueue;
@@ -26,33 +30,6 @@ const DEFAULT_GROUP: &str = "TOOLS_CONSUMER";
 const MESSAGES_PER_PULL: usize = 32;
 /// A broker ends an empty pull up to five seconds late, and the proxy allows it ten.
 const PULL_GRACE: Duration = Duration::from_secs(10);
-
-const PULL_MESSAGE: i32 = 11;
-const QUERY_CONSUMER_OFFSET: i32 = 14;
-const UPDATE_CONSUMER_OFFSET: i32 = 15;
-const SEARCH_OFFSET_BY_TIMESTAMP: i32 = 29;
-const GET_MAX_OFFSET: i32 = 30;
-const GET_MIN_OFFSET: i32 = 31;
-const GET_CONSUMER_LIST_BY_GROUP: i32 = 38;
-
-const SUCCESS: i32 = 0;
-const SYSTEM_ERROR: i32 = 1;
-const SYSTEM_BUSY: i32 = 2;
-const REQUEST_CODE_NOT_SUPPORTED: i32 = 3;
-const NO_PERMISSION: i32 = 16;
-const TOPIC_NOT_EXIST: i32 = 17;
-const PULL_NOT_FOUND: i32 = 19;
-const PULL_RETRY_IMMEDIATELY: i32 = 20;
-const PULL_OFFSET_MOVED: i32 = 21;
-const QUERY_NOT_FOUND: i32 = 22;
-const SUBSCRIPTION_PARSE_FAILED: i32 = 23;
-const SUBSCRIPTION_NOT_EXIST: i32 = 24;
-const SUBSCRIPTION_GROUP_NOT_EXIST: i32 = 26;
-const INVALID_PARAMETER: i32 = 29;
-
-/// Bits of a pull's `sysFlag`.
-const MAY_WAIT: u32 = 2;
-const HAS_FILTER: u32 = 4;
 
 pub(crate) struct Remoting {
     pool: Pool,
@@ -250,7 +227,7 @@ fn about(code: i32, queue: &TopicQueue) -> Request {
 
 /// Turns a reply's code into a result. A proxy gives code 1 for most failures, ACL's among them,
 /// so the remark has to tell those apart.
-fn check(reply: &Reply, group: &str) -> Result<()> {
+fn check(reply: &Frame, group: &str) -> Result<()> {
     const ACL_REMARKS: [&str; 4] =
         ["username cannot be null", "check signature failed", "User:", "Authentication"];
     let says = |text: &str| reply.remark.contains(text);

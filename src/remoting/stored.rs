@@ -12,14 +12,14 @@ use crate::message::DEAD_LETTER_PREFIX;
 use crate::transport::WithSize;
 use crate::wire::v2;
 
-const MAGIC: u32 = 0xDAA3_20A7;
+pub(crate) const MAGIC: u32 = 0xDAA3_20A7;
 /// Its topic's length has two bytes, not one.
 const MAGIC_LONG_TOPIC: u32 = 0xDAA3_20AB;
 /// A stock broker gives 32 records, though each may be a batch.
 const MAX_MESSAGES: usize = 1 << 16;
 
 /// Bits of a record's system flags.
-const COMPRESSED: u32 = 0x01;
+pub(crate) const COMPRESSED: u32 = 0x01;
 const BORN_HOST_V6: u32 = 0x10;
 const STORE_HOST_V6: u32 = 0x20;
 /// On a BatchCQ topic, the body is a run of messages.
@@ -38,6 +38,12 @@ const HIDDEN: [&str; 45] = [
     "TIMER_ROLL_TIMES", "TRACE_ON", "TRANSFER_FLAG", "TRAN_MSG", "TRAN_PREPARED_QUEUE_OFFSET", "TTL",
     "WAIT",
 ];
+
+/// Whether a proxy refuses a send that has a property of this name.
+pub(crate) fn is_system_property(name: &str) -> bool {
+    const FIELDS: [&str; 5] = ["UNIQ_KEY", "TAGS", "KEYS", "TIMER_DELIVER_MS", "__BORNHOST"];
+    HIDDEN.contains(&name) || FIELDS.contains(&name)
+}
 
 /// What a record says besides its body and properties.
 #[derive(Clone, Copy)]

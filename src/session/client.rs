@@ -2,7 +2,7 @@
 //! log and metrics. It does no I/O, and owns no task or connection.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use http::HeaderMap;
@@ -16,7 +16,7 @@ use crate::callback::AsyncCallback;
 use crate::config::restriction::{BLOCKED_TOPICS, Blocks, covers};
 use crate::config::{Applier, Config, Credentials, DynamicConfig};
 use crate::error::{Error, ErrorKind, Result};
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, TopicMetrics};
 use crate::runtime::lock;
 use crate::settings::{Backoff, ServerSettings, UserAgent};
 use crate::sys;
@@ -45,6 +45,7 @@ pub(crate) struct Client {
     pub(super) server: ArcSwap<ServerSettings>,
     pub(crate) lite: LiteTopics,
     pub(super) blocks: ArcSwap<Blocks>,
+    pub(super) last_failure: ArcSwapOption<(Instant, Error)>,
     /// Cancelled when a close or an abort begins.
     pub(crate) closing: CancellationToken,
     /// Signals a change of the configuration, credentials, server's values, routes or lite topics.
@@ -71,6 +72,7 @@ impl Client {
             server: ArcSwap::from_pointee(ServerSettings::new(&config)),
             lite: LiteTopics::new(config.options().lite_topics.clone().unwrap_or_default()),
             blocks: ArcSwap::default(),
+            last_failure: ArcSwapOption::empty(),
             closing: CancellationToken::new(),
             changed: watch::Sender::new(()),
             dynamic: DynamicConfig::new(config, applier),
@@ -103,6 +105,12 @@ impl Client {
         let by_option = || format!("topic {topic} is blocked by `{BLOCKED_TOPICS}`");
         let problem = self.blocks.load().refusal(topic).unwrap_or_else(by_option);
         Err(Error::new(ErrorKind::Rejected, problem).with_rocketmq_code(v2::Code::Forbidden.into()))
+    }
+
+    /// A send, a poll or a pull has failed. `top` and the client's health show it.
+    pub(crate) fn note_failure(&self, topic: &TopicMetrics, error: &Error) {
+        topic.note_error(error.clone());
+        self.last_failure.store(Some((Instant::now(), error.clone()).into()));
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<()> {

@@ -15,6 +15,7 @@ mod cluster;
 mod control;
 mod credentials;
 mod events;
+mod health;
 mod hints;
 mod lifecycle;
 mod link;
@@ -35,6 +36,7 @@ pub use callbacks::{CloseSignal, ConsumeResult, ProvidedCredentials, Transaction
 pub(crate) use client::Client;
 pub(crate) use cluster::Cluster;
 pub use events::{Event, LogRecord};
+pub use health::{Health, HealthStatus};
 pub(crate) use lifecycle::DataPath;
 use lifecycle::Lifecycle;
 pub(crate) use link::Link;
@@ -185,6 +187,12 @@ impl Session {
     /// Totals and levels, as of now.
     pub fn statistics(&self) -> Statistics {
         self.0.lifecycle.client.metrics.totals.snapshot()
+    }
+
+    /// Whether it can do its work now. This makes no RPC, so a probe may call it often.
+    pub fn health(&self) -> Health {
+        let running = self.lifecycle().and_then(|lifecycle| lifecycle.running());
+        Health::of(running.as_deref().map_err(Clone::clone))
     }
 
     /// Tells `listener` what happens to the session.

@@ -23,7 +23,7 @@ impl Status {
         }
     }
 
-    fn to_error(&self) -> Error {
+    pub(crate) fn to_error(&self) -> Error {
         let kind = match self.code() {
             Code::InvalidClientProperties => ErrorKind::InvalidProperties,
             Code::Unauthorized | Code::Forbidden => ErrorKind::Unauthorized,

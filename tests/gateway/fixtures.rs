@@ -52,6 +52,8 @@ pub fn json_lines(text: &str) -> Vec<Value> {
 /// A loopback port that refuses connections for as long as the socket is kept.
 pub fn closed_port() -> (SocketAddr, tokio::net::TcpSocket) {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    // A child that another test is starting may hold it a moment longer than we do.
+    socket.set_reuseaddr(true).unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     (socket.local_addr().unwrap(), socket)
 }

@@ -256,7 +256,7 @@ fn certificate(chain: Option<PathBuf>, key: Option<PathBuf>) -> Option<Certifica
     Some(Certificate::new(chain?, key?))
 }
 
-fn local_address(text: &str) -> Result<SocketAddr, String> {
+pub fn local_address(text: &str) -> Result<SocketAddr, String> {
     let mut found = text.to_socket_addrs().map_err(|cause| format!("{cause}; write host:port"))?;
     found.next().ok_or_else(|| "the name has no address".to_owned())
 }

@@ -11,6 +11,7 @@ mod dynamic;
 mod flags;
 mod gateway;
 mod messages;
+mod mock;
 mod offsets;
 mod output;
 mod peek;
@@ -67,6 +68,8 @@ enum Command {
     /// List a group's dead letters, or send them again
     #[command(subcommand)]
     Dlq(dlq::Command),
+    /// Run a RocketMQ cluster in memory, for tests
+    Mock(mock::Args),
     /// Run the gateway
     Gateway(Box<gateway::Args>),
     /// Make named tokens for the gateway's admin port
@@ -123,6 +126,7 @@ async fn main() -> ExitCode {
         Command::Lag(args) => offsets::lag(args, output).await,
         Command::Offsets(command) => offsets::run(command, output).await,
         Command::Dlq(command) => dlq::run(command, output).await,
+        Command::Mock(args) => mock::run(args, output).await,
         Command::Gateway(args) => gateway::run(*args, output).await,
         Command::Token(command) => token::run(command, output),
         Command::Status(admin) => status::run(admin, output).await,

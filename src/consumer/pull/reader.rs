@@ -177,7 +177,8 @@ impl Reader {
                 continue;
             };
             let level = if delay.is_fresh() { LogLevel::Warn } else { LogLevel::Debug };
-            self.brokers.client.metrics.topic(&fetch.queue.topic).note_error(error.clone());
+            let client = &self.brokers.client;
+            client.note_failure(&client.metrics.topic(&fetch.queue.topic), &error);
             self.brokers.client.reporter.log(level, error);
             self.arrived.notify_waiters();
             delay.wait().await;

@@ -139,6 +139,37 @@ internal unsafe struct rmq_topic_queue_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_mock_options_t
+{
+    public uint size;
+    public uint flags;
+    public uint brokers;
+    public uint port;
+    public ulong max_bytes;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_mock_group_t
+{
+    public uint size;
+    public uint flags;
+    public uint max_attempts;
+    public uint backoff_ms;
+}
+
+[StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_mock_fault_t
+{
+    public uint size;
+    public uint flags;
+    public rmq_str_t rpc;
+    public rmq_str_t topic;
+    public int rocketmq_code;
+    public uint times;
+    public ulong delay_ms;
+}
+
+[StructLayout(LayoutKind.Sequential)]
 internal unsafe struct rmq_event_t
 {
     public uint size;
@@ -286,6 +317,11 @@ internal sealed partial class BatchHandle : CoreHandle
     protected override int Release(ulong value) => Native.rmq_batch_release(value);
 }
 
+internal sealed partial class MockHandle : CoreHandle
+{
+    protected override int Release(ulong value) => Native.rmq_mock_release(value);
+}
+
 internal static unsafe partial class Native
 {
     public const uint RMQ_ABI_VERSION = 2;
@@ -369,6 +405,13 @@ internal static unsafe partial class Native
     public const uint RMQ_ANSWER_RETRY_AFTER = 5;
     public const uint RMQ_ANSWER_DEAD_LETTER = 6;
     public const uint RMQ_ANSWER_SUSPEND = 7;
+    public const uint RMQ_HEALTH_HEALTHY = 1;
+    public const uint RMQ_HEALTH_DEGRADED = 2;
+    public const uint RMQ_HEALTH_UNHEALTHY = 3;
+    public const uint RMQ_MOCK_NO_AUTO_CREATE = 1;
+    public const uint RMQ_MOCK_GROUP_FIFO = 1;
+    public const uint RMQ_MOCK_GROUP_EXCLUSIVE = 2;
+    public const uint RMQ_MOCK_FAULT_LOSE_REPLY = 1;
 
     [LibraryImport("rmqcore")]
     public static partial uint rmq_abi_version();
@@ -613,6 +656,11 @@ internal static unsafe partial class Native
     public static partial int rmq_client_get_statistics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_statistics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_statistics(client, buffer, capacity, out length, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_client_get_health(ClientHandle client, out uint status, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
+    public static int rmq_client_get_health(ClientHandle client, out uint status, Span<byte> buffer, nuint capacity, out nuint length) =>
+        rmq_client_get_health(client, out status, buffer, capacity, out length, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
     public static partial int rmq_client_get_route(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
@@ -943,4 +991,59 @@ internal static unsafe partial class Native
     public static partial int rmq_client_get_offset_async(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_get_offset_async(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, QueueHandle queue, ulong tag) =>
         rmq_client_get_offset_async(client, in topic_queue, position, value, queue, tag, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_start(in rmq_mock_options_t options, out MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_start(in rmq_mock_options_t options, out MockHandle mock) =>
+        rmq_mock_start(in options, out mock, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_release(ulong mock, ref rmq_error_t error);
+    public static int rmq_mock_release(ulong mock) =>
+        rmq_mock_release(mock, ref Errors.NoDetail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_get_endpoints(MockHandle mock, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
+    public static int rmq_mock_get_endpoints(MockHandle mock, Span<byte> buffer, nuint capacity, out nuint length) =>
+        rmq_mock_get_endpoints(mock, buffer, capacity, out length, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues, ref rmq_error_t error);
+    public static int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues) =>
+        rmq_mock_create_topic(mock, name, message_type, queues, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_create_group(MockHandle mock, rmq_str_t name, in rmq_mock_group_t group, ref rmq_error_t error);
+    public static int rmq_mock_create_group(MockHandle mock, rmq_str_t name, in rmq_mock_group_t group) =>
+        rmq_mock_create_group(mock, name, in group, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_get_messages(MockHandle mock, rmq_str_t topic, rmq_str_t group, out BatchHandle batch, out nuint count, ref rmq_error_t error);
+    public static int rmq_mock_get_messages(MockHandle mock, rmq_str_t topic, rmq_str_t group, out BatchHandle batch, out nuint count) =>
+        rmq_mock_get_messages(mock, topic, group, out batch, out count, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_advance(MockHandle mock, ulong ms, ref rmq_error_t error);
+    public static int rmq_mock_advance(MockHandle mock, ulong ms) =>
+        rmq_mock_advance(mock, ms, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_inject(MockHandle mock, in rmq_mock_fault_t fault, ref rmq_error_t error);
+    public static int rmq_mock_inject(MockHandle mock, in rmq_mock_fault_t fault) =>
+        rmq_mock_inject(mock, in fault, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_clear_faults(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_clear_faults(MockHandle mock) =>
+        rmq_mock_clear_faults(mock, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_stop(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_stop(MockHandle mock) =>
+        rmq_mock_stop(mock, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_mock_resume(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_resume(MockHandle mock) =>
+        rmq_mock_resume(mock, ref Errors.Detail);
 }

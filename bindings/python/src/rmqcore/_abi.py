@@ -86,6 +86,13 @@ RMQ_ANSWER_ROLLBACK = 4
 RMQ_ANSWER_RETRY_AFTER = 5
 RMQ_ANSWER_DEAD_LETTER = 6
 RMQ_ANSWER_SUSPEND = 7
+RMQ_HEALTH_HEALTHY = 1
+RMQ_HEALTH_DEGRADED = 2
+RMQ_HEALTH_UNHEALTHY = 3
+RMQ_MOCK_NO_AUTO_CREATE = 1
+RMQ_MOCK_GROUP_FIFO = 1
+RMQ_MOCK_GROUP_EXCLUSIVE = 2
+RMQ_MOCK_FAULT_LOSE_REPLY = 1
 
 rmq_builder_t = c.c_uint64
 rmq_config_t = c.c_uint64
@@ -94,6 +101,7 @@ rmq_client_t = c.c_uint64
 rmq_watch_t = c.c_uint64
 rmq_request_t = c.c_uint64
 rmq_batch_t = c.c_uint64
+rmq_mock_t = c.c_uint64
 
 
 class rmq_str_t(c.Structure):
@@ -228,6 +236,37 @@ class rmq_topic_queue_t(c.Structure):
         ("id", c.c_int32),
         ("reserved", c.c_uint32),
         ("offset", c.c_int64),
+    )
+
+
+class rmq_mock_options_t(c.Structure):
+    _fields_ = (
+        ("size", c.c_uint32),
+        ("flags", c.c_uint32),
+        ("brokers", c.c_uint32),
+        ("port", c.c_uint32),
+        ("max_bytes", c.c_uint64),
+    )
+
+
+class rmq_mock_group_t(c.Structure):
+    _fields_ = (
+        ("size", c.c_uint32),
+        ("flags", c.c_uint32),
+        ("max_attempts", c.c_uint32),
+        ("backoff_ms", c.c_uint32),
+    )
+
+
+class rmq_mock_fault_t(c.Structure):
+    _fields_ = (
+        ("size", c.c_uint32),
+        ("flags", c.c_uint32),
+        ("rpc", rmq_str_t),
+        ("topic", rmq_str_t),
+        ("rocketmq_code", c.c_int32),
+        ("times", c.c_uint32),
+        ("delay_ms", c.c_uint64),
     )
 
 
@@ -401,6 +440,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_get_settings": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_headers": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_statistics": (False, c.c_int32, [rmq_client_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_client_get_health": (False, c.c_int32, [rmq_client_t, c.POINTER(c.c_uint32), c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_route": (True, c.c_int32, [rmq_client_t, rmq_str_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_client_get_route_async": (False, c.c_int32, [rmq_client_t, rmq_str_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_watch": (False, c.c_int32, [rmq_client_t, c.c_uint32, rmq_queue_t, c.c_uint64, c.POINTER(rmq_watch_t), c.POINTER(rmq_error_t)]),
@@ -467,4 +507,15 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_client_commit_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_size_t, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_client_get_offset": (True, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_uint32, c.c_int64, c.POINTER(c.c_int64), c.POINTER(rmq_error_t)]),
     "rmq_client_get_offset_async": (False, c.c_int32, [rmq_client_t, c.POINTER(rmq_topic_queue_t), c.c_uint32, c.c_int64, rmq_queue_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_mock_start": (False, c.c_int32, [c.POINTER(rmq_mock_options_t), c.POINTER(rmq_mock_t), c.POINTER(rmq_error_t)]),
+    "rmq_mock_release": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_get_endpoints": (False, c.c_int32, [rmq_mock_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_mock_create_topic": (False, c.c_int32, [rmq_mock_t, rmq_str_t, rmq_str_t, c.c_uint32, c.POINTER(rmq_error_t)]),
+    "rmq_mock_create_group": (False, c.c_int32, [rmq_mock_t, rmq_str_t, c.POINTER(rmq_mock_group_t), c.POINTER(rmq_error_t)]),
+    "rmq_mock_get_messages": (False, c.c_int32, [rmq_mock_t, rmq_str_t, rmq_str_t, c.POINTER(rmq_batch_t), c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
+    "rmq_mock_advance": (False, c.c_int32, [rmq_mock_t, c.c_uint64, c.POINTER(rmq_error_t)]),
+    "rmq_mock_inject": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_mock_fault_t), c.POINTER(rmq_error_t)]),
+    "rmq_mock_clear_faults": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_stop": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_resume": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
 }
