@@ -4,9 +4,13 @@ RMQCORE_LIBRARY ?= $(RMQCORE_PREFIX)/lib/librmqcore.so.1
 DIST ?= ../../dist
 
 DOTNET_VERSION := 8.0.408
+ASPNETCORE_VERSION := 8.0.15
 CACHE := $(abspath $(RMQCORE_CACHE))
 CACHED_DOTNET := $(CACHE)/dotnet/lib/dotnet/dotnet
-DOTNET := $(or $(shell dotnet --list-sdks 2>/dev/null | grep -q '^8\.' && command -v dotnet),$(CACHED_DOTNET))
+CACHED_ASPNETCORE := $(dir $(CACHED_DOTNET))shared/Microsoft.AspNetCore.App/$(ASPNETCORE_VERSION)
+INSTALLED_DOTNET := $(shell dotnet --list-sdks 2>/dev/null | grep -q '^8\.' \
+	&& dotnet --list-runtimes | grep -q '^Microsoft.AspNetCore.App 8\.' && command -v dotnet)
+DOTNET := $(or $(INSTALLED_DOTNET),$(CACHED_DOTNET))
 HEADER := ../../include/rmqcore.h
 
 # dotnet must not dial out, write to the home folder or leave servers running.
@@ -27,16 +31,17 @@ export NUGET_CERT_REVOCATION_MODE := offline
 export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT := 1
 export DOTNET_LTTNG := 0
 
-SOURCES := $(shell find src tests examples -type f) Directory.Build.props .editorconfig ../../Cargo.toml
+SOURCES := $(shell find src hosting tests examples -type f) $(wildcard *.props) .editorconfig ../../Cargo.toml
 BUILT := artifacts/built
 PREFIX := $(abspath $(RMQCORE_PREFIX))
-TESTS := env RMQCORE_PREFIX=$(PREFIX) LD_LIBRARY_PATH=$(PREFIX)/lib \
-	$(DOTNET) $(CURDIR)/artifacts/bin/Tests/release/Tests.dll
+RUN := env RMQCORE_PREFIX=$(PREFIX) LD_LIBRARY_PATH=$(PREFIX)/lib $(DOTNET)
+TESTS := $(RUN) $(CURDIR)/artifacts/bin/Tests/release/Tests.dll
 
 # $(call pack,LIBRARY,FOLDER)
-pack = $(DOTNET) pack src --no-build -v quiet -m:1 -p:RmqCoreLibrary="$(abspath $(1))" -o "$(abspath $(2))"
+pack = set -e; for project in src hosting; do \
+	$(DOTNET) pack $$project --no-build -v quiet -m:1 -p:RmqCoreLibrary="$(abspath $(1))" -o "$(abspath $(2))"; done
 
-.PHONY: build generate format lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client
+.PHONY: build generate format lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client run-trace-peer
 .NOTPARALLEL:
 
 build: $(BUILT)
@@ -56,6 +61,7 @@ lint: $(BUILT)
 test: $(BUILT) artifacts/feed
 	python3 ../../tests/conformance/run.py --language csharp -- $(TESTS) conformance
 	$(TESTS) Offline $(ONLY)
+	$(RUN) artifacts/bin/Worker.Tests/release/Worker.Tests.dll
 
 test-rocketmq: $(BUILT) artifacts/feed
 	$(TESTS) RocketMq $(ONLY)
@@ -76,6 +82,9 @@ run-fleet-client: $(BUILT)
 run-replay-client: $(BUILT)
 	@$(TESTS) scenario replay-client ""
 
+run-trace-peer: $(BUILT)
+	@$(TESTS) scenario trace-peer ""
+
 # The tests' project refers to the others, so this builds them all.
 $(BUILT): $(SOURCES) | $(DOTNET)
 	$(DOTNET) build tests -c Release -v quiet -m:1
@@ -85,7 +94,11 @@ artifacts/feed: $(BUILT) $(PREFIX)/lib/librmqcore.so.1
 	rm -rf $@
 	$(call pack,$(PREFIX)/lib/librmqcore.so.1,$@)
 
-$(CACHED_DOTNET):
+# The hosting package runs on ASP.NET Core's runtime, which conda-forge keeps apart from the SDK.
+$(CACHED_DOTNET): | $(CACHED_ASPNETCORE) ;
+
+$(CACHED_ASPNETCORE):
 	@command -v micromamba >/dev/null || { \
-		echo "Install the .NET 8 SDK, or micromamba to have it fetched from conda-forge." >&2; exit 1; }
-	micromamba create -y -q -p "$(CACHE)/dotnet" -c conda-forge dotnet-sdk=$(DOTNET_VERSION)
+		echo "Install the .NET 8 SDK and ASP.NET Core runtime, or micromamba to have them fetched from conda-forge." >&2; exit 1; }
+	micromamba $(if $(wildcard $(CACHED_DOTNET)),install,create) -y -q -p "$(CACHE)/dotnet" -c conda-forge \
+		dotnet-sdk=$(DOTNET_VERSION) dotnet-aspnetcore=$(ASPNETCORE_VERSION)

@@ -13,9 +13,9 @@ var examples = new Dictionary<string, Func<Task>>
     ["broadcast"] = Pull.BroadcastAsync,
     ["lite"] = Lite.RunAsync,
     ["transaction"] = Transactions.RunAsync,
-    ["tracing"] = Tracing.RunAsync,
+    ["dead-letters"] = DeadLetters.RunAsync,
     ["dynamic"] = Dynamic.RunAsync,
-    ["hosting"] = Hosting.RunAsync,
+    ["testing"] = Testing.RunAsync,
 };
 if (args is not [var name] || !examples.TryGetValue(name, out var example))
 {

@@ -21,9 +21,9 @@ public enum ClientType
 /// <summary>A checked configuration. It never changes, and any number of clients may be made from it.</summary>
 public sealed class Config : IDisposable
 {
-    internal Config(ConfigHandle handle, Action<LogRecord> logger)
+    internal Config(ConfigHandle handle, Action<LogRecord> logger, bool hasTelemetry)
     {
-        (Handle, Logger) = (handle, logger);
+        (Handle, Logger, HasTelemetry) = (handle, logger, hasTelemetry);
         Errors.Check(Native.rmq_config_get_client_type(handle, out uint clientType));
         ClientType = (ClientType)clientType;
     }
@@ -34,6 +34,8 @@ public sealed class Config : IDisposable
     internal ConfigHandle Handle { get; }
 
     internal Action<LogRecord> Logger { get; }
+
+    internal bool HasTelemetry { get; }
 
     /// <summary>The value of a key, or null if it has none. A secret is masked.</summary>
     /// <param name="key">In any spelling, such as <c>request-timeout</c>, <c>properties.app</c> or <c>custom.rate</c>.</param>

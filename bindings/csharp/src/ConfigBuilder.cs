@@ -10,6 +10,7 @@ public sealed class ConfigBuilder : IDisposable
 {
     private readonly BuilderHandle _handle;
     private Action<LogRecord> _logger = LogRecord.WriteToStandardError;
+    private bool _hasTelemetry;
 
     /// <summary>Starts a configuration for a type of client.</summary>
     /// <exception cref="DllNotFoundException">The native library is missing or too old.</exception>
@@ -93,6 +94,16 @@ public sealed class ConfigBuilder : IDisposable
         return this;
     }
 
+    /// <summary>
+    /// Gives each send and each call of a push listener a span and metrics, under <see cref="RmqTelemetry.Name"/>, and
+    /// carries the W3C trace context and baggage in the messages. It does so as the client's outermost hook.
+    /// </summary>
+    public ConfigBuilder EnableTelemetry()
+    {
+        _hasTelemetry = true;
+        return this;
+    }
+
     /// <summary>Reads the files, and lists every problem rather than throwing.</summary>
     public ConfigReport Check() =>
         ConfigReport.Read(Results.Json((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_builder_check(_handle, buffer, size, out length)));
@@ -102,7 +113,7 @@ public sealed class ConfigBuilder : IDisposable
     public Config Build()
     {
         Errors.Check(Native.rmq_builder_build(_handle, out ConfigHandle config));
-        return new Config(config, _logger);
+        return new Config(config, _logger, _hasTelemetry);
     }
 
     /// <summary>Frees the builder sooner than the garbage collector would. What it has built is not affected.</summary>

@@ -1,13 +1,34 @@
+using RmqCore.Diagnostics;
 using RmqCore.Interop;
 
 namespace RmqCore;
 
 /// <summary>What all kinds of consumer offer.</summary>
-public abstract class Consumer : RmqClient
+public abstract class Consumer : RmqClient, IConsumer
 {
     private protected Consumer(Config config)
-        : base(config)
+        : base(config) => Instrumentation = new(ClientId, config.Get("group"));
+
+    private protected Instrumentation Instrumentation { get; }
+
+    /// <summary>
+    /// Handles a message from a receive or a poll under a <c>process</c> span that continues the sender's trace, and records
+    /// its metrics. It acks nothing. For a push listener, <see cref="ConfigBuilder.EnableTelemetry"/> does this.
+    /// </summary>
+    /// <param name="message">What has arrived.</param>
+    /// <param name="handler">If it throws, the span has failed, and so has this call.</param>
+    /// <param name="cancellationToken">Passed to the handler.</param>
+    public Task ProcessAsync(ReceivedMessage message, Func<ReceivedMessage, CancellationToken, Task> handler, CancellationToken cancellationToken = default)
     {
+        ArgumentNullException.ThrowIfNull(message);
+        ArgumentNullException.ThrowIfNull(handler);
+        return Instrumentation.ProcessAsync(message, HandleAsync, cancellationToken);
+
+        async Task<ConsumeOutcome> HandleAsync(ReceivedMessage passed, CancellationToken token)
+        {
+            await handler(passed, token).ConfigureAwait(false);
+            return ConsumeOutcome.Success;
+        }
     }
 
     /// <inheritdoc cref="Update.Subscribe"/>

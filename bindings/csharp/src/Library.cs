@@ -10,7 +10,7 @@ public static class Library
     private const string Fix = "The RmqCore package carries it for the platform that it was packed on; "
         + "elsewhere, put librmqcore.so beside the application or name its folder in LD_LIBRARY_PATH.";
 
-    private static readonly string SdkVersion =
+    internal static readonly string SdkVersion =
         typeof(Library).Assembly.GetCustomAttribute<AssemblyInformationalVersionAttribute>()!.InformationalVersion;
 
     /// <summary>The native library's release, such as <c>0.1.0</c>.</summary>

@@ -107,20 +107,25 @@ public sealed record Message
 /// <summary>The server's confirmation of a message.</summary>
 public sealed class SendReceipt
 {
+    /// <summary>An empty receipt, for a fake producer to fill in.</summary>
+    public SendReceipt()
+    {
+    }
+
     internal SendReceipt(EventView view, rmq_span_t messageId, rmq_span_t topic, long offset, rmq_span_t recallHandle) =>
         (MessageId, Topic, Offset, RecallHandle) = (view.Text(messageId), view.Text(topic), offset, view.OptionalText(recallHandle));
 
     /// <summary>The id that consumers see.</summary>
-    public string MessageId { get; }
+    public string MessageId { get; init; } = "";
 
     /// <summary>The topic that stores it.</summary>
-    public string Topic { get; }
+    public string Topic { get; init; } = "";
 
     /// <summary>Its position in its queue.</summary>
-    public long Offset { get; }
+    public long Offset { get; init; }
 
     /// <summary>For a delayed message, what <see cref="Producer.RecallAsync"/> takes.</summary>
-    public string? RecallHandle { get; }
+    public string? RecallHandle { get; init; }
 
     internal byte[] Transaction { get; private init; } = [];
 

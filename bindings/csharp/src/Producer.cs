@@ -1,4 +1,5 @@
 using System.Collections.Immutable;
+using RmqCore.Diagnostics;
 using RmqCore.Interop;
 
 namespace RmqCore;
@@ -12,7 +13,7 @@ namespace RmqCore;
 public delegate Task<SendReceipt> SendHook(Message message, Func<Message, Task<SendReceipt>> next);
 
 /// <summary>Sends messages. One is enough for an application.</summary>
-public sealed class Producer : RmqClient
+public sealed class Producer : RmqClient, IProducer
 {
     private ImmutableArray<SendHook> _hooks = [];
 
@@ -20,6 +21,11 @@ public sealed class Producer : RmqClient
     public Producer(Config config)
         : base(Config.Require(ClientType.Producer, config))
     {
+        if (config.HasTelemetry)
+        {
+            var instrumentation = new Instrumentation(ClientId, group: null);
+            AddSendHook((message, next) => instrumentation.SendAsync(message.Topic ?? OnlyTopic(), message, next));
+        }
     }
 
     /// <inheritdoc cref="Producer(Config)"/>
@@ -88,8 +94,13 @@ public sealed class Producer : RmqClient
 
     /// <summary>Sends a half message, which stays invisible until its transaction is committed. It needs a transaction checker.</summary>
     /// <seealso cref="RmqClient.SetTransactionChecker"/>
-    public async Task<Transaction> SendInTransactionAsync(Message message, CancellationToken cancellationToken = default) =>
-        new(this, await Submit(message, Native.RMQ_MESSAGE_TRANSACTIONAL, cancellationToken).ConfigureAwait(false));
+    public async Task<Transaction> SendInTransactionAsync(Message message, CancellationToken cancellationToken = default)
+    {
+        SendReceipt receipt = await Submit(message, Native.RMQ_MESSAGE_TRANSACTIONAL, cancellationToken).ConfigureAwait(false);
+        return new(receipt, (resolution, token) => RunAsync(
+            (arena, queue, tag) => Native.rmq_client_end_transaction_async(Handle, arena.Bytes(receipt.Transaction), Answer.From(resolution).Kind, queue, tag),
+            token));
+    }
 
     /// <summary>Takes back a delayed message before it is due, by the topic and the recall handle of its receipt.</summary>
     public Task RecallAsync(string topic, string recallHandle, CancellationToken cancellationToken = default) =>
@@ -103,6 +114,19 @@ public sealed class Producer : RmqClient
     {
         ArgumentNullException.ThrowIfNull(message);
         return index < all.Length ? all[index](message, changed => RunHooks(changed, all, index + 1, send)) : send(message);
+    }
+
+    /// <summary>Where a message without a topic goes, or null if the core will refuse it.</summary>
+    private string? OnlyTopic()
+    {
+        try
+        {
+            return Get("topics")?.Split(',') is [{ Length: > 0 } topic] ? topic : null;
+        }
+        catch (ObjectDisposedException)
+        {
+            return null;
+        }
     }
 
     private Task<SendReceipt> SendFromPoolAsync(Message message, CancellationToken cancellationToken) =>

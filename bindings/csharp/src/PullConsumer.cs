@@ -8,7 +8,7 @@ namespace RmqCore;
 /// <see cref="AssignAsync"/> chooses them. It needs a <c>group</c> only to commit.
 /// </summary>
 /// <param name="config">Nothing connects until <see cref="RmqClient.StartAsync"/>.</param>
-public sealed class PullConsumer(Config config) : Consumer(Config.Require(ClientType.PullConsumer, config))
+public sealed class PullConsumer(Config config) : Consumer(Config.Require(ClientType.PullConsumer, config)), IPullConsumer
 {
     /// <summary>Makes a consumer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
     public PullConsumer(Action<ConfigBuilder> configure)
@@ -153,26 +153,13 @@ public sealed class PullConsumer(Config config) : Consumer(Config.Require(Client
     }
 
     /// <summary>Takes what the core has fetched, without blocking.</summary>
-    private unsafe ReceivedMessage[] Take(int maxMessages)
+    private ReceivedMessage[] Take(int maxMessages)
     {
         int code = Native.rmq_client_poll(Handle, (uint)maxMessages, 0, out BatchHandle batch, out nuint count);
         using (batch)
         {
             Errors.Check(code);
-            if (count == 0)
-            {
-                return [];
-            }
-
-            rmq_delivery_t* delivery;
-            Errors.Check(Native.rmq_batch_get(batch, 0, &delivery));
-            var messages = new ReceivedMessage[count];
-            for (int index = 0; index < messages.Length; index++, delivery = (rmq_delivery_t*)((byte*)delivery + delivery->size))
-            {
-                messages[index] = ReceivedMessage.Read(new EventView(new ReadOnlySpan<byte>(delivery, (int)delivery->size)), CancellationToken.None);
-            }
-
-            return messages;
+            return ReceivedMessage.ReadAll(batch, count);
         }
     }
 }

@@ -39,7 +39,7 @@ public delegate Task<IReadOnlyList<ConsumeOutcome>> BatchListener(IReadOnlyList<
 /// Fetches by itself, and calls a listener on the thread pool, up to <c>consumption-thread-count</c> times at
 /// once. It runs until it is closed, even if nothing refers to it.
 /// </summary>
-public sealed class PushConsumer : Consumer
+public sealed class PushConsumer : Consumer, IPushConsumer
 {
     private ImmutableArray<OutcomeHook> _hooks = [];
 
@@ -78,6 +78,10 @@ public sealed class PushConsumer : Consumer
     private PushConsumer(Config config)
         : base(Config.Require(ClientType.PushConsumer, config))
     {
+        if (config.HasTelemetry)
+        {
+            AddOutcomeHook(Instrumentation.ProcessAsync);
+        }
     }
 
     /// <summary>Makes a consumer and starts it.</summary>

@@ -102,7 +102,25 @@ public sealed class ReceivedMessage
         return messages;
     }
 
-    internal static ReceivedMessage Read(EventView view, CancellationToken closing)
+    internal static unsafe ReceivedMessage[] ReadAll(BatchHandle batch, nuint count)
+    {
+        if (count == 0)
+        {
+            return [];
+        }
+
+        rmq_delivery_t* delivery;
+        Errors.Check(Native.rmq_batch_get(batch, 0, &delivery));
+        var messages = new ReceivedMessage[count];
+        for (int index = 0; index < messages.Length; index++, delivery = (rmq_delivery_t*)((byte*)delivery + delivery->size))
+        {
+            messages[index] = Read(new EventView(new ReadOnlySpan<byte>(delivery, (int)delivery->size)), CancellationToken.None);
+        }
+
+        return messages;
+    }
+
+    private static ReceivedMessage Read(EventView view, CancellationToken closing)
     {
         ref readonly rmq_delivery_t delivery = ref view.As<rmq_delivery_t>();
         string[] texts = Texts(view, delivery.properties);

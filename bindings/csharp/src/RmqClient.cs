@@ -6,9 +6,10 @@ namespace RmqCore;
 /// What every client offers: start and close, dynamic configuration, and the server's commands. All members are
 /// thread-safe. Failures are <see cref="RmqException"/>, and <see cref="ObjectDisposedException"/> once it is disposed.
 /// </summary>
-public abstract class RmqClient : IAsyncDisposable, IDisposable
+public abstract class RmqClient : IRmqClient
 {
     private readonly Action<LogRecord> _logger;
+    private readonly bool _hasTelemetry;
     private readonly CancellationTokenSource _closeBegun = new();
     private readonly CancellationTokenSource _ended = new();
     private readonly Lazy<Task> _closing;
@@ -20,7 +21,7 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
         ArgumentNullException.ThrowIfNull(config);
         using var arena = Arena.Rent();
         Errors.Check(Native.rmq_client_new(config.Handle, Library.UserAgent(arena), out ClientHandle handle));
-        (Handle, _logger, _closing, _disposing) = (handle, config.Logger, new(CloseOnceAsync), new(DisposeOnceAsync));
+        (Handle, _logger, _hasTelemetry, _closing, _disposing) = (handle, config.Logger, config.HasTelemetry, new(CloseOnceAsync), new(DisposeOnceAsync));
         ClientId = Results.Text((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_id(handle, buffer, size, out length))!;
         Notifier = new Notifier(handle, ClientId, _logger, config.GetDuration("callback-timeout"));
         (handle.Finalizing, handle.Released) = (Notifier.WarnOfCollection, Notifier.Stop);
@@ -64,6 +65,24 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
             _hasCloseThrown = true;
             throw;
         }
+    }
+
+    /// <summary>
+    /// Closes the client and frees it, for a host's shutdown. Unlike <see cref="CloseAsync"/> it never throws, which
+    /// would abort a host's process: unfinished work is logged.
+    /// </summary>
+    /// <param name="cancellationToken">Cuts the close short, as <see cref="Abort"/> does.</param>
+    public async Task StopAsync(CancellationToken cancellationToken = default)
+    {
+        Task disposing = UnlessInCallback(_disposing.Value);
+        await disposing.WaitAsync(cancellationToken).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        if (!disposing.IsCompleted)
+        {
+            Notifier.Log(LogSeverity.Warning, "the shutdown's deadline came before the close had ended, so the client is aborted; keep `close-timeout` below that deadline");
+            Abort();
+        }
+
+        await disposing.ConfigureAwait(false);
     }
 
     /// <summary>
@@ -123,6 +142,21 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
     public Statistics GetStatistics() =>
         new(Results.Json((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_statistics(Handle, buffer, size, out length)));
 
+    /// <summary>Whether the client can do its work now. It makes no RPC, so a probe may call it often, even once the client is disposed.</summary>
+    public ClientHealth GetHealth()
+    {
+        try
+        {
+            uint status = 0;
+            string reason = Results.Text((Span<byte> buffer, nuint size, out nuint length) => Native.rmq_client_get_health(Handle, out status, buffer, size, out length))!;
+            return new() { Status = (ClientHealthStatus)status, Reason = reason };
+        }
+        catch (ObjectDisposedException)
+        {
+            return new() { Status = ClientHealthStatus.Unhealthy, Reason = "the client is disposed" };
+        }
+    }
+
     /// <summary>A topic's route, which is fetched if the client does not have it.</summary>
     public Task<Route> GetRouteAsync(string topic, CancellationToken cancellationToken = default) =>
         RunAsync(
@@ -134,7 +168,7 @@ public abstract class RmqClient : IAsyncDisposable, IDisposable
     public Config GetConfig()
     {
         Errors.Check(Native.rmq_client_get_config(Handle, out ConfigHandle config));
-        return new Config(config, _logger);
+        return new Config(config, _logger, _hasTelemetry);
     }
 
     /// <summary>The value in force of a key, or null if it has none. A secret is masked.</summary>

@@ -22,7 +22,13 @@ public class RmqException(ErrorCode code, string message, int rocketMqCode = 0, 
 /// <summary>Some of a call's messages failed, and the others succeeded. The codes are those of the first failure.</summary>
 public class BatchException : RmqException
 {
-    internal BatchException(SortedList<int, RmqException> failures, int total)
+    /// <summary>Sums up at least one failure, each by its position among <paramref name="total"/> messages.</summary>
+    public BatchException(IDictionary<int, RmqException> failures, int total)
+        : this(new SortedList<int, RmqException>(failures), total)
+    {
+    }
+
+    private BatchException(SortedList<int, RmqException> failures, int total)
         : base(
             failures.Values[0].Code,
             $"{failures.Count} of {total} messages failed, first that at index {failures.Keys[0]}: {failures.Values[0].Message}",
@@ -37,8 +43,9 @@ public class BatchException : RmqException
 /// <summary>Some of the messages given to <see cref="Producer.SendManyAsync"/> failed.</summary>
 public sealed class SendManyException : BatchException
 {
-    internal SendManyException(SortedList<int, RmqException> failures, SendReceipt?[] receipts)
-        : base(failures, receipts.Length) => Receipts = receipts;
+    /// <summary>Sums up at least one failure, each by its position in <paramref name="receipts"/>.</summary>
+    public SendManyException(IDictionary<int, RmqException> failures, IReadOnlyList<SendReceipt?> receipts)
+        : base(failures, receipts.Count) => Receipts = receipts;
 
     /// <summary>A receipt for each message, or null where it failed.</summary>
     public IReadOnlyList<SendReceipt?> Receipts { get; }

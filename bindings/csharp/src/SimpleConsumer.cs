@@ -5,7 +5,7 @@ namespace RmqCore;
 
 /// <summary>Receives and acknowledges on request. A message that is not acknowledged comes again.</summary>
 /// <param name="config">Nothing connects until <see cref="RmqClient.StartAsync"/>.</param>
-public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(ClientType.SimpleConsumer, config))
+public sealed class SimpleConsumer(Config config) : Consumer(Config.Require(ClientType.SimpleConsumer, config)), ISimpleConsumer
 {
     /// <summary>Makes a consumer. Nothing connects until <see cref="RmqClient.StartAsync"/>.</summary>
     public SimpleConsumer(Action<ConfigBuilder> configure)

@@ -1,5 +1,3 @@
-using RmqCore.Interop;
-
 namespace RmqCore;
 
 /// <summary>What became of the work that a transactional message announces.</summary>
@@ -16,23 +14,16 @@ public enum TransactionResolution
 }
 
 /// <summary>A half message: stored, but invisible to consumers until it is committed. If it is never ended, the server asks a transaction checker.</summary>
-public sealed class Transaction
+/// <param name="receipt">The server's confirmation.</param>
+/// <param name="end">Commits or rolls back. A fake producer passes its own.</param>
+public sealed class Transaction(SendReceipt receipt, Func<TransactionResolution, CancellationToken, Task> end)
 {
-    private readonly Producer _producer;
-
-    internal Transaction(Producer producer, SendReceipt receipt) => (_producer, Receipt) = (producer, receipt);
-
     /// <summary>The server's confirmation of the half message.</summary>
-    public SendReceipt Receipt { get; }
+    public SendReceipt Receipt { get; } = receipt;
 
     /// <summary>Has the message delivered.</summary>
-    public Task CommitAsync(CancellationToken cancellationToken = default) => EndAsync(Native.RMQ_ANSWER_COMMIT, cancellationToken);
+    public Task CommitAsync(CancellationToken cancellationToken = default) => end(TransactionResolution.Commit, cancellationToken);
 
     /// <summary>Has the message discarded.</summary>
-    public Task RollbackAsync(CancellationToken cancellationToken = default) => EndAsync(Native.RMQ_ANSWER_ROLLBACK, cancellationToken);
-
-    private Task EndAsync(uint resolution, CancellationToken cancellationToken) =>
-        _producer.RunAsync(
-            (arena, queue, tag) => Native.rmq_client_end_transaction_async(_producer.Handle, arena.Bytes(Receipt.Transaction), resolution, queue, tag),
-            cancellationToken);
+    public Task RollbackAsync(CancellationToken cancellationToken = default) => end(TransactionResolution.Rollback, cancellationToken);
 }

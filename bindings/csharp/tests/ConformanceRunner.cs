@@ -3,6 +3,7 @@ namespace Tests;
 /// <summary>Plays the steps of tests/conformance through the public API.</summary>
 internal sealed class ConformanceRunner
 {
+    private readonly ConformanceBehaviour _behaviour = new();
     private ConfigBuilder _builder = null!;
     private Config _config = null!;
     private Session? _session;
@@ -24,8 +25,17 @@ internal sealed class ConformanceRunner
             {
                 output.WriteLine($"error\t{(int)error.Code}\t{error.RocketMqCode}\t{error.Message.Replace("\n", "\\n")}");
             }
+            catch (OperationCanceledException)
+            {
+                output.WriteLine("cancelled");
+            }
+            catch (ConformanceBehaviour.ThrownException)
+            {
+                output.WriteLine("thrown");
+            }
         }
 
+        await runner._behaviour.DisposeAsync();
         return 0;
     }
 
@@ -62,6 +72,11 @@ internal sealed class ConformanceRunner
                 await _session!.DeleteAsync(key);
                 break;
             default:
+                if (await _behaviour.PlayAsync(step, _builder) is { } values)
+                {
+                    return string.Join('\t', values.Prepend("ok"));
+                }
+
                 Configure(step);
                 break;
         }
@@ -85,6 +100,7 @@ internal sealed class ConformanceRunner
         ["application-file", var path] => _builder.LoadApplicationFile(path),
         ["dir", var path] => _builder.LoadDirectory(path),
         ["pairs", var origin, .. var fields] => _builder.LoadPairs(Pairs(fields)!, origin),
+        ["use-mock"] => _builder.Set("endpoints", _behaviour.Endpoints).LogTo(_ => { }),
         ["env"] => _builder.LoadEnvironment(),
         ["external"] => _builder.LoadExternal(),
         _ => throw new InvalidDataException($"Unknown step: {string.Join(' ', step)}"),

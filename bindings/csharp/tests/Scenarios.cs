@@ -4,7 +4,10 @@ namespace Tests;
 internal static class Scenarios
 {
     public static Task<Child> StartAsync(string name, string endpoint = "", Dictionary<string, string?>? variables = null, string? folder = null, TimeSpan? timeout = null) =>
-        Child.FinishAsync(Child.Start(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder), timeout);
+        Child.FinishAsync(Start(name, endpoint, variables, folder), timeout);
+
+    public static System.Diagnostics.Process Start(string name, string endpoint, Dictionary<string, string?>? variables = null, string? folder = null) =>
+        Child.Start(Child.Dotnet, [typeof(Scenarios).Assembly.Location, "scenario", name, endpoint], variables, folder);
 
     public static async Task<int> RunAsync(string name, string[] arguments)
     {
@@ -21,6 +24,9 @@ internal static class Scenarios
             "forget" => ForgetAsync(endpoint),
             "fleet-client" => FleetClientAsync(),
             "replay-client" => ReplayClient.RunAsync(),
+            "trace-peer" => TracePeer.RunAsync(),
+            "host-close-timeout" or "host-shutdown-timeout" => HostScenarios.StuckHandlerAsync(endpoint, name["host-".Length..]),
+            "host-starting" => HostScenarios.StuckStartAsync(endpoint),
             "idle" => IdleAsync(endpoint),
             "blocking" => BlockingAsync(endpoint),
             "stuck" => StuckAsync(endpoint),

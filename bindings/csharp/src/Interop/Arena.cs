@@ -84,6 +84,16 @@ internal static class Arguments
         return Array.TrueForAll(all, static item => item is not null) ? all : throw new ArgumentException("An element is null.", name);
     }
 
+    /// <summary>The core's counts are unsigned, so it must not be negative.</summary>
+    public static uint Count(int count, [CallerArgumentExpression(nameof(count))] string? name = null) => (uint)Size(count, name);
+
+    /// <inheritdoc cref="Count"/>
+    public static ulong Size(long size, [CallerArgumentExpression(nameof(size))] string? name = null)
+    {
+        ArgumentOutOfRangeException.ThrowIfNegative(size, name);
+        return (ulong)size;
+    }
+
     /// <summary>Rounds a duration up. The core's are unsigned, so it must not be negative.</summary>
     public static ulong Milliseconds(TimeSpan duration, [CallerArgumentExpression(nameof(duration))] string? name = null)
     {

@@ -1,4 +1,5 @@
 using System.Diagnostics;
+using System.IO.Compression;
 using System.Reflection;
 using System.Runtime.InteropServices;
 using System.Text.Json;
@@ -19,6 +20,19 @@ public static class Packaging
         Equal("csharp", listed.GetProperty("language").GetString());
         Equal(Library.Version, listed.GetProperty("version").GetString());
         Equal("payments", listed.GetProperty("properties").GetProperty("owner").GetString());
+    }
+
+    public static void OnlyTheHostingPackageHasDependencies()
+    {
+        static IEnumerable<string> Dependencies(string package)
+        {
+            using ZipArchive archive = ZipFile.OpenRead($"{Child.Sdk}/artifacts/feed/{package}.{Library.Version}.nupkg");
+            using var manifest = new StreamReader(archive.GetEntry($"{package}.nuspec")!.Open());
+            return Regex.Matches(manifest.ReadToEnd(), "<(?:dependency id|frameworkReference name)=\"(.*?)\"").Select(match => match.Groups[1].Value);
+        }
+
+        Sequence([], Dependencies("RmqCore"));
+        Sequence(["RmqCore", "Microsoft.AspNetCore.App"], Dependencies("RmqCore.Hosting"));
     }
 
     public static async Task StructsAndConstantsMatchTheCCompiler()
@@ -57,20 +71,18 @@ public static class Packaging
         Contains("has ABI version 0", (await Scenarios.StartAsync("load", variables: variables)).Output);
     }
 
-    public static async Task TheExamplesThatSendNothingRun()
+    public static async Task TheExamplesThatNeedNoRocketMqRun()
     {
         Dictionary<string, string?> variables = new() { ["ROCKETMQ_ENDPOINTS"] = $"http://{Gateway.Endpoint}" };
         Equal("batch size: 50\n", (await Child.ExampleAsync("dynamic", variables)).Succeeded().Output);
-        string hosted = (await Child.ExampleAsync("hosting", variables)).Succeeded().Output;
-        Contains("order-service sends to orders,refunds", hosted);
-        Contains("info: RmqCore", hosted);
+        Equal("stored hello after 2 retries\n", (await Child.ExampleAsync("testing", [])).Succeeded().Output);
     }
 
     public static void TheManualQuotesTheExamples()
     {
         static string Squeeze(string code) => Regex.Replace(code, @"\s+", " ").Trim();
-        string examples = Squeeze(string.Concat(Directory.GetFiles($"{Child.Sdk}/examples", "*.cs").Select(File.ReadAllText)));
-        MatchCollection blocks = Regex.Matches(File.ReadAllText($"{Child.Repository}/docs/csharp.md"), "```csharp(.*?)```", RegexOptions.Singleline);
+        string examples = Squeeze(string.Concat(Directory.GetFiles($"{Child.Sdk}/examples", "*.*", SearchOption.AllDirectories).Select(File.ReadAllText)));
+        MatchCollection blocks = Regex.Matches(File.ReadAllText($"{Child.Repository}/docs/csharp.md"), "```(?:csharp|json)(.*?)```", RegexOptions.Singleline);
         True(blocks.Count > 0);
         Sequence([], blocks.Select(block => Squeeze(block.Groups[1].Value)).Where(code => !examples.Contains(code)));
     }

@@ -1,4 +1,5 @@
 using System.Reflection;
+using RmqCore.Hosting;
 
 namespace Tests.Offline;
 
@@ -7,10 +8,12 @@ public static class PublicApi
     private const BindingFlags Declared =
         BindingFlags.Public | BindingFlags.NonPublic | BindingFlags.Instance | BindingFlags.Static | BindingFlags.DeclaredOnly;
 
+    private static readonly Type[] Types = [.. typeof(Library).Assembly.GetExportedTypes(), .. typeof(IMessageHandler).Assembly.GetExportedTypes()];
+
     public static void OnlyGrows()
     {
         string[] released = File.ReadAllLines($"{Child.Sdk}/tests/api.txt");
-        string[] present = [.. typeof(Library).Assembly.GetExportedTypes().SelectMany(Describe).Order(StringComparer.Ordinal)];
+        string[] present = [.. Types.SelectMany(Describe).Order(StringComparer.Ordinal)];
         string[] differences =
         [
             .. released.Except(present).Select(line => $"\nremoved or changed, which breaks programs: {line}"),
@@ -21,7 +24,7 @@ public static class PublicApi
 
     // A positional record's constructor and Deconstruct would change with each new property.
     public static void NoRecordIsPositional() =>
-        Sequence([], typeof(Library).Assembly.GetExportedTypes().Where(type => type.GetMethod("Deconstruct") is not null));
+        Sequence([], Types.Where(type => type.GetMethod("Deconstruct") is not null));
 
     private static IEnumerable<string> Describe(Type type)
     {
@@ -34,8 +37,10 @@ public static class PublicApi
             + string.Concat(method.ReturnParameter.GetRequiredCustomModifiers().Select(modifier => $" {modifier.Name}"));
 
         string name = Name(type);
-        yield return $"{name} is {(type.IsAbstract ? "abstract " : "")}{(type.IsSealed ? "sealed " : "")}{Name(type.BaseType!)}";
-        foreach (Type implemented in type.GetInterfaces().Except(type.BaseType!.GetInterfaces()))
+        yield return type.IsInterface
+            ? $"{name} is an interface with {type.GetMethods().Count(method => method.IsAbstract)} members that a fake must implement"
+            : $"{name} is {(type.IsAbstract ? "abstract " : "")}{(type.IsSealed ? "sealed " : "")}{Name(type.BaseType!)}";
+        foreach (Type implemented in type.GetInterfaces().Except(type.BaseType?.GetInterfaces() ?? []))
         {
             yield return $"{name} implements {Name(implemented)}";
         }

@@ -31,10 +31,4 @@ public static class Programs
 
     public static async Task TheTransactionExampleRuns() =>
         Contains("committed ", (await Child.ExampleAsync("transaction", new TopicFixture("transaction-2", "group-12").Variables)).Succeeded().Output);
-
-    public static async Task TheTracingExampleLinksItsSpans()
-    {
-        string[] spans = (await Child.ExampleAsync("tracing", new TopicFixture("normal-6", "fifo-group-2").Variables)).Succeeded().Output.Split('\n');
-        True(spans.Contains(spans.Single(span => span.StartsWith("send ")).Replace("send ", "process ")));
-    }
 }

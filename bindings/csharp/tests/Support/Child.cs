@@ -51,6 +51,17 @@ internal sealed record Child(int ExitCode, string Output, string Error)
         }
     }
 
+    /// <summary>Sends SIGTERM, and waits for the end.</summary>
+    public static async Task<Child> TerminateAsync(Process process)
+    {
+        if (!process.HasExited)
+        {
+            await RunAsync("sh", ["-c", $"kill -TERM {process.Id}"]);
+        }
+
+        return await FinishAsync(process);
+    }
+
     public Child Succeeded()
     {
         True(ExitCode == 0, $"{this} succeeded");

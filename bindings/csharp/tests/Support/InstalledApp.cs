@@ -1,18 +1,20 @@
 using System.Diagnostics;
+using System.Text.RegularExpressions;
 
 namespace Tests.Support;
 
-/// <summary>tests/Installed, built outside the checkout from nothing but the package.</summary>
+/// <summary>An application, built outside the checkout from nothing but the packages.</summary>
 internal sealed class InstalledApp : IDisposable
 {
     private readonly Folder _folder = new();
 
-    public static async Task<InstalledApp> BuildAsync()
+    public static async Task<InstalledApp> BuildAsync(string project = "tests/Installed")
     {
         var app = new InstalledApp();
-        foreach (string file in Directory.GetFiles($"{Child.Sdk}/tests/Installed").Append($"{Child.Sdk}/global.json"))
+        foreach (string file in Directory.GetFiles($"{Child.Sdk}/{project}").Append($"{Child.Sdk}/global.json"))
         {
-            File.Copy(file, $"{app._folder.Path}/{Path.GetFileName(file)}");
+            string content = Regex.Replace(File.ReadAllText(file), @"<ProjectReference Include="".*/(.*)\.csproj""", @"<PackageReference Include=""$1"" Version=""*""");
+            app._folder.Write(file.EndsWith(".csproj") ? "Installed.csproj" : Path.GetFileName(file), content);
         }
 
         string[] build = ["build", "-m:1", "-o", "out", "--source", $"{Child.Sdk}/artifacts/feed", "--packages", "packages"];

@@ -1,0 +1,13 @@
+namespace Worker;
+
+/// <summary>The worker's services, which its tests host too.</summary>
+public static class Billing
+{
+    public static void AddBilling(this IServiceCollection services)
+    {
+        services.AddScoped<Payments>();
+        services.AddRocketMqProducer(config => config.EnableTelemetry());
+        services.AddRocketMqConsumer<OrderHandler>(config => config.EnableTelemetry());
+        services.AddHealthChecks().AddRocketMq();
+    }
+}
