@@ -114,6 +114,7 @@ test-etcd: stage
 
 test-sdks: stage
 	$(call each-sdk,test)
+	$(if $(filter python,$(SDKS)),tests/tracing/run.py $(SDKS))
 
 # The servers run where there is no network, so everything is fetched and built first.
 test-rocketmq: stage
@@ -135,14 +136,14 @@ on-local-server:
 	$(CARGO_TEST) --test rocketmq -- --test-threads=1 --nocapture restart::
 
 on-any-cluster:
-	$(CARGO_TEST) --test cluster -- --test-threads=40 consumers::
+	$(CARGO_TEST) --test cluster -- --test-threads=40 consumers:: $(ALSO)
 	tests/replay/run.py $(SDKS)
 	$(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture restarts::
 
 on-plain-cluster:
 	$(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture governing::
 	tests/fleet/traffic.py --only "c $(SDKS)" $(DEBUG_CLIENTS)
-	$(MAKE) on-any-cluster
+	$(MAKE) on-any-cluster ALSO="behaviour:: official_on_mock::"
 
 on-secured-cluster:
 	$(call each-sdk,test-cluster)

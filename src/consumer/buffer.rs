@@ -153,6 +153,12 @@ impl PrefetchBuffer {
         Load { count: self.held.len(), bytes: self.bytes }
     }
 
+    /// Whether it holds messages for which the broker has locked one of this source's queues.
+    pub(super) fn locks(&self, source: &Arc<Source>) -> bool {
+        let is_own = |held: &Held| held.is_fifo() && Arc::ptr_eq(&held.source, source);
+        !self.sequences.is_empty() && self.held.values().rev().any(|held| is_own(held))
+    }
+
     pub(super) fn ready_count(&self) -> usize {
         self.ready.len()
     }

@@ -183,7 +183,8 @@ impl<C: Consumer> Prefetch<C> {
         // Short polls let a FIFO consumer's close wait them out, and let sources take turns.
         let is_short = cluster.client.server().fifo || state.sources.exceeds(max_streams);
         let wait = if is_short { demand.wait.min(MIN_POLL) } else { demand.wait };
-        while let Some(poll) = state.sources.next_poll(&demand, max_streams) {
+        while let Some(mut poll) = state.sources.next_poll(&demand, max_streams) {
+            poll.may_await_own_lock = state.buffer.locks(&poll.poller.source);
             let request =
                 Request { batch_size: poll.batch_size, wait, invisible: demand.invisible };
             let poll = self.clone().poll(cluster.clone(), poll, request);

@@ -116,6 +116,8 @@ pub(super) struct Poll {
     credit: usize,
     pub(super) invisible: Duration,
     pub(super) started: Instant,
+    /// This consumer's own FIFO batch may be what keeps the poll waiting.
+    pub(super) may_await_own_lock: bool,
     is_first: bool,
     is_parked: bool,
 }
@@ -249,7 +251,17 @@ impl Sources {
         self.open.unparked_watches += usize::from(credit == 0);
         self.open.unparked_firsts += usize::from(is_first);
         let (batch_size, started) = (credit.max(1), Instant::now());
-        Poll { poller, batch_size, credit, invisible, started, is_first, is_parked: false }
+        let (may_await_own_lock, is_parked) = (false, false);
+        Poll {
+            poller,
+            batch_size,
+            credit,
+            invisible,
+            started,
+            may_await_own_lock,
+            is_first,
+            is_parked,
+        }
     }
 
     pub(super) fn park(&mut self, poll: &mut Poll) {
@@ -274,9 +286,12 @@ impl Sources {
         match outcome {
             Ok(0) => {}
             Ok(received) => {
-                // One message after a wait is no sign of a backlog.
+                // One message after a wait for a sender is no sign of a backlog.
                 let took = poll.started.elapsed();
-                if received > 1 || took < PARK_AFTER.max(2 * self.round_trip) {
+                if received > 1
+                    || poll.may_await_own_lock
+                    || took < PARK_AFTER.max(2 * self.round_trip)
+                {
                     poll.poller.batch_size = received * BATCH_GROWTH;
                 }
                 self.round_trip = took.min(self.round_trip + ROUND_TRIP_STEP).min(MAX_ROUND_TRIP);

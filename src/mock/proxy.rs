@@ -126,6 +126,11 @@ impl Proxy {
         messages.into_iter().try_for_each(|message| store.append(stored(message)).map(drop))
     }
 
+    /// Has the oldest messages expire.
+    pub fn expire(&self, count: usize) {
+        (0..count).for_each(|_| self.0.state().store.expire_oldest());
+    }
+
     /// A topic's messages, without those that `group` has finished.
     pub fn backlog(&self, topic: &str, group: &str) -> Vec<v2::Message> {
         self.0.state().list(topic, Some(group)).iter().map(|it| it.message.clone()).collect()

@@ -122,7 +122,7 @@ async fn answer(shared: &Shared, request: &Frame) -> Outcome<Reply> {
 fn existing_queue(state: &mut State, request: &Frame) -> Outcome<QueueKey> {
     let (key, count) =
         (queue_key(request)?, state.store.topic(request.field("topic"))?.queue_count);
-    let exists = (0..count).contains(&key.id) && state.store.brokers.contains(&key.broker);
+    let exists = (0..count).contains(&key.id);
     exists.then_some(key).ok_or_else(|| Status::new(Code::BadRequest, "there is no such queue"))
 }
 

@@ -247,16 +247,18 @@ impl Store {
 
     /// The newest message stays, whatever its size.
     fn expire(&mut self) {
-        while self.bytes > self.max_bytes
-            && self.log.len() > 1
-            && let Some(oldest) = self.log.pop_front()
-        {
-            self.bytes -= oldest.size();
-            let Some(topic) = self.topics.get_mut(name_of(&oldest.message.topic)) else { continue };
-            for key in [oldest.queue()].into_iter().chain(oldest.lite_queue()) {
-                let queue = topic.queues.entry(key).or_default();
-                queue.beginning += i64::from(queue.messages.pop_front().is_some());
-            }
+        while self.bytes > self.max_bytes && self.log.len() > 1 {
+            self.expire_oldest();
+        }
+    }
+
+    pub(super) fn expire_oldest(&mut self) {
+        let Some(oldest) = self.log.pop_front() else { return };
+        self.bytes -= oldest.size();
+        let Some(topic) = self.topics.get_mut(name_of(&oldest.message.topic)) else { return };
+        for key in [oldest.queue()].into_iter().chain(oldest.lite_queue()) {
+            let queue = topic.queues.entry(key).or_default();
+            queue.beginning += i64::from(queue.messages.pop_front().is_some());
         }
     }
 

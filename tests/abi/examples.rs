@@ -1,10 +1,10 @@
-//! The programs in `examples/c`, on the scripted server.
+//! The programs in `examples/c`, on the mock cluster.
 
 use rmqcore::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
 
 use crate::compile::example;
+use crate::harness::{Proxy, message};
 use crate::process::{SessionExample, command_for, example_config, succeed};
-use crate::scripted::{Proxy, message};
 
 #[test]
 fn hello_sends_what_receive_gets() {

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::compile::{built, compile};
+use crate::harness::Proxy;
 use crate::process::{command_for, example_config, succeed};
-use crate::scripted::Proxy;
 
 const HEADER: &str = include_str!("../../include/rmqcore.h");
 

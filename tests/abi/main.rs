@@ -1,7 +1,7 @@
 //! The C ABI, tested as C programs use it. It needs only Rust and a C compiler.
 
-#[path = "../scripted/mod.rs"]
-mod scripted;
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod compile;
 mod process;

@@ -1,4 +1,4 @@
-//! The tests in `c/`, each in a process of its own, with a scripted server of its own.
+//! The tests in `c/`, each in a process of its own, with a mock cluster of its own.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -7,8 +7,8 @@ use std::time::Duration;
 use rmqcore::wire::v2::MessageType;
 
 use crate::compile::{SANITIZERS, suite};
+use crate::harness::{Proxy, Topic};
 use crate::process::{command, command_for, succeed};
-use crate::scripted::{Proxy, Topic};
 
 const FORK_TEST: &str = "a_fork_under_load_harms_neither_side";
 

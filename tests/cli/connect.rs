@@ -97,7 +97,7 @@ async fn log_level_decides_what_goes_to_stderr() {
 
 #[tokio::test]
 async fn a_failure_to_connect_names_the_option_when_https_proxy_is_set() {
-    let closed = crate::scripted::ClosedPort::new();
+    let closed = crate::harness::ClosedPort::new();
     let line = format!(
         "connect --type producer --set startup-timeout=1s --set endpoints=http://{}",
         closed.address()

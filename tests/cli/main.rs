@@ -3,10 +3,11 @@
 
 mod config;
 mod connect;
+#[path = "../harness/mod.rs"]
+mod harness;
 mod messages;
+mod mock;
 mod pipes;
-#[path = "../scripted/mod.rs"]
-mod scripted;
 mod support;
 
 #[allow(dead_code)]

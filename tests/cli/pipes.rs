@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rmqcore::wire::v2::{AckMessageRequest, ChangeInvisibleDurationRequest, SendMessageRequest};
 
-use crate::scripted::{Fault, Proxy, eventually, message};
+use crate::harness::{Fault, Proxy, eventually, message};
 use crate::support::{fed, rmqctl};
 
 fn client(proxy: &Proxy, line: &str) -> std::process::Command {

@@ -8,7 +8,7 @@ use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, AckMessageRequest, Code, SendMessageRequest};
 use rmqcore::{ClientType, ConsumeResult, Message, Producer, PushConsumer, Result, SendReceipt};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, message};
+use crate::harness::{Fault, Proxy, Topic, Wait, eventually, message};
 use crate::support::*;
 
 /// Makes the messages of one test meet, however the threads are scheduled.
@@ -274,8 +274,12 @@ fn acknowledgements_that_share_a_call_keep_their_own_results() {
     (0..20).for_each(|n| proxy.put(message("orders", &format!("m{n}"), "x")));
     let consumer = simple_consumer(&proxy, &[]);
     let messages = consumer.receive(20).wait().unwrap();
-    consumer.ack(&messages[7]).wait().unwrap();
+    let renewed = messages.iter().enumerate().filter(|(index, _)| *index != 7);
+    for (_, message) in renewed {
+        consumer.change_invisible_duration(message, Duration::from_secs(3600)).wait().unwrap();
+    }
+    proxy.mock().advance(Duration::from_secs(60)).unwrap();
     let results = join_all(messages.iter().map(|message| consumer.ack(message))).wait();
     let failed: Vec<_> = (0..20).filter(|index| results[*index].is_err()).collect();
-    assert_eq!((failed, proxy.stored().len()), (vec![7], 0));
+    assert_eq!((failed, proxy.stored().len()), (vec![7], 1));
 }

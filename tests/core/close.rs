@@ -8,7 +8,7 @@ use rmqcore::ErrorKind::Closed;
 use rmqcore::wire::v2::{self, Code};
 use rmqcore::{ConsumeResult, Event};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, spawn};
+use crate::harness::{Fault, Proxy, Topic, Wait, eventually, spawn};
 use crate::support::*;
 
 type Notice = v2::NotifyClientTerminationRequest;

@@ -8,7 +8,7 @@ use rmqcore::wire::v2::{self, Code, TelemetryCommand, telemetry_command::Command
 use rmqcore::{ConsumeResult, Event, ReceivedMessage, TransactionResolution};
 use tokio::sync::Semaphore;
 
-use crate::scripted::{Proxy, Topic, eventually, message};
+use crate::harness::{Proxy, Topic, eventually, message};
 use crate::support::*;
 
 const QUICK_CALLBACK: (&str, &str) = ("callback-timeout", "100ms");
@@ -70,7 +70,7 @@ fn a_stack_trace_has_the_cores_state_and_whatever_the_application_adds() {
 #[test]
 fn verify_message_reports_the_verifiers_result() {
     let proxy = Proxy::start();
-    let session = session(PushConsumer, &proxy, &[QUICK_CALLBACK]);
+    let session = session(PushConsumer, &proxy, &[]);
     assert_eq!(verify(&proxy, "yes"), Code::NotImplemented);
     let verifier = |message| decide(message, ConsumeResult::Success, ConsumeResult::Failure);
     session.set_message_verifier(verifier).unwrap();

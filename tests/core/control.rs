@@ -10,7 +10,7 @@ use rmqcore::{
 };
 
 use crate::fake_gateway::{FakeGateway, OFFER, overrides};
-use crate::scripted::{ClosedPort, Proxy, Wait, eventually, message};
+use crate::harness::{ClosedPort, Proxy, Wait, eventually, message};
 use crate::support::*;
 
 const SECRET: &str = "marker-secret-4711";

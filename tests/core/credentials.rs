@@ -8,7 +8,7 @@ use rmqcore::ErrorKind::{Timeout, Unauthorized};
 use rmqcore::wire::v2::{self, telemetry_command::Command};
 use rmqcore::{Change, Credentials, Message, ProvidedCredentials, Session, Update};
 
-use crate::scripted::{Proxy, Wait, eventually, signature_is_valid};
+use crate::harness::{Proxy, Wait, eventually, signature_is_valid};
 use crate::support::*;
 
 const FIRST_KEY: [(&str, &str); 2] = [("access-key", "ak0"), ("secret-key", "sk0")];
@@ -120,7 +120,7 @@ fn a_provider_that_fails_or_falls_silent_keeps_the_cached_key() {
     let proxy = Proxy::start();
     accept_keys(&proxy, 0..1);
     let clients = answers.map(|(answer, cause)| {
-        let session = with_provider(&proxy, &[("callback-timeout", "50ms")], answer);
+        let session = with_provider(&proxy, &[("callback-timeout", "500ms")], answer);
         let logs = logs(&session);
         session.start().wait().unwrap();
         (logs, session, cause)

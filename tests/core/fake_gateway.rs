@@ -12,7 +12,7 @@ use tonic::codegen::BoxStream;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::scripted::{Wait, spawn, wait_for};
+use crate::harness::{Wait, spawn, wait_for};
 use crate::support::Record;
 
 pub const OFFER: &str = "offer-1";

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 
 use rmqcore::{ClientType, ErrorKind, Message, Producer};
 
-use crate::scripted::{ClosedPort, Identity, Proxy, Wait};
+use crate::harness::{ClosedPort, Identity, Proxy, Wait};
 use crate::support::*;
 
 /// Only the HTTP proxy knows this name.

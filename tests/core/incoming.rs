@@ -9,7 +9,7 @@ use rmqcore::wire::v2::{self, DigestType};
 use rmqcore::{ClientType, ConsumeResult, LogLevel, PushConsumer, ReceivedMessage};
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
-use crate::scripted::{Proxy, Wait, eventually, message};
+use crate::harness::{Proxy, Wait, eventually, message};
 use crate::support::*;
 
 fn with_system(
@@ -75,17 +75,17 @@ fn every_part_of_a_message_reaches_the_application() {
         (system.tag, system.keys) = (Some("paid".into()), vec!["k".into()]);
         (system.message_group, system.trace_context) = (Some("g".into()), Some("00-ab".into()));
         (system.born_timestamp, system.born_host) = (Some(born.into()), "till".into());
-        (system.queue_id, system.queue_offset, system.priority) = (3, Some(9), Some(2));
+        (system.queue_id, system.priority) = (3, Some(2));
     });
     sent.user_properties = ["region", "TRACE_CONTEXT", "__SHARDINGKEY", "__transactionId__"]
         .map(|name| (name.into(), "eu".into()))
         .into();
-    let got = receive([sent]).0.remove(0);
+    let got = receive([sent.clone(), sent]).0.remove(1);
     assert_eq!((got.message_id(), got.topic(), &*text(got.body())), ("m1", "orders", "订单"));
     assert_eq!((got.tag(), got.keys()), (Some("paid"), &["k".to_owned()][..]));
     assert_eq!((got.message_group(), got.trace_context()), (Some("g"), Some("00-ab")));
     assert_eq!((got.born_at(), got.born_host()), (Some(born), "till"));
-    assert_eq!((got.queue_id(), got.queue_offset(), got.priority()), (3, 9, Some(2)));
+    assert_eq!((got.queue_id(), got.queue_offset(), got.priority()), (3, 1, Some(2)));
     assert_eq!(*got.properties(), [("region".into(), "eu".into())].into());
 }
 

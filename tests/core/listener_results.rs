@@ -6,7 +6,7 @@ use std::time::Duration;
 use rmqcore::ConsumeResult::{DeadLetter, Failure, Success, Suspend};
 use rmqcore::{ClientType, ConsumeResult, PushConsumer, ReceivedMessage, Session};
 
-use crate::scripted::{Proxy, Wait, eventually, message, spawn};
+use crate::harness::{Proxy, Wait, eventually, message, spawn};
 use crate::support::*;
 
 /// Records each call as `id/attempt id/attempt ...`. `judge` also gets the call's number.
@@ -75,24 +75,39 @@ fn a_panic_or_a_wrong_number_of_results_fails_the_whole_batch() {
 }
 
 #[test]
+fn a_poll_that_waited_for_the_consumers_own_fifo_batch_does_not_keep_the_next_one_small() {
+    let proxy = Proxy::start();
+    proxy.script(|script| script.fifo = true);
+    let options = [("listener.batch-size", "4"), ("listener.batch-wait", "300ms"), QUICK_HEARTBEAT];
+    let (_consumer, calls) = batched(&proxy, &options, |_, batch| vec![Success; batch.len()]);
+    pass_heartbeats(&proxy, 10);
+    put(&proxy, "a b c d e f");
+    eventually("all are settled", || proxy.stored().is_empty());
+    assert_eq!(calls.all(), ["a/1", "b/1", "c/1 d/1 e/1 f/1"]);
+}
+
+#[test]
 fn in_a_fifo_batch_what_follows_a_retry_comes_again_behind_it() {
     let proxy = Proxy::start();
     proxy.script(|script| script.fifo = true);
-    let options = [("listener.batch-size", "4"), ("listener.batch-wait", "10s")];
-    let (consumer, calls) = batched(&proxy, &options, |call, batch| {
+    let options = [
+        ("listener.batch-size", "4"),
+        ("listener.batch-wait", "300ms"),
+        ("consumption-thread-count", "2"),
+    ];
+    // The first poll asks for one message.
+    put(&proxy, "first a b c d");
+    let (_consumer, calls) = batched(&proxy, &options, |call, batch| {
         let judge = |it: &ReceivedMessage| match it.message_id() {
             "b" => DeadLetter,
-            "c" if call == 1 => Failure,
-            "d" if call == 2 => Suspend(Duration::ZERO),
+            "c" if call == 2 => Failure,
+            "d" if call == 3 => Suspend(Duration::ZERO),
             _ => Success,
         };
         batch.iter().map(judge).collect()
     });
-    put(&proxy, "a b c d");
-    calls.wait_for_count(1);
-    set(&consumer, "listener.batch-wait", "0s");
     eventually("all are settled", || proxy.stored().is_empty());
-    assert_eq!(calls.all(), ["a/1 b/1 c/1 d/1", "c/2 d/1", "d/1"]);
+    assert_eq!(calls.all(), ["first/1", "a/1 b/1 c/1 d/1", "c/2 d/1", "d/1"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Tests of the Rust API that need nothing but Rust.
 
-#[path = "../scripted/mod.rs"]
-mod scripted;
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod batching;
 mod close;

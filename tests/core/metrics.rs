@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::metrics::v1::{metric::Data, number_data_point};
 use rmqcore::wire::v2::{self, Code, telemetry_command::Command};
 use rmqcore::{ClientType, ConsumeResult, Message, PushConsumer, ReceivedMessage, Session};
 
-use crate::scripted::{Fault, Proxy, Wait, endpoints, eventually, message, signature_is_valid};
+use crate::harness::{Fault, Proxy, Wait, endpoints, eventually, message, signature_is_valid};
 use crate::support::*;
 
 const QUICK_EXPORT: (&str, &str) = ("metrics.export-interval", "20ms");

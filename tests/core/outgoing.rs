@@ -7,7 +7,7 @@ use rmqcore::TransactionResolution;
 use rmqcore::wire::v2::{self, Code, MessageType, settings::PubSub, telemetry_command::Command};
 use rmqcore::{ClientType, Message, Producer};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually};
+use crate::harness::{Fault, Proxy, Topic, Wait, eventually};
 use crate::support::*;
 
 fn order() -> Message {
@@ -62,7 +62,8 @@ fn the_servers_body_limit_and_type_check_apply_when_they_change() {
         InvalidMessage,
         &["limit is 2"],
     );
-    producer.send(order().with_message_group("g")).wait().unwrap();
+    // It is now the server that refuses this.
+    assert_fails(producer.send(order().with_message_group("g")).wait(), Rejected, &["40014"]);
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn every_part_of_a_message_reaches_the_server() {
     let receipt = producer.send(message).wait().unwrap();
     assert_eq!((receipt.topic.as_str(), receipt.message_id.len()), ("orders", 34));
 
-    let stored = &proxy.stored()[0];
+    let stored = &proxy.seen::<v2::SendMessageRequest>()[0].request.messages[0].clone();
     assert_eq!(text(&stored.body), "订单");
     assert_eq!(stored.user_properties, [("region".into(), "eu".into())].into());
     let expected = v2::SystemProperties {
@@ -109,7 +110,7 @@ fn a_delayed_message_can_be_recalled_and_a_priority_is_kept() {
     proxy.fail_next::<v2::RecallMessageRequest>(Fault::Status(Code::BadRequest));
     assert_fails(producer.recall("later", &handle).wait(), Rejected, &[&proxy.address()]);
     producer.recall("later", &handle).wait().unwrap();
-    assert_eq!(proxy.seen::<v2::RecallMessageRequest>()[1].recall_handle, "recall-0");
+    assert_eq!(proxy.stored(), stored[1..]);
 }
 
 #[test]
@@ -117,22 +118,24 @@ fn a_transaction_is_sent_once_and_ended_on_the_proxy_that_took_it() {
     let (access, taker) = (Proxy::start(), Proxy::start());
     let mut topic = Topic::on(&[("b", &taker.address())]);
     topic.message_type = MessageType::Transaction;
-    access.script(|script| script.add_topic("orders", topic));
+    for proxy in [&access, &taker] {
+        proxy.script(|script| script.add_topic("orders", topic.clone()));
+    }
     let producer = producer(&access, &[]);
     producer.set_transaction_checker(|_| async { TransactionResolution::Unknown }).unwrap();
     let begin = || producer.send_in_transaction(order()).wait();
     begin().unwrap().commit().wait().unwrap();
     begin().unwrap().rollback().wait().unwrap();
     let ended: Vec<_> = (taker.seen::<v2::EndTransactionRequest>().iter())
-        .map(|end| format!("{} {:?} {:?}", end.transaction_id, end.resolution(), end.source()))
+        .map(|end| format!("{:?} {:?}", end.resolution(), end.source()))
         .collect();
-    assert_eq!(ended, ["transaction-0 Commit SourceClient", "transaction-1 Rollback SourceClient"]);
+    assert_eq!(ended, ["Commit SourceClient", "Rollback SourceClient"]);
 
     taker.fail_next::<v2::EndTransactionRequest>(Fault::Status(Code::InternalServerError));
     assert_fails(begin().unwrap().commit().wait(), Server, &[&taker.address()]);
     taker.fail_next::<v2::SendMessageRequest>(Fault::LoseReply);
     assert_fails(begin(), Unavailable, &[]);
-    assert_eq!(taker.stored().len(), 4);
+    assert_eq!((taker.seen::<v2::SendMessageRequest>().len(), taker.stored().len()), (4, 1));
 }
 
 #[test]

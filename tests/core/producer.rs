@@ -9,7 +9,7 @@ use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code, SendMessageRequest};
 use rmqcore::{ClientType, Event, Message, PendingSend, Producer, TransactionResolution};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, spawn};
+use crate::harness::{Fault, Proxy, Topic, Wait, eventually, spawn};
 use crate::support::*;
 
 fn order(body: impl ToString) -> Message {
@@ -310,6 +310,10 @@ fn unknown_outcomes_store_three_copies_of_a_fifo_message_at_most_and_one_of_a_ha
     throttle();
     let sent = producer.send_in_transaction(Message::new("paid", "half")).wait();
     assert_fails(sent, Unavailable, &["attempt 5"]);
+    // Each half message that was stored is checked, and now committed.
+    producer.set_transaction_checker(|_| async { TransactionResolution::Commit }).unwrap();
+    proxy.mock().advance(Duration::from_secs(60)).unwrap();
+    eventually("the check", || bodies(&proxy).len() > 3);
     assert_eq!(bodies(&proxy), ["fifo", "fifo", "fifo", "half"]);
 }
 

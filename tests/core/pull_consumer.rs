@@ -10,8 +10,8 @@ use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2;
 use rmqcore::{ClientType, Filter, Position, PullConsumer, ReceivedMessage, TopicQueue, Update};
 
-use crate::scripted::remoting::{COMMIT, PULL, RemotingPort, record, reply};
-use crate::scripted::{ClosedPort, Proxy, Topic, Wait, eventually, wait_for};
+use crate::harness::remoting::{COMMIT, PULL, RemotingPort, record, reply};
+use crate::harness::{ClosedPort, Proxy, Topic, Wait, eventually, message, wait_for};
 use crate::support::*;
 
 const A: &str = "broker-a";
@@ -19,6 +19,12 @@ const B: &str = "broker-b";
 
 fn queue(broker: &str) -> TopicQueue {
     TopicQueue::new("orders", broker, 0)
+}
+
+fn compressed(body: Vec<u8>) -> v2::Message {
+    let mut message = message("orders", "id", body);
+    message.system_properties.as_mut().unwrap().set_body_encoding(v2::Encoding::Gzip);
+    message
 }
 
 fn route(proxy: &Proxy, brokers: &[&str]) {
@@ -126,7 +132,7 @@ fn a_late_reply_cannot_answer_the_next_request() {
 fn an_expired_position_is_reported_once_in_its_place() {
     let (_proxy, port, consumer) = start(&[A], 100, &[("max-cache-message-count", "1")]);
     assert_eq!(offsets(&take(&consumer, 1)), runs([(A, 0..1)]));
-    port.state().brokers.get_mut(A).unwrap().beginning = 90;
+    port.mock.proxy().expire(90);
     assert_eq!(offsets(&take(&consumer, 31)), runs([(A, 1..32)]));
     let words =
         ["queue 0 of topic orders on broker-a", "from 32 to 90", "58 messages have expired"];
@@ -139,10 +145,8 @@ fn an_expired_position_is_reported_once_in_its_place() {
 fn an_expired_committed_offset_is_reported_too() {
     let (proxy, port) = (Proxy::start(), RemotingPort::start());
     port.put(A, 10);
-    port.state()
-        .brokers
-        .entry(A.into())
-        .and_modify(|log| (log.beginning, log.committed) = (8, Some(3)));
+    port.commit(A, 3);
+    port.mock.proxy().expire(8);
     let consumer = new(&proxy, &port.address, &[]);
     consumer.start().wait().unwrap();
     assert_fails(consumer.poll_for(10, Duration::MAX).wait(), OffsetOutOfRange, &["from 3 to 8"]);
@@ -151,15 +155,16 @@ fn an_expired_committed_offset_is_reported_too() {
 
 #[test]
 fn a_corrupt_message_is_reported_in_its_place_and_the_rest_arrive() {
-    let (_proxy, port, consumer) = start(&[A], 5, &[]);
-    let mut damaged = record(1, 0, b"body", "");
-    damaged[88] ^= 1;
-    port.state()
-        .brokers
-        .get_mut(A)
-        .unwrap()
-        .records
-        .splice(1..3, [damaged, record(2, 1, b"not zlib", "")]);
+    let (_proxy, port, consumer) = start(&[A], 0, &[]);
+    port.state().rule = Some(Box::new(|_, mut bytes| {
+        let body = bytes.windows(7).position(|it| it == b"damaged");
+        body.into_iter().for_each(|at| bytes[at] ^= 1);
+        bytes
+    }));
+    let plain = |body| message("orders", "id", body);
+    let messages =
+        [plain("0"), plain("damaged"), compressed("not zlib".into()), plain("3"), plain("4")];
+    port.put_all(A, messages.into_iter());
     assert_eq!(offsets(&take(&consumer, 1)), runs([(A, 0..1)]));
     for cause in ["CRC32", "not valid gzip"] {
         assert_fails(
@@ -192,9 +197,7 @@ fn compressed_bodies_pass_the_caches_bound_by_one_at_most() {
     let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
     zlib.write_all(&[0; 600 << 10]).unwrap();
     let body = zlib.finish().unwrap();
-    for log in port.state().brokers.values_mut() {
-        log.records.extend((0..8).map(|offset| record(offset, 1, &body, "")));
-    }
+    [A, B].into_iter().for_each(|it| port.put_all(it, (0..8).map(|_| compressed(body.clone()))));
     let first = take(&consumer, 1);
     eventually("a full cache", || consumer.statistics().cached_messages >= 2);
     pass_heartbeats(&proxy, 10);
@@ -207,14 +210,14 @@ fn a_queue_that_leaves_the_route_keeps_its_position_and_a_new_one_is_read_whole(
     let (proxy, port, consumer) = start(&[A, B], 5, &[("pull.start", "end")]);
     [A, B].into_iter().for_each(|broker| port.put(broker, 1));
     assert_eq!(offsets(&take(&consumer, 2)), runs([(A, 5..6), (B, 5..6)]));
-    port.state().brokers.get_mut(B).unwrap().is_down = true;
+    port.state().down.insert(B);
     route(&proxy, &[A]);
     eventually("the route shrinks", || consumer.assignment().unwrap() == [queue(A)]);
     consumer.commit().wait().unwrap();
     [A, B, "broker-c"].into_iter().for_each(|broker| port.put(broker, 2));
     assert_eq!(offsets(&take(&consumer, 2)), runs([(A, 6..8)]));
 
-    port.state().brokers.get_mut(B).unwrap().is_down = false;
+    port.state().down.remove(B);
     route(&proxy, &[A, B, "broker-c"]);
     assert_eq!(offsets(&take(&consumer, 4)), runs([(B, 6..8), ("broker-c", 0..2)]));
 }
@@ -224,9 +227,7 @@ fn one_broker_that_is_down_fails_neither_the_start_nor_a_poll_but_all_of_them_do
     let (proxy, port) = (Proxy::start(), RemotingPort::start());
     route(&proxy, &[A, B]);
     [A, B].into_iter().for_each(|broker| port.put(broker, 2));
-    let set_down =
-        |broker, is_down| port.state().brokers.get_mut(broker).unwrap().is_down = is_down;
-    set_down(B, true);
+    port.state().down.insert(B);
     let consumer = new(&proxy, &port.address, &[("await-duration", "50ms")]);
     consumer.start().wait().unwrap();
     assert_eq!(offsets(&take(&consumer, 2)), runs([(A, 0..2)]));
@@ -234,9 +235,9 @@ fn one_broker_that_is_down_fails_neither_the_start_nor_a_poll_but_all_of_them_do
     // A seek is all or nothing.
     assert_fails(consumer.seek_all(Position::Beginning).wait(), Unavailable, &[B]);
     assert_eq!(consumer.position(&queue(A)).wait().unwrap(), 2);
-    set_down(A, true);
+    port.state().down.insert(A);
     assert!(wait_for("an error", || consumer.poll(1).wait().err()).is_retriable());
-    set_down(B, false);
+    port.state().down.remove(B);
     assert_eq!(offsets(&take(&consumer, 2)), runs([(B, 0..2)]));
 }
 
@@ -276,7 +277,7 @@ fn a_pull_consumer_joins_no_group() {
     assert_eq!(held(&proxy, &consumer).client_type(), v2::ClientType::Producer);
     assert_eq!(topics(&held(&proxy, &consumer)), [""; 0]);
     assert_eq!(
-        proxy.wait_for(|_: &crate::scripted::Seen<v2::HeartbeatRequest>| true).request.group,
+        proxy.wait_for(|_: &crate::harness::Seen<v2::HeartbeatRequest>| true).request.group,
         None
     );
 }
@@ -324,7 +325,7 @@ fn a_subscription_with_invalid_sql_is_refused_and_changes_nothing() {
 fn a_commit_stores_a_position_that_has_not_moved() {
     let (_proxy, port, consumer) = start(&[A], 9, &[]);
     consumer.commit().wait().unwrap();
-    port.state().brokers.get_mut(A).unwrap().committed = Some(5);
+    port.commit(A, 5);
     consumer.commit().wait().unwrap();
     assert_eq!(consumer.committed(&queue(A)).wait().unwrap(), Some(0));
 }
@@ -371,7 +372,7 @@ fn only_the_open_pulls_pass_the_caches_bound_however_many_queues_there_are() {
 #[test]
 fn a_broker_that_has_left_the_route_is_an_outage_also_to_a_poll_that_does_not_wait() {
     let (proxy, port, consumer) = start(&[A, B], 0, &[]);
-    port.state().brokers.values_mut().for_each(|log| log.is_down = true);
+    port.state().down.extend([A, B]);
     route(&proxy, &[A]);
     eventually("the route shrinks", || consumer.assignment().unwrap() == [queue(A)]);
     assert_fails(consumer.commit_offsets(&[(queue(B), 0)]).wait(), Unavailable, &[B]);

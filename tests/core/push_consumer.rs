@@ -10,7 +10,7 @@ use rmqcore::wire::v2::{self, Code};
 use rmqcore::{ClientType, ConsumeResult, Filter, PushConsumer, ReceivedMessage, Update};
 use tokio::sync::Semaphore;
 
-use crate::scripted::{Fault, Proxy, Seen, Topic, Wait, eventually, message, spawn};
+use crate::harness::{Fault, Proxy, Seen, Topic, Wait, eventually, message, spawn};
 use crate::support::*;
 
 type Nack = v2::ChangeInvisibleDurationRequest;
@@ -182,13 +182,14 @@ fn fetching_stops_while_the_cache_is_over_its_size() {
 
 #[test]
 fn a_fifo_group_keeps_its_order_through_failures_while_others_go_on() {
-    let proxy = fifo_proxy(&[
-        ("a1", "wait"),
-        ("a2", "ok"),
-        ("b1", "fail once"),
-        ("b2", "fail"),
-        ("b3", "ok"),
-    ]);
+    let proxy = fifo_proxy(&[("b1", "fail once"), ("b2", "fail"), ("b3", "ok")]);
+    // A broker hands out one batch of a queue at a time, so this group has a queue of its own.
+    for (id, body) in [("a1", "wait"), ("a2", "ok")] {
+        let mut message = message("orders", id, body);
+        let system = message.system_properties.as_mut().unwrap();
+        (system.message_group, system.queue_id) = (Some("a".into()), 1);
+        proxy.put(message);
+    }
     let push = start(&proxy, &[]);
     push.calls.wait_for(|call| call == "b3/1");
     push.gate.add_permits(1);
@@ -276,10 +277,12 @@ fn a_stuck_consumer_releases_its_surplus_after_the_invisible_duration_and_polls_
 #[test]
 fn the_messages_of_a_lost_reply_come_again_while_the_consumer_lives() {
     let proxy = Proxy::start();
-    proxy.script(|script| script.max_invisible = Duration::from_millis(100));
     proxy.fail_next::<Poll>(Fault::LoseReply);
     put_many(&proxy, 1, "ok");
-    assert_eq!(start(&proxy, &[]).calls.wait_for_count(1), ["m0/2"]);
+    let push = start(&proxy, &[]);
+    proxy.wait_for_count::<Poll>(2);
+    proxy.mock().advance(Duration::from_secs(60)).unwrap();
+    assert_eq!(push.calls.wait_for_count(1), ["m0/2"]);
 }
 
 #[test]
@@ -346,7 +349,7 @@ fn close_releases_a_blocked_fifo_group_for_the_next_consumer() {
     let first = start(&proxy, &options);
     first.calls.wait_for_count(1);
     first.consumer.close().wait().unwrap();
-    proxy.script(|script| script.max_attempts = 1);
+    proxy.script(|script| script.max_attempts = 2);
     assert_eq!(start(&proxy, &options).calls.wait_for_count(2), ["a1/2", "a2/1"]);
 }
 
@@ -399,7 +402,7 @@ fn quiet_topics_hold_up_neither_a_busy_one_nor_its_acks_where_streams_are_few() 
         proxy.script(|script| script.add_topic(name, Topic::of(v2::MessageType::Normal)));
     }
     put_many(&proxy, 500, "ok");
-    // The scripted proxy allows 200 streams on a connection.
+    // The mock cluster allows 200 streams on a connection.
     let push = start(&proxy, &Vec::from_iter(keys.iter().map(|key| (&**key, "*"))));
     wait_until_settled(&proxy);
     assert_eq!((push.calls.all().len(), push.consumer.statistics().disconnects), (500, 0));

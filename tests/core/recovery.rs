@@ -6,7 +6,7 @@ use rmqcore::ClientType::Producer;
 use rmqcore::wire::v2::{self, Code};
 use rmqcore::{Event, LogLevel, Message};
 
-use crate::scripted::{Fault, Harm, Proxy, Relay, Topic, Wait, eventually, message};
+use crate::harness::{Fault, Harm, Proxy, Relay, Topic, Wait, eventually, message};
 use crate::support::*;
 
 fn send(producer: &rmqcore::Producer) {
@@ -90,7 +90,14 @@ fn a_send_that_times_out_finds_a_frozen_connection_before_the_next_heartbeat() {
 fn a_call_that_comes_too_late_for_a_goaway_goes_on_the_new_connection() {
     let proxy = Proxy::start();
     let producer = producer(&proxy, &[("heartbeat-interval", "1h"), ("max-attempts", "1")]);
-    let recall = |producer: &rmqcore::Producer| producer.recall("orders", "h").wait().unwrap();
+    // The server's own answer, since there is no such message.
+    let recall = |producer: &rmqcore::Producer| {
+        assert_fails(
+            producer.recall("orders", "h").wait(),
+            rmqcore::ErrorKind::Server,
+            &["no such message"],
+        );
+    };
     for (call, connections) in [send, recall].into_iter().zip(2..) {
         proxy.go_away();
         eventually("a call on a new connection", || {

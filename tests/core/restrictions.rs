@@ -7,7 +7,7 @@ use rmqcore::ErrorKind::{BufferFull, Rejected};
 use rmqcore::wire::v2;
 use rmqcore::{ClientType, ConsumeResult, Message, PushConsumer};
 
-use crate::scripted::{Proxy, Wait, eventually, message, spawn};
+use crate::harness::{Proxy, Wait, eventually, message, spawn};
 use crate::support::*;
 
 fn messages(count: usize) -> Vec<Message> {

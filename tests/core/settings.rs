@@ -9,7 +9,7 @@ use rmqcore::{
     Change, ClientType, Event, Filter, Language, Message, Session, UserAgent, encode_settings,
 };
 
-use crate::scripted::{Fault, Proxy, Wait, endpoints};
+use crate::harness::{Fault, Proxy, Wait, endpoints};
 use crate::support::*;
 
 const ADDRESS: &str = "127.0.0.1:8081";

@@ -6,7 +6,7 @@ use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code, ReceiveMessageRequest};
 use rmqcore::{Event, Filter, LogLevel, ReceivedMessage, SimpleConsumer, Update};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually, message, spawn};
+use crate::harness::{Fault, Proxy, Topic, Wait, eventually, message, spawn};
 use crate::support::*;
 
 /// Longer than the tests' patience, so a receive that waits it out fails.
@@ -95,7 +95,8 @@ fn a_waiting_receive_follows_subscribe_and_unsubscribe() {
     assert_eq!(topics(&held(&proxy, &consumer)), ["refunds"]);
 
     proxy.put(message("orders", "old", "x"));
-    proxy.put(message("refunds", "new", "x"));
+    let user_properties = [("a".into(), "2".into())].into();
+    proxy.put(v2::Message { user_properties, ..message("refunds", "new", "x") });
     assert_eq!(ids(&receiving.wait().unwrap().unwrap()), ["new"]);
     let filter = proxy.seen::<ReceiveMessageRequest>()[1].filter_expression.clone().unwrap();
     assert_eq!((filter.r#type(), filter.expression.as_str()), (v2::FilterType::Sql, "a > 1"));
@@ -219,13 +220,13 @@ fn close_ends_a_waiting_receive() {
 #[test]
 fn a_surplus_is_kept_for_the_invisible_duration_and_then_goes_to_another_consumer() {
     let proxy = Proxy::start();
-    let stuck = simple_consumer(&proxy, &[LONG_WAIT, ("invisible-duration", "6s")]);
+    let stuck = simple_consumer(&proxy, &[LONG_WAIT, ("invisible-duration", "10s")]);
     leave_a_poll_open(&proxy, &stuck, 1, 1);
     let since = Instant::now();
     proxy.put(message("orders", "unseen", "x"));
     eventually("the surplus", || stuck.statistics().cached_messages == 1);
     let got = receive(&simple_consumer(&proxy, &[LONG_WAIT]), 1);
-    assert!(got[0].delivery_attempt() == 1 && since.elapsed() >= Duration::from_secs(6));
+    assert!(got[0].delivery_attempt() == 1 && since.elapsed() >= Duration::from_secs(10));
     assert_eq!(stuck.statistics().received, 1);
 }
 

@@ -7,7 +7,7 @@ use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code};
 use rmqcore::{ClientType, Config, Error, ErrorKind, Event, Message, Result, Session};
 
-use crate::scripted::{ClosedPort, Fault, Proxy, Topic, Wait, eventually, spawn};
+use crate::harness::{ClosedPort, Fault, Proxy, Topic, Wait, eventually, spawn};
 use crate::support::*;
 
 /// For refusals, which would outlast the tests' patience if they were retried.

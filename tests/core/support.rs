@@ -1,4 +1,4 @@
-//! Clients of a scripted proxy, and checks that many tests share.
+//! Clients of a mock cluster, and checks that many tests share.
 
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex};
@@ -9,7 +9,7 @@ use rmqcore::{
     SimpleConsumer,
 };
 
-use crate::scripted::{Proxy, Wait, eventually, wait_for};
+use crate::harness::{Proxy, Wait, eventually, wait_for};
 
 pub type Options<'a> = &'a [(&'a str, &'a str)];
 

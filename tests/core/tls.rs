@@ -5,7 +5,7 @@ use rmqcore::Result;
 use rmqcore::wire::v2;
 use tempfile::NamedTempFile;
 
-use crate::scripted::{Authority, Identity, Proxy, Wait};
+use crate::harness::{Authority, Identity, Proxy, Wait};
 use crate::support::*;
 
 const HOST: &str = "127.0.0.1";

@@ -5,7 +5,7 @@ use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code, telemetry_command::Command};
 use rmqcore::{Event, Filter, Message, Session, Update};
 
-use crate::scripted::{Fault, Proxy, Topic, Wait, eventually};
+use crate::harness::{Fault, Proxy, Topic, Wait, eventually};
 use crate::support::*;
 
 fn subscribe(session: &Session, topic: &str, filter: Filter) -> rmqcore::Result<()> {

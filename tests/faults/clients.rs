@@ -13,9 +13,9 @@ use rmqcore::{
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use crate::harness::{Wait, spawn};
 use crate::ledger::{Flow, Label, Ledger};
 use crate::plan::{CONSUMERS, Handling};
-use crate::scripted::{Wait, spawn};
 
 const NACK_DELAY: Duration = Duration::from_millis(200);
 
@@ -23,7 +23,6 @@ const NACK_DELAY: Duration = Duration::from_millis(200);
 pub struct Setup {
     pub endpoints: Vec<String>,
     pub options: &'static [(&'static str, &'static str)],
-    pub group: fn(Flow) -> &'static str,
 }
 
 pub struct Member {
@@ -166,7 +165,7 @@ impl Consumer {
         let role = if is_push { ClientType::PushConsumer } else { ClientType::SimpleConsumer };
         // The shortest that a proxy allows, so that what a fault strands comes back soon.
         let invisible = ("invisible-duration", "10s");
-        let own = [("topic", flow.name()), ("group", (setup.group)(flow)), invisible];
+        let own = [("topic", flow.name()), ("group", flow.name()), invisible];
         let member = Member::new(setup, index, role, &own);
         let handler = Arc::new(Handler { flow, ledger, verdicts: Default::default() });
         let (session, own_handler) = (member.session.clone(), handler.clone());

@@ -1,7 +1,7 @@
-//! A short fault run on the scripted server, which has one broker and no dead-letter queue.
+//! A short fault run on the mock cluster, with one broker.
 
-#[path = "../scripted/mod.rs"]
-mod scripted;
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod audit;
 mod audit_tests;
@@ -10,17 +10,19 @@ mod ledger;
 mod plan;
 mod run;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rmqcore::ReceivedMessage;
 use rmqcore::wire::v2::{self, Code, MessageType};
 
+use harness::{Proxy, Topic, eventually};
 use ledger::{Flow, Position};
 use plan::{Plan, Workload};
 use run::Outage;
-use scripted::{Proxy, Topic, eventually};
 
-/// The server knows one FIFO consumer group. It keeps messages by topic, so two flows can share it.
-const FIFO_GROUP: &str = "faults-fifo";
+/// While it is set the mock's clock runs fast, so what a fault strands comes back sooner.
+static IS_HURRIED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Debug)]
 enum Fault {
@@ -33,24 +35,19 @@ impl run::Server for Proxy {
 
     const OPTIONS: &[(&str, &str)] = &[("request-timeout", "1s"), ("heartbeat-interval", "100ms")];
 
-    fn group(flow: Flow) -> &'static str {
-        if flow.is_fifo() { FIFO_GROUP } else { flow.name() }
-    }
-
     fn proxies(&self) -> Vec<String> {
         vec![self.address()]
     }
 
-    /// What a fault strands comes back sooner.
     fn expect_faults(&self) {
-        self.script(|script| script.max_invisible = Duration::from_secs(1));
+        IS_HURRIED.store(true, Ordering::Relaxed);
     }
 
     fn inject(&self, fault: &Fault) -> Outage {
         match fault {
             Fault::Kill => self.stop(),
             Fault::Throttle => {
-                let busy = scripted::Fault::Status(Code::TooManyRequests);
+                let busy = harness::Fault::Status(Code::TooManyRequests);
                 self.fail_all::<v2::SendMessageRequest>(busy.clone());
                 self.fail_all::<v2::ReceiveMessageRequest>(busy.clone());
                 self.fail_all::<v2::AckMessageRequest>(busy);
@@ -70,32 +67,54 @@ impl run::Server for Proxy {
     /// Its polls end with their connections.
     fn outlast_orphaned_polls(&self, _: Instant) {
         eventually("every ack", || self.stored().is_empty());
-        self.script(|script| script.max_invisible = Duration::MAX);
+        IS_HURRIED.store(false, Ordering::Relaxed);
         self.restart();
     }
 
-    fn dead_letters(&self, _: Flow) -> Vec<String> {
-        Vec::new()
+    fn dead_letters(&self, flow: Flow) -> Vec<String> {
+        self.mock().messages(&format!("%DLQ%{}", flow.name())).unwrap().iter().map(text).collect()
     }
 
-    /// It counts attempts for each message, so none may share another's.
-    fn positions(&self, _: Flow) -> Vec<(String, Position)> {
-        Vec::new()
+    fn positions(&self, flow: Flow) -> Vec<(String, Position)> {
+        let position = |it: &ReceivedMessage| Position {
+            queue: it.queue().to_string(),
+            offset: it.queue_offset() as u64,
+        };
+        self.mock()
+            .messages(flow.name())
+            .unwrap()
+            .iter()
+            .map(|it| (text(it), position(it)))
+            .collect()
     }
+}
+
+fn text(message: &ReceivedMessage) -> String {
+    String::from_utf8(message.body().to_vec()).unwrap()
 }
 
 #[test]
 fn through_seeded_faults_nothing_is_lost_or_reordered_and_the_session_returns() {
-    let proxy = Proxy::start();
+    let proxy = std::sync::Arc::new(Proxy::start());
+    let clock = proxy.clone();
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(Duration::from_millis(100));
+            clock
+                .mock()
+                .advance(Duration::from_secs(2) * IS_HURRIED.load(Ordering::Relaxed).into())
+                .unwrap();
+        }
+    });
     proxy.script(|script| {
         for flow in Flow::ALL {
             let kind = if flow.is_fifo() { MessageType::Fifo } else { MessageType::Normal };
             script.add_topic(flow.name(), Topic::of(kind));
+            script.fifo_groups.extend(flow.is_fifo().then(|| flow.name()));
         }
-        script.fifo_group = Some(FIFO_GROUP);
         script.max_attempts = 1000;
     });
     let workload = Workload { slowest_handler: Duration::from_millis(300), poison: false };
-    run::run(&proxy, &Plan::from_environment(&[Fault::Kill, Fault::Throttle], workload));
+    run::run(&*proxy, &Plan::from_environment(&[Fault::Kill, Fault::Throttle], workload));
     eventually("every ack", || proxy.stored().is_empty());
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use siphasher::sip::SipHasher24;
 
+use crate::harness::Harm;
 use crate::ledger::{Conditions, Flow};
-use crate::scripted::Harm;
 
 /// Consumers in each group.
 pub const CONSUMERS: usize = 2;

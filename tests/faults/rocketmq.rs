@@ -1,7 +1,7 @@
 //! The fault run on two brokers and two proxies, under `scripts/rocketmq run`.
 
-#[path = "../scripted/mod.rs"]
-mod scripted;
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod audit;
 mod clients;
@@ -50,10 +50,6 @@ impl run::Server for RocketMq {
 
     /// By default each silent connection would take 16 s of the run.
     const OPTIONS: &[(&str, &str)] = &[("heartbeat-interval", "1s")];
-
-    fn group(flow: Flow) -> &'static str {
-        flow.name()
-    }
 
     fn proxies(&self) -> Vec<String> {
         let endpoints = std::env::var("RMQ_TEST_ENDPOINTS")

@@ -9,9 +9,9 @@ use tonic::transport::Channel;
 
 use crate::audit::{Audit, audit, is_half_quiet};
 use crate::clients::{Clients, Member, Setup, parse_body};
+use crate::harness::{Harm, Relay, Wait};
 use crate::ledger::{Conditions, Flow, Label, Position};
 use crate::plan::{Disturbance, Messages, Phase, Plan, Round, plain_turn};
-use crate::scripted::{Harm, Relay, Wait};
 
 /// Only a hang reaches this, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -34,8 +34,6 @@ pub(crate) trait Server {
 
     /// For every client.
     const OPTIONS: &[(&str, &str)];
-
-    fn group(flow: Flow) -> &'static str;
 
     fn proxies(&self) -> Vec<String>;
 
@@ -67,7 +65,7 @@ pub(crate) fn run<S: Server>(server: &S, plan: &Plan<S::Fault>) {
     println!("FAULTS_SEED={}", plan.seed);
     let relays = Vec::from_iter(server.proxies().iter().map(|proxy| Relay::start(proxy)));
     let endpoints = relays.iter().map(Relay::address).collect();
-    let clients = Clients::start(Setup { endpoints, options: S::OPTIONS, group: S::group });
+    let clients = Clients::start(Setup { endpoints, options: S::OPTIONS });
     let mut run = Run { server, relays, clients };
     for phase in &plan.phases {
         let drained = run.play_phase(phase);

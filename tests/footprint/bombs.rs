@@ -11,7 +11,7 @@ use rmqcore::wire::v2::{self, telemetry_command::Command};
 use rmqcore::{ClientType, ConsumeResult, ErrorKind, Message, PushConsumer};
 
 use crate::gauge::{Gauge, MIB};
-use crate::scripted::{Proxy, Wait, eventually, framed, message};
+use crate::harness::{Proxy, Wait, eventually, framed, message};
 use crate::support::*;
 
 const ZSTD_BLOCK: usize = 128 << 10;

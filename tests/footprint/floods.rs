@@ -10,7 +10,7 @@ use rmqcore::wire::v2::{self, receive_message_response::Content, telemetry_comma
 use rmqcore::{ClientType, ConsumeResult, ErrorKind, Message, PushConsumer};
 
 use crate::gauge::{Gauge, MIB};
-use crate::scripted::{ClosedPort, Proxy, Wait, endpoints, eventually, framed, message};
+use crate::harness::{ClosedPort, Proxy, Wait, endpoints, eventually, framed, message};
 use crate::support::*;
 
 fn encoded(message: impl prost::Message) -> Bytes {

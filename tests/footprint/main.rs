@@ -1,7 +1,7 @@
 //! What the core costs its host when the server is hostile, quiet or gone.
 
-#[path = "../scripted/mod.rs"]
-mod scripted;
+#[path = "../harness/mod.rs"]
+mod harness;
 #[allow(dead_code)]
 #[path = "../core/support.rs"]
 mod support;

@@ -10,7 +10,7 @@ use rmqcore::wire::v2;
 use rmqcore::{ErrorKind, LogLevel, Message};
 
 use crate::gauge::Gauge;
-use crate::scripted::{Harm, Proxy, Relay, Wait, eventually, frame, framed, message};
+use crate::harness::{Harm, Proxy, Relay, Wait, eventually, frame, framed, message};
 use crate::support::*;
 
 fn broken_replies() -> Vec<Bytes> {

@@ -8,7 +8,7 @@ use rmqcore::wire::v2;
 use rmqcore::{ClientType, ConsumeResult, Message, Producer, PushConsumer, SimpleConsumer};
 
 use crate::gauge::{Gauge, MIB};
-use crate::scripted::{Fault, Harm, Proxy, Relay, Wait, eventually, frame, spawn};
+use crate::harness::{Fault, Harm, Proxy, Relay, Wait, eventually, frame, spawn};
 use crate::support::*;
 
 /// Nothing is waited for here: this is the time over which wake-ups are counted.

@@ -1,4 +1,4 @@
-// Messages through the C ABI. These run on the scripted server and on real RocketMQ, whose
+// Messages through the C ABI. These run on the mock cluster and on real RocketMQ, whose
 // catalogue has the same topics and groups. Each test has its own.
 #include "support.h"
 

@@ -51,6 +51,7 @@ fn the_manual_quotes_the_examples_as_they_are() {
         include_str!("../../../examples/rust/transaction.rs"),
         include_str!("../../../examples/rust/replay.rs"),
         include_str!("../../../examples/rust/lite_topics.rs"),
+        include_str!("../../../examples/rust/unit_test.rs"),
     ));
     let pages = [
         include_str!("../../../docs/messaging.md"),

@@ -1,5 +1,6 @@
-//! A proxy on loopback that tests can script, break and question. Include it with
-//! `#[path = "../scripted/mod.rs"] mod scripted;` in a target that requires the `gateway` feature.
+//! The library's mock cluster behind a port that records every request, and that tests can break in
+//! ways no user needs: TLS, ACL, frozen connections, odd routes and malformed replies. What a broker
+//! does is the mock's alone. Include it with `#[path = "../harness/mod.rs"] mod harness;`.
 //!
 //! It runs on a runtime of its own, so every method is a plain blocking call. Calls are told apart
 //! by their request type: `v2::Settings` stands for Settings on the Telemetry stream, and
@@ -11,7 +12,6 @@
 mod batch;
 mod ledger;
 mod listener;
-mod queue;
 mod raw;
 mod relay;
 pub mod remoting;
@@ -22,28 +22,27 @@ mod tls;
 mod wait;
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use rmqcore::mock::MockCluster;
 use rmqcore::wire::v2::{self, telemetry_command::Command};
-use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use ledger::Ledger;
 pub use ledger::Seen;
 pub use listener::ClosedPort;
 use listener::{Listener, Order};
-use queue::Queue;
-pub use queue::message;
 pub use raw::framed;
 pub use relay::{Harm, Relay, frame};
 pub use script::{Fault, Script, Topic, endpoints};
 pub use service::signature_is_valid;
-use telemetry::Streams;
 pub use tls::{Authority, Identity};
 pub use wait::{Wait, eventually, spawn, wait_for};
 
-/// A scripted proxy. It starts with the normal topics `orders` and `refunds`, and no ACL.
+/// It starts with the normal topics `orders` and `refunds`, and no ACL.
 pub struct Proxy {
     shared: Arc<Shared>,
     port: ClosedPort,
@@ -54,21 +53,31 @@ pub struct Proxy {
 struct Shared {
     address: SocketAddr,
     state: Mutex<State>,
-    /// Rings when a message may have become visible.
-    stocked: Notify,
+    mock: MockCluster,
 }
 
 #[derive(Default)]
 struct State {
     script: Script,
     ledger: Ledger,
-    queue: Queue,
-    streams: Streams,
+    /// The topics that have had messages, each with the group that polled it last.
+    topics: BTreeMap<String, String>,
+    /// Cancelled to end the Telemetry streams.
+    streams: CancellationToken,
 }
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    fn note_topic(&self, message: &v2::Message) {
+        self.state().topics.entry(message.topic.clone().unwrap().name).or_default();
+    }
+
+    fn put(&self, broker: &str, messages: Vec<v2::Message>) {
+        messages.iter().for_each(|message| self.note_topic(message));
+        self.mock.proxy().put(broker, messages).unwrap();
     }
 }
 
@@ -89,9 +98,10 @@ impl Proxy {
 
     fn listening(tls: Option<Arc<rustls::ServerConfig>>) -> Self {
         let port = ClosedPort::new();
-        let shared =
-            Arc::new(Shared { address: port.0, state: Mutex::default(), stocked: Notify::new() });
+        let mock = MockCluster::start().unwrap();
+        let shared = Arc::new(Shared { address: port.0, state: Mutex::default(), mock });
         let proxy = Self { shared, port, tls, listener: Mutex::default() };
+        proxy.script(|_| ());
         proxy.resume();
         proxy
     }
@@ -103,7 +113,9 @@ impl Proxy {
 
     /// Changes how it behaves from now on.
     pub fn script(&self, edit: impl FnOnce(&mut Script)) {
-        edit(&mut self.shared.state().script);
+        let script = &mut self.shared.state().script;
+        edit(script);
+        script.declare_topics(&self.shared.mock);
     }
 
     /// Fails one more call of this type.
@@ -174,22 +186,22 @@ impl Proxy {
     /// there to be one. The answers are in `seen::<v2::TelemetryCommand>()`.
     #[track_caller]
     pub fn command(&self, command: Command) {
-        eventually("a Telemetry stream", || self.shared.state().streams.send(&command));
+        eventually("a Telemetry stream", || self.shared.mock.proxy().tell_all(&command));
     }
 
     /// Ends every Telemetry stream with OK, and leaves the connections open.
     pub fn end_streams(&self) {
-        self.shared.state().streams.end();
+        std::mem::take(&mut self.shared.state().streams).cancel();
     }
 
     /// Forgets every client's Settings, as after their expiry.
     pub fn forget_settings(&self) {
-        self.shared.state().streams.settings.clear();
+        self.shared.mock.restart().unwrap();
     }
 
     /// The Settings that it has accepted from this client, and still holds.
     pub fn settings_of(&self, client_id: &str) -> Option<v2::Settings> {
-        self.shared.state().streams.settings.get(client_id).cloned()
+        self.shared.mock.proxy().settings_of(client_id)
     }
 
     /// Stops reading and writing on the open connections, without closing them.
@@ -207,7 +219,7 @@ impl Proxy {
         if let Some(listener) = lock(&self.listener).take() {
             listener.stop();
         }
-        self.shared.state().streams = Streams::default();
+        self.forget_settings();
     }
 
     /// Listens again on the same port.
@@ -229,19 +241,34 @@ impl Proxy {
 
     /// Stores several so that no poll gets only some of them.
     pub fn put_together(&self, messages: impl IntoIterator<Item = v2::Message>) {
-        let mut state = self.shared.state();
-        messages.into_iter().for_each(|it| _ = state.queue.push(script::DEFAULT_BROKER, it));
-        self.shared.stocked.notify_waiters();
+        self.shared.put(script::DEFAULT_BROKER, messages.into_iter().collect());
     }
 
     /// Stores a [`message`] on this broker.
     pub fn put_on(&self, broker: &str, message: v2::Message) {
-        self.shared.state().queue.push(broker, message);
-        self.shared.stocked.notify_waiters();
+        self.shared.put(broker, vec![message]);
+    }
+
+    pub fn mock(&self) -> &MockCluster {
+        &self.shared.mock
     }
 
     /// The messages that were sent or put, and are not yet acknowledged or dead-lettered.
     pub fn stored(&self) -> Vec<v2::Message> {
-        self.shared.state().queue.messages()
+        let (topics, mock) = (self.shared.state().topics.clone(), self.shared.mock.proxy());
+        topics.iter().flat_map(|(topic, group)| mock.backlog(topic, group)).collect()
+    }
+}
+
+/// A message as a consumer or a server command gets it.
+pub fn message(topic: &str, id: &str, body: impl Into<Bytes>) -> v2::Message {
+    v2::Message {
+        topic: Some(v2::Resource { name: topic.to_owned(), ..Default::default() }),
+        system_properties: Some(v2::SystemProperties {
+            message_id: id.to_owned(),
+            ..Default::default()
+        }),
+        body: body.into(),
+        ..Default::default()
     }
 }

@@ -1,12 +1,11 @@
-//! The calls that the proxy answers.
+//! Each call is recorded, and then fails as scripted or goes to the mock.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use opentelemetry_proto::tonic::collector::metrics::v1::{
     ExportMetricsServiceRequest, ExportMetricsServiceResponse,
@@ -14,18 +13,15 @@ use opentelemetry_proto::tonic::collector::metrics::v1::{
 use ring::hmac;
 use rmqcore::wire::v2::messaging_service_server::{MessagingService, MessagingServiceServer};
 use rmqcore::wire::v2::{self, Code, Status, receive_message_response::Content};
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Streaming};
 use tower_service::Service as _;
 
 use super::ledger::{Caller, header};
-use super::script::DEFAULT_BROKER;
 use super::{Fault, Shared, State, endpoints, raw, telemetry};
 
 const OTLP_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
-/// How often a long poll looks for messages whose invisible time has run out.
-const POLL_TICK: Duration = Duration::from_millis(20);
 
 type Reply<T> = tonic::Result<Response<T>>;
 
@@ -55,10 +51,6 @@ pub(super) fn lost_reply() -> tonic::Status {
 }
 
 impl State {
-    fn take(&mut self, request: &v2::ReceiveMessageRequest) -> Vec<v2::Message> {
-        self.queue.take(request, &self.script)
-    }
-
     /// Records a request, and decides whether it fails.
     pub(super) fn admit<T: Clone + Send + 'static>(
         &mut self,
@@ -105,22 +97,18 @@ impl Service {
     /// Fails as scripted, with `refusal` for a status, or else does `work`.
     async fn answer<T: Clone + Send + 'static, R>(
         &self,
-        request: &Request<T>,
+        request: Request<T>,
         refusal: impl FnOnce(Option<Status>) -> R,
-        work: impl Future<Output = R>,
+        work: impl AsyncFnOnce(Request<T>) -> Reply<R>,
     ) -> Reply<R> {
-        let fault = self.shared.state().admit(&self.caller(request), request.get_ref());
+        let fault = self.shared.state().admit(&self.caller(&request), request.get_ref());
         match fault {
-            None => Ok(Response::new(work.await)),
+            None => work(request).await,
             Some(Fault::Status(code)) => Ok(Response::new(refusal(Some(scripted(code))))),
             Some(Fault::Grpc(code, text)) => Err(tonic::Status::new(code, text)),
             Some(Fault::Silence) => std::future::pending().await,
-            Some(Fault::LoseReply) => work.map(|_| Err(lost_reply())).await,
+            Some(Fault::LoseReply) => work(request).await.and(Err(lost_reply())),
         }
-    }
-
-    fn knows<T>(&self, request: &Request<T>) -> bool {
-        self.shared.state().streams.settings.contains_key(self.caller(request).client_id())
     }
 
     fn route_of(&self, request: &v2::QueryRouteRequest) -> v2::QueryRouteResponse {
@@ -145,66 +133,39 @@ impl Service {
         v2::QueryRouteResponse { status: ok(), message_queues }
     }
 
-    fn store(&self, message: &v2::Message) -> v2::SendResultEntry {
-        if let Some(refusal) = self.shared.state().script.batch.next_refusal() {
-            return refusal;
-        }
-        let offset = self.shared.state().queue.push(DEFAULT_BROKER, message.clone());
-        self.shared.stocked.notify_waiters();
-        let system = message.system_properties.as_ref().unwrap();
-        let only_for = |kind, name: &str| match system.message_type() == kind {
-            true => format!("{name}-{offset}"),
-            false => String::new(),
-        };
-        v2::SendResultEntry {
-            status: ok(),
-            message_id: system.message_id.clone(),
-            transaction_id: only_for(v2::MessageType::Transaction, "transaction"),
-            offset,
-            recall_handle: only_for(v2::MessageType::Delay, "recall"),
-        }
-    }
-
-    async fn long_poll(&self, request: &Request<v2::ReceiveMessageRequest>) -> Vec<Content> {
-        if !self.knows(request) {
-            return vec![Content::Status(Status::new(Code::InternalServerError, "no settings"))];
-        }
-        let wait: Duration = request.get_ref().long_polling_timeout.unwrap().try_into().unwrap();
-        let started = Instant::now();
-        loop {
-            let stocked = pin!(self.shared.stocked.notified());
-            let taken = self.shared.state().take(request.get_ref());
-            if !taken.is_empty() {
-                let mut contents = vec![Content::Status(Status::ok())];
-                contents.extend(taken.into_iter().map(Content::Message));
-                contents.push(Content::DeliveryTimestamp(SystemTime::now().into()));
-                return contents;
+    async fn send(
+        &self,
+        request: Request<v2::SendMessageRequest>,
+    ) -> Reply<v2::SendMessageResponse> {
+        let mut entries = Vec::new();
+        for message in request.into_inner().messages {
+            self.shared.note_topic(&message);
+            let refusal = self.shared.state().script.batch.next_refusal();
+            if let Some(refusal) = refusal {
+                entries.push(refusal);
+                continue;
             }
-            if started.elapsed() >= wait {
-                return vec![Content::Status(Status::new(Code::MessageNotFound, "no message"))];
-            }
-            let _ = tokio::time::timeout(POLL_TICK, stocked).await;
+            let single = Request::new(v2::SendMessageRequest { messages: vec![message] });
+            let mut reply = self.shared.mock.proxy().send_message(single).await?.into_inner();
+            let refusal = v2::SendResultEntry { status: reply.status, ..Default::default() };
+            entries.push(reply.entries.pop().unwrap_or(refusal));
         }
-    }
-
-    fn ack(&self, request: &v2::AckMessageRequest) -> v2::AckMessageResponse {
-        let settle = |entry: &v2::AckMessageEntry| v2::AckMessageResultEntry {
-            message_id: entry.message_id.clone(),
-            receipt_handle: entry.receipt_handle.clone(),
-            status: Some(self.shared.state().queue.remove(&entry.receipt_handle)),
-        };
-        // A proxy that batches its acks promises no order.
-        let entries: Vec<_> = request.entries.iter().rev().map(settle).collect();
-        let status = match entries.iter().all(|entry| entry.status == entries[0].status) {
-            true => entries[0].status.clone(),
-            false => Some(scripted(Code::MultipleResults)),
-        };
-        v2::AckMessageResponse { status, entries }
+        Ok(Response::new(self.shared.state().script.batch.reply(entries)))
     }
 }
 
 fn ok() -> Option<Status> {
     Some(Status::ok())
+}
+
+/// A unary call that needs nothing but the ledger and the faults.
+macro_rules! pass_on {
+    ($service:ident.$method:ident($request:ident) -> $reply:ident) => {{
+        #[allow(clippy::needless_update)]
+        let refusal = |status| v2::$reply { status, ..Default::default() };
+        let mock = $service.shared.mock.proxy();
+        $service.answer($request, refusal, async move |it| mock.$method(it).await).await
+    }};
 }
 
 #[tonic::async_trait]
@@ -214,38 +175,32 @@ impl MessagingService for Service {
         request: Request<v2::QueryRouteRequest>,
     ) -> Reply<v2::QueryRouteResponse> {
         let refusal = |status| v2::QueryRouteResponse { status, ..Default::default() };
-        self.answer(&request, refusal, async { self.route_of(request.get_ref()) }).await
+        self.answer(request, refusal, async |it| Ok(Response::new(self.route_of(it.get_ref()))))
+            .await
     }
 
     async fn heartbeat(
         &self,
         request: Request<v2::HeartbeatRequest>,
     ) -> Reply<v2::HeartbeatResponse> {
-        let reply = |status| v2::HeartbeatResponse { status };
-        let code = if self.knows(&request) { Code::Ok } else { Code::UnrecognizedClientType };
-        self.answer(&request, reply, async { reply(Some(scripted(code))) }).await
+        pass_on!(self.heartbeat(request) -> HeartbeatResponse)
     }
 
     async fn telemetry(
         &self,
         request: Request<Streaming<v2::TelemetryCommand>>,
     ) -> Reply<BoxStream<v2::TelemetryCommand>> {
-        let (outbound, commands) = tokio::sync::mpsc::unbounded_channel();
+        let (outbound, commands) = tokio::sync::mpsc::channel(1 << 20);
         let caller = self.caller(&request);
         tokio::spawn(telemetry::serve(self.clone(), caller, request.into_inner(), outbound));
-        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(commands))))
+        Ok(Response::new(Box::pin(ReceiverStream::new(commands))))
     }
 
     async fn notify_client_termination(
         &self,
         request: Request<v2::NotifyClientTerminationRequest>,
     ) -> Reply<v2::NotifyClientTerminationResponse> {
-        let reply = |status| v2::NotifyClientTerminationResponse { status };
-        let forget = async {
-            self.shared.state().streams.settings.remove(self.caller(&request).client_id());
-            reply(ok())
-        };
-        self.answer(&request, reply, forget).await
+        pass_on!(self.notify_client_termination(request) -> NotifyClientTerminationResponse)
     }
 
     async fn send_message(
@@ -253,70 +208,61 @@ impl MessagingService for Service {
         request: Request<v2::SendMessageRequest>,
     ) -> Reply<v2::SendMessageResponse> {
         let refusal = |status| v2::SendMessageResponse { status, ..Default::default() };
-        let store = async {
-            let entries = request.get_ref().messages.iter().map(|message| self.store(message));
-            let entries = entries.collect();
-            self.shared.state().script.batch.reply(entries)
-        };
-        self.answer(&request, refusal, store).await
+        self.answer(request, refusal, async |it| self.send(it).await).await
     }
 
     async fn end_transaction(
         &self,
         request: Request<v2::EndTransactionRequest>,
     ) -> Reply<v2::EndTransactionResponse> {
-        let reply = |status| v2::EndTransactionResponse { status };
-        self.answer(&request, reply, async { reply(ok()) }).await
+        pass_on!(self.end_transaction(request) -> EndTransactionResponse)
     }
 
     async fn recall_message(
         &self,
         request: Request<v2::RecallMessageRequest>,
     ) -> Reply<v2::RecallMessageResponse> {
-        let reply = |status| v2::RecallMessageResponse { status, ..Default::default() };
-        self.answer(&request, reply, async { reply(ok()) }).await
+        pass_on!(self.recall_message(request) -> RecallMessageResponse)
     }
 
     async fn receive_message(
         &self,
         request: Request<v2::ReceiveMessageRequest>,
     ) -> Reply<BoxStream<v2::ReceiveMessageResponse>> {
-        let refusal = |status: Option<_>| status.into_iter().map(Content::Status).collect();
-        let contents = self.answer(&request, refusal, self.long_poll(&request)).await?.into_inner();
-        let responses = contents
-            .into_iter()
-            .map(|content| Ok(v2::ReceiveMessageResponse { content: Some(content) }));
-        Ok(Response::new(Box::pin(tokio_stream::iter(responses))))
+        let v2::ReceiveMessageRequest { group, message_queue, .. } = request.get_ref().clone();
+        let (topic, group) = (message_queue.unwrap().topic.unwrap().name, group.unwrap().name);
+        self.shared.state().script.declare_group(&self.shared.mock, &group);
+        self.shared.state().topics.insert(topic, group);
+        let refusal = |status: Option<Status>| {
+            stream::iter([Ok(v2::ReceiveMessageResponse { content: status.map(Content::Status) })])
+                .boxed()
+        };
+        let mock = self.shared.mock.proxy();
+        self.answer(request, refusal, async move |it| mock.receive_message(it).await).await
     }
 
     async fn ack_message(
         &self,
         request: Request<v2::AckMessageRequest>,
     ) -> Reply<v2::AckMessageResponse> {
-        let refusal = |status| v2::AckMessageResponse { status, ..Default::default() };
-        self.answer(&request, refusal, async { self.ack(request.get_ref()) }).await
+        let mut reply = pass_on!(self.ack_message(request) -> AckMessageResponse)?;
+        // A proxy that batches its acks promises no order.
+        reply.get_mut().entries.reverse();
+        Ok(reply)
     }
 
     async fn change_invisible_duration(
         &self,
         request: Request<v2::ChangeInvisibleDurationRequest>,
     ) -> Reply<v2::ChangeInvisibleDurationResponse> {
-        let refusal = |status| v2::ChangeInvisibleDurationResponse { status, ..Default::default() };
-        let hide = async {
-            let state = &mut *self.shared.state();
-            state.queue.hide(request.get_ref(), &state.script)
-        };
-        self.answer(&request, refusal, hide).await
+        pass_on!(self.change_invisible_duration(request) -> ChangeInvisibleDurationResponse)
     }
 
     async fn forward_message_to_dead_letter_queue(
         &self,
         request: Request<v2::ForwardMessageToDeadLetterQueueRequest>,
     ) -> Reply<v2::ForwardMessageToDeadLetterQueueResponse> {
-        let reply = |status| v2::ForwardMessageToDeadLetterQueueResponse { status };
-        let handle = &request.get_ref().receipt_handle;
-        let forward = async { reply(Some(self.shared.state().queue.remove(handle))) };
-        self.answer(&request, reply, forward).await
+        pass_on!(self.forward_message_to_dead_letter_queue(request) -> ForwardMessageToDeadLetterQueueResponse)
     }
 }
 
@@ -335,7 +281,8 @@ impl tower_service::Service<Request<ExportMetricsServiceRequest>> for Collector 
     fn call(&mut self, request: Request<ExportMetricsServiceRequest>) -> Self::Future {
         let service = self.0.clone();
         async move {
-            service.answer(&request, |_| Default::default(), async { Default::default() }).await
+            let accept = async |_| Ok(Response::new(Default::default()));
+            service.answer(request, |_| Default::default(), accept).await
         }
         .boxed()
     }

@@ -1,14 +1,17 @@
-//! A remoting port for pull consumers, with the real one's traps. Each broker has one queue.
+//! A mock cluster's remoting port, behind one that records the requests and can replace the replies.
+//! Its topic is `orders`, with one queue on any broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use rmqcore::mock::MockCluster;
+use rmqcore::wire::v2;
 use serde_json::{Value, json};
 
-use super::lock;
+use super::{lock, message};
 
 pub const PULL: i64 = 11;
 pub const COMMIT: i64 = 15;
@@ -22,20 +25,14 @@ pub struct Request {
     pub fields: BTreeMap<String, String>,
 }
 
-#[derive(Default)]
-pub struct Log {
-    /// Every record that was ever stored, so an index is an offset.
-    pub records: Vec<Vec<u8>>,
-    pub beginning: i64,
-    pub committed: Option<i64>,
-    pub is_down: bool,
-}
-
 type Rule = Box<dyn FnMut(&Request, Vec<u8>) -> Vec<u8> + Send>;
 
 #[derive(Default)]
 pub struct State {
-    pub brokers: BTreeMap<String, Log>,
+    /// The brokers that the proxy has no route to.
+    pub down: BTreeSet<&'static str>,
+    /// How many messages each broker has had.
+    counts: BTreeMap<String, usize>,
     pub seen: Vec<Request>,
     /// Requests that came before the one ahead of them on their connection was answered.
     pub pipelined: usize,
@@ -46,21 +43,23 @@ pub struct State {
 
 pub struct RemotingPort {
     pub address: String,
+    pub mock: MockCluster,
     state: Arc<Mutex<State>>,
 }
 
 impl RemotingPort {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port =
-            Self { address: listener.local_addr().unwrap().to_string(), state: Arc::default() };
-        let state = port.state.clone();
+        let (address, mock) =
+            (listener.local_addr().unwrap().to_string(), MockCluster::start().unwrap());
+        let port = Self { address, mock, state: Arc::default() };
+        let (state, upstream) = (port.state.clone(), port.mock.address());
         std::thread::spawn(move || {
             for (connection, stream) in listener.incoming().map_while(Result::ok).enumerate() {
                 let state = state.clone();
                 lock(&state).open += 1;
                 std::thread::spawn(move || {
-                    let _until_it_closes = serve(stream, connection, &state);
+                    let _until_it_closes = serve(stream, upstream, connection, &state);
                     lock(&state).open -= 1;
                 });
             }
@@ -74,11 +73,26 @@ impl RemotingPort {
 
     /// Stores messages whose bodies are their offsets.
     pub fn put(&self, broker: &str, count: usize) {
-        let mut state = self.state();
-        let records = &mut state.brokers.entry(broker.to_owned()).or_default().records;
-        for offset in records.len()..records.len() + count {
-            records.push(record(offset as i64, 0, offset.to_string().as_bytes(), ""));
-        }
+        let first = *self.state().counts.entry(broker.to_owned()).or_default();
+        self.put_all(
+            broker,
+            (first..first + count).map(|it| message("orders", "id", it.to_string())),
+        );
+    }
+
+    pub fn put_all(&self, broker: &str, messages: impl ExactSizeIterator<Item = v2::Message>) {
+        *self.state().counts.entry(broker.to_owned()).or_default() += messages.len();
+        self.mock.proxy().put(broker, messages).unwrap();
+    }
+
+    /// As another member of the group `billing` would.
+    pub fn commit(&self, broker: &str, offset: i64) {
+        let fields = json!({
+            "bname": broker, "topic": "orders", "queueId": "0", "consumerGroup": "billing",
+            "commitOffset": offset.to_string(),
+        });
+        let header = json!({"code": COMMIT, "opaque": 1, "flag": 0, "extFields": fields});
+        ask(&mut TcpStream::connect(self.mock.address()).unwrap(), &header).unwrap();
     }
 
     pub fn seen(&self, code: i64) -> Vec<Request> {
@@ -115,19 +129,37 @@ pub fn reply(id: i64, code: i64, remark: &str, fields: &[(&str, i64)], body: &[u
     let fields = BTreeMap::from_iter(fields.iter().map(|(name, value)| (name, value.to_string())));
     let header =
         json!({"code": code, "opaque": id, "flag": 1, "remark": remark, "extFields": fields});
+    frame(&header, body)
+}
+
+fn frame(header: &Value, body: &[u8]) -> Vec<u8> {
     let header = header.to_string().into_bytes();
     let lengths = [4 + header.len() + body.len(), header.len()].map(|n| (n as u32).to_be_bytes());
     [&lengths.concat()[..], &header, body].concat()
 }
 
-fn serve(mut stream: TcpStream, connection: usize, state: &Mutex<State>) -> io::Result<()> {
+fn read_frame(stream: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut frame = vec![0; 4];
+    stream.read_exact(&mut frame)?;
+    frame.resize(4 + u32::from_be_bytes(frame[..].try_into().unwrap()) as usize, 0);
+    stream.read_exact(&mut frame[4..]).map(|()| frame)
+}
+
+fn ask(mock: &mut TcpStream, header: &Value) -> io::Result<Vec<u8>> {
+    mock.write_all(&frame(header, &[]))?;
+    read_frame(mock)
+}
+
+fn serve(
+    mut stream: TcpStream,
+    mock: SocketAddr,
+    connection: usize,
+    state: &Mutex<State>,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    let mut mock = TcpStream::connect(mock)?;
     loop {
-        let mut lengths = [0; 8];
-        stream.read_exact(&mut lengths)?;
-        let mut header = vec![0; u32::from_be_bytes(lengths[4..].try_into().unwrap()) as usize];
-        stream.read_exact(&mut header)?;
-        let header: Value = serde_json::from_slice(&header)?;
+        let mut header: Value = serde_json::from_slice(&read_frame(&mut stream)?[8..])?;
         let (code, id) = (header["code"].as_i64().unwrap(), header["opaque"].as_i64().unwrap());
         let fields = serde_json::from_value(header["extFields"].clone())?;
         let request = Request { connection, code, id, fields };
@@ -135,49 +167,19 @@ fn serve(mut stream: TcpStream, connection: usize, state: &Mutex<State>) -> io::
         stream.set_read_timeout(Some(Duration::from_millis(1)))?;
         let is_pipelined = matches!(stream.peek(&mut [0]), Ok(1));
         stream.set_read_timeout(None)?;
+        // So that a new rule soon meets a pull.
+        header["extFields"]["suspendTimeoutMillis"] = "10".into();
+        let mut bytes = ask(&mut mock, &header)?;
         let mut state = lock(state);
         state.pipelined += usize::from(is_pipelined);
         state.seen.push(request.clone());
-        let mut bytes = answer(&request, &mut state.brokers);
+        if request.fields.get("bname").is_some_and(|broker| state.down.contains(&**broker)) {
+            bytes = reply(id, 17, "no route", &[], &[]);
+        }
         if let Some(rule) = &mut state.rule {
             bytes = rule(&request, bytes);
         }
         drop(state);
         stream.write_all(&bytes)?;
-    }
-}
-
-fn answer(
-    Request { code, id, fields, .. }: &Request,
-    brokers: &mut BTreeMap<String, Log>,
-) -> Vec<u8> {
-    let fail = |code, remark| reply(*id, code, remark, &[], &[]);
-    let Some(broker) = fields.get("bname") else { return fail(3, "not supported") };
-    let log = brokers.entry(broker.clone()).or_default();
-    let (number, end) =
-        (|name: &str| fields[name].parse::<i64>().unwrap(), log.records.len() as i64);
-    let offset = |offset| reply(*id, 0, "", &[("offset", offset)], &[]);
-    match *code {
-        _ if log.is_down => fail(17, "no route"),
-        14 => log.committed.map_or_else(|| fail(22, "not found"), offset),
-        COMMIT => offset(*log.committed.insert(number("commitOffset"))),
-        29 | 31 => offset(log.beginning),
-        30 => offset(end),
-        _ => {
-            let asked = number("queueOffset");
-            let (code, next) = match asked.clamp(log.beginning, end) {
-                nearest if nearest != asked => (21, nearest),
-                _ if asked == end => (19, end),
-                _ => (0, end.min(asked + number("maxMsgNums"))),
-            };
-            let body = if code == 0 {
-                log.records[asked as usize..next as usize].concat()
-            } else {
-                Vec::new()
-            };
-            let fields =
-                [("nextBeginOffset", next), ("minOffset", log.beginning), ("maxOffset", end)];
-            reply(*id, code, "", &fields, &body)
-        }
     }
 }

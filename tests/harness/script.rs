@@ -1,11 +1,12 @@
-//! How the proxy behaves.
+//! The routes, Settings and faults that a test has asked for.
 
 use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rmqcore::wire::v2::{self, retry_policy::Strategy, settings::PubSub};
+use rmqcore::mock::{GroupOptions, MockCluster};
+use rmqcore::wire::v2::{self, retry_policy::Strategy};
 
 use super::raw::RawReply;
 
@@ -56,10 +57,8 @@ pub struct Script {
     pub users: BTreeMap<String, String>,
     /// Whether every consumer group is FIFO.
     pub fifo: bool,
-    /// The one that is, if not.
-    pub fifo_group: Option<&'static str>,
-    /// Cuts short the invisible time that a poll asks for.
-    pub max_invisible: Duration,
+    /// Those that are, if not.
+    pub fifo_groups: Vec<&'static str>,
     pub max_attempts: i32,
     /// The steps of the retry policy.
     pub backoff: Vec<Duration>,
@@ -86,8 +85,7 @@ impl Default for Script {
             batch: Default::default(),
             users: BTreeMap::new(),
             fifo: false,
-            fifo_group: None,
-            max_invisible: Duration::MAX,
+            fifo_groups: Vec::new(),
             max_attempts: 3,
             backoff: vec![Duration::from_millis(10)],
             metrics: None,
@@ -110,8 +108,17 @@ impl Script {
         self.users.insert(access_key.to_owned(), secret_key.to_owned());
     }
 
-    pub(super) fn is_fifo(&self, group: Option<&v2::Resource>) -> bool {
-        self.fifo || group.is_some_and(|group| Some(&*group.name) == self.fifo_group)
+    pub(super) fn declare_topics(&self, mock: &MockCluster) {
+        for (name, topic) in &self.topics {
+            let message_type = topic.message_type.as_str_name().parse().unwrap();
+            mock.create_topic(name, message_type, 1).unwrap();
+        }
+    }
+
+    pub(super) fn declare_group(&self, mock: &MockCluster, name: &str) {
+        let options = GroupOptions::default().with_max_attempts(self.max_attempts as u32);
+        mock.create_group(name, options.with_fifo(self.fifo || self.fifo_groups.contains(&name)))
+            .unwrap();
     }
 
     pub(super) fn fault<T: 'static>(&mut self, request: &T) -> Option<Fault> {
@@ -120,8 +127,8 @@ impl Script {
         planned.or_else(|| self.rules.get_mut(&kind)?(request))
     }
 
-    /// The client's own Settings, with the server's fields overwritten.
-    pub(super) fn reply_to(&self, mut settings: v2::Settings) -> v2::Settings {
+    /// Changes the mock's reply to Settings.
+    pub(super) fn amend(&self, mut settings: v2::Settings) -> v2::Settings {
         let next = self.backoff.iter().map(|step| (*step).try_into().unwrap()).collect();
         settings.backoff_policy = Some(v2::RetryPolicy {
             max_attempts: self.max_attempts,
@@ -131,18 +138,6 @@ impl Script {
             on: self.metrics.is_some(),
             endpoints: self.metrics.as_deref().map(endpoints),
         });
-        match &mut settings.pub_sub {
-            Some(PubSub::Publishing(publishing)) => {
-                publishing.max_body_size = 4 << 20;
-                publishing.validate_message_type = true;
-            }
-            Some(PubSub::Subscription(subscription)) => {
-                subscription.fifo = Some(self.is_fifo(subscription.group.as_ref()));
-                subscription.receive_batch_size = Some(32);
-                subscription.long_polling_timeout = Duration::from_secs(20).try_into().ok();
-            }
-            None => {}
-        }
         (self.edit_reply)(&mut settings);
         settings
     }
