@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 HEADER ?= ../../include/rmqcore.h
+REFERENCE ?= ../../docs/configuration.md
 DIST ?= ../../dist
 RMQCORE_PREFIX ?= ../../target/stage
 RMQCORE_CACHE ?= ../../.cache
@@ -18,7 +19,8 @@ RUN := PYTHONPATH="$(CURDIR)/src" $(VENV)/bin/python
 # This has the tools, so it lints all of the repository's Python.
 LINTED := . ../../tests ../csharp/generate.py
 
-.PHONY: generate lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client
+.PHONY: generate lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client \
+	run-trace-peer
 
 $(TOOLS):
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' || \
@@ -29,15 +31,17 @@ $(TOOLS):
 
 generate:
 	$(PYTHON) tools/generate_abi.py $(HEADER) src/rmqcore/_abi.py
+	$(PYTHON) tools/generate_options.py $(REFERENCE) src/rmqcore/_options.py
 
 lint: $(TOOLS)
 	$(RUN) tools/generate_abi.py --check $(HEADER) src/rmqcore/_abi.py
+	$(RUN) tools/generate_options.py --check $(REFERENCE) src/rmqcore/_options.py
 	$(VENV)/bin/ruff check --config pyproject.toml $(LINTED)
 	$(VENV)/bin/ruff format --config pyproject.toml --check $(LINTED)
 	$(VENV)/bin/mypy
 
 test: $(TOOLS)
-	$(RUN) -m pytest -n 3 tests --ignore tests/rocketmq --ignore tests/cluster --ignore tests/full $(PYTEST_ARGS)
+	$(RUN) -m pytest -n 3 tests examples --ignore tests/rocketmq --ignore tests/cluster --ignore tests/full $(PYTEST_ARGS)
 	$(RUN) ../../tests/conformance/run.py --language python -- $(VENV)/bin/python "$(CURDIR)/tests/conformance_runner.py"
 
 test-rocketmq: $(TOOLS)
@@ -57,3 +61,6 @@ run-fleet-client: $(TOOLS)
 
 run-replay-client: $(TOOLS)
 	@$(RUN) tests/replay_client.py
+
+run-trace-peer: $(TOOLS)
+	@$(RUN) tests/trace_peer.py

@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -114,11 +115,19 @@ def script(source, library="", **values):
     return [*checked, "-c", library + preamble + textwrap.dedent(source)]
 
 
+def manual_sections():
+    return re.split(r"^(?=## )", (REPOSITORY / "docs/python.md").read_text(), flags=re.M)
+
+
+def python_blocks(text):
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
 def manual_code(replacements, cluster=False):
     """The blocks of docs/python.md as one program: those that need a cluster, or the others."""
-    sections = re.split(r"^(?=## )", (REPOSITORY / "docs/python.md").read_text(), flags=re.M)
+    sections = manual_sections()
     text = "".join(each for each in sections if each.startswith(CLUSTER_SECTIONS) == cluster)
-    source = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    source = "\n".join(python_blocks(text))
     for theirs, ours in replacements.items():
         assert theirs in source
         source = source.replace(theirs, ours)
@@ -143,6 +152,12 @@ def install(folder, *requirement, timeout=PATIENCE * 2):
     pip = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
     run(*pip, "install", *requirement, env=without_the_checkout(), timeout=timeout)
     return python
+
+
+def lend_tools(python):
+    """Lets an environment import pytest and the other tools, without installing them again."""
+    [packages] = python.parents[1].glob("lib/*/site-packages")
+    (packages / "tools.pth").write_text(sysconfig.get_path("purelib"))
 
 
 def assert_installed_client_is_listed(python, gateway, folder):

@@ -94,12 +94,13 @@ def test_an_older_library_is_refused(tmp_path):
 
 def test_importing_starts_nothing():
     source = """
-        import os, signal
+        import os, signal, sys
         def state():
             folders = "/proc/self/task", "/proc/self/fd"
             return *map(os.listdir, folders), signal.getsignal(signal.SIGINT)
         before = state()
-        import rmqcore, rmqcore.aio
+        import rmqcore, rmqcore.aio, rmqcore.testing
         assert state() == before
+        assert not {"pytest", "gevent", "opentelemetry"} & set(sys.modules)
     """
     run(*script(source))

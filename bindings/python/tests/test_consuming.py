@@ -58,3 +58,19 @@ async def test_a_close_or_an_abort_ends_the_wait_for_one(api, offline, ending):
 async def test_a_dropped_pull_consumer_is_freed(api, offline):
     runtime = weakref.ref(api.PullConsumer(**offline)._runtime)
     await until(lambda: (gc.collect(), runtime() is None)[1])
+
+
+@pytest.mark.parametrize("batched", [False, True])
+async def test_a_failed_listeners_log_names_the_messages(api, mock_cluster, caplog, batched):
+    def fail(_):
+        raise KeyError("sku")
+
+    with rmqcore.Producer(load_external=True) as producer:
+        receipts = producer.send_many([rmqcore.Message("orders", "hello")] * 2)
+    listener = rmqcore.BatchListener(fail) if batched else fail
+    consumer = api.PushConsumer(load_external=True, group="g", topic="orders", listener=listener)
+    names = [f"message {each.message_id} (topic orders, attempt 1)" for each in receipts]
+    async with api.using(consumer):
+        await until(lambda: all(name in caplog.text for name in names))
+    assert "listener raised an exception for message " in caplog.text
+    assert "KeyError: 'sku'" in caplog.text

@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 import weakref
+from datetime import timedelta
 
 import pytest
 from support import NEVER, PATIENCE, done, run, script, until
@@ -356,6 +357,47 @@ def test_ctrl_c_ends_the_flush_at_exit_and_counts_the_unsent(gateway):
         _, errors = child.communicate(timeout=PATIENCE)
     assert "the client ends with 3 unsent" in errors
     assert "KeyboardInterrupt" not in errors
+
+
+@pytest.mark.parametrize("call", ["send(hello)", "wait_closed()"])
+def test_ctrl_c_is_not_lost_when_it_interrupts_no_system_call(mock_cluster, call):
+    mock_cluster.inject("SendMessage", delay=timedelta(hours=1))
+    source = f"""
+        import _thread, rmqcore, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        producer, hello = rmqcore.Producer(**options), rmqcore.Message("orders", "hello")
+        producer.start()
+        try:
+            # It leaves what a signal leaves that arrives just before the call: only a flag.
+            threading.Timer(0.2, _thread.interrupt_main).start()
+            producer.{call}
+        except KeyboardInterrupt:
+            print("interrupted")
+            producer.abort()
+    """
+    options = PATIENT | {"endpoints": mock_cluster.endpoints}
+    assert run(*script(source, options=options)).stdout == "interrupted\n"
+
+
+@pytest.mark.parametrize("free", [0, 2])
+def test_a_send_with_no_free_descriptor_gets_its_receipt(mock_cluster, free):
+    # Long enough for the wait to want a socket pair, and the core a copy of one end.
+    mock_cluster.inject("SendMessage", delay=timedelta(milliseconds=200))
+    source = """
+        import contextlib, os, resource, rmqcore
+        hello, taken = rmqcore.Message("orders", "hello"), []
+        with rmqcore.Producer(endpoints=endpoints, topics="orders") as producer:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+            with contextlib.suppress(OSError):
+                while True:
+                    taken.append(os.dup(0))
+            for descriptor in taken[:free]:
+                os.close(descriptor)
+            print(producer.send(hello).message_id, producer.submit(hello).result().message_id)
+    """
+    result = run(*script(source, endpoints=mock_cluster.endpoints, free=free))
+    assert result.stdout.split() == [each.message_id for each in mock_cluster.messages("orders")]
+    assert result.stderr == ""
 
 
 def test_a_forked_child_exits_without_waiting_for_its_parents_messages(gateway):

@@ -1,7 +1,16 @@
 import tarfile
 import zipfile
 
-from support import assert_installed_client_is_listed, build_package, install, run
+from support import (
+    assert_installed_client_is_listed,
+    build_package,
+    install,
+    lend_tools,
+    manual_sections,
+    python_blocks,
+    run,
+    without_the_checkout,
+)
 
 import rmqcore
 
@@ -13,6 +22,16 @@ def test_the_wheel_works_outside_the_checkout(tmp_path, gateway):
         assert "rmqcore/py.typed" in archive.namelist()
     python = install(tmp_path / "venv", "--no-index", wheel)
     assert_installed_client_is_listed(python, gateway, tmp_path)
+
+    place = {"cwd": tmp_path, "env": without_the_checkout()}
+    refusal = run(python, "-c", "import rmqcore.opentelemetry", check=False, **place).stderr
+    assert refusal.endswith("install rmqcore[opentelemetry]\n")
+
+    # The fixture needs no conftest.py.
+    lend_tools(python)
+    [section] = [each for each in manual_sections() if each.startswith("## Test\n")]
+    (tmp_path / "test_manual.py").write_text("\n".join(python_blocks(section)))
+    assert "1 passed" in run(python, "-m", "pytest", "test_manual.py", **place).stdout
 
 
 def test_the_sdist_carries_a_core_that_cargo_accepts(tmp_path):

@@ -8,6 +8,8 @@ from typing import Any
 
 import rmqcore
 import rmqcore.aio
+import rmqcore.opentelemetry
+import rmqcore.testing
 
 _SPECIAL = {"__init__", "__enter__", "__exit__", "__aenter__", "__aexit__"}
 
@@ -36,6 +38,9 @@ def _members(kind: type) -> Iterator[str]:
     if issubclass(kind, enum.Enum):
         yield from (f".{member.name}" for member in kind)
         return
+    if kind.__module__ == "rmqcore._options":
+        # Its keys are the option table's, which has a record of its own.
+        return
     ours = [base for base in kind.__mro__ if base.__module__.startswith("rmqcore")]
     for base in kind.__mro__[1:-1]:
         if base not in ours or base.__name__ in rmqcore.__all__:
@@ -56,7 +61,10 @@ def _describe(module: ModuleType) -> Iterator[str]:
         value = getattr(module, name)
         if type(value).__module__ != "collections.abc" and inspect.isclass(value):
             yield from (path + member for member in _members(value))
+        elif inspect.isfunction(value):
+            yield from (path + line for line in _signature(value))
 
 
 if __name__ == "__main__":
-    print(*_describe(rmqcore), *_describe(rmqcore.aio), sep="\n")
+    for public in (rmqcore, rmqcore.aio, rmqcore.opentelemetry, rmqcore.testing):
+        print(*_describe(public), sep="\n")

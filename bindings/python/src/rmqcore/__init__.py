@@ -8,9 +8,6 @@ from ._config import (
     ConfigBuilder,
     ConfigDiagnostic,
     ConfigReport,
-    Filter,
-    FilterType,
-    Value,
 )
 from ._consumer import BatchListener
 from ._errors import (
@@ -56,12 +53,15 @@ from ._messages import (
     TopicQueue,
     TransactionResolution,
 )
+from ._options import ClientOptions, ConsumerOptions, ProducerOptions
 from ._runtime import Watch
 from ._session import (
     Change,
     CredentialProvider,
     Credentials,
     DynamicKey,
+    Health,
+    HealthStatus,
     MessageListener,
     MessageQueue,
     ReloadResult,
@@ -73,6 +73,7 @@ from ._session import (
     TransactionChecker,
     Validator,
 )
+from ._values import Filter, FilterType, Value
 
 __version__: str = _native.lib.rmq_library_version().decode()
 
@@ -84,6 +85,7 @@ __all__ = [
     "BufferFullError",
     "CancelledError",
     "Change",
+    "ClientOptions",
     "ClientType",
     "ClosedError",
     "Config",
@@ -93,6 +95,7 @@ __all__ = [
     "ConfigReport",
     "ConsumeHook",
     "ConsumeResult",
+    "ConsumerOptions",
     "CredentialProvider",
     "Credentials",
     "DynamicKey",
@@ -101,6 +104,8 @@ __all__ = [
     "FilterType",
     "ForkedError",
     "GroupNotFoundError",
+    "Health",
+    "HealthStatus",
     "InternalError",
     "InvalidArgumentError",
     "InvalidMessageError",
@@ -115,6 +120,7 @@ __all__ = [
     "Position",
     "PreconditionFailedError",
     "Producer",
+    "ProducerOptions",
     "PullConsumer",
     "PushConsumer",
     "QueueFullError",

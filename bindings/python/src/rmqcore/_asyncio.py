@@ -108,7 +108,9 @@ def _frames(awaitable: object) -> Iterator[tuple[FrameType, int]]:
 
 
 class Asyncio:
-    interrupts: tuple[type[BaseException], ...] = (KeyboardInterrupt, SystemExit)
+    def pass_on(self, cause: BaseException) -> None:
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause
 
     def waiter(self) -> _Waiter:
         return _Waiter()

@@ -6,9 +6,10 @@ from typing import TypeVar
 from . import _abi as abi
 from . import _consumer, _producer, _pull, _session
 from ._futures import DoneCallbacks, SendFuture
+from ._greenlets import greenlets_or
 from ._messages import Message, SendReceipt, decode_receipt
 from ._native import Function
-from ._threads import THREADS, blocking, run_blocking
+from ._threads import Threads, blocking, run_blocking
 
 S = TypeVar("S", bound="Session")
 
@@ -16,7 +17,9 @@ S = TypeVar("S", bound="Session")
 class Session(_session.Client):
     """A client that moves no messages. `with` starts and closes it."""
 
-    _scheduler = THREADS
+    @property
+    def _scheduler(self) -> Threads:
+        return greenlets_or()
 
     start = blocking(_session.start)
     close = blocking(_session.close)
@@ -64,7 +67,7 @@ class Producer(_producer.BaseProducer, Session):
         """Sends a message and waits until the server has stored it."""
         if self._hooks:
             return run_blocking(_producer.send(self, message))
-        waiter = THREADS.waiter()
+        waiter = greenlets_or().waiter()
         try:
             self._enqueue(waiter.begin, message, None)
             return decode_receipt(waiter.wait().succeeded())

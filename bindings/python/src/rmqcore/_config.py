@@ -5,17 +5,14 @@ import enum
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 from . import _abi as abi
 from ._errors import Error, InvalidArgumentError
 from ._native import USER_AGENT, Function, Handle, call, lib, pairs, read, text
-
-Path: TypeAlias = str | os.PathLike[str]
-Value: TypeAlias = str | bool | int | float | timedelta | os.PathLike[str] | Sequence[str]
-"""What an option may be given as."""
+from ._options import Options
+from ._values import Filter, Option, Path, Unpack, Value, as_filter
 
 
 class ClientType(enum.Enum):
@@ -25,38 +22,6 @@ class ClientType(enum.Enum):
     SIMPLE_CONSUMER = abi.RMQ_CLIENT_SIMPLE_CONSUMER
     PUSH_CONSUMER = abi.RMQ_CLIENT_PUSH_CONSUMER
     PULL_CONSUMER = abi.RMQ_CLIENT_PULL_CONSUMER
-
-
-class FilterType(enum.Enum):
-    """The language of a filter's expression."""
-
-    TAG = abi.RMQ_FILTER_TAG
-    SQL92 = abi.RMQ_FILTER_SQL92
-
-
-@dataclass(frozen=True, slots=True)
-class Filter:
-    """Which of a topic's messages a consumer gets. A plain string stands for a tag filter."""
-
-    expression: str
-    type: FilterType = field(default=FilterType.TAG, kw_only=True)
-
-    @classmethod
-    def tag(cls, expression: str) -> "Filter":
-        """Tags joined by `||`, or `*` for all."""
-        return cls(expression)
-
-    @classmethod
-    def sql92(cls, expression: str) -> "Filter":
-        """A condition on the message's properties."""
-        return cls(expression, type=FilterType.SQL92)
-
-
-def as_filter(given: Filter | str) -> Filter:
-    return given if isinstance(given, Filter) else Filter(given)
-
-
-Option: TypeAlias = "Value | Filter | Mapping[str, Option] | None"
 
 
 class ConfigDiagnostic(TypedDict):
@@ -181,7 +146,7 @@ class ConfigBuilder:
         """Sets a key, below files and the environment."""
         return self._call(lib.rmq_builder_set_default, text(key), text(format_value(value)))
 
-    def options(self, **options: Option) -> "ConfigBuilder":
+    def options(self, **options: Unpack[Options]) -> "ConfigBuilder":
         """`set` by keyword. A mapping gives dotted keys, and None sets nothing.
 
         `subscriptions` maps topics to filters.

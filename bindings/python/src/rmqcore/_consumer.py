@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from ctypes import c_size_t
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _abi as abi
-from ._config import ClientType, Config, Filter, Option, Path, milliseconds, positive_milliseconds
+from ._config import ClientType, Config, milliseconds, positive_milliseconds
 from ._errors import InvalidArgumentError, raise_for_batch
 from ._hooks import ConsumeHook, enter_apart
 from ._messages import (
@@ -18,6 +18,7 @@ from ._messages import (
     decode_messages,
 )
 from ._native import lib, pack_texts, read, text, uint32, unchecked
+from ._options import ConsumerOptions
 from ._queue import Event
 from ._runtime import ClientRuntime
 from ._scheduler import Responder, perform
@@ -30,6 +31,7 @@ from ._session import (
     listener_result,
     update,
 )
+from ._values import Filter, Path, Unpack
 
 _ack_async = unchecked("rmq_client_ack_async")
 
@@ -44,7 +46,23 @@ async def unsubscribe(self: Client, topic: str) -> None:
     await update(self, unsubscribe=[topic])
 
 
-class BaseLiteConsumer(Client):
+class BaseConsumer(Client):
+    """Only narrows the type of the keywords."""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            config: Config | None = None,
+            *,
+            config_dir: Path | None = None,
+            load_external: bool = False,
+            credential_provider: CredentialProvider | None = None,
+            **options: Unpack[ConsumerOptions],
+        ) -> None: ...
+
+
+class BaseLiteConsumer(BaseConsumer):
     """What simple and push consumers share when `lite` is on."""
 
     def lite_topics(self) -> list[str]:
@@ -163,14 +181,14 @@ def _batch_responder(
             results = _batch_results(returned, count)
         except BaseException as cause:
             results = [report(cause) for report in reports]
-            if not hooks or not isinstance(cause, Exception):
+            if not reports or not isinstance(cause, Exception):
                 raise
             answer_results(event, results)
             if cause in results:
                 # For the log. The core ignores the second answer.
                 raise
         else:
-            if hooks:
+            if reports:
                 results = [report(each) for report, each in zip(reports, results, strict=True)]
             answer_results(event, results)
 
@@ -189,14 +207,15 @@ class BasePushConsumer(BaseLiteConsumer):
         config_dir: Path | None = None,
         load_external: bool = False,
         credential_provider: CredentialProvider | None = None,
-        **options: Option,
+        **options: Unpack[ConsumerOptions],
     ) -> None:
         """As for `Session`. `listener` consumes each message; `hooks` wrap each such call."""
+        given: dict[str, Any] = dict(options)
         if isinstance(listener, BatchListener):
             self._scheduler.check_callback(listener.function)
             # The keyword `listener` is taken, so these cannot be given as other options are.
             limits = {"listener.batch-size": listener.size, "listener.batch-wait": listener.wait}
-            options |= {key: value for key, value in limits.items() if value is not None}
+            given |= {key: value for key, value in limits.items() if value is not None}
         else:
             self._scheduler.check_callback(listener)
         super().__init__(
@@ -204,15 +223,20 @@ class BasePushConsumer(BaseLiteConsumer):
             config_dir=config_dir,
             load_external=load_external,
             credential_provider=credential_provider,
-            **options,
+            **given,
         )
+        self._hooks = list(hooks)
         # The responder holds the consumer, so it keeps running when nothing else refers to it.
         if isinstance(listener, BatchListener):
-            consume = _batch_responder(self._runtime, listener, tuple(hooks), self)
+            consume = _batch_responder(self._runtime, listener, self._hooks, self)
             self._serve(abi.RMQ_EVENT_CONSUME_BATCH, "batch listener", consume)
         else:
-            consume = listener_responder(self._runtime, listener, tuple(hooks), self)
+            consume = listener_responder(self._runtime, listener, self._hooks, self)
             self._serve(abi.RMQ_EVENT_CONSUME, "message listener", consume)
+
+    def add_hook(self, hook: ConsumeHook) -> None:
+        """Wraps each later call of the listener in `hook`, inside the hooks that are there."""
+        self._hooks.append(hook)
 
 
 async def wait_closed(self: Client) -> None:

@@ -4,7 +4,8 @@ The core never calls into Python. A `Dispatcher` drains one queue. The process h
 completions and requests and one for log records, and a client with `on_change` or `on_event`
 listeners has another. Each is waiting (on its `WakeSocket`), draining (it handles the queued
 events in order, then the posted actions), stopping (after `stop`: one last drain), or finished.
-On asyncio, completions and requests go to the loop's `LoopDispatcher` instead.
+On asyncio, completions and requests go to the loop's `LoopDispatcher` instead. Under gevent, each
+dispatcher is a greenlet.
 
 Invariant: the completions dispatcher runs none of the application's code, so every operation
 completes however stuck that code is. It hands requests to a `CallbackLimiter`. The others do run
@@ -14,6 +15,7 @@ such code, which leaves the backlog of a slow logger or listener in the core's b
 import collections
 import sys
 import threading
+from _thread import RLock
 from collections.abc import Callable
 from types import CoroutineType
 
@@ -32,6 +34,7 @@ class Dispatcher:
         self.queue, self.finished = Queue(), False
         self._scheduler, self._wakeup = scheduler, WakeSocket(self.queue)
         self._posted: collections.deque[Callable[[], object]] = collections.deque()
+        self._taken: collections.deque[Event] = collections.deque()
         self._thread: int | None = None
         scheduler.dedicate(name, self._run)
 
@@ -64,9 +67,17 @@ class Dispatcher:
 
     async def _run(self) -> None:
         try:
-            while await self._scheduler.receive(self._wakeup.reader):
-                await self._drain()
-            await self._drain()
+            is_open, drained = True, True
+            while is_open or not drained:
+                try:
+                    if drained:
+                        is_open = bool(await self._scheduler.receive(self._wakeup.reader))
+                    await self._drain()
+                    drained = True
+                except (KeyboardInterrupt, SystemExit) as interrupt:
+                    # On a greenlet it goes on, as the flush at exit still needs it.
+                    drained = False
+                    self._scheduler.pass_on(interrupt)
         finally:
             self.finished = True
             self.stop()
@@ -75,18 +86,21 @@ class Dispatcher:
 
     async def _drain(self) -> None:
         self._thread, posted = threading.get_ident(), len(self._posted)
-        while events := self.queue.poll():
-            for event in events:
-                try:
-                    work = self.queue.dispatch(event)
-                except Exception as fault:
-                    # Other clients may depend on this dispatcher.
-                    sys.excepthook(type(fault), fault, fault.__traceback__)
-                    continue
-                if type(work) is CoroutineType:
-                    await self._scheduler.isolate(work)
+        while self._taken or self._take():
+            try:
+                work = self.queue.dispatch(self._taken.popleft())
+            except Exception as fault:
+                # Other clients may depend on this dispatcher.
+                sys.excepthook(type(fault), fault, fault.__traceback__)
+                continue
+            if type(work) is CoroutineType:
+                await self._scheduler.isolate(work)
         for _ in range(posted):
             self._posted.popleft()()
+
+    def _take(self) -> bool:
+        self._taken.extend(self.queue.poll())
+        return bool(self._taken)
 
 
 class CallbackLimiter:
@@ -98,7 +112,7 @@ class CallbackLimiter:
     def __init__(self, scheduler: Scheduler, respond: Responder) -> None:
         self._scheduler, self._respond = scheduler, respond
         self._waiting: collections.deque[Event] = collections.deque()
-        self._lock, self._free = threading.RLock(), _CALLS_AT_ONCE
+        self._lock, self._free = RLock(), _CALLS_AT_ONCE
 
     def submit(self, request: Event) -> None:
         """Raises RuntimeError if no thread can be started. With no worker left, requests fail."""

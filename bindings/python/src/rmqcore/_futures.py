@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from concurrent.futures._base import FINISHED, PENDING
 from typing import Any
 
-from . import _pool
 from ._errors import QueueFullError
+from ._gevent import native_lock
 from ._messages import SendReceipt, decode_receipt
 from ._native import Function
 from ._producer import resolve
@@ -29,19 +29,19 @@ class DoneCallbacks:
     def __init__(self, runtime: ClientRuntime) -> None:
         self.runtime = runtime
         self.waiting: collections.deque[tuple[Callback, object]] = collections.deque()
-        self._busy, self._finished = threading.Lock(), 0
+        self._busy, self._finished = native_lock(), 0
         self._worker: int | None = None
 
     def run(self, callback: Callback, argument: object) -> None:
         self.waiting.append((callback, argument))
         if self._busy.acquire(blocking=False):
             try:
-                _pool.shared.run(self._work)
+                self.runtime.scheduler.spawn(self._work)
             except RuntimeError as cause:
                 self._busy.release()
                 self.runtime.warn("no thread could be started for a done-callback", cause)
 
-    def _work(self) -> None:
+    async def _work(self) -> None:
         while True:
             self._worker = threading.get_ident()
             while self.waiting:
@@ -49,7 +49,7 @@ class DoneCallbacks:
                 try:
                     callback(argument)
                 except BaseException as cause:
-                    self.runtime.warn("a done-callback raised an exception", cause)
+                    self.runtime.report_raised("a done-callback", cause)
                 self._finished += 1
             self._worker = None
             self._busy.release()

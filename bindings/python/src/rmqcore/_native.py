@@ -150,15 +150,19 @@ def pairs(values: Mapping[str, str]) -> tuple[Any, int]:
     return (abi.rmq_pair_t * len(items))(*items), len(items)
 
 
-def uint32(name: str, value: int) -> int:
+def unsigned(name: str, value: int, bits: int) -> int:
     """ctypes would wrap a number that does not fit."""
-    if not 0 <= value < 1 << 32:
+    if not 0 <= value < 1 << bits:
         raise InvalidArgumentError(f"`{name}` is out of range: {value}")
     return value
 
 
+def uint32(name: str, value: int) -> int:
+    return unsigned(name, value, 32)
+
+
 def signed(name: str, value: int, bits: int) -> int:
-    """As `uint32`, for a signed number."""
+    """As `unsigned`, for a signed number."""
     if not -(1 << bits - 1) <= value < 1 << bits - 1:
         raise InvalidArgumentError(f"`{name}` is out of range: {value}")
     return value

@@ -3,14 +3,16 @@
 import collections
 import contextvars
 import ctypes
+import functools
 import os
 import queue
 import select
 import socket
-import threading
 import time
+from _thread import RLock
 from collections.abc import Callable
 
+from ._gevent import native, native_lock, start_native_thread
 from ._queue import Event, Queue, WakeSocket
 
 Work = Callable[[], object]
@@ -29,9 +31,9 @@ class _ThreadPool:
     """One for the process. It has no limit on threads: each user bounds the work it submits."""
 
     def __init__(self) -> None:
-        self._waiting: queue.SimpleQueue[Work] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[Work] = native("queue", "SimpleQueue")()
         self._idle: collections.deque[None] = collections.deque()
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._sockets: select.epoll | None = None
         self._parked: dict[int, Work] = {}
 
@@ -40,18 +42,14 @@ class _ThreadPool:
         if self._claim_idle():
             self._waiting.put(work)
         else:
-            threading.Thread(
-                target=self._serve, args=([work],), name="rmqcore-worker", daemon=True
-            ).start()
+            start_native_thread("rmqcore-worker", functools.partial(self._serve, [work]))
 
     def run_when_readable(self, reader: socket.socket, work: Work) -> None:
         """One thread waits for all such sockets."""
         with self._lock:
             if self._sockets is None:
-                sockets = select.epoll()
-                threading.Thread(
-                    target=self._watch, args=(sockets,), name="rmqcore-watcher", daemon=True
-                ).start()
+                sockets = native("select", "epoll")()
+                start_native_thread("rmqcore-watcher", functools.partial(self._watch, sockets))
                 self._sockets = sockets
         self._parked[reader.fileno()] = work
         self._sockets.register(reader, select.EPOLLIN)
@@ -75,7 +73,7 @@ class _ThreadPool:
                     if self._claim_idle():
                         return
 
-    def _watch(self, sockets: select.epoll) -> None:
+    def _watch(self, sockets: "select.epoll") -> None:
         while True:
             for descriptor, _ in sockets.poll():
                 sockets.unregister(descriptor)
@@ -86,7 +84,7 @@ class _ThreadPool:
             try:
                 return self.run(work)
             except RuntimeError:
-                time.sleep(_RETRY_SECONDS)
+                native("time", "sleep")(_RETRY_SECONDS)
 
 
 shared = _ThreadPool()
@@ -113,7 +111,7 @@ class ListenerPool:
 
     def __init__(self, handle: Callable[[Event], object]) -> None:
         self.queue, self._handle = Queue(), handle
-        self._wakeup, self._polling = WakeSocket(self.queue), threading.Lock()
+        self._wakeup, self._polling = WakeSocket(self.queue), native_lock()
         self._events: collections.deque[Event] = collections.deque()
         self._calls, self._average = 0, 2 * _QUICK_SECONDS
         self._worker_pending = self._watchdog_running = self._stopped = False
@@ -184,7 +182,7 @@ class ListenerPool:
         seen = None
         while seen != self._calls:
             seen = self._calls
-            time.sleep(_STALL_SECONDS)
+            native("time", "sleep")(_STALL_SECONDS)
         self._watchdog_running = False
         if self._events:
             self._average = 2 * _QUICK_SECONDS

@@ -7,14 +7,16 @@ from typing import Any, TypeVar
 
 from . import _abi as abi
 from . import _hooks
-from ._config import ClientType, Config, Option, Path
+from ._config import ClientType, Config
 from ._errors import Error, raise_for_batch
 from ._hooks import Report
 from ._messages import Message, SendReceipt, decode_receipt, decode_send_results, encode_message
 from ._native import Function, lib, text, unchecked
+from ._options import ProducerOptions
 from ._queue import Event
 from ._scheduler import perform
 from ._session import Client, CredentialProvider, TransactionChecker
+from ._values import Path, Unpack
 
 _enqueue_async = unchecked("rmq_client_enqueue_async")
 _send_many_async = unchecked("rmq_client_send_many_async")
@@ -37,7 +39,7 @@ class BaseProducer(Client):
         config_dir: Path | None = None,
         load_external: bool = False,
         credential_provider: CredentialProvider | None = None,
-        **options: Option,
+        **options: Unpack[ProducerOptions],
     ) -> None:
         """As for `Session`. `checker` resolves abandoned transactions; `hooks` wrap each send."""
         super().__init__(
@@ -50,6 +52,10 @@ class BaseProducer(Client):
         self._hooks = tuple(hooks)
         if checker:
             self.set_transaction_checker(checker)
+
+    def add_hook(self, hook: _hooks.SendHook) -> None:
+        """Wraps each later send in `hook`, inside the hooks that are there."""
+        self._hooks += (hook,)
 
     def _enqueue(
         self, begin: Begin[T], message: Message, place: "Array[c_uint64] | None", flags: int = 0
@@ -132,11 +138,12 @@ async def send_many(self: BaseProducer, messages: Iterable[Message]) -> list[Sen
     After one has failed, the rest of its FIFO group are not sent.
     """
     reports: list[Report] = []
+    hooked = bool(self._hooks)
     try:
         borrowed: list[bytes] = []
         encoded = []
         for message in messages:
-            if self._hooks:
+            if hooked:
                 message, report = self._enter_hooks(message)
                 reports.append(report)
             encoded.append(encode_message(message, 0, borrowed))

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from . import _abi as abi
 from ._config import ClientType, milliseconds
+from ._consumer import BaseConsumer
 from ._messages import Position, ReceivedMessage, TopicQueue, decode_batch, decode_queues
 from ._native import call, lib, signed, text, uint32
-from ._session import Client
 
 _CURRENT = Position(abi.RMQ_POSITION_CURRENT)
 _DEFAULT_WAIT = -1
@@ -28,7 +28,7 @@ def _selection(queues: Iterable[TopicQueue] | None) -> tuple[object, int]:
     return (None, 0) if queues is None else _array([_encode(queue) for queue in queues])
 
 
-class BasePullConsumer(Client):
+class BasePullConsumer(BaseConsumer):
     _client_type = ClientType.PULL_CONSUMER
 
     def pause(self, queues: Iterable[TopicQueue] | None = None) -> None:

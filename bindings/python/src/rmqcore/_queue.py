@@ -1,16 +1,18 @@
 """The core's queues, and the events that come out of them."""
 
+import _socket
 import contextlib
 import ctypes
 import itertools
 import os
 import socket
-import threading
+from _thread import RLock
 from collections.abc import Callable
 from typing import Any
 
 from . import _abi as abi
 from ._errors import Error, from_core
+from ._gevent import native
 from ._native import Function, Handle, call, layout, lib, text, uint64, unchecked
 
 _FIRST_CAPACITY = 4096
@@ -154,8 +156,10 @@ class WakeSocket:
     def __init__(self, queue: Queue) -> None:
         self._queue, self._process = queue.handle, os.getpid()
         # Re-entrant, as a finalizer or a signal handler may interrupt its holder.
-        self._lock = threading.RLock()
-        self.reader, self._writer = socket.socketpair()
+        self._lock = RLock()
+        # gevent's sockets belong to one thread, and `socket.socketpair` would make those.
+        kind: type[socket.socket] = native("socket", "socket")
+        self.reader, self._writer = (kind(fileno=end.detach()) for end in _socket.socketpair())
         # Overrides `socket.setdefaulttimeout`.
         self.reader.setblocking(True)
         self._writer.setblocking(False)

@@ -15,6 +15,7 @@ import os
 import sys
 import threading
 import traceback
+from _thread import RLock
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -22,6 +23,8 @@ from . import _abi as abi
 from ._config import ClientType, Config, duration_seconds
 from ._dispatcher import CallbackLimiter, Dispatcher
 from ._errors import Error, QueueFullError
+from ._greenlets import greenlets_or
+from ._messages import decode_messages
 from ._native import USER_AGENT, Function, Handle, call, lib, read, uint64
 from ._queue import EXPIRED, Event, answer, next_tag
 from ._scheduler import Job, Responder, Scheduler, Signal
@@ -34,6 +37,13 @@ _LEVELS = {
     abi.RMQ_LOG_WARN: logging.WARNING,
     abi.RMQ_LOG_INFO: logging.INFO,
 }
+_WITH_MESSAGES = {
+    abi.RMQ_EVENT_CONSUME,
+    abi.RMQ_EVENT_CONSUME_BATCH,
+    abi.RMQ_EVENT_CHECK_TRANSACTION,
+    abi.RMQ_EVENT_VERIFY_MESSAGE,
+}
+_NAMED_MESSAGES = 8
 
 _logger = logging.getLogger("rmqcore")
 # The client whose callback is running. Tasks that the callback starts inherit the value, so it is
@@ -48,21 +58,36 @@ _runtimes: set["ClientRuntime"] = set()
 def _log(
     client_id: str | None, level: int, message: str, cause: BaseException | None = None
 ) -> None:
-    # A logger that raises leaves nowhere to report it.
-    with contextlib.suppress(BaseException):
+    try:
         _logger.log(level, "%s", message, exc_info=cause, extra={"client_id": client_id})
+    except BaseException as failure:
+        # A logger that raises leaves nowhere to report it.
+        THREADS.pass_on(failure)
+
+
+def _name_messages(request: Event) -> str:
+    """What a log line adds about the messages that a callback was given, if any."""
+    if request.kind not in _WITH_MESSAGES:
+        return ""
+    messages = decode_messages(request)
+    names = [
+        f"message {each.message_id} (topic {each.topic}, attempt {each.delivery_attempt})"
+        for each in messages[:_NAMED_MESSAGES]
+    ]
+    rest = len(messages) - len(names)
+    return f" for {', '.join(names)}" + (f" and {rest} more" if rest else "")
 
 
 class _Shared:
     """The two threads that all clients of a process share. The first client starts them."""
 
-    lock = threading.RLock()
+    lock = RLock()
     current: "_Shared | None" = None
 
     def __init__(self) -> None:
         # Runs none of the application's code, so it answers even when all of that is stuck.
-        self.completions = Dispatcher("rmqcore-completions", OwnThread())
-        self.logs = Dispatcher("rmqcore-logs", OwnThread())
+        self.completions = Dispatcher("rmqcore-completions", greenlets_or(OwnThread()))
+        self.logs = Dispatcher("rmqcore-logs", greenlets_or(OwnThread()))
         # The `callback-timeout` of the newest client.
         self.grace_seconds = 0.0
         self.logs.queue.handlers[0] = lambda full: _log(None, logging.WARNING, full.data().decode())
@@ -103,8 +128,9 @@ class ClientRuntime:
         self.parameter = uint64(self.handle)
         # How long a close or an exit waits for a logger or a callback that makes no progress.
         self.grace_seconds = duration_seconds(options, "callback-timeout")
-        self._process, self._lock = os.getpid(), threading.RLock()
+        self._process, self._lock = os.getpid(), RLock()
         self._is_producer = config.client_type is ClientType.PRODUCER
+        self.group = None if self._is_producer else config.get("group")
         self.stopped = self._abandoned = False
         # Waits for the done-callbacks of a blocking producer.
         self.settle: Job | None = None
@@ -143,10 +169,9 @@ class ClientRuntime:
         if self._read_log_level() >= abi.RMQ_LOG_WARN:
             self._logs.post(functools.partial(_log, self.client_id, logging.WARNING, text, cause))
 
-    def _report_raised(self, who: str, cause: BaseException) -> None:
-        if isinstance(cause, self.scheduler.interrupts):
-            raise cause
-        self.warn(f"{who} raised an exception", cause)
+    def report_raised(self, who: str, cause: BaseException, subject: str = "") -> None:
+        self.scheduler.pass_on(cause)
+        self.warn(f"{who} raised an exception{subject}", cause)
 
     def _on_loop_closed(self) -> None:
         """Left open without a loop, a push consumer would keep messages invisible for hours."""
@@ -176,7 +201,7 @@ class ClientRuntime:
             except BaseException as cause:
                 summary = "".join(traceback.format_exception_only(cause)).strip()
                 try:
-                    self._report_raised(f"the {role}", cause)
+                    self.report_raised(f"the {role}", cause, _name_messages(event))
                 finally:
                     answer(event, abi.RMQ_ANSWER_FAILED, summary)
             finally:
@@ -225,7 +250,7 @@ class ClientRuntime:
             try:
                 await self.scheduler.outcome(listener(decode(event)))
             except BaseException as cause:
-                self._report_raised("a listener", cause)
+                self.report_raised("a listener", cause)
 
         def cancel() -> None:
             queue.handlers.pop(tag, None)
@@ -363,7 +388,7 @@ threading._shutdown = functools.partial(_close_after_threads, threading._shutdow
 
 def _reset_after_fork() -> None:
     _runtimes.clear()
-    _Shared.lock, _Shared.current = threading.RLock(), None
+    _Shared.lock, _Shared.current = RLock(), None
 
 
 os.register_at_fork(after_in_child=_reset_after_fork)

@@ -60,8 +60,8 @@ class Waiter(Protocol):
 
 
 class Scheduler(Protocol):
-    interrupts: tuple[type[BaseException], ...]
-    """What a signal handler may raise inside a callback, and so must not be swallowed."""
+    def pass_on(self, cause: BaseException) -> None:
+        """If a signal handler may have raised `cause` in a callback, lets it stop the program."""
 
     def waiter(self) -> Waiter: ...
 

@@ -1,17 +1,18 @@
 """What every client offers. The coroutines become the methods of both kinds of client."""
 
 import ctypes
+import enum
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from types import SimpleNamespace
-from typing import ClassVar, TypeAlias, TypedDict, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypedDict, TypeVar
 
 from . import _abi as abi
 from . import _config, _hooks
-from ._config import ClientType, Config, ConfigBuilder, Filter, FilterType, Option, Path, Value
-from ._errors import InvalidArgumentError
+from ._config import ClientType, Config, ConfigBuilder
+from ._errors import AbortedError, InvalidArgumentError
 from ._messages import (
     ConsumeResult,
     ListenerResult,
@@ -24,6 +25,7 @@ from ._native import Function, Handle, call, lib, pairs, read, text
 from ._queue import EXPIRED, Event, answer
 from ._runtime import ClientRuntime, Watch
 from ._scheduler import Responder, Scheduler, perform
+from ._values import Filter, FilterType, Option, Path, Value, as_filter
 
 T = TypeVar("T")
 _SUCCESS = ConsumeResult.SUCCESS
@@ -119,6 +121,26 @@ class Statistics(SimpleNamespace):
     dead_lettered: int
     cached_messages: int
     cached_bytes: int
+
+
+class HealthStatus(enum.Enum):
+    """Whether a client can do its work now."""
+
+    HEALTHY = abi.RMQ_HEALTH_HEALTHY
+    """It is connected, and nothing has failed lately."""
+    DEGRADED = abi.RMQ_HEALTH_DEGRADED
+    """It reaches only some proxies, or a send, poll or pull has failed in the last ten seconds."""
+    UNHEALTHY = abi.RMQ_HEALTH_UNHEALTHY
+    """It has not started, is closing or closed, or reaches no proxy."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Health:
+    """What `health` gives."""
+
+    status: HealthStatus
+    reason: str
+    """Why, unless it is healthy."""
 
 
 class MessageQueue(TypedDict):
@@ -220,7 +242,6 @@ def listener_responder(
 class Client:
     """The methods that never wait."""
 
-    _scheduler: ClassVar[Scheduler]
     _client_type: ClassVar[ClientType | None] = None
 
     def __init__(
@@ -230,7 +251,7 @@ class Client:
         config_dir: Path | None = None,
         load_external: bool = False,
         credential_provider: CredentialProvider | None = None,
-        **options: Option,
+        **options: Any,
     ) -> None:
         """Makes a client from a `Config` or from keywords. Nothing connects until it is started.
 
@@ -266,6 +287,10 @@ class Client:
         return f"<{type(self).__name__} {self.client_id}>"
 
     @property
+    def _scheduler(self) -> Scheduler:
+        raise NotImplementedError
+
+    @property
     def client_id(self) -> str:
         """The id that the server knows the client by."""
         return self._runtime.client_id
@@ -293,6 +318,16 @@ class Client:
     def statistics(self) -> Statistics:
         """Totals and current levels. They can still be read after `close`."""
         return Statistics(**json.loads(read(lib.rmq_client_get_statistics, self._runtime.handle)))
+
+    def health(self) -> Health:
+        """Whether the client can do its work now. It makes no RPC, so a probe may call it often."""
+        status = ctypes.c_uint32()
+        try:
+            reason = read(lib.rmq_client_get_health, self._runtime.handle, status).decode()
+        except AbortedError:
+            # An abort releases the handle, so the core cannot be asked.
+            return Health(status=HealthStatus.UNHEALTHY, reason="the client was aborted")
+        return Health(status=HealthStatus(status.value), reason=reason)
 
     def dynamic_keys(self) -> list[DynamicKey]:
         """The keys that can change while the client runs."""
@@ -469,7 +504,7 @@ async def update(
     changes += [(abi.RMQ_UPDATE_UNSUBSCRIBE, topic, "") for topic in _names(unsubscribe)]
     changes += [(abi.RMQ_UPDATE_SET, key, value) for key, value in _config.flatten(values or {})]
     for topic, given in (subscribe or {}).items():
-        chosen = _config.as_filter(given)
+        chosen = as_filter(given)
         changes.append((_SUBSCRIBE[chosen.type], topic, chosen.expression))
     items = [abi.rmq_update_t(kind, 0, text(key), text(value)) for kind, key, value in changes]
     array = (abi.rmq_update_t * len(items))(*items)

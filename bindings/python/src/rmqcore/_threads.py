@@ -1,16 +1,21 @@
 """Waiting and calling back on threads."""
 
+import abc
 import ctypes
 import functools
 import inspect
+import math
 import os
+import select
 import socket
 import threading
+import time
 import types
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from . import _pool
+from . import _gevent, _pool
+from ._errors import Error
 from ._native import Function, call, uint64
 from ._queue import FOREVER, Event, Queue, WakeSocket
 from ._scheduler import Action, Job, Responder, Signal
@@ -21,6 +26,7 @@ T = TypeVar("T")
 
 # Python handles signals only between calls, so this is the longest that it waits in the core.
 _SLICE = ctypes.c_int64.from_param(50)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 3600.0
 _TAG = 1
 _TAG_IN = uint64(_TAG)
 _NEEDS_AIO = "an `async` callback needs a client from rmqcore.aio"
@@ -47,7 +53,34 @@ def blocking(
     return method
 
 
-class _Waiter:
+def _block(attempt: Callable[[float], object], seconds: float = math.inf) -> None:
+    """Repeats a timed wait until it succeeds, for up to `seconds` in all.
+
+    A signal that arrives just before a system call does not interrupt it, and its handler runs only
+    once the call returns. So no wait is endless. Each is twice the last, so that idling stays free.
+    """
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+    while (left := deadline - time.monotonic()) > 0 and not attempt(min(pause, left)):
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+class BlockingWaiter(abc.ABC):
+    """A `Waiter` that can also be used without a coroutine."""
+
+    @abc.abstractmethod
+    def begin(self, function: Function, arguments: tuple[object, ...]) -> None: ...
+
+    @abc.abstractmethod
+    def wait(self) -> Event: ...
+
+    @abc.abstractmethod
+    def release(self) -> None: ...
+
+    async def completion(self) -> Event:
+        return self.wait()
+
+
+class _Waiter(BlockingWaiter):
     """The caller polls a queue of its own, so no dispatcher thread is involved."""
 
     def __init__(self) -> None:
@@ -62,9 +95,6 @@ class _Waiter:
         self._in_flight = False
         return Event(raw, 0)
 
-    async def completion(self) -> Event:
-        return self.wait()
-
     def release(self) -> None:
         if self._in_flight:
             self._queue.cancel(_TAG)
@@ -75,9 +105,17 @@ class _Waiter:
         if threading.current_thread() is not threading.main_thread():
             return self._queue.take(FOREVER)
         # A signal interrupts the wait for a socket.
-        wakeup = WakeSocket(self._queue)
         try:
-            wakeup.reader.recv(1)
+            wakeup = WakeSocket(self._queue)
+        except (OSError, Error):
+            # No descriptor is free. The operation is under way, so its result is still owed.
+            while not (raw := self._queue.take(_SLICE)):
+                pass
+            return raw
+        try:
+            readable = select.poll()
+            readable.register(wakeup.reader, select.POLLIN)
+            _block(lambda seconds: readable.poll(seconds * 1000))
         finally:
             wakeup.shut_down()
         return self._queue.take(FOREVER)
@@ -108,10 +146,11 @@ def _step(work: Coroutine[Any, Any, None]) -> None:
 
 
 class Threads:
-    # Signal handlers run on the main thread, and callbacks never do.
-    interrupts: tuple[type[BaseException], ...] = ()
+    def pass_on(self, cause: BaseException) -> None:
+        # Signal handlers run on the main thread, and callbacks do so only as greenlets.
+        _gevent.pass_on(cause)
 
-    def waiter(self) -> _Waiter:
+    def waiter(self) -> BlockingWaiter:
         idle = _per_thread.idle_waiters
         return idle.pop() if idle else _Waiter()
 
@@ -146,10 +185,15 @@ class Threads:
         return reader.recv(4096)
 
     async def wait(self, signal: Signal, seconds: float | None = None) -> None:
-        latch = threading.Lock()
+        if _gevent.is_active():
+            _gevent.wait(signal.calling, seconds)
+            return
+        latch = _gevent.native_lock()
         latch.acquire()
         with signal.calling(latch.release):
-            latch.acquire(timeout=-1 if seconds is None else max(seconds, 0))
+            _block(
+                lambda pause: latch.acquire(timeout=pause), math.inf if seconds is None else seconds
+            )
 
     def describe_tasks(self) -> str:
         return ""
@@ -159,7 +203,7 @@ class OwnThread(Threads):
     """For a dispatcher that must work even when no new thread can start, as at exit."""
 
     def dedicate(self, name: str, job: Job) -> None:
-        threading.Thread(target=lambda: run_blocking(job()), name=name, daemon=True).start()
+        _gevent.start_native_thread(name, lambda: run_blocking(job()))
 
     async def receive(self, reader: socket.socket) -> bytes:
         return reader.recv(4096)

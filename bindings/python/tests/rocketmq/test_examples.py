@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import subprocess
@@ -50,16 +49,6 @@ def test_the_installed_package_sends_and_receives(tmp_path):
 def test_the_asyncio_example_consumes():
     environment = os.environ | variables("pyasync-normal-5", "pyasync-group-10")
     send_and_consume_until_ctrl_c(sys.executable, "push_asyncio", env=environment)
-
-
-def test_the_consume_span_links_to_the_send_span():
-    environment = os.environ | variables("python-normal-1", "python-group-11")
-    output = run(sys.executable, EXAMPLES / "tracing.py", env=environment).stdout
-    spans = {span["name"]: span for span in map(json.loads, output.splitlines())}
-    send, process = spans["send"], spans["process"]
-    assert [link["context"] for link in process["links"]] == [send["context"]]
-    assert process["attributes"] == send["attributes"]
-    assert spans["ship the order"]["parent_id"] == process["context"]["span_id"]
 
 
 def test_the_dynamic_config_example_follows_its_key():

@@ -132,7 +132,9 @@ def test_a_worker_flushes_a_producer_that_it_made_on_import(program):
     program.run(main, at_import="connect()")
 
 
-@pytest.mark.parametrize("flags", [[], ["--preload"], ["--threads", "2"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--preload"], ["--threads", "2"], ["--worker-class", "gevent"]]
+)
 def test_a_gunicorn_worker_flushes_at_sigterm(program, flags):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "gunicorn", "--bind", f"fd://{listener.fileno()}", *flags]
