@@ -6,4 +6,12 @@ WebApplicationBuilder builder = WebApplication.CreateSlimBuilder(args);
 builder.Services.AddBilling();
 WebApplication app = builder.Build();
 app.MapHealthChecks("/ready");
-await app.RunAsync();
+CancellationToken stopping = app.Lifetime.ApplicationStopping;
+try
+{
+    await app.RunAsync();
+}
+catch (OperationCanceledException) when (stopping.IsCancellationRequested)
+{
+    // Kestrel throws if the signal comes before it has started, as while the producer is still connecting.
+}

@@ -180,6 +180,16 @@ public static class Hosting
         (await TerminateAsync(Scenarios.Start("host-starting", cluster.Endpoints), "starting")).Succeeded();
     }
 
+    public static async Task TheWorkerExampleSurvivesSigtermDuringItsStart()
+    {
+        using var cluster = new MockCluster();
+        using var relay = new Relay(new Uri(cluster.Endpoints).Authority, stalled: true);
+        Dictionary<string, string?> variables = new() { ["Urls"] = "http://127.0.0.1:0", ["RocketMQ__Endpoints"] = $"http://{relay.Endpoint}", ["RocketMQ__StartupTimeout"] = "1h" };
+        Process worker = Child.Start(Child.Dotnet, ["Worker.dll"], variables, $"{Child.Sdk}/artifacts/bin/Worker/release");
+        await Task.WhenAny(relay.Accepted.Task);
+        Contains("Application is shutting down", (await Child.TerminateAsync(worker)).Succeeded().Output);
+    }
+
     private static async Task<Child> TerminateAsync(Process process, string firstLine)
     {
         Task<string?> line = process.StandardOutput.ReadLineAsync();
