@@ -9,11 +9,11 @@ export CGO_ENABLED := 1
 # Go's build cache does not notice a change in what pkg-config says, but does notice this.
 export CGO_CPPFLAGS := -I$(RMQCORE_PREFIX)/include
 
-GENERATED := rmqcore.h constants.go LICENSE
-OTEL := examples/opentelemetry
+GENERATED := rmqcore.h constants.go LICENSE rmqotel/LICENSE
+OTEL := rmqotel
 CHECKED := GOEXPERIMENT=cgocheck2 go test -race -vet=off -count=1 -timeout=5m -parallel=16
 
-.PHONY: tools generate lint programs test test-rocketmq test-cluster test-full run-fleet-client run-replay-client
+.PHONY: tools generate lint programs test test-rocketmq test-cluster test-full run-fleet-client run-replay-client run-trace-peer
 
 tools:
 	@command -v go >/dev/null || { echo "install Go 1.24 or later: https://go.dev/dl" >&2; exit 1; }
@@ -24,7 +24,7 @@ generate:
 	go generate .
 
 lint: tools
-	@mkdir -p build/generated
+	@mkdir -p build/generated/$(OTEL)
 	go run ./internal/generate ../.. build/generated
 	@for file in $(GENERATED); do \
 		cmp -s $$file build/generated/$$file || { echo "bindings/go/$$file is stale: run 'make generate'" >&2; exit 1; }; \
@@ -36,17 +36,17 @@ lint: tools
 
 programs: tools
 	go build -o build/ ./examples/... ./internal/conformance ./internal/fleetclient ./internal/replayclient
-	cd $(OTEL) && go test -vet=off -c -o ../../build/opentelemetry.test
+	cd $(OTEL) && go build -o ../build/ ./internal/tracepeer
 
 test: programs
-	$(CHECKED) .
+	$(CHECKED) . ./rmqtest ./examples/worker
+	cd $(OTEL) && go test -vet=off -count=1 -timeout=5m -parallel=16 .
 	../../tests/conformance/run.py --language go -- $(CURDIR)/build/conformance
 	go test -vet=off -count=1 ./tests/api ./tests/guest ./tests/packaging
 	$(CHECKED) -run '^$$' ./tests/rocketmq ./tests/cluster
 
 test-rocketmq: programs
-	build/opentelemetry.test -test.timeout=5m & tracing=$$!; \
-		$(CHECKED) ./tests/rocketmq; status=$$?; wait $$tracing && exit $$status
+	$(CHECKED) ./tests/rocketmq
 
 test-cluster: programs
 	$(CHECKED) ./tests/cluster
@@ -59,3 +59,6 @@ run-fleet-client:
 
 run-replay-client:
 	@build/replayclient
+
+run-trace-peer:
+	@build/tracepeer

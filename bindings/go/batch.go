@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 )
 
@@ -23,15 +24,19 @@ func NewBatchPushConsumer(listener BatchListener, options ...Option) (*PushConsu
 		return nil, errorf(ErrInvalidArgument, "a push consumer needs a listener")
 	}
 	o := applyOptions(options)
-	return newPushConsumer(o, C.RMQ_EVENT_CONSUME_BATCH, func(cl *client, event record) callback {
-		messages := event.messages()
+	return newPushConsumer(o, C.RMQ_EVENT_CONSUME_BATCH, func(cl *client, messages []*ReceivedMessage) callback {
 		return func(ctx context.Context) (reply, error) {
+			var results []ConsumeResult
 			if len(o.consumeHooks) == 0 {
-				return answerResults(listener(ctx, messages)...), nil
+				// The listener may reorder or clear its slice, and the log needs the original.
+				results = listener(ctx, slices.Clone(messages))
+			} else {
+				results = make([]ConsumeResult, len(messages))
+				batch := hookedBatch{cl, listener, o.consumeHooks, messages, results}
+				batch.enter(ctx, 0, nil)
 			}
-			batch := hookedBatch{cl, listener, o.consumeHooks, messages, make([]ConsumeResult, len(messages))}
-			batch.enter(ctx, 0, nil)
-			return answerResults(batch.results...), nil
+			cl.logFailures(batchRole, messages, results...)
+			return answerResults(results...), nil
 		}
 	})
 }
@@ -77,7 +82,7 @@ func (b *hookedBatch) enter(ctx context.Context, i int, passed []*ReceivedMessag
 
 // call gives exactly one result for each message, whatever the listener does, as each hook needs one.
 func (b *hookedBatch) call(ctx context.Context, messages []*ReceivedMessage) (results []ConsumeResult) {
-	if len(messages) > 0 && b.client.guard(batchRole, func() { results = b.listener(ctx, messages) }) == nil {
+	if len(messages) > 0 && b.client.guard(batchRole, func() { results = b.listener(ctx, slices.Clone(messages)) }, messages...) == nil {
 		if len(results) == len(messages) {
 			return results
 		}

@@ -53,26 +53,33 @@ func (cl *client) callbackHandler(role string, bind func(record) callback) func(
 			return
 		}
 		run := bind(event)
+		var about []*ReceivedMessage
+		if kind := event.head().kind; kind == C.RMQ_EVENT_CHECK_TRANSACTION || kind == C.RMQ_EVENT_VERIFY_MESSAGE {
+			about = event.messages()
+		}
 		go func() {
 			ctx, cancel := context.WithTimeout(cl.lifetime, cl.callbackTimeout)
 			defer cancel()
-			cl.respond(ctx, role, request, run)
+			cl.respond(ctx, role, request, run, about)
 		}()
 	}
 }
 
 // respond runs a callback and answers its request, also after a panic or runtime.Goexit.
-func (cl *client) respond(ctx context.Context, role string, request C.rmq_request_t, run callback) {
+func (cl *client) respond(ctx context.Context, role string, request C.rmq_request_t, run callback, about []*ReceivedMessage) {
 	var response reply
 	err := errGoexit
 	defer func() {
+		if err == errGoexit {
+			cl.logAlways(slog.LevelError, "the "+role+" called runtime.Goexit"+nameMessages(about))
+		}
 		if err != nil {
 			// The Error method is the user's code too, and fmt survives its panic.
 			response = answer(C.RMQ_ANSWER_FAILED, fmt.Sprint(err))
 		}
 		cl.sendReply(request, response)
 	}()
-	if panicked := cl.guard(role, func() { response, err = run(ctx) }); panicked != nil {
+	if panicked := cl.guard(role, func() { response, err = run(ctx) }, about...); panicked != nil {
 		err = panicked
 	}
 }
@@ -127,12 +134,13 @@ func goroutineStacks(context.Context) (string, error) {
 	return stacks.String(), err
 }
 
-// guard runs the user's code, and turns a panic into an error and a log record.
-func (cl *client) guard(role string, code func()) (err error) {
+// guard runs the user's code, and turns a panic into an error and a log record. The record names
+// the messages that the code was called about.
+func (cl *client) guard(role string, code func(), about ...*ReceivedMessage) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("the %s panicked: %v", role, cause)
-			cl.logAlways(slog.LevelError, err.Error(), slog.String("stack", string(debug.Stack())))
+			cl.logAlways(slog.LevelError, err.Error()+nameMessages(about), slog.String("stack", string(debug.Stack())))
 		}
 	}()
 	code()

@@ -115,10 +115,12 @@ func (consumer *SimpleConsumer) Unsubscribe(ctx context.Context, topic string) e
 	return consumer.Update(ctx, UpdateUnsubscribe(topic))
 }
 
+const listenerRole = "message listener"
+
 // MessageListener consumes one message. Up to "consumption-thread-count" calls run at once, on as many
-// goroutines. A panic is logged, and fails only that message. ctx ends when the client has
-// stopped waiting for the answer: at an Abort, or when a Close runs out of time. [Closing] tells
-// earlier, when a close begins.
+// goroutines. A panic fails only that message. It is logged, as a failure is, with the message's id.
+// ctx ends when the client has stopped waiting for the answer: at an Abort, or when a Close runs out
+// of time. [Closing] and [UntilClosing] tell earlier, when a close begins.
 type MessageListener func(ctx context.Context, message *ReceivedMessage) ConsumeResult
 
 // ConsumeHook wraps each call of a push consumer's listener, which it makes by calling next.
@@ -144,10 +146,16 @@ func NewPushConsumer(listener MessageListener, options ...Option) (*PushConsumer
 	}
 	o := applyOptions(options)
 	listener = listener.withHooks(o.consumeHooks)
-	return newPushConsumer(o, C.RMQ_EVENT_CONSUME, func(_ *client, event record) callback { return listener.bind(event) })
+	return newPushConsumer(o, C.RMQ_EVENT_CONSUME, func(cl *client, messages []*ReceivedMessage) callback {
+		return func(ctx context.Context) (reply, error) {
+			result := listener(ctx, messages[0])
+			cl.logFailures(listenerRole, messages, result)
+			return answerResult(result), nil
+		}
+	})
 }
 
-func newPushConsumer(o *options, kind C.uint32_t, bind func(*client, record) callback) (*PushConsumer, error) {
+func newPushConsumer(o *options, kind C.uint32_t, bind func(*client, []*ReceivedMessage) callback) (*PushConsumer, error) {
 	session, err := newSession(PushConsumerType, o)
 	if err != nil {
 		return nil, err
@@ -155,8 +163,11 @@ func newPushConsumer(o *options, kind C.uint32_t, bind func(*client, record) cal
 	session.runsUntilClosed = true
 	cl := session.client
 	ctx := context.WithValue(cl.lifetime, listenerKey{}, cl)
+	// A second Session, so that the first can still be finalized if it is never started.
+	ctx = context.WithValue(ctx, sessionKey{}, &Session{client: cl})
 	err = cl.serve(kind, func(event record) {
-		next := delivery{event.head().request, bind(cl, event)}
+		messages := event.messages()
+		next := delivery{event.head().request, messages, bind(cl, messages)}
 		select {
 		case cl.deliveries <- next:
 		default:
@@ -196,19 +207,14 @@ func (listener MessageListener) withHooks(hooks []ConsumeHook) MessageListener {
 
 func (listener MessageListener) bind(event record) callback {
 	message := event.messages()[0]
-	return func(ctx context.Context) (reply, error) {
-		result := listener(ctx, message)
-		if result == ConsumeSuccess {
-			return answerOK, nil // The common answer allocates nothing.
-		}
-		return answerResults(result), nil
-	}
+	return func(ctx context.Context) (reply, error) { return answerResult(listener(ctx, message)), nil }
 }
 
 // delivery is one call of the listener that is to be made.
 type delivery struct {
-	request C.rmq_request_t
-	run     callback
+	request  C.rmq_request_t
+	messages []*ReceivedMessage
+	run      callback
 }
 
 // runWorker calls the listener until the client ends. Workers are reused because goroutineID is
@@ -218,7 +224,7 @@ func (cl *client) runWorker(ctx context.Context, next delivery) {
 	cl.workers.Store(id, nil)
 	defer cl.workers.Delete(id)
 	for open := true; open; next, open = <-cl.deliveries {
-		cl.respond(ctx, "message listener", next.request, next.run)
+		cl.respond(ctx, listenerRole, next.request, next.run, next.messages)
 	}
 }
 
@@ -232,6 +238,22 @@ func Closing(ctx context.Context) <-chan struct{} {
 		return cl.closing
 	}
 	return nil
+}
+
+// UntilClosing is [Closing] for work that takes a context. The result ends with ctx, or with the cause
+// [ErrClosed] when a close begins. Call cancel once the work is done.
+func UntilClosing(ctx context.Context) (_ context.Context, cancel context.CancelFunc) {
+	work, end := context.WithCancelCause(ctx)
+	if closing := Closing(ctx); closing != nil {
+		go func() {
+			select {
+			case <-closing:
+				end(closedError())
+			case <-work.Done():
+			}
+		}()
+	}
+	return work, func() { end(nil) }
 }
 
 // isInListener tells whether the caller is a listener of this client, or works under the context of

@@ -102,6 +102,26 @@ func (r record) messages() []*ReceivedMessage {
 	return messages
 }
 
+// takeBatch copies the messages out of a batch, and releases it.
+func takeBatch(batch C.rmq_batch_t, count C.size_t) ([]*ReceivedMessage, error) {
+	defer C.rmq_batch_release(batch, nil)
+	if count == 0 {
+		return nil, nil
+	}
+	var next *C.rmq_delivery_t
+	if err := invoke(func(c *call) status { return C.rmq_batch_get(batch, 0, &next, &c.err) }); err != nil {
+		return nil, err
+	}
+	messages := make([]*ReceivedMessage, count)
+	for i := range messages {
+		messages[i] = record(unsafe.Slice((*byte)(unsafe.Pointer(next)), next.size)).message()
+		if i+1 < len(messages) {
+			next = (*C.rmq_delivery_t)(unsafe.Add(unsafe.Pointer(next), next.size))
+		}
+	}
+	return messages, nil
+}
+
 func (r record) message() *ReceivedMessage {
 	delivery := view[C.rmq_delivery_t](r)
 	// Every message has both, so they share one allocation.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	rmqcore "rmqcore.invalid/go"
+	. "rmqcore.invalid/go/internal/testenv"
 )
 
 func ExampleConfigBuilder() {
@@ -92,4 +93,40 @@ func ExampleSession_Register() {
 	// Output:
 	// refused: true
 	// now 0.2
+}
+
+func ExamplePullConsumer_deadLetters() {
+	mock, err := rmqcore.StartMockCluster(rmqcore.MockOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer mock.Close()
+	ctx, config := context.Background(), mock.Option()
+	deadLetterAnOrder(ctx, config)
+
+	reader, err := rmqcore.StartPullConsumer(ctx, config,
+		rmqcore.WithSubscription("%DLQ%billing", rmqcore.Filter{}), rmqcore.WithValue("pull.start", "beginning"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer reader.Close(context.Background())
+	letters, err := reader.Poll(ctx, 100)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, letter := range letters {
+		fmt.Printf("%q from %s\n", letter.Body, letter.OriginalTopic)
+	}
+	// Output: "not JSON" from orders
+}
+
+func deadLetterAnOrder(ctx context.Context, config rmqcore.Option) {
+	producer := Must(rmqcore.StartProducer(ctx, config))
+	defer producer.Close(ctx)
+	Must(producer.Send(ctx, rmqcore.Message{Topic: "orders", Body: []byte("not JSON")}))
+	consumer := Must(rmqcore.StartSimpleConsumer(ctx, config, rmqcore.WithGroup("billing"), rmqcore.WithSubscription("orders", rmqcore.Filter{})))
+	defer consumer.Close(ctx)
+	if err := consumer.DeadLetter(ctx, Must(consumer.Receive(ctx, 1, 0))[0]); err != nil {
+		log.Fatal(err)
+	}
 }

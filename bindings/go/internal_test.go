@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -125,4 +126,14 @@ func TestADroppedConfigIsReleasedWhateverLiesBesideIt(t *testing.T) {
 		})
 	}
 	runtime.KeepAlive(kept)
+}
+
+func TestARecordAboutMessagesIsOneBoundedLine(t *testing.T) {
+	messages := make([]*ReceivedMessage, maxNamedMessages+5)
+	for i := range messages {
+		messages[i] = &ReceivedMessage{MessageID: "a\nb"}
+	}
+	names := nameMessages(messages)
+	Equal(t, strings.Count(names, "message a\uFFFDb"), maxNamedMessages)
+	Contains(t, names, "; and 5 more)")
 }

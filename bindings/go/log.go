@@ -5,7 +5,10 @@ import "C"
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"strings"
+	"unicode"
 )
 
 // The most of this package's own records that wait for a slow logger. Later ones are dropped.
@@ -82,4 +85,47 @@ func (cl *client) awaitPendingLogs() {
 	for range maxPendingLogs {
 		<-cl.logSlots
 	}
+}
+
+// logFailures warns of the messages that a listener wants retried. The library itself logs a dead
+// letter, and a wrong number of results.
+func (cl *client) logFailures(role string, messages []*ReceivedMessage, results ...ConsumeResult) {
+	if len(results) != len(messages) {
+		return
+	}
+	var failed []*ReceivedMessage
+	for i, result := range results {
+		if _, suspended := result.SuspendDelay(); !suspended && result != ConsumeSuccess && result != ConsumeDeadLetter {
+			failed = append(failed, messages[i])
+		}
+	}
+	if len(failed) > 0 {
+		cl.logAsync(slog.LevelWarn, "the "+role+" failed"+nameMessages(failed))
+	}
+}
+
+// A record about a batch names this many of its messages.
+const maxNamedMessages = 32
+
+// nameMessages gives the end of a log record about these messages, or nothing if there are none.
+func nameMessages(messages []*ReceivedMessage) string {
+	if len(messages) == 0 {
+		return ""
+	}
+	var names []string
+	for _, m := range messages[:min(len(messages), maxNamedMessages)] {
+		names = append(names, fmt.Sprintf("message %s of topic %s, attempt %d", m.MessageID, m.Topic, m.DeliveryAttempt))
+	}
+	if more := len(messages) - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	// A sender chooses its message's id, which must not be able to forge a line of the log.
+	return " (" + strings.Map(printable, strings.Join(names, "; ")) + ")"
+}
+
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return unicode.ReplacementChar
 }

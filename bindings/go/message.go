@@ -1,3 +1,5 @@
+//go:build cgo
+
 package rmqcore
 
 import (
@@ -40,7 +42,8 @@ type SendReceipt struct {
 	RecallHandle string
 }
 
-// ReceivedMessage is a message that has arrived. It is the program's to keep.
+// ReceivedMessage is a message that has arrived. It is the program's to keep. A test may write one
+// as a literal, and pass it to a listener.
 type ReceivedMessage struct {
 	MessageID string
 	Topic     string

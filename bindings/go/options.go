@@ -1,3 +1,5 @@
+//go:build cgo
+
 package rmqcore
 
 import (
@@ -23,9 +25,7 @@ type options struct {
 
 func applyOptions(list []Option) *options {
 	applied := new(options)
-	for _, option := range list {
-		option(applied)
-	}
+	WithOptions(list...)(applied)
 	return applied
 }
 
@@ -54,6 +54,15 @@ func (o *options) buildConfig(clientType ClientType) (*Config, error) {
 
 func withStep(step func(*ConfigBuilder) error) Option {
 	return func(o *options) { o.steps = append(o.steps, step) }
+}
+
+// WithOptions makes one option of several.
+func WithOptions(list ...Option) Option {
+	return func(o *options) {
+		for _, option := range list {
+			option(o)
+		}
+	}
 }
 
 // WithConfig gives the whole configuration, from a [ConfigBuilder].

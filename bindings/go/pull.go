@@ -8,7 +8,6 @@ import (
 	"context"
 	"runtime"
 	"time"
-	"unsafe"
 )
 
 // TopicQueue names one queue of a topic. It is comparable, so it can be a map key.
@@ -150,27 +149,14 @@ func (consumer *PullConsumer) take(limit C.uint32_t) ([]*ReceivedMessage, error)
 	var (
 		batch C.rmq_batch_t
 		count C.size_t
-		next  *C.rmq_delivery_t
 	)
 	err := consumer.invoke(func(c *call, client C.rmq_client_t) status {
-		code := C.rmq_client_poll(client, limit, 0, &batch, &count, &c.err)
-		if code != C.RMQ_OK || count == 0 {
-			return code
-		}
-		return C.rmq_batch_get(batch, 0, &next, &c.err)
+		return C.rmq_client_poll(client, limit, 0, &batch, &count, &c.err)
 	})
-	defer C.rmq_batch_release(batch, nil)
-	if err != nil || count == 0 {
+	if err != nil {
 		return nil, err
 	}
-	messages := make([]*ReceivedMessage, count)
-	for i := range messages {
-		messages[i] = record(unsafe.Slice((*byte)(unsafe.Pointer(next)), next.size)).message()
-		if i+1 < len(messages) {
-			next = (*C.rmq_delivery_t)(unsafe.Add(unsafe.Pointer(next), next.size))
-		}
-	}
-	return messages, nil
+	return takeBatch(batch, count)
 }
 
 // Seek sets where the next poll reads these queues. With no queues it does nothing.

@@ -68,6 +68,13 @@ func (r ConsumeResult) convert() C.rmq_consume_result_t {
 	return C.rmq_consume_result_t{answer: C.RMQ_ANSWER_FAILED}
 }
 
+func answerResult(result ConsumeResult) reply {
+	if result == ConsumeSuccess {
+		return answerOK // The common answer allocates nothing.
+	}
+	return answerResults(result)
+}
+
 func answerResults(results ...ConsumeResult) reply {
 	converted := make([]C.rmq_consume_result_t, len(results))
 	for i, result := range results {

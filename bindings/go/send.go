@@ -231,6 +231,7 @@ type finishHooks []func(SendReceipt, error)
 
 func (p *Producer) runHooks(ctx context.Context, message Message) (Message, finishHooks, error) {
 	var returned finishHooks
+	ctx = context.WithValue(ctx, sessionKey{}, p.Session)
 	properties := make(map[string]string, len(message.Properties))
 	maps.Copy(properties, message.Properties)
 	message.Keys, message.Properties = slices.Clone(message.Keys), properties

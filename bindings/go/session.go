@@ -84,6 +84,15 @@ func (s *Session) read(get getter) ([]byte, error) {
 	return read(s.client.invoke, get)
 }
 
+// sessionKey marks the context of a hook or a listener with its client.
+type sessionKey struct{}
+
+// SessionFromContext gives the client whose send hook, consume hook or listener was given ctx, or nil.
+func SessionFromContext(ctx context.Context) *Session {
+	session, _ := ctx.Value(sessionKey{}).(*Session)
+	return session
+}
+
 // ClientID is the id that the server knows the client by.
 func (s *Session) ClientID() string { return s.client.id }
 

@@ -18,35 +18,32 @@ type runner struct {
 	builder *rmqcore.ConfigBuilder
 	config  *rmqcore.Config
 	session *rmqcore.Session
+	clients
 }
 
 func main() {
 	log.SetFlags(0)
-	var r runner
+	r := runner{clients: clients{started: map[string]*rmqcore.Session{}}}
+	defer r.free()
 	lines := bufio.NewScanner(os.Stdin)
 	lines.Buffer(nil, 64<<20)
 	for lines.Scan() {
 		fields := strings.Split(lines.Text(), "\t")
-		var value string
-		var err error
-		isQuery := fields[0] == "get" || fields[0] == "source" || fields[0] == "settings"
-		if isQuery {
-			value, err = r.query(fields[0], fields[1:])
-		} else {
-			err = r.act(fields[0], fields[1:])
-		}
+		values, err := r.step(fields[0], fields[1:])
 		var failure *rmqcore.Error
 		switch {
 		case errors.Is(err, rmqcore.ErrNoValue):
 			fmt.Println("none")
+		case errors.Is(err, context.DeadlineExceeded):
+			fmt.Println("cancelled")
+		case err != nil && strings.Contains(err.Error(), hookPanic):
+			fmt.Println("thrown")
 		case errors.As(err, &failure):
 			fmt.Printf("error\t%d\t%d\t%s\n", int(failure.Code), failure.RocketMQCode, oneLine(failure.Message))
 		case err != nil:
 			log.Fatal(err)
-		case isQuery:
-			fmt.Printf("ok\t%s\n", oneLine(value))
 		default:
-			fmt.Println("ok")
+			fmt.Println(oneLine(strings.Join(append([]string{"ok"}, values...), "\t")))
 		}
 	}
 	if err := lines.Err(); err != nil {
@@ -54,16 +51,28 @@ func main() {
 	}
 }
 
+func (r *runner) step(step string, args []string) ([]string, error) {
+	switch step {
+	case "get", "source", "settings":
+		value, err := r.query(step, args)
+		return []string{value}, err
+	}
+	if strings.Contains(step, "mock") {
+		return r.driveMock(step, args)
+	}
+	return r.driveClients(step, args)
+}
+
 func oneLine(text string) string { return strings.ReplaceAll(text, "\n", `\n`) }
 
-func (r *runner) act(step string, args []string) (err error) {
+func (r *runner) configure(step string, args []string) (err error) {
 	ctx := context.Background()
 	switch step {
 	case "new":
 		if r.session != nil {
 			r.session.Abort()
 		}
-		*r = runner{config: new(rmqcore.Config)}
+		r.session, r.config = nil, new(rmqcore.Config)
 		r.builder, err = rmqcore.NewConfigBuilder(map[string]rmqcore.ClientType{
 			"producer":        rmqcore.ProducerType,
 			"simple-consumer": rmqcore.SimpleConsumerType,

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -16,15 +17,17 @@ import (
 	. "rmqcore.invalid/go/internal/testenv"
 )
 
-func load(t *testing.T) *types.Package {
-	compiled := func(path string) (io.ReadCloser, error) {
-		return os.Open(strings.TrimSpace(Output(t, exec.Command("go", "list", "-export", "-f", "{{.Export}}", path))))
+// load reads the main package, or the one in a folder of it.
+func load(t *testing.T, folder string) *types.Package {
+	compiled := func(importPath string) (io.ReadCloser, error) {
+		list := exec.Command("go", "list", "-C", "../../"+folder, "-export", "-f", "{{.Export}}", importPath)
+		return os.Open(strings.TrimSpace(Output(t, list)))
 	}
-	return Must(importer.ForCompiler(token.NewFileSet(), "gc", compiled).Import("rmqcore.invalid/go"))
+	return Must(importer.ForCompiler(token.NewFileSet(), "gc", compiled).Import(path.Join("rmqcore.invalid/go", folder)))
 }
 
 func TestEveryStructCanGainAField(t *testing.T) {
-	scope := load(t).Scope()
+	scope := load(t, "").Scope()
 	for _, name := range scope.Names() {
 		fields, isStruct := scope.Lookup(name).Type().Underlying().(*types.Struct)
 		if !isStruct || !token.IsExported(name) {
@@ -42,7 +45,12 @@ func TestEveryStructCanGainAField(t *testing.T) {
 }
 
 func TestThePublicAPIOnlyGrows(t *testing.T) {
-	present := describe(load(t))
+	present := describe(load(t, ""))
+	for _, folder := range []string{"rmqtest", "rmqotel"} {
+		for _, line := range describe(load(t, folder)) {
+			present = append(present, folder+": "+line)
+		}
+	}
 	released := strings.Split(strings.TrimSpace(string(Must(os.ReadFile("api.txt")))), "\n")
 	for _, line := range released {
 		if !slices.Contains(present, line) {

@@ -73,10 +73,23 @@ func TestAnOlderLibraryIsRefusedWithTheFix(t *testing.T) {
 	Contains(t, string(output), "; install rmqcore")
 }
 
+func TestABuildWithoutCgoGivesOneErrorThatSaysSo(t *testing.T) {
+	command := exec.Command("go", "build", "../..")
+	command.Env = append(os.Environ(), "CGO_ENABLED=0")
+	output, _ := command.CombinedOutput()
+	Contains(t, string(output), "rmqcore needs cgo: set CGO_ENABLED=1")
+	Equal(t, strings.Count(string(output), ".go:"), 1)
+}
+
+func TestThePackageImportsOnlyTheStandardLibraryAndNotTesting(t *testing.T) {
+	const unwanted = `{{if or (not .Standard) (eq .ImportPath "testing")}}{{.ImportPath}}{{end}}`
+	Equal(t, strings.Fields(Output(t, exec.Command("go", "list", "-deps", "-f", unwanted, "../.."))), []string{"rmqcore.invalid/go"})
+}
+
 func TestTheManualsCodeIsFromExamplesThatAreRun(t *testing.T) {
 	unindent := func(code []byte) string { return regexp.MustCompile(`(?m)^[ \t]+`).ReplaceAllString(string(code), "") }
 	var examples string
-	for _, path := range append(Must(filepath.Glob("../../examples/*/*.go")), "../../example_test.go") {
+	for _, path := range append(Must(filepath.Glob("../../examples/*/*.go")), "../../example_test.go", "../../rmqotel/example_test.go") {
 		examples += unindent(Must(os.ReadFile(path)))
 	}
 	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(Must(os.ReadFile("../../../../docs/go.md")), -1)

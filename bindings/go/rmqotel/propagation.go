@@ -1,0 +1,57 @@
+package rmqotel
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/propagation"
+
+	rmqcore "rmqcore.invalid/go"
+)
+
+const traceparent, tracestate, baggageKey = "traceparent", "tracestate", "baggage"
+
+// A stock server refuses a message with more properties, or more bytes of them, its tag and its keys.
+const maxProperties, maxPropertyBytes = 128, 16 << 10
+
+var w3c = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
+
+// inject leaves out any property for which the message has no room, so that it cannot fail the send.
+func inject(ctx context.Context, message *rmqcore.Message) {
+	carrier := propagation.MapCarrier{}
+	w3c.Inject(ctx, carrier)
+	if parent := carrier[traceparent]; parent != "" {
+		message.TraceContext = parent
+		// A forwarded message still has those of its earlier trace.
+		delete(message.Properties, traceparent)
+		delete(message.Properties, tracestate)
+	}
+	if carrier[baggageKey] != "" {
+		delete(message.Properties, baggageKey)
+	}
+	size := propertyBytes(message)
+	for _, key := range []string{traceparent, tracestate, baggageKey} {
+		value := carrier[key]
+		if grown := size + len(key) + len(value); value != "" && grown <= maxPropertyBytes && len(message.Properties) < maxProperties {
+			message.Properties[key], size = value, grown
+		}
+	}
+}
+
+func propertyBytes(message *rmqcore.Message) int {
+	// The server counts its own few too, such as the message's id.
+	const reserved = 256
+	size := reserved + len(message.Tag) + len(message.MessageGroup) + len(message.LiteTopic) + len(message.TraceContext)
+	for _, key := range message.Keys {
+		size += len(key) + 1
+	}
+	for key, value := range message.Properties {
+		size += len(key) + len(value)
+	}
+	return size
+}
+
+// extract prefers a valid traceparent property to the message's trace context field.
+func extract(ctx context.Context, message *rmqcore.ReceivedMessage) context.Context {
+	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{traceparent: message.TraceContext})
+	return w3c.Extract(ctx, propagation.MapCarrier(message.Properties))
+}
