@@ -279,7 +279,10 @@ impl MessagingService for Proxy {
         request: Request<v2::HeartbeatRequest>,
     ) -> Reply<v2::HeartbeatResponse> {
         let work = |state: &mut State| match state.clients.0.get_mut(&client_id(&request)) {
-            Some(client) => Ok(client.seen_at = Instant::now()),
+            Some(client) => {
+                client.seen_at = Instant::now();
+                Ok(())
+            }
             None => {
                 Err(Status::new(Code::UnrecognizedClientType, "the client has sent no Settings"))
             }
