@@ -9,7 +9,7 @@ else()
   find_package(rmqcore 0.1 REQUIRED)
 endif()
 
-foreach(example hello send receive listen session replay lite batch)
+foreach(example hello send receive listen session replay lite batch unit_test)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE rmqcore::rmqcore)
   set_target_properties(${example} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)

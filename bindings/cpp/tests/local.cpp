@@ -4,6 +4,7 @@
 #include "config_tests.hpp"
 #include "footprint_tests.hpp"
 #include "lifetime_tests.hpp"
+#include "mock_tests.hpp"
 #include "process_tests.hpp"
 #include "wait_tests.hpp"
 

@@ -1,5 +1,6 @@
 // The record of the public API: it stops compiling if a name goes or a signature changes.
 // Add what you add. What has been released stays as it is.
+#include <rmqcore/mock_cluster.hpp>
 #include <rmqcore/rmqcore.hpp>
 
 using namespace rmqcore;
@@ -413,6 +414,47 @@ HAS(PullConsumer::offset_at_async,
     future<std::int64_t>(const TopicQueue&, const Position&, Token) const);
 HAS(PullConsumer::bounds, QueueBounds(const TopicQueue&, Until) const);
 
+// Health
+using Statuses =
+    Enumerators<HealthStatus::Healthy, HealthStatus::Degraded, HealthStatus::Unhealthy>;
+static_assert(records<Health>);
+HAS(to_string, const char*(HealthStatus) noexcept);
+HAS(Health::status, HealthStatus);
+HAS(Health::reason, string);
+HAS(Session::health, Health() const);
+
+// The mock cluster
+static_assert(move_only<MockCluster> && records<MockOptions, MockGroup, MockFault>);
+HAS(MockOptions::brokers, std::uint32_t);
+HAS(MockOptions::auto_create, bool);
+HAS(MockOptions::port, std::uint32_t);
+HAS(MockOptions::max_bytes, std::uint64_t);
+HAS(MockGroup::fifo, bool);
+HAS(MockGroup::exclusive, bool);
+HAS(MockGroup::max_attempts, std::uint32_t);
+HAS(MockGroup::backoff, Millis);
+MADE_FROM(MockFault, string);
+HAS(MockFault::rpc, string);
+HAS(MockFault::topic, string);
+HAS(MockFault::delay, Millis);
+HAS(MockFault::rocketmq_code, std::int32_t);
+HAS(MockFault::lose_reply, bool);
+HAS(MockFault::times, std::uint32_t);
+MADE_FROM(MockCluster);
+MADE_FROM(MockCluster, const MockOptions&);
+HAS(MockCluster::endpoints, string() const);
+HAS(MockCluster::create_topic, void(string_view, string_view, std::uint32_t));
+HAS(MockCluster::create_group, void(string_view, const MockGroup&));
+HAS(MockCluster::messages, Received(string_view) const);
+HAS(MockCluster::backlog, Received(string_view, string_view) const);
+HAS(MockCluster::advance, void(Millis));
+HAS(MockCluster::inject, void(const MockFault&));
+HAS(MockCluster::clear_faults, void());
+HAS(MockCluster::stop, void());
+HAS(MockCluster::resume, void());
+HAS(MockCluster::restart, void());
+HAS(MockCluster::native_handle, rmq_mock_t() const noexcept);
+
 /// A type does not show which arguments may be left out, so these calls leave out all that may.
 [[maybe_unused]] void defaults(ConfigBuilder& builder, const Config& config, Session& session,
                                Producer& producer, Transaction& transaction,
@@ -467,5 +509,7 @@ HAS(PullConsumer::bounds, QueueBounds(const TopicQueue&, Until) const);
     consumer.offset_at({}, to), consumer.offset_at_async({}, to).get();
     consumer.bounds({});
 }
+
+[[maybe_unused]] void defaults(MockCluster& mock) { mock.create_topic(""), mock.create_group(""); }
 
 } // namespace

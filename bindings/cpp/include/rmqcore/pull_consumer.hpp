@@ -231,12 +231,7 @@ private:
 
     static std::vector<ReceivedMessage> take(const detail::Client& self,
                                              std::uint32_t max_messages) {
-        detail::Handle<rmq_batch_release> batch;
-        std::size_t count = 0;
-        detail::call(rmq_client_poll, self.handle(), max_messages, 0, batch.out(), &count);
-        const rmq_delivery_t* first = nullptr;
-        if (count > 0) detail::call(rmq_batch_get, batch.get(), 0U, &first);
-        return detail::Deliveries::starting_at(first, count);
+        return detail::Deliveries::of_batch(rmq_client_poll, self.handle(), max_messages, 0);
     }
 };
 

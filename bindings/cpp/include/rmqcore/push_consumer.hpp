@@ -129,21 +129,23 @@ private:
                 enter(index + 1);
                 return given[place];
             };
-            log.guard("a consume hook",
-                      [&] { outcomes[index] = consume(&hooks, 0, message, next); });
+            log.guard(
+                "a consume hook", [&] { outcomes[index] = consume(&hooks, 0, message, next); },
+                [&] { return detail::naming({message}); });
             if (!has_passed) enter(index + 1);
         }
 
         /// An exception or a wrong count makes them all failures.
         std::vector<ConsumeOutcome> listen(const Messages& batch) const {
             std::vector<ConsumeOutcome> all(batch.size());
-            log.guard("the message listener", [&] {
+            const auto call = [&] {
                 auto returned = listener(batch);
                 if (returned.size() != batch.size()) {
                     throw std::length_error("not one outcome for each message");
                 }
                 all = std::move(returned);
-            });
+            };
+            log.guard("the message listener", call, [&] { return detail::naming(batch); });
             return all;
         }
     };

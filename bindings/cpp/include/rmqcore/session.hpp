@@ -9,6 +9,7 @@
 
 #include "callbacks.hpp"
 #include "detail/client.hpp"
+#include "health.hpp"
 #include "statistics.hpp"
 #include "update.hpp"
 #include "wait.hpp"
@@ -157,6 +158,21 @@ public:
 
     Statistics statistics() const {
         return Statistics(detail::read(rmq_client_get_statistics, handle()));
+    }
+
+    /// Whether the client can do its work now. It makes no RPC, so a probe may call it often.
+    Health health() const {
+        Health found;
+        try {
+            std::uint32_t status = 0;
+            found.reason = detail::read(rmq_client_get_health, handle(), &status);
+            found.status = static_cast<HealthStatus>(status);
+        } catch (const Error& error) {
+            // An abort has released the handle, and a probe still needs its answer.
+            if (!client_ || client_->inherited() || !is_closing()) throw;
+            found.reason = error.what();
+        }
+        return found;
     }
 
     /// Takes the records from now on, one at a time and in order. Without one they go to stderr.

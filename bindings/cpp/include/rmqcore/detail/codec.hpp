@@ -86,13 +86,15 @@ struct Deliveries {
         return starting_at(first(event), count);
     }
 
-    static std::vector<ReceivedMessage> starting_at(const rmq_delivery_t* raw, std::size_t count) {
-        std::vector<ReceivedMessage> messages;
-        messages.reserve(count);
-        for (; messages.size() < count; raw = rmq_delivery_next(raw)) {
-            messages.push_back(decode(*raw));
-        }
-        return messages;
+    /// Calls a function of the ABI that gives a batch and its count.
+    template <class Function, class... Args>
+    static std::vector<ReceivedMessage> of_batch(Function function, Args... args) {
+        Handle<rmq_batch_release> batch;
+        std::size_t count = 0;
+        call(function, args..., batch.out(), &count);
+        const rmq_delivery_t* raw = nullptr;
+        if (count > 0) call(rmq_batch_get, batch.get(), 0U, &raw);
+        return starting_at(raw, count);
     }
 
     static ReceivedMessage only(const rmq_event_t& event) { return decode(*first(event)); }
@@ -103,6 +105,15 @@ struct Deliveries {
     }
 
 private:
+    static std::vector<ReceivedMessage> starting_at(const rmq_delivery_t* raw, std::size_t count) {
+        std::vector<ReceivedMessage> messages;
+        messages.reserve(count);
+        for (; messages.size() < count; raw = rmq_delivery_next(raw)) {
+            messages.push_back(decode(*raw));
+        }
+        return messages;
+    }
+
     static const rmq_delivery_t* first(const rmq_event_t& event) {
         const auto span = as<rmq_messages_event_t>(event).deliveries;
         return static_cast<const rmq_delivery_t*>(rmq_span_array(&event, span));

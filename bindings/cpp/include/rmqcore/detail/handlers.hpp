@@ -49,6 +49,16 @@ inline std::string current_exception_text() {
     }
 }
 
+/// What follows a callback's exception in the log, to say which messages it had.
+inline std::string naming(const std::vector<ReceivedMessage>& messages) {
+    if (messages.empty()) return {};
+    const auto& first = messages[0];
+    const auto more = messages.size() - 1;
+    return " (message " + first.message_id + " of topic " + first.topic + ", attempt " +
+           std::to_string(first.delivery_attempt) +
+           (more > 0 ? ", and " + std::to_string(more) + " more)" : ")");
+}
+
 /// Passes log records to the application's logger, or to stderr if there is none.
 class LogSink {
 public:
@@ -111,12 +121,18 @@ public:
     /// Runs the application's code. If it throws, logs that and gives the reason.
     template <class Work>
     std::optional<std::string> guard(const char* who, Work&& work) const {
+        return guard(who, work, [] { return std::string(); });
+    }
+
+    /// The same, with `detail()` at the end of the record.
+    template <class Work, class Detail>
+    std::optional<std::string> guard(const char* who, Work&& work, Detail detail) const {
         try {
             work();
             return std::nullopt;
         } catch (...) {
             auto reason = current_exception_text();
-            warn(std::string(who) + " threw: " + reason);
+            warn(std::string(who) + " threw: " + reason + detail());
             return reason;
         }
     }
@@ -248,7 +264,10 @@ inline Dispatcher::Handler request_handler(std::uint32_t kind, Log log, const ch
                                            Dispatcher::Handler respond) {
     return [kind, log, who, respond = std::move(respond)](const rmq_event_t& event) {
         if (event.kind != kind || (!is_for_push_listener(kind) && !claim(event, log, who))) return;
-        const auto reason = log.guard(who, [&] { respond(event); });
+        const auto detail = [&] {
+            return is_for_push_listener(kind) ? naming(Deliveries::all(event)) : std::string();
+        };
+        const auto reason = log.guard(who, [&] { respond(event); }, detail);
         if (reason) rmq_request_answer(event.request, RMQ_ANSWER_FAILED, str(*reason), nullptr);
     };
 }
