@@ -150,7 +150,7 @@ impl Parser<'_> {
 
     fn equality(&mut self) -> Parsed {
         let mut left = self.comparison()?;
-        for _ in 0..MAX_CHAIN {
+        for _ in 0..=MAX_CHAIN {
             if let Some(operator) = self.take(&["=", "<>"])? {
                 let right = self.comparison()?;
                 require(left != Null && right != Null, "write IS NULL or IS NOT NULL")?;
@@ -171,7 +171,7 @@ impl Parser<'_> {
 
     fn comparison(&mut self) -> Parsed {
         let mut left = self.unary()?;
-        for _ in 0..MAX_CHAIN {
+        for _ in 0..=MAX_CHAIN {
             let is_negated = self.has("NOT")?;
             left = if let Some(keyword) = self.take(&["CONTAINS", "STARTSWITH", "ENDSWITH"])? {
                 Search { subject: left.into(), keyword, text: self.text()?, is_negated }

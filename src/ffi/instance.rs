@@ -1,5 +1,6 @@
 //! The object behind a client handle, and the two ways to run an operation on it.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
@@ -147,7 +148,15 @@ pub(super) fn submit<
     let mut operation = queue.begin(tag, Some(cancelled.clone()))?;
     let work = work.into_future();
     runtime.spawn(async move {
-        operation.complete(unless_cancelled(&cancelled, work).await.map(encode))
+        let mut work = pin!(unless_cancelled(&cancelled, work));
+        // The host has had its completion by then, so a receive would take messages for nobody.
+        let outcome =
+            poll_fn(|context| match cancelled.is_cancelled() && operation.is_cancelled() {
+                true => Poll::Ready(Err(Error::cancelled())),
+                false => work.as_mut().poll(context),
+            });
+        let outcome = outcome.await;
+        operation.complete(outcome.map(encode));
     });
     Ok(())
 }

@@ -79,6 +79,12 @@ impl Clients {
         Ok(())
     }
 
+    /// A proxy says no more than this when it has forgotten a client.
+    pub(super) fn known(&mut self, id: &str) -> Outcome<&mut Client> {
+        let unknown = || Status::new(Code::InternalServerError, "the client has sent no Settings");
+        self.0.get_mut(id).ok_or_else(unknown)
+    }
+
     /// Whether any has expired.
     pub(super) fn expire(&mut self) -> bool {
         let before = self.0.len();

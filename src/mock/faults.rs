@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::options::{check_range, invalid};
+use crate::config::names::check_topic;
 use crate::error::{Result, printable};
 use crate::wire::v2::{Code, Status};
 
@@ -77,6 +78,13 @@ impl Fault {
         if !RPCS.contains(&&*self.rpc) {
             let problem = format!("\"{}\" is no RPC that can fail", printable(&self.rpc));
             return Err(invalid(problem).hint(format_args!("name one of {}", RPCS.join(", "))));
+        }
+        self.topic.as_deref().map_or(Ok(()), check_topic)?;
+        if self.topic.is_some() && ["Telemetry", "Heartbeat"].contains(&&*self.rpc) {
+            return Err(invalid(format!(
+                "{} names no topic, so the fault would never apply",
+                self.rpc
+            )));
         }
         check_range("code", self.code.unwrap_or(40_000), 40_000..=59_999)?;
         check_range("times", self.times.unwrap_or(1), 1..=u32::MAX)?;

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::filter::Selector;
 use super::options::GroupOptions;
+use super::sending::require;
 use super::store::{Outcome, Queue, QueueKey, Stored, Time, Topic, system};
 use crate::config::names::check_group;
 use crate::wire::v2::{Code, Status};
@@ -143,8 +144,9 @@ impl Groups {
         self.0.get(name)
     }
 
-    /// Ends the renewals for the clients that `has_left` picks.
-    pub(super) fn stop_renewing(&mut self, has_left: impl Fn(&str) -> bool, now: Time) {
+    /// Ends the renewals for the clients that `has_left` picks, and says whether there were any.
+    pub(super) fn stop_renewing(&mut self, has_left: impl Fn(&str) -> bool, now: Time) -> bool {
+        let mut had_any = false;
         let cursors = self
             .0
             .values_mut()
@@ -152,12 +154,27 @@ impl Groups {
         for lease in cursors.flat_map(|cursor| cursor.leases.values_mut()) {
             if lease.renewed_for.take_if(|client| has_left(client)).is_some() {
                 lease.visible_at = now + AFTER_LEAVING;
+                had_any = true;
             }
         }
+        had_any
     }
 }
 
 impl Group {
+    pub(super) fn set_options(&mut self, options: GroupOptions) -> Outcome {
+        let has_leases =
+            self.cursors.values().flat_map(BTreeMap::values).any(|it| !it.leases.is_empty());
+        let is_safe = options.is_fifo == self.options.is_fifo || !has_leases;
+        require(
+            is_safe,
+            Code::BadRequest,
+            "a group that has had messages cannot change to or from FIFO",
+        )?;
+        self.options = options;
+        Ok(())
+    }
+
     /// Takes the oldest messages first, and before them those of a higher priority.
     pub(super) fn pop(&mut self, topic: &Topic, pop: &Pop, now: Time) -> Vec<Popped> {
         let cursors = self.cursors.entry(pop.topic.to_owned()).or_default();
@@ -183,7 +200,10 @@ impl Group {
                 (cursors.entry(key.clone()).or_default(), now + pop.invisible);
             self.last_lease += 1;
             let (id, renewed_for) = (self.last_lease, pop.renewed_for.clone());
-            let attempt = cursor.leases.get(&offset).map_or(1, |last| last.attempt + 1);
+            // A dead letter has its earlier attempts, which only a FIFO group counts anew.
+            let first =
+                system(&stored.message).delivery_attempt.filter(|_| !is_ordered).unwrap_or(1);
+            let attempt = cursor.leases.get(&offset).map_or(first as u32, |last| last.attempt + 1);
             cursor
                 .leases
                 .insert(offset, Lease { id, attempt, visible_at, is_acked: false, renewed_for });
@@ -207,7 +227,7 @@ impl Group {
         leases.filter(|it| !it.is_acked && it.visible_at > now).map(|it| it.visible_at).min()
     }
 
-    fn is_ordered(&self, queue: &QueueKey) -> bool {
+    pub(super) fn is_ordered(&self, queue: &QueueKey) -> bool {
         self.options.is_fifo || queue.lite_topic.is_some()
     }
 
@@ -218,19 +238,20 @@ impl Group {
         (lease.id == receipt.lease && !lease.is_acked).then_some(cursor)
     }
 
-    /// Whether it was still to be acked. A broker reports success either way.
-    pub(super) fn ack(&mut self, topic: &str, receipt: &Receipt) -> bool {
+    /// If it was still to be acked, the attempts that its stored copy has had. A broker reports
+    /// success either way.
+    pub(super) fn ack(&mut self, topic: &str, receipt: &Receipt) -> Option<u32> {
         let is_ordered = self.is_ordered(&receipt.queue);
-        let Some(Cursor { offset, leases }) = self.leased(topic, receipt) else { return false };
+        let Cursor { offset, leases } = self.leased(topic, receipt)?;
         if !is_ordered {
-            return leases.remove(&receipt.offset).is_some();
+            return leases.remove(&receipt.offset).map(|lease| lease.attempt);
         }
         leases.entry(receipt.offset).and_modify(|lease| lease.is_acked = true);
         let first_open =
             leases.iter().find(|(_, lease)| !lease.is_acked).map(|(offset, _)| *offset);
         *offset =
             first_open.unwrap_or_else(|| leases.keys().last().map_or(*offset, |last| last + 1));
-        true
+        Some(1)
     }
 
     /// A renewal or a nack. A suspension costs no attempt, but a FIFO group ignores that, and in a
@@ -247,13 +268,13 @@ impl Group {
         let new_id = if is_ordered { receipt.lease } else { self.last_lease };
         let cursor = self.leased(topic, &receipt).ok_or_else(expired)?;
         let covers_batch = is_suspension && receipt.queue.lite_topic.is_some();
-        for (offset, lease) in &mut cursor.leases {
-            if covers_batch {
+        if covers_batch {
+            for lease in cursor.leases.values_mut() {
                 (lease.visible_at, lease.attempt) = (visible_at, (lease.attempt - 1).max(1));
-            } else if *offset == receipt.offset {
-                (lease.id, lease.visible_at, lease.renewed_for) = (new_id, visible_at, None);
-                lease.attempt -= u32::from(is_suspension && !is_ordered && lease.attempt > 0);
             }
+        } else if let Some(lease) = cursor.leases.get_mut(&receipt.offset) {
+            (lease.id, lease.visible_at, lease.renewed_for) = (new_id, visible_at, None);
+            lease.attempt -= u32::from(is_suspension && !is_ordered && lease.attempt > 0);
         }
         Ok(Receipt { lease: new_id, expires_at: visible_at, ..receipt })
     }

@@ -32,6 +32,7 @@ use crate::config::names::{check_group, check_topic};
 use crate::error::Result;
 use crate::message::{MessageType, Origin, ReceivedMessage};
 
+/// For all the compressed bodies of one listing. Past it they are empty.
 const MAX_INFLATED: usize = 256 << 20;
 
 /// A cluster with its proxy, on a loopback port and a thread of its own. Dropping it stops it.
@@ -90,7 +91,7 @@ impl MockCluster {
     pub fn create_group(&self, name: &str, options: GroupOptions) -> Result<()> {
         check_group(name)?;
         options.check()?;
-        let set = |state: &mut State| state.groups.named(name).map(|group| group.options = options);
+        let set = |state: &mut State| state.groups.named(name)?.set_options(options);
         self.change(set)?.map_err(|status| status.to_error())
     }
 
@@ -154,11 +155,12 @@ impl MockCluster {
         let (sender, decoded) = mpsc::channel();
         // Inflating a body needs a runtime, and the caller may be on one that must not be entered.
         self.server.runtime.spawn(async move {
+            let mut room = MAX_INFLATED;
             for stored in listed {
                 let origin = Origin { broker: stored.broker.to_string(), ..Origin::default() };
                 let message = stored.message.clone();
-                let message =
-                    ReceivedMessage::decode(message, 0, origin.into(), MAX_INFLATED).await;
+                let message = ReceivedMessage::decode(message, 0, origin.into(), room).await;
+                room -= if stored.message.is_compressed() { message.body().len() } else { 0 };
                 let _ = sender.send(message);
             }
         });

@@ -174,9 +174,7 @@ impl Proxy {
         let wait =
             duration(request.long_polling_timeout).unwrap_or(MAX_POLL).clamp(MIN_POLL, MAX_POLL);
         let look = |state: &mut State| {
-            let unknown =
-                || Status::new(Code::InternalServerError, "the client has sent no Settings");
-            let client = state.clients.0.get(id).ok_or_else(unknown)?;
+            let client = state.clients.known(id)?;
             let lite_topics = client.is_lite().then(|| client.lite_topics.clone());
             let pop = Pop {
                 topic,
@@ -321,7 +319,8 @@ impl MessagingService for Proxy {
     ) -> Reply<v2::EndTransactionResponse> {
         let request = request.get_ref();
         let work = |state: &mut State| {
-            state.store.end_transaction(&request.transaction_id, request.resolution())
+            let now = state.now();
+            state.store.end_transaction(&request.transaction_id, request.resolution(), now)
         };
         let (status, ()) = self.change("EndTransaction", name_of(&request.topic), work).await?;
         Ok(Response::new(v2::EndTransactionResponse { status }))

@@ -106,7 +106,7 @@ async fn answer(shared: &Shared, request: &Frame) -> Outcome<Reply> {
         UPDATE_CONSUMER_OFFSET => {
             let key = existing_queue(state, request)?;
             state.groups.named(group)?.set_offset(topic, key, number(request, "commitOffset")?);
-            state.store.wake_all();
+            state.store.topic(topic)?.changed.notify_waiters();
             Reply::new(SUCCESS)
         }
         GET_CONSUMER_LIST_BY_GROUP => {
@@ -205,8 +205,9 @@ fn append_record(stored: &Stored, records: &mut Vec<u8>) {
         records.put_i64(millis(time));
         records.put_slice(&HOST);
     }
-    // The earlier deliveries, and a transaction's position.
-    records.put_bytes(0, 12);
+    records.put_i32(system.delivery_attempt.map_or(0, |next| next - 1));
+    // A transaction's position.
+    records.put_u64(0);
     for (field, length_bytes) in
         [(&body[..], 4), (name_of(topic).as_bytes(), 1), (properties.as_bytes(), 2)]
     {

@@ -1,6 +1,7 @@
 //! What a proxy and a broker do with a send: the checks, the choice of a queue, delays and
 //! transactions.
 
+use std::collections::btree_map::Entry;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -9,6 +10,7 @@ use bytes::Bytes;
 use md5::{Digest, Md5};
 
 use super::store::{Half, Outcome, Store, Stored, Time, name_of, system};
+use crate::config::names::check_lite_topic;
 use crate::message::MessageType;
 use crate::remoting::is_system_property;
 use crate::wire::v2::{self, Code, Status};
@@ -22,6 +24,9 @@ const MAX_DELAY: Duration = Duration::from_secs(24 * 3600);
 const FIRST_CHECK: Duration = Duration::from_secs(6);
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_CHECKS: u32 = 15;
+/// More at once would overrun a client.
+const CHECKS_PER_TICK: usize = 16;
+const PROXY_MEMORY: Duration = Duration::from_secs(30);
 
 pub(super) fn require(holds: bool, code: Code, problem: &str) -> Outcome {
     holds.then_some(()).ok_or_else(|| Status::new(code, problem))
@@ -44,11 +49,16 @@ fn delay_of(system: &v2::SystemProperties) -> Option<Duration> {
     SystemTime::try_from(system.delivery_timestamp?).ok()?.duration_since(SystemTime::now()).ok()
 }
 
+pub(super) fn check_lite_name(name: &str) -> Outcome {
+    let is_legal = name.len() <= MAX_LITE_TOPIC_BYTES && check_lite_topic(name).is_ok();
+    require(is_legal, Code::IllegalLiteTopic, "a lite topic is 1 to 64 letters, digits, _ and -")
+}
+
 fn check(message: &v2::Message, topic: &str, accepted: Option<MessageType>) -> Outcome {
     let (system, properties) = (system(message), &message.user_properties);
     let length = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     let texts = properties.iter().flat_map(|(key, value)| [key, value]).chain(&system.keys);
-    let property_bytes = texts.chain(&system.tag).map(String::len).sum::<usize>();
+    let property_bytes = texts.clone().chain(&system.tag).map(String::len).sum::<usize>();
     let reserved = properties.keys().find(|name| is_system_property(name));
     require(name_of(&message.topic) == topic, Code::MessageCorrupted, "a batch has one topic")?;
     require(!system.message_id.is_empty(), Code::IllegalMessageId, "the message has no id")?;
@@ -59,12 +69,16 @@ fn check(message: &v2::Message, topic: &str, accepted: Option<MessageType>) -> O
     require(fits, Code::MessagePropertiesTooLarge, "the limits are 128 properties and 16 KiB")?;
     let fits = length(&system.message_group) <= MAX_GROUP_BYTES;
     require(fits, Code::IllegalMessageGroup, "a message group has at most 63 bytes")?;
-    let fits = length(&system.lite_topic) <= MAX_LITE_TOPIC_BYTES;
-    require(fits, Code::IllegalLiteTopic, "a lite topic has at most 64 characters")?;
     if let Some(name) = reserved {
         let problem = format!("the property {name} is the server's own");
         return Err(Status::new(Code::IllegalMessagePropertyKey, problem));
     }
+    let is_plain = |text: &String| !text.contains(|it: char| it.is_ascii_control());
+    let is_tag = system.tag.iter().all(|tag| is_plain(tag) && !tag.contains('|'));
+    require(is_tag, Code::IllegalMessageTag, "a tag has no | or control character")?;
+    let are_plain = texts.chain(&system.message_group).all(is_plain);
+    require(are_plain, Code::IllegalMessagePropertyKey, "properties have no control characters")?;
+    system.lite_topic.as_deref().map_or(Ok(()), check_lite_name)?;
     let is_near = delay_of(system).is_none_or(|delay| delay <= MAX_DELAY);
     require(is_near, Code::IllegalDeliveryTime, "the delivery time is over 24 hours away")?;
     let suits = accepted.is_none() || accepted == MessageType::from_wire(type_of(system));
@@ -87,6 +101,8 @@ impl Store {
         };
         let may_share = messages.len() == 1 || !messages.iter().any(is_held);
         require(may_share, Code::InternalServerError, "a batch takes no delay or transaction")?;
+        let fits = messages.iter().map(|it| it.body.len()).sum::<usize>() <= MAX_BODY_BYTES;
+        require(fits, Code::InternalServerError, "a batch is at most 4 MiB")?;
 
         topic.turn += 1;
         let v2::SystemProperties { message_group, lite_topic, priority, .. } = system(first);
@@ -120,7 +136,8 @@ impl Store {
         let checksum = hex::encode_upper(Md5::digest(&message.body));
         let system = message.system_properties.get_or_insert_default();
         system.body_digest = Some(v2::Digest { r#type: v2::DigestType::Md5.into(), checksum });
-        (system.queue_id, system.dead_letter_queue) = (queue_id, None);
+        (system.queue_id, system.dead_letter_queue, system.delivery_attempt) =
+            (queue_id, None, None);
         let (kind, delay) = (type_of(system), delay_of(system));
         system.set_message_type(kind);
         let first_check =
@@ -131,7 +148,10 @@ impl Store {
         if kind == v2::MessageType::Transaction {
             self.hold(&stored)?;
             let check_at = now + first_check.unwrap_or(FIRST_CHECK).min(MAX_DELAY);
-            self.transactions.insert(number, Half { stored, check_at, checks: 0 });
+            self.transactions.insert(
+                number,
+                Half { stored, check_at, checks: 0, known_until: now + PROXY_MEMORY },
+            );
             result.transaction_id = number.to_string();
         } else if let Some(delay) = delay {
             self.hold(&stored)?;
@@ -162,13 +182,19 @@ impl Store {
         &mut self,
         id: &str,
         resolution: v2::TransactionResolution,
+        now: Time,
     ) -> Outcome {
-        let half = id.parse().ok().filter(|_| resolution != v2::TransactionResolution::Unspecified);
-        let Some(Half { stored, .. }) = half.and_then(|number| self.transactions.remove(&number))
+        // The proxy does not wait for the broker's answer, so it reports no transaction as missing.
+        let Some(Entry::Occupied(open)) = id.parse().ok().map(|it| self.transactions.entry(it))
         else {
-            // The proxy does not wait for the broker's answer.
             return Ok(());
         };
+        let problem = "the proxy has forgotten the transaction, which waits for its next check";
+        require(now < open.get().known_until, Code::InternalServerError, problem)?;
+        if resolution == v2::TransactionResolution::Unspecified {
+            return Ok(());
+        }
+        let stored = open.remove().stored;
         self.end_hold(&stored);
         match resolution {
             v2::TransactionResolution::Commit => self.append(stored).map(drop),
@@ -193,7 +219,9 @@ impl Store {
         mut ask: impl FnMut(v2::RecoverOrphanedTransactionCommand),
     ) {
         let mut given_up = Vec::new();
-        for (number, half) in self.transactions.iter_mut().filter(|(_, it)| it.check_at <= now) {
+        let due = self.transactions.iter_mut().filter(|(_, half)| half.check_at <= now);
+        for (number, half) in due.take(CHECKS_PER_TICK) {
+            half.known_until = now + PROXY_MEMORY;
             (half.check_at, half.checks) = (now + CHECK_INTERVAL, half.checks + 1);
             let (message, transaction_id) = (Some(half.stored.message.clone()), number.to_string());
             match half.checks <= MAX_CHECKS {
@@ -202,7 +230,7 @@ impl Store {
             }
         }
         for id in given_up {
-            let _ = self.end_transaction(&id, v2::TransactionResolution::Rollback);
+            let _ = self.end_transaction(&id, v2::TransactionResolution::Rollback, now);
         }
     }
 }

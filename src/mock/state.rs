@@ -9,14 +9,14 @@ use super::clients::{Clients, LITE_QUOTA};
 use super::faults::Faults;
 use super::groups::{Groups, Pop, Popped, Receipt};
 use super::options::{MockOptions, check_range};
-use super::sending::require;
+use super::sending::{check_lite_name, require};
 use super::store::{Outcome, QueueKey, Store, Stored, Time, name_of};
 use crate::error::Result;
 use crate::message::DEAD_LETTER_PREFIX;
 use crate::runtime::lock;
 use crate::wire::v2::offset_option::{OffsetType, Policy};
 use crate::wire::v2::telemetry_command::Command;
-use crate::wire::v2::{self, Code, LiteSubscriptionAction, Status};
+use crate::wire::v2::{self, Code, LiteSubscriptionAction};
 
 /// How often due messages, transactions and silent clients are looked for.
 const TICK: Duration = Duration::from_millis(50);
@@ -33,13 +33,23 @@ pub(super) struct State {
     pub(super) connections: CancellationToken,
     started: Instant,
     skipped: Duration,
+    checks_made: usize,
 }
 
 impl Shared {
     pub(super) fn new(options: &MockOptions) -> Self {
-        let (groups, clients, faults, connections, skipped) = Default::default();
+        let (groups, clients, faults, connections, skipped, checks_made) = Default::default();
         let (store, started) = (Store::new(options), Instant::now());
-        Self(Mutex::new(State { store, groups, clients, faults, connections, started, skipped }))
+        Self(Mutex::new(State {
+            store,
+            groups,
+            clients,
+            faults,
+            connections,
+            started,
+            skipped,
+            checks_made,
+        }))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -97,8 +107,13 @@ impl State {
         self.store.deliver_due(now);
         self.store.check_transactions(now, |check| {
             let topic = check.message.as_ref().map_or("", |it| name_of(&it.topic));
-            let mut producers = self.clients.0.values().filter(|it| it.publishes(topic));
-            producers.any(|it| it.tell(Command::RecoverOrphanedTransactionCommand(check.clone())));
+            let producers =
+                Vec::from_iter(self.clients.0.values().filter(|it| it.publishes(topic)));
+            // A broker asks them in turn, whichever of them sent it.
+            self.checks_made += 1;
+            if let Some(producer) = producers.get(self.checks_made % producers.len().max(1)) {
+                producer.tell(Command::RecoverOrphanedTransactionCommand(check));
+            }
         });
         if self.clients.expire() {
             self.on_clients_left();
@@ -107,13 +122,15 @@ impl State {
 
     pub(super) fn on_clients_left(&mut self) {
         let now = self.now();
-        self.groups.stop_renewing(|id| !self.clients.0.contains_key(id), now);
-        self.store.wake_all();
+        if self.groups.stop_renewing(|id| !self.clients.0.contains_key(id), now) {
+            self.store.wake_all();
+        }
     }
 
     pub(super) fn stop_proxy(&mut self) {
         self.connections.cancel();
         self.clients.0.clear();
+        self.store.transactions.values_mut().for_each(|half| half.known_until = Time::ZERO);
         self.on_clients_left();
     }
 
@@ -158,11 +175,18 @@ impl State {
         }
     }
 
-    /// Whether it was still to be acked.
-    pub(super) fn ack(&mut self, group: &str, topic: &str, receipt: &Receipt) -> Outcome<bool> {
-        // That may unlock a FIFO queue.
-        self.store.topic(topic)?.changed.notify_waiters();
-        Ok(self.groups.named(group)?.ack(topic, receipt))
+    /// See [`Group::ack`](super::groups::Group::ack).
+    pub(super) fn ack(
+        &mut self,
+        group: &str,
+        topic: &str,
+        receipt: &Receipt,
+    ) -> Outcome<Option<u32>> {
+        let (group, changed) = (self.groups.named(group)?, &self.store.topic(topic)?.changed);
+        if group.is_ordered(&receipt.queue) {
+            changed.notify_waiters();
+        }
+        Ok(group.ack(topic, receipt))
     }
 
     pub(super) fn dead_letter(&mut self, group: &str, topic: &str, receipt: &Receipt) -> Outcome {
@@ -170,7 +194,7 @@ impl State {
         self.store.create(&name)?;
         let stored =
             self.store.queue(topic, &receipt.queue).and_then(|it| it.get(receipt.offset)).cloned();
-        let (true, Some(stored)) = (self.ack(group, topic, receipt)?, stored) else {
+        let (Some(attempts), Some(stored)) = (self.ack(group, topic, receipt)?, stored) else {
             return Ok(());
         };
         let mut message = stored.message.clone();
@@ -179,6 +203,7 @@ impl State {
         let origin =
             v2::DeadLetterQueue { topic: topic.to_owned(), message_id: system.message_id.clone() };
         (system.queue_id, system.dead_letter_queue) = (0, Some(origin));
+        system.delivery_attempt = Some(attempts.saturating_add(1).try_into().unwrap_or(i32::MAX));
         self.store.append(Stored { number: 0, broker: stored.broker.clone(), message }).map(drop)
     }
 
@@ -190,8 +215,8 @@ impl State {
         let (topic, group_name) = (name_of(&request.topic), name_of(&request.group));
         self.store.topic(topic)?.changed.notify_waiters();
         let group = self.groups.named(group_name)?;
-        let unknown = || Status::new(Code::InternalServerError, "the client has sent no Settings");
-        let client = self.clients.0.get_mut(id).ok_or_else(unknown)?;
+        request.lite_topic_set.iter().try_for_each(|name| check_lite_name(name))?;
+        let client = self.clients.known(id)?;
         let (mut wanted, names) =
             (client.lite_topics.clone(), request.lite_topic_set.iter().cloned());
         match request.action() {

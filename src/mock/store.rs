@@ -116,6 +116,8 @@ pub(super) struct Half {
     pub(super) stored: Stored,
     pub(super) check_at: Time,
     pub(super) checks: u32,
+    /// After this the proxy has forgotten it, and cannot end it until the next check.
+    pub(super) known_until: Time,
 }
 
 pub(super) struct Store {

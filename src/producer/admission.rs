@@ -649,7 +649,13 @@ impl PendingMessage {
             Err(error) if is_lost || self.stage != Stage::Waiting => {
                 totals.send_failures.add(1);
                 metrics.failures.add(1);
-                self.cluster.client.note_failure(metrics, error);
+                // One bad message says nothing of the client's health.
+                match error.kind() {
+                    ErrorKind::Rejected | ErrorKind::InvalidMessage => {
+                        metrics.note_error(error.clone())
+                    }
+                    _ => self.cluster.client.note_failure(metrics, error),
+                }
             }
             Err(_) => {}
         }

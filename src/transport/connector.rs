@@ -243,10 +243,9 @@ impl Connector {
             format!("the peer does not speak {} ({})", H::PROTOCOL, printable(&cause.to_string())),
             format!("{setting} must name RocketMQ's proxy (8081 by default), not its name server or a broker"),
         );
-        // A peer that merely hangs up may be a load balancer whose proxy is still starting.
         match cause.kind() {
             io::ErrorKind::InvalidData => error.permanent(),
-            _ => error,
+            _ => error.hint("a load balancer also hangs up while its proxies are down"),
         }
     }
 

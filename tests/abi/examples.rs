@@ -17,6 +17,11 @@ fn hello_sends_what_receive_gets() {
 }
 
 #[test]
+fn the_mock_example_needs_no_server() {
+    assert_eq!(succeed(&mut crate::process::command(&example("mock"))), "passed\n");
+}
+
+#[test]
 fn the_session_example_answers_every_server_command() {
     let proxy = Proxy::start();
     let mut command = command_for(&example("session"), &proxy.address());
@@ -65,10 +70,13 @@ fn the_session_example_answers_every_server_command() {
 #[test]
 fn the_manuals_code_is_in_an_example() {
     let squeeze = |code: &str| String::from_iter(code.split_whitespace());
-    let example = squeeze(include_str!("../../examples/c/hello.c"));
+    let example = squeeze(concat!(
+        include_str!("../../examples/c/hello.c"),
+        include_str!("../../examples/c/mock.c")
+    ));
     let blocks = Vec::from_iter(include_str!("../../docs/c-abi.md").split("```c\n").skip(1));
     assert!(!blocks.is_empty());
     for code in blocks.iter().map(|block| block.split_once("```").unwrap().0) {
-        assert!(example.contains(&squeeze(code)), "this is not in hello.c:\n{code}");
+        assert!(example.contains(&squeeze(code)), "this is in no example:\n{code}");
     }
 }

@@ -120,6 +120,39 @@ async fn past_its_memory_the_oldest_expire_and_delayed_messages_are_refused() {
     assert!(refusal.message().contains("fill the mock cluster's memory"), "{refusal}");
 }
 
+#[tokio::test]
+async fn a_restarted_proxy_cannot_end_a_transaction_and_every_open_one_is_checked() {
+    let server = start();
+    let mut config = server.config(rmqcore::ClientType::Producer);
+    let producer = rmqcore::Producer::new(config.set("topics", "orders").build().unwrap()).unwrap();
+    producer.set_transaction_checker(async |_| rmqcore::TransactionResolution::Commit).unwrap();
+    producer.start().await.unwrap();
+    let mut open = Vec::new();
+    for _ in 0..100 {
+        open.push(producer.send_in_transaction(Message::new("orders", "x")).await.unwrap());
+    }
+    server.0.restart().unwrap();
+    until(|| producer.statistics().disconnects > 0 && producer.statistics().connections > 0).await;
+    // A slow machine may have had the first ones checked by now, but not the last.
+    let refusal = open.pop().unwrap().commit().await.unwrap_err();
+    assert!(refusal.message().contains("forgotten"), "{refusal}");
+    server.0.advance(seconds(6)).unwrap();
+    until(|| server.0.messages("orders").unwrap().len() == 100).await;
+}
+
+#[tokio::test]
+async fn an_invalid_message_leaves_a_producer_healthy_and_a_used_group_stays_as_it_is() {
+    let server = start();
+    let producer = producer(&server).await;
+    producer.send(Message::new("orders", "x").with_property("TAGS", "x")).await.unwrap_err();
+    assert_eq!(producer.health().status, HealthStatus::Healthy);
+    server.0.create_group("billing", GroupOptions::default().with_fifo(true)).unwrap();
+    producer.send(Message::new("orders", "x")).await.unwrap();
+    take(&consumer(&server, "billing", "orders", Filter::tag("*")).await, 1).await;
+    let refusal = server.0.create_group("billing", GroupOptions::default()).unwrap_err();
+    assert!(refusal.message().contains("cannot change to or from FIFO"), "{refusal}");
+}
+
 #[test]
 fn bad_arguments_are_named() {
     let (mock, taken) = (MockCluster::start().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
@@ -140,6 +173,10 @@ fn bad_arguments_are_named() {
         ),
         (mock.inject(Fault::on("send").with_code(50001)), "name one of QueryRoute"),
         (mock.inject(sends()), "does nothing"),
+        (
+            mock.inject(Fault::on("Heartbeat").with_topic("orders").with_code(50001)),
+            "names no topic",
+        ),
         (mock.inject(sends().with_code(500)), "code: 500"),
         (mock.advance(Duration::MAX), "days advanced"),
         ("ordered".parse::<MessageType>().map(drop), "`fifo`"),

@@ -70,6 +70,10 @@ async fn the_proxy_dead_letters_a_spent_message_and_tells_only_a_pull_its_origin
     let received = take(&consumer(&server, &reader, &dead, Filter::tag("*")).await, 1).await;
     assert_eq!([bodies(&pulled), bodies(&received)], [["a"], ["a"]]);
     assert_eq!([pulled[0].original_topic(), received[0].original_topic()], [Some(&*topic), None]);
+
+    // It keeps its attempts, so a group with no more than the first has finds it spent too.
+    assert_eq!([pulled[0].delivery_attempt(), received[0].delivery_attempt()], [5, 5]);
+    Raw::start(&server, &server.group(":retries").await, &dead).await.assert_finds_nothing().await;
 }
 
 #[tokio::test]

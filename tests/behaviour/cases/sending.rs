@@ -151,6 +151,16 @@ async fn a_transaction_is_delivered_once_its_sender_or_a_check_commits_it() {
 }
 
 #[tokio::test]
+async fn a_delayed_message_comes_at_most_a_second_early() {
+    let (server, topic, group) = start(1, "DELAY", 1, "").await;
+    let consumer = consumer(&server, &group, &topic, Filter::tag("*")).await;
+    let due = SystemTime::now() + seconds(3);
+    send(&server, [Message::new(&topic, "x").with_deliver_at(due)]).await;
+    take(&consumer, 1).await;
+    assert!(SystemTime::now() >= due - seconds(1));
+}
+
+#[tokio::test]
 async fn a_lite_consumer_gets_its_lite_topics_in_order_until_it_is_evicted() {
     let server = Server::with_brokers(2);
     let topic = server.topic("LITE", 1).await;
