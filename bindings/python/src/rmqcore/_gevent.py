@@ -14,8 +14,14 @@ from collections.abc import Callable
 from typing import Any
 
 
+def _monkey() -> Any:
+    """None until gevent's module is imported, which another thread may be in the middle of."""
+    module = sys.modules.get("gevent.monkey")
+    return module if module and hasattr(module, "patch_all") else None
+
+
 def _threads_are_patched() -> bool:
-    monkey = sys.modules.get("gevent.monkey")
+    monkey = _monkey()
     return monkey is not None and bool(monkey.is_module_patched("threading"))
 
 
@@ -26,7 +32,7 @@ def is_active() -> bool:
 
 def native(module: str, name: str) -> Any:
     """An item of the standard library, as it was before any patch."""
-    if monkey := sys.modules.get("gevent.monkey"):
+    if monkey := _monkey():
         return monkey.get_original(module, name)
     return getattr(importlib.import_module(module), name)
 
