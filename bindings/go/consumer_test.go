@@ -3,6 +3,7 @@ package rmqcore_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strings"
 	"testing"
@@ -43,6 +44,39 @@ func TestTheLogOfAFailedListenerNamesTheMessage(t *testing.T) {
 		Contains(t, logs.String(), fmt.Sprintf("%s (message %s of topic orders, attempt %d)\n", what, id, i+1))
 	}
 	Equal(t, strings.Count(logs.String(), id), 4)
+}
+
+// heldHandler takes no record until released is closed.
+type heldHandler struct {
+	slog.Handler
+	released <-chan struct{}
+}
+
+func (h heldHandler) Handle(ctx context.Context, record slog.Record) error {
+	<-h.released
+	return h.Handler.Handle(ctx, record)
+}
+
+func TestFailuresThatWaitForASlowLoggerLeaveRoomForAPanic(t *testing.T) {
+	t.Parallel()
+	const failures = 70
+	cluster := rmqtest.Start(t)
+	cluster.CreateGroup("billing", rmqcore.MockGroup{Backoff: 10 * time.Millisecond, MaxAttempts: 100})
+	cluster.Send(order)
+	var logs Logs
+	released := make(chan struct{})
+	consumer := Must(rmqcore.StartPushConsumer(Context(t), func(_ context.Context, message *rmqcore.ReceivedMessage) rmqcore.ConsumeResult {
+		if message.DeliveryAttempt <= failures {
+			return rmqcore.ConsumeFailure
+		} else if message.DeliveryAttempt == failures+1 {
+			panic("out of ink")
+		}
+		return rmqcore.ConsumeSuccess
+	}, billing(cluster), rmqcore.WithLogger(slog.New(heldHandler{logs.Logger().Handler(), released}))))
+	cluster.AwaitConsumed("orders", "billing")
+	close(released)
+	OK(t, consumer.Close(Context(t)))
+	Contains(t, logs.String(), "panicked: out of ink")
 }
 
 func TestTheLogOfABatchNamesTheMessagesThatFailed(t *testing.T) {

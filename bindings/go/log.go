@@ -99,7 +99,8 @@ func (cl *client) logFailures(role string, messages []*ReceivedMessage, results 
 			failed = append(failed, messages[i])
 		}
 	}
-	if len(failed) > 0 {
+	// Failures come in floods, which must leave room for a panic's record.
+	if len(failed) > 0 && len(cl.logSlots) < maxPendingLogs/2 {
 		cl.logAsync(slog.LevelWarn, "the "+role+" failed"+nameMessages(failed))
 	}
 }

@@ -38,11 +38,9 @@ func inject(ctx context.Context, message *rmqcore.Message) {
 }
 
 func propertyBytes(message *rmqcore.Message) int {
-	// The server counts its own few too, such as the message's id.
-	const reserved = 256
-	size := reserved + len(message.Tag) + len(message.MessageGroup) + len(message.LiteTopic) + len(message.TraceContext)
+	size := len(message.Tag)
 	for _, key := range message.Keys {
-		size += len(key) + 1
+		size += len(key)
 	}
 	for key, value := range message.Properties {
 		size += len(key) + len(value)

@@ -98,6 +98,9 @@ func (in *instruments) consumeHook(ctx context.Context, message *rmqcore.Receive
 		if result == rmqcore.ConsumeDeadLetter {
 			return failure{"dead_letter", "the listener dead-lettered the message"}
 		}
+		if _, delayed := result.RetryDelay(); delayed {
+			return failure{"retry_after", "the listener asked for a later retry"}
+		}
 		return failure{"failure", "the listener failed"}
 	})
 	return result

@@ -203,7 +203,7 @@ func TestEachResultOfAListenerHasItsErrorType(t *testing.T) {
 		Equal(t, span.Status().Code == codes.Error, kind != nil)
 		got = append(got, kind)
 	}
-	Equal(t, got, []any{"panic", "failure", "failure", nil, "dead_letter"})
+	Equal(t, got, []any{"panic", "failure", "retry_after", nil, "dead_letter"})
 }
 
 func TestEachMessageOfABatchIsAChildOfItsOwnSendOrOfNothing(t *testing.T) {
@@ -262,7 +262,7 @@ func TestAMessageWithNoRoomForPropertiesIsStillSentAndTraced(t *testing.T) {
 	for i := range 128 {
 		many["p"+strconv.Itoa(i)] = "1"
 	}
-	for i, properties := range []map[string]string{many, {"p": strings.Repeat("x", 16<<10-20)}} {
+	for i, properties := range []map[string]string{many, {"p": strings.Repeat("x", 16<<10-10)}} {
 		message := order
 		message.Properties = properties
 		Must(f.producer().Send(checkout(t), message))
@@ -270,6 +270,16 @@ func TestAMessageWithNoRoomForPropertiesIsStillSentAndTraced(t *testing.T) {
 		Equal(t, stored.Properties, properties)
 		Contains(t, stored.TraceContext, traceID)
 	}
+}
+
+func TestAPropertyThatJustFitsIsAdded(t *testing.T) {
+	f := setUp(t)
+	message := order
+	message.Tag, message.Keys = "t", []string{"k"}
+	message.Properties = map[string]string{"p": strings.Repeat("x", 16<<10-len("tkp"+"traceparent"+parent))}
+	Must(f.producer().Send(checkout(t), message))
+	stored := f.Messages("orders")[0]
+	Equal(t, []any{stored.Properties["traceparent"], len(stored.Properties)}, []any{stored.TraceContext, 2})
 }
 
 type brokenSampler struct{ sdktrace.Sampler }
