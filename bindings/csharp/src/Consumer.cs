@@ -7,7 +7,7 @@ namespace RmqCore;
 public abstract class Consumer : RmqClient, IConsumer
 {
     private protected Consumer(Config config)
-        : base(config) => Instrumentation = new(ClientId, config.Get("group"));
+        : base(config) => Instrumentation = new(ClientId, config.Get("group"), Notifier);
 
     private protected Instrumentation Instrumentation { get; }
 

@@ -23,7 +23,7 @@ public sealed class Producer : RmqClient, IProducer
     {
         if (config.HasTelemetry)
         {
-            var instrumentation = new Instrumentation(ClientId, group: null);
+            var instrumentation = new Instrumentation(ClientId, group: null, Notifier);
             AddSendHook((message, next) => instrumentation.SendAsync(message.Topic ?? OnlyTopic(), message, next));
         }
     }

@@ -1,10 +1,12 @@
 using System.Diagnostics;
 using System.Diagnostics.Metrics;
+using System.Runtime.InteropServices;
+using RmqCore.Interop;
 
 namespace RmqCore.Diagnostics;
 
 /// <summary>One client's hooks for spans and metrics, by OpenTelemetry's messaging conventions.</summary>
-internal sealed class Instrumentation(string clientId, string? group)
+internal sealed class Instrumentation(string clientId, string? group, Notifier notifier)
 {
     private static readonly ActivitySource Source = new(RmqTelemetry.Name, Library.SdkVersion);
     private static readonly Meter Meter = new(RmqTelemetry.Name, Library.SdkVersion);
@@ -24,7 +26,8 @@ internal sealed class Instrumentation(string clientId, string? group)
     public async Task<SendReceipt> SendAsync(string? topic, Message message, Func<Message, Task<SendReceipt>> next)
     {
         TagList tags = MetricTags("send", topic);
-        using Activity? span = Source.StartActivity(topic is null ? "send" : $"send {topic}", ActivityKind.Producer, default(ActivityContext), tags);
+        Activity? span = null;
+        Guard(() => span = Source.StartActivity(topic is null ? "send" : $"send {topic}", ActivityKind.Producer, default(ActivityContext), tags));
         Describe(span, message.Tag, message.Keys, message.MessageGroup, message.DeliverAt);
         long start = Stopwatch.GetTimestamp();
         try
@@ -41,25 +44,24 @@ internal sealed class Instrumentation(string clientId, string? group)
         }
         finally
         {
-            Sent.Add(1, tags);
-            SendDuration.Record(Stopwatch.GetElapsedTime(start).TotalSeconds, tags);
+            End(span, Sent, SendDuration, tags, start);
         }
     }
 
     public async Task<ConsumeOutcome> ProcessAsync(ReceivedMessage message, OutcomeListener next, CancellationToken token)
     {
         TagList tags = MetricTags("process", message.Topic);
-        using Activity? span = StartProcessing(message, tags);
+        Activity? span = null;
+        Guard(() => span = StartProcessing(message, tags));
         span?.SetTag("messaging.message.id", message.MessageId);
         Describe(span, message.Tag, message.Keys, message.MessageGroup, message.DeliverAt);
-        Consumed.Add(1, tags);
         long start = Stopwatch.GetTimestamp();
         try
         {
             ConsumeOutcome outcome = await next(message, token).ConfigureAwait(false);
-            if (outcome.Kind is not (OutcomeKind.Success or OutcomeKind.Suspend))
+            if (ErrorType(outcome.Kind) is { } type)
             {
-                Fail(span, ref tags, outcome.Kind.ToString(), description: null);
+                Fail(span, ref tags, type, description: null);
             }
 
             return outcome;
@@ -71,7 +73,7 @@ internal sealed class Instrumentation(string clientId, string? group)
         }
         finally
         {
-            ProcessDuration.Record(Stopwatch.GetElapsedTime(start).TotalSeconds, tags);
+            End(span, Consumed, ProcessDuration, tags, start);
         }
     }
 
@@ -94,12 +96,46 @@ internal sealed class Instrumentation(string clientId, string? group)
         return span?.Start();
     }
 
-    private static string ErrorType(Exception error) => error is RmqException known ? known.Code.ToString() : error.GetType().FullName!;
+    private static unsafe string ErrorType(Exception error) =>
+        error is RmqException known ? Marshal.PtrToStringUTF8((nint)Native.rmq_error_name((int)known.Code))! : error.GetType().FullName!;
+
+    private static string? ErrorType(OutcomeKind kind) => kind switch
+    {
+        OutcomeKind.Success or OutcomeKind.Suspend => null,
+        OutcomeKind.RetryAfter => "retry_after",
+        OutcomeKind.DeadLetter => "dead_letter",
+        _ => "failure",
+    };
 
     private static void Fail(Activity? span, ref TagList tags, string type, string? description)
     {
         span?.SetTag("error.type", type).SetStatus(ActivityStatusCode.Error, description);
         tags.Add("error.type", type);
+    }
+
+    private void End(Activity? span, Counter<long> messages, Histogram<double> duration, TagList tags, long start)
+    {
+        Guard(() =>
+        {
+            using (span)
+            {
+                messages.Add(1, tags);
+                duration.Record(Stopwatch.GetElapsedTime(start).TotalSeconds, tags);
+            }
+        });
+    }
+
+    /// <summary>Samplers and span processors run inside these calls, and their faults must not change a message's result.</summary>
+    private void Guard(Action record)
+    {
+        try
+        {
+            record();
+        }
+        catch (Exception error)
+        {
+            notifier.Log(LogSeverity.Error, "a telemetry listener threw", error);
+        }
     }
 
     /// <summary>The attributes that have few values, which spans and metrics share.</summary>

@@ -58,18 +58,53 @@ public static class Telemetry
         cluster.CreateGroup("billing", new() { Backoff = TimeSpan.FromMilliseconds(10) });
         await using Producer producer = await Producer.ConnectAsync(config => config.At(cluster).EnableTelemetry());
         cluster.Inject(new("SendMessage") { RocketMqCode = 40300, Times = 1 });
-        RmqException refusal = await Throws<RmqException>(() => producer.SendAsync(new Message(recorder.Topic, "refused")));
+        await Throws<RmqException>(() => producer.SendAsync(new Message(recorder.Topic, "refused")));
         await producer.SendAsync(new Message(recorder.Topic, "hello"));
         await using PushConsumer consumer = await PushConsumer.ConnectAsync(
             config => config.Consuming(cluster, recorder.Topic).EnableTelemetry(),
-            (message, _) => Task.FromResult(message.DeliveryAttempt switch { 1 => throw new IOException(), 2 => ConsumeOutcome.Failure, _ => ConsumeOutcome.Success }));
+            (message, _) => Task.FromResult(message.DeliveryAttempt switch
+            {
+                1 => throw new IOException(),
+                2 => ConsumeOutcome.Failure,
+                3 => ConsumeOutcome.RetryAfter(TimeSpan.FromMilliseconds(10)),
+                _ => ConsumeOutcome.DeadLetter,
+            }));
         await cluster.DrainedAsync(recorder.Topic);
 
-        string?[] expected = [refusal.Code.ToString(), null, "System.IO.IOException", "Failure", null];
+        string?[] expected = ["RMQ_ERR_UNAUTHORIZED", null, "System.IO.IOException", "failure", "retry_after", "dead_letter"];
         Sequence(expected, recorder.Spans.Select(span => span.GetTagItem("error.type")));
         Sequence(expected.Select(type => type is null ? ActivityStatusCode.Unset : ActivityStatusCode.Error), recorder.Spans.Select(span => span.Status));
         Sequence(expected, recorder.Measurements.Where(each => each.Unit == "s").Select(each => each.Tags.GetValueOrDefault("error.type")));
+        Sequence(expected, recorder.Measurements.Where(each => each.Unit != "s").Select(each => each.Tags.GetValueOrDefault("error.type")));
     }
+
+    public static Task AFaultySamplerOrProcessorFailsNoMessage() => Task.WhenAll(new[] { false, true }.Select(async inSampler =>
+    {
+        using var cluster = new MockCluster();
+        var destination = new KeyValuePair<string, object?>("messaging.destination.name", $"faulty-{inSampler}");
+        using var faulty = new ActivityListener
+        {
+            ShouldListenTo = source => source.Name == RmqTelemetry.Name,
+            Sample = (ref ActivityCreationOptions<ActivityContext> options) =>
+                !options.Tags!.Contains(destination) ? ActivitySamplingResult.None : inSampler ? throw new IOException() : ActivitySamplingResult.AllData,
+            ActivityStopped = span => _ = span.TagObjects.Contains(destination) ? throw new IOException() : 0,
+        };
+        ActivitySource.AddActivityListener(faulty);
+        var logged = new Signal();
+        await using Producer producer = await Producer.ConnectAsync(config => config.At(cluster).EnableTelemetry().LogTo(record =>
+        {
+            if (record.Exception is IOException)
+            {
+                logged.Set();
+            }
+        }));
+        SendReceipt receipt = await producer.SendAsync(new Message($"faulty-{inSampler}", "hello"));
+        await logged.Task;
+        await using var consumer = new PullConsumer(config => config.At(cluster).Set("log-level", "off"));
+        string? handled = null;
+        await consumer.ProcessAsync(cluster.GetMessages(receipt.Topic).Single(), (message, _) => Task.FromResult(handled = message.MessageId));
+        Equal(receipt.MessageId, handled);
+    }));
 
     public static async Task EachMessageOfAListAndOfABatchHasItsOwnSpan()
     {
