@@ -27,10 +27,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         tonic_prost_build::configure().build_server(false).compile_fds(etcd)?;
     }
 
-    if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librmqcore.so.1");
-        // Core threads outlive `dlclose`, so their code must stay mapped.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    }
+    // Core threads outlive `dlclose`, so their code must stay mapped. macOS never unloads a library
+    // that has thread-locals, and on Windows the library pins itself.
+    let options: &[&str] = match &*env::var("CARGO_CFG_TARGET_OS")? {
+        "linux" => &["-soname,librmqcore.so.1", "-z,nodelete"],
+        "macos" => &["-install_name,@rpath/librmqcore.1.dylib"],
+        _ => &[],
+    };
+    options.iter().for_each(|option| println!("cargo::rustc-cdylib-link-arg=-Wl,{option}"));
     Ok(())
 }

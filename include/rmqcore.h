@@ -864,8 +864,25 @@ int32_t rmq_queue_cancel(rmq_queue_t queue, uint64_t tag, rmq_error_t *error);
 
 // Has the queue write a byte to `socket` whenever it turns from empty to not, and after a poll
 // that leaves events behind. For event loops: read the other end of a socket pair dry, then poll
-// with `timeout_ms` 0. The queue keeps its own duplicate of the descriptor. -1 turns this off.
+// with `timeout_ms` 0. The queue keeps its own duplicate of the socket, which on Windows and macOS
+// it makes non-blocking. -1 turns this off.
 int32_t rmq_queue_set_wake_socket(rmq_queue_t queue, int64_t socket, rmq_error_t *error);
+
+// Makes a connected pair of stream sockets, on any platform: descriptors, or on Windows SOCKETs.
+// Give `writer`, which never blocks, to `rmq_queue_set_wake_socket`, for any number of queues. Watch
+// `reader` in an event loop, or with `rmq_wake_socket_wait`. Both are yours to close, by the
+// system's call or `rmq_wake_socket_close`, and no child program inherits them. Since version 2.
+int32_t rmq_wake_socket_pair(int64_t *reader,
+                             int64_t *writer,
+                             rmq_error_t *error);
+
+// Blocks until `reader` has been written to, and reads what is there. Gives RMQ_ERR_CLOSED once
+// `rmq_wake_socket_close` has closed the writer. Since version 2.
+int32_t rmq_wake_socket_wait(int64_t reader, rmq_error_t *error);
+
+// Closes one end of a pair, and ends a wait on the other. That also reaches the parent of a fork,
+// so a child must not call it for a pair that it has inherited. Since version 2.
+int32_t rmq_wake_socket_close(int64_t socket, rmq_error_t *error);
 
 // Discards the queue's events, now and to come, and ends every poll of it with
 // RMQ_ERR_INVALID_HANDLE. Operations under way go on, and requests go unanswered.

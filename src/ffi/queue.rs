@@ -9,6 +9,7 @@ use super::guard::guard;
 use super::handle;
 use super::memory::{Out, invalid, output, too_small};
 use super::types::*;
+use crate::error::{Error, ErrorKind};
 use crate::sys::WakeSocket;
 
 /// Makes a queue for at most `capacity` operations that are under way or not yet polled; 0 means
@@ -72,7 +73,8 @@ pub unsafe extern "C" fn rmq_queue_cancel(
 
 /// Has the queue write a byte to `socket` whenever it turns from empty to not, and after a poll
 /// that leaves events behind. For event loops: read the other end of a socket pair dry, then poll
-/// with `timeout_ms` 0. The queue keeps its own duplicate of the descriptor. -1 turns this off.
+/// with `timeout_ms` 0. The queue keeps its own duplicate of the socket, which on Windows and macOS
+/// it makes non-blocking. -1 turns this off.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_queue_set_wake_socket(
     queue: rmq_queue_t,
@@ -82,11 +84,50 @@ pub unsafe extern "C" fn rmq_queue_set_wake_socket(
     guard(error, || {
         let queue = handle::get::<CompletionQueue>(queue)?;
         let socket = (socket != -1).then(|| WakeSocket::duplicate(socket)).transpose();
-        queue.set_wake_socket(
-            socket.map_err(|cause| invalid(format!("`socket` cannot be used: {cause}")))?,
-        );
+        queue.set_wake_socket(socket.map_err(unusable)?);
         Ok(())
     })
+}
+
+fn unusable(cause: std::io::Error) -> Error {
+    invalid(format!("the socket cannot be used: {cause}"))
+}
+
+/// Makes a connected pair of stream sockets, on any platform: descriptors, or on Windows SOCKETs.
+/// Give `writer`, which never blocks, to `rmq_queue_set_wake_socket`, for any number of queues. Watch
+/// `reader` in an event loop, or with `rmq_wake_socket_wait`. Both are yours to close, by the
+/// system's call or `rmq_wake_socket_close`, and no child program inherits them. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_wake_socket_pair(
+    reader: *mut i64,
+    writer: *mut i64,
+    error: *mut rmq_error_t,
+) -> i32 {
+    guard(error, || {
+        let places = [Out::cleared("reader", reader, -1)?, Out::cleared("writer", writer, -1)?];
+        let failed =
+            |cause| Error::new(ErrorKind::Internal, format!("cannot make a socket pair: {cause}"));
+        places
+            .iter()
+            .zip(WakeSocket::pair().map_err(failed)?)
+            .for_each(|(place, end)| place.set(end));
+        Ok(())
+    })
+}
+
+/// Blocks until `reader` has been written to, and reads what is there. Gives RMQ_ERR_CLOSED once
+/// `rmq_wake_socket_close` has closed the writer. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_wake_socket_wait(reader: i64, error: *mut rmq_error_t) -> i32 {
+    let closed = || Error::new(ErrorKind::Closed, "the wake-up socket has been closed");
+    guard(error, || WakeSocket::wait(reader).map_err(unusable)?.then_some(()).ok_or_else(closed))
+}
+
+/// Closes one end of a pair, and ends a wait on the other. That also reaches the parent of a fork,
+/// so a child must not call it for a pair that it has inherited. Since version 2.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rmq_wake_socket_close(socket: i64, error: *mut rmq_error_t) -> i32 {
+    guard(error, || WakeSocket::close(socket).map_err(unusable))
 }
 
 /// Discards the queue's events, now and to come, and ends every poll of it with

@@ -118,7 +118,7 @@ def main():
                 process.wait()
             run(STOP, folder)
         assert hello.startswith("sent "), hello
-        for line in ("hello", "invoices", "my test: app"):
+        for line in ("first order", "hello", "invoices", "my test: app"):
             assert line in reader.output.splitlines(), f"no {line!r} in:\n{reader.output}"
 
 

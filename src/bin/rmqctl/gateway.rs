@@ -4,10 +4,10 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use rmqcore::gateway::{Certificate, Etcd, Gateway, Options, Remote};
 use rmqcore::{Address, Endpoints};
 use serde::Serialize;
-use tokio::signal::unix::SignalKind;
 
 use crate::output::{Failure, Output, Result};
 use crate::{flags, signals};
@@ -228,7 +228,8 @@ pub async fn run(args: Args, output: Output) -> Result {
     if options.state.is_none() && options.etcd.is_none() {
         tracing::info!("overrides are kept in memory only; --state or --etcd makes them last");
     }
-    let (stop, mut hangup) = (signals::watch()?, signals::catch(SignalKind::hangup())?);
+    let (stop, mut hangup) =
+        (signals::watch()?, signals::catch(crate::platform::requests_to_reload)?);
     let gateway = Gateway::start(options).await?;
     let (listen, admin) = (gateway.listen_address(), gateway.admin_address());
     // A server goes on serving though nobody reads its stdout.
@@ -236,7 +237,7 @@ pub async fn run(args: Args, output: Output) -> Result {
         true => output.json_line(&Ready { listen, admin }),
         false => output.line(&format!("gateway ready: clients on {listen}, admin on {admin}")),
     };
-    while stop.run_until_cancelled(hangup.recv()).await.is_some() {
+    while stop.run_until_cancelled(hangup.next()).await.is_some() {
         gateway.reload().await;
     }
     gateway.shutdown().await;

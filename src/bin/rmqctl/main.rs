@@ -15,6 +15,7 @@ mod mock;
 mod offsets;
 mod output;
 mod peek;
+mod platform;
 mod receive;
 mod refusals;
 mod send;
@@ -22,7 +23,6 @@ mod signals;
 mod sources;
 mod status;
 mod stdin_lines;
-mod stdout_pipe;
 mod token;
 mod top;
 

@@ -4,7 +4,8 @@ use rmqcore::{Position, PullConsumer};
 
 use crate::browse::{self, Scan};
 use crate::output::{Output, Result};
-use crate::{flags, messages, signals, sources, stdout_pipe};
+use crate::platform::stdout_pipe;
+use crate::{flags, messages, signals, sources};
 
 const BATCH: u64 = 256;
 

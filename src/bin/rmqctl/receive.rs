@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::messages::print;
 use crate::output::{Failure, Output, Result};
-use crate::{signals, sources, stdout_pipe};
+use crate::platform::stdout_pipe;
+use crate::{signals, sources};
 
 /// The most that a stock server gives in one poll.
 const BATCH: u32 = 32;

@@ -2,32 +2,32 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use rmqcore::Session;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::output::{Failure, Result};
+use crate::platform::{self, Signals};
 
 /// `timeout` signals a command and then its process group, and `sudo` relays what a terminal has
 /// sent already. Signals this close together are one request.
 const ECHO_TIME: Duration = Duration::from_millis(500);
 
-pub fn catch(kind: SignalKind) -> Result<Signal> {
-    signal(kind).map_err(|cause| Failure::Failed(format!("cannot catch signals: {cause}")))
+pub fn catch(signals: fn() -> std::io::Result<Signals>) -> Result<Signals> {
+    signals().map_err(|cause| Failure::Failed(format!("cannot catch signals: {cause}")))
 }
 
 /// A token that SIGINT or SIGTERM cancels. A second signal ends the process, even while a write to
 /// stdout is blocked.
 pub fn watch() -> Result<CancellationToken> {
-    let (mut terminate, mut interrupt) =
-        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
+    let mut requests = catch(platform::requests_to_stop)?;
     let stop = CancellationToken::new();
     let trigger = stop.clone();
     tokio::spawn(async move {
         let mut first = None;
         loop {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            requests.next().await;
             trigger.cancel();
             if first.get_or_insert_with(Instant::now).elapsed() > ECHO_TIME {
                 break;

@@ -2,13 +2,13 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use rmqcore::gateway::cli::{Role, create_token};
 use serde_json::json;
 
 use crate::output::{Failure, Output, Result};
+use crate::platform::for_owner_only;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,7 +27,7 @@ pub enum Command {
 
 pub fn run(Command::Create { name, role, out }: Command, output: Output) -> Result {
     let (secret, line) = create_token(&name, role)?;
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&out);
+    let file = for_owner_only(OpenOptions::new().write(true).create_new(true)).open(&out);
     file.and_then(|mut file| writeln!(file, "{secret}"))
         .map_err(|cause| Failure::Failed(format!("cannot create {}: {cause}", out.display())))?;
     if output.json { output.json_line(&json!({"line": line})) } else { output.line(&line) }

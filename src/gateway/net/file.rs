@@ -7,7 +7,6 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -16,6 +15,7 @@ use arc_swap::ArcSwap;
 
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::lock;
+use crate::sys;
 
 /// A change is taken up once two checks agree, so a certificate and its key are read as a pair.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -52,9 +52,8 @@ pub(crate) fn read_bytes<T, E: Display>(
 /// The value as it was last loaded.
 pub(crate) type Reloaded<T> = Arc<ArcSwap<T>>;
 
-/// Each file's inode, length and ctime. Unlike mtime, that also moves when its permissions are
-/// mended.
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+/// For each file, what changes with it.
+type Stamps = Vec<Option<[u64; 4]>>;
 
 #[derive(Clone, Default)]
 pub(crate) struct Reloader(Arc<Mutex<Vec<Source>>>);
@@ -118,9 +117,5 @@ impl Reloader {
 }
 
 fn stamps(files: &[PathBuf]) -> Stamps {
-    let stamp = |file: &PathBuf| {
-        let metadata = file.metadata().ok()?;
-        Some((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
-    };
-    files.iter().map(stamp).collect()
+    files.iter().map(|file| Some(sys::file_stamp(&file.metadata().ok()?))).collect()
 }

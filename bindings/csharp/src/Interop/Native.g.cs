@@ -578,6 +578,21 @@ internal static unsafe partial class Native
         rmq_queue_set_wake_socket(queue, socket, ref Errors.Detail);
 
     [LibraryImport("rmqcore")]
+    public static partial int rmq_wake_socket_pair(out long reader, out long writer, ref rmq_error_t error);
+    public static int rmq_wake_socket_pair(out long reader, out long writer) =>
+        rmq_wake_socket_pair(out reader, out writer, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_wake_socket_wait(long reader, ref rmq_error_t error);
+    public static int rmq_wake_socket_wait(long reader) =>
+        rmq_wake_socket_wait(reader, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
+    public static partial int rmq_wake_socket_close(long socket, ref rmq_error_t error);
+    public static int rmq_wake_socket_close(long socket) =>
+        rmq_wake_socket_close(socket, ref Errors.Detail);
+
+    [LibraryImport("rmqcore")]
     public static partial int rmq_queue_release(ulong queue, ref rmq_error_t error);
     public static int rmq_queue_release(ulong queue) =>
         rmq_queue_release(queue, ref Errors.NoDetail);

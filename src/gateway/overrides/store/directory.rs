@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::gateway::net::file;
 use crate::gateway::overrides::document::Document;
+use crate::sys;
 
 const DOCUMENT: &str = "overrides.json";
 const DRAFT: &str = "overrides.json.new";
@@ -44,9 +45,10 @@ impl Directory {
         let new_levels = path.ancestors().take_while(|level| !level.exists()).count();
         fs::create_dir_all(&path)?;
         for parent in path.ancestors().skip(1).take(new_levels) {
-            File::open(parent)?.sync_all()?;
+            sys::sync_folder(parent)?;
         }
-        let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
+        let lock =
+            File::options().create(true).truncate(false).write(true).open(path.join(LOCK))?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { path, lock }),
             Err(TryLockError::Error(cause)) => Err(cause),
@@ -62,7 +64,7 @@ impl Directory {
         draft.write_all(text.as_bytes())?;
         draft.sync_all()?;
         fs::rename(self.path.join(DRAFT), self.path.join(DOCUMENT))?;
-        File::open(&self.path)?.sync_all()
+        sys::sync_folder(&self.path)
     }
 }
 
