@@ -1,6 +1,5 @@
 # The C++ SDK. The root Makefile stages the library, then calls these targets.
 
-PREFIX ?= /usr/local
 RMQCORE_PREFIX ?= ../../target/stage
 RMQCORE_CACHE ?= ../../.cache
 
@@ -21,15 +20,8 @@ GENERATE = ./generate.sh ../../include/rmqcore.h $(VERSION)
 
 export RMQCTL := $(STAGE)/bin/rmqctl
 
-.PHONY: install generate format lint programs test test-rocketmq test-cluster test-full \
+.PHONY: generate format lint programs test test-rocketmq test-cluster test-full \
 	package-test run-fleet-client run-replay-client
-
-install:
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/rmqcore" include/rmqcore/*.hpp
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/include/rmqcore/detail" include/rmqcore/detail/*.hpp
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/lib/cmake/rmqcore" cmake/*.cmake
-	sed 's/@VERSION@/$(VERSION)/' cmake/rmqcore-config-version.cmake.in | install -m 644 /dev/stdin \
-		"$(DESTDIR)$(PREFIX)/lib/cmake/rmqcore/rmqcore-config-version.cmake"
 
 generate:
 	$(GENERATE) >include/rmqcore/constants.hpp

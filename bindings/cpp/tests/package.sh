@@ -13,11 +13,13 @@ configure() {
 
 if [ "$1" = installed ]; then
     result=build/examples
-    make -s install PREFIX=/opt/rmqcore DESTDIR="$work/root"
+    mkdir -p "$work/native/lib"
+    ln -s "$2/lib/librmqcore.so.1" "$work/native/lib"
+    DESTDIR="$work/root" RPATH= ./install.sh "$work/native" /opt/rmqcore
     prefix="$work/moved here"
     mv "$work/root/opt/rmqcore" "$prefix"
-    cp "$2/include/rmqcore.h" "$prefix/include"
-    cp "$2/lib/librmqcore.so.1" "$prefix/lib"
+    libs=$(PKG_CONFIG_PATH="$prefix/lib/pkgconfig" pkg-config --libs rmqcore | xargs)
+    [ "$libs" = "-L/opt/rmqcore/lib -lrmqcore" ] || { echo "pkg-config gives $libs"; exit 1; }
 
     mkdir "$work/newer"
     cat >"$work/newer/CMakeLists.txt" <<'END'
