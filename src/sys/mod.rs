@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use socket2::Socket;
 
 #[cfg(feature = "gateway")]
-pub(crate) use self::platform::{file_stamp, sync_folder};
+pub(crate) use self::platform::{REUSE_ADDRESS, file_stamp, sync_folder};
 pub(crate) use self::platform::{fork_epoch, host_name, with_signals_blocked};
 
 /// A static that each forked child makes anew, leaving its parent's copy untouched.

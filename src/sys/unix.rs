@@ -11,6 +11,10 @@ use socket2::{Domain, Socket, Type};
 
 pub(super) const SEND_FLAGS: libc::c_int = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
 
+/// Lets a server that restarts take its port back at once.
+#[cfg(feature = "gateway")]
+pub(crate) const REUSE_ADDRESS: bool = true;
+
 static FORK_EPOCH: AtomicU32 = AtomicU32::new(0);
 
 /// A number that changes in the child of every `fork`. Takes no lock.

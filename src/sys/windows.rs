@@ -9,6 +9,10 @@ use socket2::Socket;
 
 pub(super) const SEND_FLAGS: std::ffi::c_int = 0;
 
+/// Here it would let a second server listen on a port that is in use.
+#[cfg(feature = "gateway")]
+pub(crate) const REUSE_ADDRESS: bool = false;
+
 pub(crate) fn fork_epoch() -> u32 {
     0
 }

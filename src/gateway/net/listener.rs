@@ -55,7 +55,7 @@ impl Listener {
     ) -> Result<Self> {
         let bind = || {
             let socket = if at.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
+            socket.set_reuseaddr(crate::sys::REUSE_ADDRESS)?;
             socket.bind(at)?;
             let (address, tasks) = (socket.local_addr()?, TaskTracker::new());
             Ok(Self { socket: socket.listen(BACKLOG)?, acceptor, limit, address, tasks })
