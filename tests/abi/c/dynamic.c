@@ -169,6 +169,13 @@ static void json_is_flattened_to_paths_and_values(void) {
     FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_json_flatten(S("{"), flat, sizeof flat, &length, &error));
 }
 
+static int holds(const char *bytes, size_t length, const char *text) {
+    for (size_t at = 0; at + strlen(text) <= length; at++) {
+        if (memcmp(bytes + at, text, strlen(text)) == 0) return 1;
+    }
+    return 0;
+}
+
 static void a_running_session_changes_topics_properties_and_subscriptions(void) {
     rmq_client_t client = started_client(
         RMQ_CLIENT_SIMPLE_CONSUMER, SETTINGS("group", "g", "topic", "orders", "properties.a", "1"));
@@ -189,8 +196,8 @@ static void a_running_session_changes_topics_properties_and_subscriptions(void) 
     char text[4096];
     size_t length;
     OK(rmq_client_get_settings(client, text, sizeof text, &length, &error));
-    CHECK(memmem(text, length, "amount > 9", 10) && memmem(text, length, "billing", 7));
-    CHECK(!memmem(text, length, "orders", 6) && !memmem(text, length, "absent", 6));
+    CHECK(holds(text, length, "amount > 9") && holds(text, length, "billing"));
+    CHECK(!holds(text, length, "orders") && !holds(text, length, "absent"));
     OK(rmq_client_get_route(client, S("refunds"), text, sizeof text, &length, &error));
     CHECK(strstr(text, "\"topic\":\"refunds\"") && strstr(text, getenv("ROCKETMQ_ENDPOINTS")));
     CHECK(value_is(client, "server.receive-batch-size", "32"));

@@ -63,7 +63,7 @@ static void a_message_keeps_every_field(void) {
         found += span_is(got, texts[at], "region") && span_is(got, texts[at + 1], "eu");
     }
     CHECK(found == 1 && got->delivery_attempt == 1 && got->priority == -1);
-    CHECK(labs(got->born_at_ms / 1000 - time(NULL)) < 600 && got->deliver_at_ms == 0);
+    CHECK(llabs(got->born_at_ms / 1000 - time(NULL)) < 600 && got->deliver_at_ms == 0);
 
     char receipt[2048];
     rmq_str_t old = rmq_span_str(got, got->receipt), renewed = {receipt, 0};

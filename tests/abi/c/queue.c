@@ -1,10 +1,12 @@
 // The queue's promises: one completion for each operation, and a bound on everything.
 #include "support.h"
 
-#include <poll.h>
 #include <pthread.h>
+#ifndef _WIN32
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#endif
 
 // Its start waits for credentials that never come.
 static rmq_client_t stuck_client(rmq_queue_t requests) {
@@ -108,6 +110,7 @@ static void a_host_that_does_not_poll_loses_notices_but_no_completion(void) {
     CHECK(is_empty(queue));
 }
 
+#ifndef _WIN32
 static void the_wake_socket_turns_readable_and_a_closed_one_is_harmless(void) {
     int sockets[2], pipes[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) == 0 && pipe(pipes) == 0);
@@ -126,6 +129,42 @@ static void the_wake_socket_turns_readable_and_a_closed_one_is_harmless(void) {
     // A poll that leaves an event behind now writes to a closed socket, with SIGPIPE fatal.
     close(sockets[0]);
     expect_done(queue, 1, RMQ_OK);
+}
+#endif
+
+static void *wait_until_closed(void *reader) {
+    while (rmq_wake_socket_wait(*(int64_t *)reader, &error) == RMQ_OK) continue;
+    CHECK(error.code == RMQ_ERR_CLOSED);
+    return NULL;
+}
+
+static void one_socket_pair_serves_many_queues_and_a_close_ends_its_wait(void) {
+    int64_t reader, writer;
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_wake_socket_pair(&reader, NULL, &error));
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_wake_socket_wait(-1, &error));
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_wake_socket_close(-1, &error));
+    OK(rmq_wake_socket_pair(&reader, &writer, &error));
+
+    rmq_client_t client = started_client(RMQ_CLIENT_PRODUCER, NULL);
+    rmq_message_t message = {.topic = S("orders"), .body = S("x")};
+    for (int n = 0; n < 3; n++) {
+        rmq_queue_t queue = new_queue();
+        OK(rmq_queue_set_wake_socket(queue, writer, &error));
+        OK(rmq_client_send_async(client, &message, queue, 1, &error));
+        OK(rmq_wake_socket_wait(reader, &error));
+        uint64_t buffer[256];
+        size_t length;
+        OK(rmq_queue_poll(queue, 0, buffer, sizeof buffer, &length, &error));
+        const rmq_event_t *event = (const void *)buffer;
+        CHECK(length > 0 && event->kind == RMQ_EVENT_SENT);
+    }
+
+    // The queues still hold their duplicates of the writer.
+    pthread_t waiter;
+    CHECK(!pthread_create(&waiter, NULL, wait_until_closed, &reader));
+    OK(rmq_wake_socket_close(writer, &error));
+    CHECK(!pthread_join(waiter, NULL));
+    OK(rmq_wake_socket_close(reader, &error));
 }
 
 static void *poll_for_good(void *queue) {
@@ -153,7 +192,10 @@ const test_t queue_tests[] = {
     TEST(release_cancels_and_close_ends_what_is_under_way),
     TEST(one_poll_takes_many_events),
     TEST(a_host_that_does_not_poll_loses_notices_but_no_completion),
+#ifndef _WIN32
     TEST(the_wake_socket_turns_readable_and_a_closed_one_is_harmless),
+#endif
+    TEST(one_socket_pair_serves_many_queues_and_a_close_ends_its_wait),
     TEST(releasing_a_queue_ends_its_polls),
     {NULL, NULL},
 };

@@ -83,6 +83,7 @@ int value_is(rmq_client_t client, const char *key, const char *expected) {
     return expected ? code == RMQ_OK && strcmp(value, expected) == 0 : code == RMQ_ERR_NO_VALUE;
 }
 
+#ifndef SMOKE
 // Runs the test that is named, or lists them all.
 int main(int argc, char **argv) {
 #ifdef ON_CLUSTER
@@ -103,3 +104,4 @@ int main(int argc, char **argv) {
     }
     return argc == 1 ? 0 : 2;
 }
+#endif
