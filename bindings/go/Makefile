@@ -1,4 +1,4 @@
-# The root Makefile calls these targets. They need Go, a C compiler and pkg-config.
+# The root Makefile calls these targets. They need Go, and most need a C compiler and pkg-config.
 
 export RMQCORE_PREFIX := $(abspath $(or $(RMQCORE_PREFIX),../../target/stage))
 export RMQCORE_CACHE := $(abspath $(or $(RMQCORE_CACHE),../../.cache))
@@ -14,6 +14,7 @@ OTEL := rmqotel
 CHECKED := GOEXPERIMENT=cgocheck2 go test -race -vet=off -count=1 -timeout=5m -parallel=16
 
 .PHONY: tools generate lint programs test test-rocketmq test-cluster test-full run-fleet-client run-replay-client run-trace-peer
+.PHONY: package test-platforms docs
 
 tools:
 	@command -v go >/dev/null || { echo "install Go 1.24 or later: https://go.dev/dl" >&2; exit 1; }
@@ -31,7 +32,7 @@ lint: tools
 	done
 	@rm -r build/generated
 	@unformatted=$$(gofmt -s -l .) && test -z "$$unformatted" || { echo "run 'gofmt -s -w' on: $$unformatted" >&2; exit 1; }
-	go vet ./... ./tests/packaging/testdata
+	go vet ./... ./tests/packaging/testdata ./tests/platforms/testdata
 	cd $(OTEL) && go vet ./...
 
 programs: tools
@@ -42,7 +43,7 @@ test: programs
 	$(CHECKED) . ./rmqtest ./examples/worker
 	cd $(OTEL) && go test -vet=off -count=1 -timeout=5m -parallel=16 .
 	../../tests/conformance/run.py --language go -- $(CURDIR)/build/conformance
-	go test -vet=off -count=1 ./tests/api ./tests/guest ./tests/packaging
+	go test -vet=off -count=1 ./tests/api ./tests/guest ./tests/packaging ./internal/pack
 	$(CHECKED) -run '^$$' ./tests/rocketmq ./tests/cluster
 
 test-rocketmq: programs
@@ -53,6 +54,19 @@ test-cluster: programs
 
 test-full: tools
 	go test -vet=off -count=1 ./tests/soak
+
+package:
+	rm -rf "$(DIST)/goproxy"
+	go run ./internal/pack "$(NATIVE)" "$(DIST)/goproxy" $(PLATFORMS)
+
+test-platforms:
+	tests/platforms/run "$(DIST)" $(PLATFORMS)
+
+docs:
+	mkdir -p "$(DOCS)/go"
+	go doc -all . >"$(DOCS)/go/rmqcore.txt"
+	go doc -all ./rmqtest >"$(DOCS)/go/rmqtest.txt"
+	go doc -C $(OTEL) -all . >"$(DOCS)/go/rmqotel.txt"
 
 run-fleet-client:
 	build/fleetclient

@@ -5,10 +5,7 @@ import "C"
 
 import (
 	"context"
-	"os"
 	"runtime"
-	"syscall"
-	"time"
 	"unsafe"
 )
 
@@ -16,9 +13,9 @@ import (
 // goroutine that drains one. A client has up to three: main (completions and requests), logs, and
 // notifications (OnChange and OnEvent).
 //
-// A dispatcher is asleep (in Go's network poller, on a socket that the library writes to), draining
-// (it polls, and handles each event in order), finishing (after finish: it drains until the queue is
-// empty), or ended (the queue is released).
+// A dispatcher is asleep (on a socket that the library writes to), draining (it polls, and handles
+// each event in order), finishing (after finish: it drains until the queue is empty), or ended (the
+// queue is released).
 //
 // Invariant: main never runs or waits for the application's code, so every operation completes,
 // exactly once, however stuck that code is. The other two do wait for it, which leaves the backlog of
@@ -66,55 +63,41 @@ func (q *completionQueue) cancel(tag tag) {
 	_ = invoke(func(c *call) status { return C.rmq_queue_cancel(q.handle, tag, &c.err) })
 }
 
-// dispatcher hands the events of one queue to a function, in order. Asleep, it holds no thread.
+// dispatcher hands the events of one queue to a function, in order.
 type dispatcher struct {
 	completionQueue
-	wake  *os.File
+	wake  *wakeSocket
 	ended chan struct{}
 }
 
 func newDispatcher(handler func(record)) (*dispatcher, error) {
-	reader, writer, err := socketPair()
-	if err != nil {
-		return nil, &Error{Code: ErrInternal, Message: "cannot make a wake-up socket: " + err.Error(), causes: []error{err}}
+	d := &dispatcher{ended: make(chan struct{})}
+	if err := d.open(); err != nil {
+		return nil, err
 	}
-	defer syscall.Close(writer)
-	d := &dispatcher{wake: os.NewFile(uintptr(reader), "rmqcore queue"), ended: make(chan struct{})}
-	if err = d.open(); err == nil {
-		err = invoke(func(c *call) status { return C.rmq_queue_set_wake_socket(d.handle, C.int64_t(writer), &c.err) })
+	var reader, writer C.int64_t
+	err := invoke(func(c *call) status { return C.rmq_wake_socket_pair(&reader, &writer, &c.err) })
+	if err == nil {
+		err = invoke(func(c *call) status { return C.rmq_queue_set_wake_socket(d.handle, writer, &c.err) })
+		if err == nil {
+			d.wake, err = newWakeSocket(reader, writer)
+		}
+		if err != nil {
+			C.rmq_wake_socket_close(reader, nil)
+			C.rmq_wake_socket_close(writer, nil)
+		}
 	}
 	if err != nil {
-		d.release()
+		C.rmq_queue_release(d.handle, nil)
 		return nil, err
 	}
 	go d.run(handler)
 	return d, nil
 }
 
-func socketPair() (reader, writer int, err error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		return 0, 0, err
-	}
-	syscall.CloseOnExec(ends[0])
-	syscall.CloseOnExec(ends[1])
-	if err := syscall.SetNonblock(ends[0], true); err != nil {
-		syscall.Close(ends[0])
-		syscall.Close(ends[1])
-		return 0, 0, err
-	}
-	return ends[0], ends[1], nil
-}
-
 func (d *dispatcher) run(handler func(record)) {
 	defer d.release()
-	signals := make([]byte, 256)
-	for {
-		if _, err := d.wake.Read(signals); err != nil {
-			break
-		}
+	for d.wake.wait() {
 		d.dispatch(handler)
 	}
 	for d.dispatch(handler) {
@@ -133,13 +116,11 @@ func (d *dispatcher) dispatch(handler func(record)) bool {
 }
 
 // finish makes the goroutine handle the remaining events, and end.
-func (d *dispatcher) finish() {
-	_ = d.wake.SetReadDeadline(time.Unix(0, 1))
-}
+func (d *dispatcher) finish() { d.wake.interrupt() }
 
 func (d *dispatcher) release() {
 	C.rmq_queue_release(d.handle, nil)
-	d.wake.Close()
+	d.wake.close()
 	close(d.ended)
 }
 

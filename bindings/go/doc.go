@@ -6,9 +6,9 @@
 //
 // The package rmqtest gives each test a [MockCluster], and the module rmqotel adds OpenTelemetry.
 //
-// The package uses cgo, and finds the rmqcore library by pkg-config. If the build cannot find it,
-// run "make install" in rmqcore's repository, and set PKG_CONFIG_PATH to lib/pkgconfig under the
-// prefix that you installed to.
+// The package uses cgo. The released module has the library inside, and needs only a C compiler; on
+// musl, as in Alpine, build with "-tags musl". A checkout of the repository finds the library by
+// pkg-config: run "make install", and set PKG_CONFIG_PATH to lib/pkgconfig under the prefix.
 package rmqcore
 
 //go:generate go run ./internal/generate ../.. .

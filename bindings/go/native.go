@@ -1,6 +1,5 @@
 package rmqcore
 
-// #cgo pkg-config: rmqcore
 // #include "rmqcore.h"
 import "C"
 
