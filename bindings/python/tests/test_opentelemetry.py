@@ -6,9 +6,9 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 from opentelemetry import baggage, context, trace
-from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SynchronousMultiSpanProcessor, TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support import SDK, done, run, until
@@ -135,11 +135,11 @@ async def test_each_way_to_send_has_sibling_spans_that_record_failures(api, otel
     assert [each.parent for each in spans] == [root.context] * 4
     assert [each.status.is_ok for each in spans] == [True, True, True, False]
     failed = spans[-1].attributes
-    assert failed["error.type"] == "rmqcore.UnauthorizedError"
+    assert failed["error.type"] == "RMQ_ERR_UNAUTHORIZED"
     assert failed["messaging.rocketmq.message.delivery_timestamp"] == due.timestamp() * 1000
     points = otel.metrics()["messaging.client.sent.messages"].data.data_points
     counts = {each.attributes.get("error.type"): each.value for each in points}
-    assert counts == {None: 3, "rmqcore.UnauthorizedError": 1}
+    assert counts == {None: 3, "RMQ_ERR_UNAUTHORIZED": 1}
 
 
 async def test_a_listeners_result_decides_the_error_type(otel, mock_cluster):
@@ -193,6 +193,40 @@ def test_context_is_added_only_where_it_fits(otel, mock_cluster, tenant, own, ad
     assert set(stored.properties) == set(own) - {"tracestate"} | added
     assert f"{span.context.span_id:016x}" in stored.trace_context
     assert stored.properties.get("traceparent") in (None, stored.trace_context)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "spans", "metrics"),
+    [
+        (sampling.ParentBased, "should_sample", 0, 4),
+        (SynchronousMultiSpanProcessor, "on_start", 0, 4),
+        (SynchronousMultiSpanProcessor, "on_end", 0, 4),
+        (Counter, "add", 2, 2),
+        (Histogram, "record", 2, 2),
+    ],
+)
+async def test_telemetry_that_raises_is_logged_and_fails_no_message(
+    otel, mock_cluster, monkeypatch, caplog, kind, method, spans, metrics
+):
+    root = otel.tracer.start_span("checkout")
+    monkeypatch.setattr(kind, method, lambda *_, **__: 1 / 0)
+    with trace.use_span(root), otel.instrument(rmqcore.Producer(load_external=True)) as producer:
+        producer.send(Message("orders", "hello"))
+    with rmqcore.SimpleConsumer(**CONSUMER) as consumer:
+        [message] = consumer.receive(1)
+        with process(consumer, message, **otel.providers) as span:
+            consumer.ack(message)
+        assert span.get_span_context().trace_id == root.context.trace_id
+        assert trace.get_current_span() is trace.INVALID_SPAN
+        assert (len(otel.exporter.get_finished_spans()), len(otel.metrics())) == (spans, metrics)
+        with pytest.raises(KeyError), process(consumer, message, **otel.providers):
+            raise KeyError
+
+    heard, options = [], CONSUMER | {"group": "audit"}
+    with otel.instrument(rmqcore.PushConsumer(**options, listener=heard.append)):
+        await until(lambda: not mock_cluster.backlog("orders", "audit"))
+    assert [each.delivery_attempt for each in heard] == [1]
+    assert caplog.messages == ["OpenTelemetry raised an exception"] * 4
 
 
 def test_without_an_sdk_nothing_is_added_and_a_dropped_producer_still_closes(mock_cluster):

@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeVar
 
 from . import __version__
 from ._consumer import BasePushConsumer
+from ._errors import Error
 from ._hooks import ConsumeHook, SendHook
 from ._messages import (
     ConsumeResult,
@@ -17,6 +18,7 @@ from ._messages import (
     RetryAfter,
     SendReceipt,
 )
+from ._native import lib
 from ._producer import BaseProducer
 from ._session import Client
 
@@ -30,6 +32,7 @@ except ImportError as cause:
 __all__ = ["instrument", "process"]
 
 _C = TypeVar("_C", bound=BaseProducer | BasePushConsumer)
+_T = TypeVar("_T")
 
 _BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10]
 # What a stock proxy allows. The tag and the keys count towards the bytes.
@@ -120,9 +123,17 @@ class _Observer:
         meters: metrics.MeterProvider | None,
     ) -> None:
         self._instruments, self._client_id = _instruments(tracers, meters), client.client_id
-        self._labels = {"messaging.system": "rocketmq"}
+        self._labels, self._warn = {"messaging.system": "rocketmq"}, client._runtime.warn
         if group := client._runtime.group:
             self._labels["messaging.consumer.group.name"] = group
+
+    def _guard(self, step: Callable[..., _T], *arguments: object) -> _T | None:
+        """A sampler, processor or meter that raises fails neither the message nor later steps."""
+        try:
+            return step(*arguments)
+        except Exception as cause:
+            self._warn("OpenTelemetry raised an exception", cause)
+            return None
 
     @contextlib.contextmanager
     def observing(
@@ -139,23 +150,24 @@ class _Observer:
         }
         attributes = {**labels, "messaging.client.id": self._client_id, **_describe(message)}
         kind = trace.SpanKind.PRODUCER if name == "send" else trace.SpanKind.CONSUMER
-        span = self._instruments.tracer.start_span(f"{name} {topic}", parent, kind, attributes)
+        start = self._instruments.tracer.start_span
+        span = self._guard(start, f"{name} {topic}", parent, kind, attributes)
+        # Without a span of its own, the parent's trace still travels on.
+        span = span or trace.NonRecordingSpan(trace.get_current_span(parent).get_span_context())
         operation, began = _Operation(span, labels), time.perf_counter()
         token = context.attach(trace.set_span_in_context(span, parent))
         try:
             yield operation
         except BaseException as cause:
-            span.record_exception(cause)
-            error = type(cause)
-            path = f"{error.__module__}.{error.__qualname__}".removeprefix("builtins.")
-            operation.fail(path, str(cause))
+            self._guard(span.record_exception, cause)
+            self._guard(operation.fail, _error_type(cause), str(cause))
             raise
         finally:
             count, duration = self._instruments.by_operation[name]
-            count.add(1, labels)
-            duration.record(time.perf_counter() - began, labels)
+            self._guard(count.add, 1, labels)
+            self._guard(duration.record, time.perf_counter() - began, labels)
             context.detach(token)
-            span.end()
+            self._guard(span.end)
 
     def processing(self, message: ReceivedMessage) -> contextlib.AbstractContextManager[_Operation]:
         # A missing or invalid header leaves the context as it is, so the last valid one counts.
@@ -188,6 +200,13 @@ def _consume_hook(observer: _Observer) -> ConsumeHook:
                 operation.fail(result.name.lower())
 
     return hook
+
+
+def _error_type(cause: BaseException) -> str:
+    if isinstance(cause, Error):
+        return str(lib.rmq_error_name(cause.code).decode())
+    kind = type(cause)
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
 def _keys(message: Message | ReceivedMessage) -> list[str]:
