@@ -4,29 +4,38 @@ PYTHON ?= python3
 HEADER ?= ../../include/rmqcore.h
 REFERENCE ?= ../../docs/configuration.md
 DIST ?= ../../dist
+DOCS ?= ../../target/docs
+NATIVE ?= ../../target/native
+PLATFORMS ?= linux-x86_64-gnu
 RMQCORE_PREFIX ?= ../../target/stage
 RMQCORE_CACHE ?= ../../.cache
 RMQCORE_LIBRARY ?= $(RMQCORE_PREFIX)/lib/librmqcore.so.1
 
 override RMQCORE_PREFIX := $(abspath $(RMQCORE_PREFIX))
 override RMQCORE_LIBRARY := $(abspath $(RMQCORE_LIBRARY))
-export RMQCORE_PREFIX RMQCORE_LIBRARY
+override RMQCORE_CACHE := $(abspath $(RMQCORE_CACHE))
+export RMQCORE_PREFIX RMQCORE_LIBRARY RMQCORE_CACHE
 
 # Named after the interpreter and the pins, so that a change to either makes a new one.
-VENV := $(abspath $(RMQCORE_CACHE))/python/$(firstword $(shell ($(PYTHON) -V; cat requirements-dev.txt) | cksum))
+VENV := $(RMQCORE_CACHE)/python/$(firstword $(shell ($(PYTHON) -V; cat requirements-dev.txt) | cksum))
 TOOLS := $(VENV)/installed
+RELEASE_TOOLS := $(VENV)/installed-$(firstword $(shell cksum requirements-release.txt))
 RUN := PYTHONPATH="$(CURDIR)/src" $(VENV)/bin/python
 # This has the tools, so it lints all of the repository's Python.
 LINTED := . ../../tests ../csharp/generate.py
 
-.PHONY: generate lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client \
-	run-trace-peer
+.PHONY: generate lint test test-rocketmq test-cluster test-full test-versions test-from-source \
+	test-platforms package docs run-fleet-client run-replay-client run-trace-peer
 
 $(TOOLS):
 	@$(PYTHON) -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 10))' || \
 		{ echo "install Python 3.10 or later with venv (Debian: python3-venv)" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+	touch $@
+
+$(RELEASE_TOOLS): $(TOOLS)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r requirements-release.txt
 	touch $@
 
 generate:
@@ -39,6 +48,7 @@ lint: $(TOOLS)
 	$(VENV)/bin/ruff check --config pyproject.toml $(LINTED)
 	$(VENV)/bin/ruff format --config pyproject.toml --check $(LINTED)
 	$(VENV)/bin/mypy
+	for system in win32 darwin; do $(VENV)/bin/mypy --platform $$system --cache-dir build/mypy-$$system src || exit; done
 
 test: $(TOOLS)
 	$(RUN) -m pytest -n 3 tests examples --ignore tests/rocketmq --ignore tests/cluster --ignore tests/full $(PYTEST_ARGS)
@@ -50,11 +60,29 @@ test-rocketmq: $(TOOLS)
 test-cluster: $(TOOLS)
 	$(RUN) -m pytest -n 6 --dist worksteal tests/cluster $(PYTEST_ARGS)
 
-test-full: $(TOOLS)
-	$(RUN) -m pytest --timeout 3600 tests/full $(PYTEST_ARGS)
+test-full: $(TOOLS) test-versions test-from-source
+	$(RUN) -m pytest --timeout 3600 tests/full --ignore tests/full/test_from_source.py $(PYTEST_ARGS)
 
+# The oldest and the newest Python that we support.
+test-versions:
+	for version in 3.10 3.14; do \
+		python=$$(tests/platforms/fetch-python $$version linux-64)/bin/python && \
+		$(MAKE) test PYTHON="$$python" || exit; done
+
+test-from-source: $(TOOLS)
+	$(RUN) -m pytest --timeout 3600 tests/full/test_from_source.py $(PYTEST_ARGS)
+
+test-platforms: $(RELEASE_TOOLS)
+	tests/platforms/run $(VENV)/bin "$(abspath $(DIST))" $(PLATFORMS)
+
+package: export RMQCORE_NATIVE := $(abspath $(NATIVE))
 package: $(TOOLS)
-	$(VENV)/bin/python -m build --no-isolation --sdist --wheel --outdir "$(DIST)" .
+	$(VENV)/bin/hatchling build --target sdist --directory "$(DIST)"
+	for platform in $(PLATFORMS); do \
+		RMQCORE_PLATFORM=$$platform $(VENV)/bin/hatchling build --target wheel --directory "$(DIST)" || exit; done
+
+docs: $(RELEASE_TOOLS)
+	$(RUN) tools/generate_docs.py "$(DOCS)/python"
 
 run-fleet-client: $(TOOLS)
 	$(RUN) tests/fleet_client.py

@@ -1,6 +1,7 @@
 """Consumes with an `async` listener until Ctrl-C or SIGTERM, and then drains."""
 
 import asyncio
+import contextlib
 import signal
 
 from rmqcore import ReceivedMessage, aio
@@ -12,8 +13,10 @@ async def handle(message: ReceivedMessage) -> None:
 
 async def main() -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    # Windows has no such handlers. There Ctrl-C cancels this task, which also drains.
+    with contextlib.suppress(NotImplementedError):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with aio.PushConsumer(load_external=True, listener=handle):
         await stop.wait()
 

@@ -83,7 +83,29 @@ def import_error(library):
 
 def test_a_missing_library_names_the_fix(tmp_path):
     error = import_error(tmp_path / "missing.so")
-    assert re.fullmatch(r"ImportError: .*missing\.so.*set RMQCORE_LIBRARY.*", error)
+    assert re.fullmatch(
+        r"ImportError: .* on Linux .*missing\.so cannot be read.*set RMQCORE_LIBRARY.*", error
+    )
+
+
+@pytest.mark.parametrize(
+    ("image", "verdict"),
+    [
+        (b"MZ" + bytes(58) + b"\x40\0\0\0PE\0\0\x64\x86", "built for Windows x86-64"),
+        (b"\xcf\xfa\xed\xfe\x0c\0\0\1", "built for macOS arm64"),
+        (b"\x7fELF" + bytes(14) + b"\x3e\0", "built for Linux x86-64 with musl"),
+        (
+            b"\x7fELF" + bytes(14) + b"\xb7\0GLIBC_2.17\0GLIBC_2.3.4\0",
+            "built for Linux arm64 with glibc 2.17 or later",
+        ),
+        (b"", "is not a shared library"),
+    ],
+    ids=["windows", "macos", "musl", "arm64", "empty"],
+)
+def test_a_library_for_another_platform_names_both(tmp_path, image, verdict):
+    (tmp_path / "library").write_bytes(image)
+    pattern = rf"ImportError: .* on Linux \S+ with glibc 2\.\d+: .*{verdict}; set RMQCORE_LIBRARY.*"
+    assert re.fullmatch(pattern, import_error(tmp_path / "library"))
 
 
 def test_an_older_library_is_refused(tmp_path):

@@ -5,6 +5,7 @@
 """
 
 import asyncio
+import contextlib
 import signal
 from collections.abc import Awaitable, Callable
 
@@ -37,8 +38,10 @@ async def ship_slowly(order: Order) -> None:
 
 async def main() -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    # Windows has no such handlers. There Ctrl-C cancels this task, which also drains.
+    with contextlib.suppress(NotImplementedError):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with make_worker(ship_slowly):
         await stop.wait()
 

@@ -5,7 +5,6 @@ import contextlib
 import contextvars
 import functools
 import inspect
-import os
 import socket
 import traceback
 import weakref
@@ -16,6 +15,7 @@ from typing import Any
 
 from . import _abi as abi
 from ._native import Function
+from ._platform import add_reader, after_fork
 from ._queue import Event, Queue, WakeSocket, answer
 from ._scheduler import Action, Job, Responder, Signal
 
@@ -33,7 +33,7 @@ class LoopDispatcher:
         # A loop has no close callback, but closing drops its readers.
         reader = self._drain
         weakref.finalize(reader, _run_all, self.at_end).atexit = False
-        contextvars.Context().run(loop.add_reader, self._wakeup.reader.fileno(), reader)
+        contextvars.Context().run(add_reader, loop, self._wakeup.reader, reader)
 
     def _drain(self) -> None:
         try:
@@ -69,7 +69,7 @@ def _run_all(actions: dict[int, Action]) -> None:
 
 
 _dispatchers: "weakref.WeakValueDictionary[int, LoopDispatcher]" = weakref.WeakValueDictionary()
-os.register_at_fork(after_in_child=_dispatchers.clear)
+after_fork(_dispatchers.clear)
 
 
 def loop_dispatcher() -> LoopDispatcher:

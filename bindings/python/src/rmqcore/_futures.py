@@ -1,9 +1,10 @@
 """The futures of a blocking producer. The dispatcher resolves them; a worker runs callbacks."""
 
 import collections
+import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from concurrent.futures._base import FINISHED, PENDING
 from typing import Any
 
@@ -11,11 +12,12 @@ from ._errors import QueueFullError
 from ._gevent import native_lock
 from ._messages import SendReceipt, decode_receipt
 from ._native import Function
+from ._platform import SIGNALS_END_WAITS
 from ._producer import resolve
 from ._queue import Event
 from ._runtime import ClientRuntime
 from ._scheduler import Signal
-from ._threads import THREADS
+from ._threads import THREADS, block
 
 # As many as a queue of the core holds results.
 _MAX_WAITING_CALLBACKS = 1 << 20
@@ -138,8 +140,21 @@ class SendFuture(Future[SendReceipt]):
         self._owner = None
 
     def result(self, timeout: float | None = None) -> SendReceipt:
-        receipt: SendReceipt = self._result if self._ready else super().result(timeout)
+        receipt: SendReceipt = (
+            self._result if self._ready else super().result(self._rest_of(timeout))
+        )
         return receipt
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        return super().exception(self._rest_of(timeout))
+
+    def _rest_of(self, timeout: float | None) -> float | None:
+        """Does the waiting itself where Ctrl-C would not end that of `Future`."""
+        if SIGNALS_END_WAITS:
+            return timeout
+        seconds = math.inf if timeout is None else timeout
+        block(lambda pause: self.done() or wait([self], pause).done, seconds)
+        return 0
 
     def cancel(self) -> bool:
         cancelled = super().cancel()

@@ -7,11 +7,12 @@ to another greenlet while it holds such a lock. `_greenlets.py` is what runs in 
 
 import _thread
 import importlib
-import os
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
+
+from ._platform import on_main_thread
 
 
 def _monkey() -> Any:
@@ -27,7 +28,7 @@ def _threads_are_patched() -> bool:
 
 def is_active() -> bool:
     """Whether the caller is a greenlet of the main thread. Any other thread may simply block."""
-    return _threads_are_patched() and threading.get_native_id() == os.getpid()
+    return _threads_are_patched() and on_main_thread()
 
 
 def native(module: str, name: str) -> Any:

@@ -9,6 +9,7 @@ import traceback
 from . import _gevent
 from ._dispatcher import Dispatcher
 from ._native import Function
+from ._platform import after_fork
 from ._queue import Event, Queue
 from ._scheduler import Action, Job, Responder
 from ._threads import THREADS, BlockingWaiter, Threads, run_blocking
@@ -74,7 +75,7 @@ class _Greenlets(Threads):
 
 
 _greenlets = functools.cache(_Greenlets)
-os.register_at_fork(after_in_child=_greenlets.cache_clear)
+after_fork(_greenlets.cache_clear)
 
 
 def greenlets_or(threads: Threads = THREADS) -> Threads:

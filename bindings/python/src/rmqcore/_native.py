@@ -10,20 +10,35 @@ from typing import Any
 
 from . import _abi as abi
 from ._errors import InvalidArgumentError, from_core
+from ._platform import bundled_library, platform_of, this_platform
 
 Function = Callable[..., int]
 
 
+def _describe(library: str) -> str:
+    try:
+        built_for = platform_of(library)
+    except OSError as cause:
+        return f"cannot be read ({cause.strerror})"
+    return f"was built for {built_for}" if built_for else "is not a shared library"
+
+
 def _open() -> tuple[ctypes.CDLL, ctypes.CDLL]:
-    bundled = os.path.join(os.path.dirname(__file__), "librmqcore.so")
-    path = os.environ.get("RMQCORE_LIBRARY") or bundled
-    fix = "reinstall the rmqcore package, or set RMQCORE_LIBRARY to the path of librmqcore.so"
+    chosen = os.environ.get("RMQCORE_LIBRARY")
+    path = chosen or bundled_library()
+    fix = (
+        "set RMQCORE_LIBRARY to this release's library for this platform, or unset it"
+        if chosen
+        else "install this platform's wheel, or the sdist, which builds the library with cargo; "
+        "or set RMQCORE_LIBRARY to a library for this platform"
+    )
     try:
         # Giving up the GIL costs more than a call that does not block, so those keep it.
         keeps_gil, blocking = ctypes.PyDLL(path), ctypes.CDLL(path)
         version = keeps_gil.rmq_abi_version()
     except (OSError, AttributeError) as cause:
-        raise ImportError(f"cannot load the rmqcore library ({cause}); {fix}", path=path) from cause
+        problem = f"cannot load the rmqcore library on {this_platform()}: {path} {_describe(path)}"
+        raise ImportError(f"{problem}; {fix}. The loader said: {cause}", path=path) from cause
     if version < abi.RMQ_ABI_VERSION:
         problem = f"{path} has ABI version {version}, and this package needs {abi.RMQ_ABI_VERSION}"
         raise ImportError(f"{problem}; {fix}", path=path)

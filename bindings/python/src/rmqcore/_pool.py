@@ -4,16 +4,15 @@ import collections
 import contextvars
 import ctypes
 import functools
-import os
 import queue
-import select
 import socket
 import time
 from _thread import RLock
 from collections.abc import Callable
 
 from ._gevent import native, native_lock, start_native_thread
-from ._queue import Event, Queue, WakeSocket
+from ._platform import Watcher, after_fork, new_watcher
+from ._queue import Event, Queue, WakeSocket, socket_pair
 
 Work = Callable[[], object]
 
@@ -34,7 +33,7 @@ class _ThreadPool:
         self._waiting: queue.SimpleQueue[Work] = native("queue", "SimpleQueue")()
         self._idle: collections.deque[None] = collections.deque()
         self._lock = RLock()
-        self._sockets: select.epoll | None = None
+        self._sockets: Watcher | None = None
         self._parked: dict[int, Work] = {}
 
     def run(self, work: Work) -> None:
@@ -48,11 +47,11 @@ class _ThreadPool:
         """One thread waits for all such sockets."""
         with self._lock:
             if self._sockets is None:
-                sockets = native("select", "epoll")()
+                sockets = new_watcher(native, socket_pair)
                 start_native_thread("rmqcore-watcher", functools.partial(self._watch, sockets))
                 self._sockets = sockets
         self._parked[reader.fileno()] = work
-        self._sockets.register(reader, select.EPOLLIN)
+        self._sockets.add(reader.fileno())
 
     def _claim_idle(self) -> bool:
         try:
@@ -73,10 +72,9 @@ class _ThreadPool:
                     if self._claim_idle():
                         return
 
-    def _watch(self, sockets: "select.epoll") -> None:
+    def _watch(self, sockets: Watcher) -> None:
         while True:
-            for descriptor, _ in sockets.poll():
-                sockets.unregister(descriptor)
+            for descriptor in sockets.take():
                 self._run_with_retries(self._parked.pop(descriptor))
 
     def _run_with_retries(self, work: Work) -> None:
@@ -95,7 +93,7 @@ def _reset_after_fork() -> None:
     shared = _ThreadPool()
 
 
-os.register_at_fork(after_in_child=_reset_after_fork)
+after_fork(_reset_after_fork)
 
 
 class ListenerPool:

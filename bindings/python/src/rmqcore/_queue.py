@@ -1,6 +1,5 @@
 """The core's queues, and the events that come out of them."""
 
-import _socket
 import contextlib
 import ctypes
 import itertools
@@ -150,6 +149,18 @@ class Queue:
         return handler(event) if handler else None
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """A reader that blocks, and a writer that does not."""
+    ends = ctypes.c_int64(), ctypes.c_int64()
+    call(lib.rmq_wake_socket_pair, *ends)
+    # gevent's sockets belong to one thread.
+    reader, writer = (native("socket", "socket")(fileno=end.value) for end in ends)
+    # Overrides `socket.setdefaulttimeout`.
+    reader.setblocking(True)
+    writer.setblocking(False)
+    return reader, writer
+
+
 class WakeSocket:
     """A socket that is readable when a queue has events, and gives EOF after `shut_down`."""
 
@@ -157,12 +168,7 @@ class WakeSocket:
         self._queue, self._process = queue.handle, os.getpid()
         # Re-entrant, as a finalizer or a signal handler may interrupt its holder.
         self._lock = RLock()
-        # gevent's sockets belong to one thread, and `socket.socketpair` would make those.
-        kind: type[socket.socket] = native("socket", "socket")
-        self.reader, self._writer = (kind(fileno=end.detach()) for end in _socket.socketpair())
-        # Overrides `socket.setdefaulttimeout`.
-        self.reader.setblocking(True)
-        self._writer.setblocking(False)
+        self.reader, self._writer = socket_pair()
         self.attach()
 
     def attach(self) -> None:

@@ -26,6 +26,7 @@ from ._errors import Error, QueueFullError
 from ._greenlets import greenlets_or
 from ._messages import decode_messages
 from ._native import USER_AGENT, Function, Handle, call, lib, read, uint64
+from ._platform import after_fork
 from ._queue import EXPIRED, Event, answer, next_tag
 from ._scheduler import Job, Responder, Scheduler, Signal
 from ._threads import THREADS, OwnThread, run_blocking
@@ -391,4 +392,4 @@ def _reset_after_fork() -> None:
     _Shared.lock, _Shared.current = RLock(), None
 
 
-os.register_at_fork(after_in_child=_reset_after_fork)
+after_fork(_reset_after_fork)

@@ -5,8 +5,6 @@ import ctypes
 import functools
 import inspect
 import math
-import os
-import select
 import socket
 import threading
 import time
@@ -17,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from . import _gevent, _pool
 from ._errors import Error
 from ._native import Function, call, uint64
+from ._platform import SIGNALS_END_WAITS, after_fork, wait_readable
 from ._queue import FOREVER, Event, Queue, WakeSocket
 from ._scheduler import Action, Job, Responder, Signal
 
@@ -26,7 +25,7 @@ T = TypeVar("T")
 
 # Python handles signals only between calls, so this is the longest that it waits in the core.
 _SLICE = ctypes.c_int64.from_param(50)
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 3600.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 3600.0 if SIGNALS_END_WAITS else 0.1
 _TAG = 1
 _TAG_IN = uint64(_TAG)
 _NEEDS_AIO = "an `async` callback needs a client from rmqcore.aio"
@@ -53,7 +52,7 @@ def blocking(
     return method
 
 
-def _block(attempt: Callable[[float], object], seconds: float = math.inf) -> None:
+def block(attempt: Callable[[float], object], seconds: float = math.inf) -> None:
     """Repeats a timed wait until it succeeds, for up to `seconds` in all.
 
     A signal that arrives just before a system call does not interrupt it, and its handler runs only
@@ -104,21 +103,24 @@ class _Waiter(BlockingWaiter):
     def _wait_long(self) -> bytes:
         if threading.current_thread() is not threading.main_thread():
             return self._queue.take(FOREVER)
+        if not SIGNALS_END_WAITS:
+            return self._wait_in_slices()
         # A signal interrupts the wait for a socket.
         try:
             wakeup = WakeSocket(self._queue)
-        except (OSError, Error):
+        except Error:
             # No descriptor is free. The operation is under way, so its result is still owed.
-            while not (raw := self._queue.take(_SLICE)):
-                pass
-            return raw
+            return self._wait_in_slices()
         try:
-            readable = select.poll()
-            readable.register(wakeup.reader, select.POLLIN)
-            _block(lambda seconds: readable.poll(seconds * 1000))
+            block(functools.partial(wait_readable, [wakeup.reader.fileno()]))
         finally:
             wakeup.shut_down()
         return self._queue.take(FOREVER)
+
+    def _wait_in_slices(self) -> bytes:
+        while not (raw := self._queue.take(_SLICE)):
+            pass
+        return raw
 
 
 class _PerThread(threading.local):
@@ -129,7 +131,7 @@ class _PerThread(threading.local):
 
 _per_thread = _PerThread()
 # Only the forking thread survives, and its queues belong to the parent.
-os.register_at_fork(after_in_child=lambda: _per_thread.idle_waiters.clear())
+after_fork(lambda: _per_thread.idle_waiters.clear())
 
 
 @types.coroutine
@@ -191,7 +193,7 @@ class Threads:
         latch = _gevent.native_lock()
         latch.acquire()
         with signal.calling(latch.release):
-            _block(
+            block(
                 lambda pause: latch.acquire(timeout=pause), math.inf if seconds is None else seconds
             )
 

@@ -1,13 +1,18 @@
 """These build the core with cargo. CARGO_TARGET_DIR lets them share its work."""
 
-from support import REPOSITORY, assert_installed_client_is_listed, build_package, install
+import pytest
+from support import REPOSITORY, SDK, assert_installed_client_is_listed, build_package, install
 
 BUILD_SECONDS = 3000
 
 
-def test_pip_installs_from_a_git_url(tmp_path, gateway):
-    url = f"git+file://{REPOSITORY}#subdirectory=bindings/python"
-    python = install(tmp_path / "venv", url, timeout=BUILD_SECONDS)
+@pytest.mark.parametrize(
+    "source",
+    [f"git+file://{REPOSITORY}#subdirectory=bindings/python", SDK],
+    ids=["git", "checkout"],
+)
+def test_pip_installs_from_the_repository(tmp_path, gateway, source):
+    python = install(tmp_path / "venv", source, timeout=BUILD_SECONDS)
     assert_installed_client_is_listed(python, gateway, tmp_path)
 
 
