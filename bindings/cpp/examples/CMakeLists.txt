@@ -9,12 +9,17 @@ else()
   find_package(rmqcore 0.1 REQUIRED)
 endif()
 
+if(APPLE)
+  set(CMAKE_INSTALL_RPATH @loader_path/../lib)
+else()
+  set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+endif()
+
 foreach(example hello send receive listen session replay lite batch unit_test)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE rmqcore::rmqcore)
-  set_target_properties(${example} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
   install(TARGETS ${example})
 endforeach()
 
 # Ships the library with the programs.
-install(IMPORTED_RUNTIME_ARTIFACTS rmqcore::rmqcore LIBRARY DESTINATION lib)
+install(IMPORTED_RUNTIME_ARTIFACTS rmqcore::rmqcore LIBRARY DESTINATION lib RUNTIME DESTINATION bin)

@@ -290,6 +290,7 @@ HAS(Producer::flush_async, future<void>(Token));
 HAS(Producer::recall, void(string_view, string_view, Until));
 HAS(Producer::recall_async, future<void>(string_view, string_view, Token));
 HAS(Producer::add_send_hook, void(SendHook));
+static_assert(std::is_default_constructible_v<Transaction>);
 HAS(Transaction::receipt, const SendReceipt&() const noexcept);
 HAS(Transaction::commit, void(Until));
 HAS(Transaction::commit_async, future<void>(Token));

@@ -7,9 +7,6 @@ namespace RmqCore;
 /// <summary>The native library, which is loaded on first use.</summary>
 public static class Library
 {
-    private const string Fix = "The RmqCore package carries it for the platform that it was packed on; "
-        + "elsewhere, put librmqcore.so beside the application or name its folder in LD_LIBRARY_PATH.";
-
     internal static readonly string SdkVersion =
         typeof(Library).Assembly.GetCustomAttribute<AssemblyInformationalVersionAttribute>()!.InformationalVersion;
 
@@ -24,11 +21,21 @@ public static class Library
         }
     }
 
+    private static (string File, string SearchPath) Names =>
+        OperatingSystem.IsWindows() ? ("rmqcore.dll", "PATH")
+        : OperatingSystem.IsMacOS() ? ("librmqcore.dylib", "DYLD_LIBRARY_PATH")
+        : ("librmqcore.so", "LD_LIBRARY_PATH");
+
+    private static string Fix =>
+        "`make packages-all` packs it for linux-x64, linux-arm64, linux-musl-x64, linux-musl-arm64, win-x64, osx-x64 and osx-arm64, "
+        + "and `make packages` for one of them. Install a package that has this runtime and publish for it, "
+        + $"or put {Names.File} beside the application or name its folder in {Names.SearchPath}.";
+
     internal static void Load()
     {
-        if (!OperatingSystem.IsLinux() || !Environment.Is64BitProcess)
+        if (!Environment.Is64BitProcess)
         {
-            throw new PlatformNotSupportedException("RmqCore needs 64-bit Linux.");
+            throw new PlatformNotSupportedException($"RmqCore needs a 64-bit process, and this one is {RuntimeInformation.RuntimeIdentifier}. Build for x64 or arm64.");
         }
 
         uint found;
@@ -36,14 +43,14 @@ public static class Library
         {
             found = Native.rmq_abi_version();
         }
-        catch (DllNotFoundException error)
+        catch (Exception error) when (error is DllNotFoundException or BadImageFormatException)
         {
-            throw new DllNotFoundException($"librmqcore.so cannot be loaded for {RuntimeInformation.RuntimeIdentifier}. {Fix}", error);
+            throw new DllNotFoundException($"{Names.File} cannot be loaded for {RuntimeInformation.RuntimeIdentifier}. {Fix}", error);
         }
 
         if (found < Native.RMQ_ABI_VERSION)
         {
-            throw new DllNotFoundException($"librmqcore.so has ABI version {found}, and {Native.RMQ_ABI_VERSION} or later is needed. {Fix}");
+            throw new DllNotFoundException($"{Names.File} has ABI version {found}, and {Native.RMQ_ABI_VERSION} or later is needed. {Fix}");
         }
     }
 

@@ -184,15 +184,15 @@ public:
 
     /// Adds a directory: its `client` file, the role's file, and those of the profile.
     ConfigBuilder& load_dir(const std::filesystem::path& path) {
-        return apply(rmq_builder_load_dir, detail::str(path.string()));
+        return apply(rmq_builder_load_dir, detail::str(utf8(path)));
     }
     /// Adds a .properties or YAML file.
     ConfigBuilder& load_file(const std::filesystem::path& path) {
-        return apply(rmq_builder_load_file, detail::str(path.string()));
+        return apply(rmq_builder_load_file, detail::str(utf8(path)));
     }
     /// Adds an application's own file, of which only the keys under `rocketmq.` are read.
     ConfigBuilder& load_application_file(const std::filesystem::path& path) {
-        return apply(rmq_builder_load_application_file, detail::str(path.string()));
+        return apply(rmq_builder_load_application_file, detail::str(utf8(path)));
     }
     /// Adds a framework's keys and values as if they were a file called `origin`.
     ConfigBuilder& load_pairs(std::string_view origin, const Pairs& entries) {
@@ -212,6 +212,12 @@ public:
 
 private:
     static constexpr std::size_t no_count = 0;
+
+    /// On Windows, `string()` would give the ANSI code page.
+    static std::string utf8(const std::filesystem::path& path) {
+        const auto text = path.u8string();
+        return {text.begin(), text.end()};
+    }
 
     template <class Function, class... Args>
     ConfigBuilder& apply(Function function, Args... args) {

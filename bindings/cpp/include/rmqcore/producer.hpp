@@ -14,6 +14,8 @@ namespace rmqcore {
 /// is destroyed first, or not ended in time, is left to the transaction checker.
 class [[nodiscard]] Transaction {
 public:
+    /// One that has ended. MSVC's `std::future` cannot hold a type without this.
+    Transaction() = default;
     Transaction(Transaction&&) noexcept = default;
     Transaction& operator=(Transaction&&) noexcept = default;
 

@@ -80,7 +80,7 @@ public:
         const std::chrono::duration<double> seconds = timeout;
         if (seconds <= seconds.zero()) {
             deadline_ = Clock::now();
-        } else if (seconds < Clock::duration::max() / 2) {
+        } else if (seconds < (Clock::duration::max)() / 2) {
             deadline_ = Clock::now() + std::chrono::ceil<Clock::duration>(timeout);
         }
     }

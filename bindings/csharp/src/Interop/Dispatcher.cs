@@ -1,7 +1,5 @@
 using System.Collections.Concurrent;
-using System.ComponentModel;
 using System.Net.Sockets;
-using System.Runtime.InteropServices;
 using System.Threading.Channels;
 
 namespace RmqCore.Interop;
@@ -58,7 +56,7 @@ internal static class Dispatcher
 /// <see cref="Stop"/> it drains once more and releases the queue. The invariant is that at most one callback runs, and
 /// nothing is polled while it does. So the backlog behind a stuck callback stays in the core's queue, which is bounded.
 /// </remarks>
-internal sealed partial class SerialDispatcher
+internal sealed class SerialDispatcher
 {
     private const int MaxPosted = 1024;
 
@@ -67,12 +65,22 @@ internal sealed partial class SerialDispatcher
     private readonly Channel<Func<Task>> _posted = Channel.CreateBounded<Func<Task>>(MaxPosted);
     private readonly TaskCompletionSource _finished = new(TaskCreationOptions.RunContinuationsAsynchronously);
     private readonly Decoder<Func<Task>?> _decode;
+    private readonly long _wakeWriter;
 
     /// <param name="decode">Gives the work for a notice, which must not throw, or null to skip it.</param>
     public SerialDispatcher(Decoder<Func<Task>?> decode)
     {
         _decode = decode;
-        ThreadPool.UnsafeQueueUserWorkItem(socket => _ = RunAsync(socket), OpenWakeSocket(), preferLocal: false);
+        Errors.Check(Native.rmq_wake_socket_pair(out long reader, out _wakeWriter));
+        var socket = new Socket(new SafeSocketHandle((nint)reader, ownsHandle: true));
+        if (Native.rmq_queue_set_wake_socket(Queue, _wakeWriter) != Native.RMQ_OK)
+        {
+            RmqException error = Errors.Last();
+            Close(socket);
+            throw error;
+        }
+
+        ThreadPool.UnsafeQueueUserWorkItem(state => _ = RunAsync(state), socket, preferLocal: false);
     }
 
     public QueueHandle Queue => _events.Handle;
@@ -99,22 +107,11 @@ internal sealed partial class SerialDispatcher
         _wake.Writer.TryComplete();
     }
 
-    [LibraryImport("libc", EntryPoint = "socketpair", SetLastError = true)]
-    private static partial int SocketPair(int domain, int type, int protocol, Span<int> descriptors);
-
-    private Socket OpenWakeSocket()
+    private void Close(Socket reader)
     {
-        const int Unix = 1, Stream = 1, CloseOnExec = 0x80000;
-        Span<int> ends = stackalloc int[2];
-        if (SocketPair(Unix, Stream | CloseOnExec, 0, ends) != 0)
-        {
-            throw new Win32Exception();
-        }
-
-        using var writer = new SafeSocketHandle(ends[1], ownsHandle: true);
-        var reader = new Socket(new SafeSocketHandle(ends[0], ownsHandle: true));
-        Errors.Check(Native.rmq_queue_set_wake_socket(Queue, ends[1]));
-        return reader;
+        Queue.Dispose();
+        reader.Dispose();
+        _ = Native.rmq_wake_socket_close(_wakeWriter);
     }
 
     private async Task RunAsync(Socket socket)
@@ -126,8 +123,7 @@ internal sealed partial class SerialDispatcher
         }
 
         await DrainAsync().ConfigureAwait(false);
-        Queue.Dispose();
-        socket.Dispose();
+        Close(socket);
         _finished.SetResult();
         await watching.ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
     }

@@ -65,7 +65,9 @@ public static class Packaging
         using var folder = new Folder();
         string library = folder.Write("librmqcore.so", "");
         Dictionary<string, string?> variables = new() { ["LD_LIBRARY_PATH"] = folder.Path };
-        Contains("put librmqcore.so beside the application", (await Scenarios.StartAsync("load", variables: variables)).Output);
+        string explanation = (await Scenarios.StartAsync("load", variables: variables)).Output;
+        Contains($"cannot be loaded for {RuntimeInformation.RuntimeIdentifier}", explanation);
+        Contains("put librmqcore.so beside the application", explanation);
         string source = folder.Write("old.c", "unsigned rmq_abi_version(void) { return 0; }");
         (await Child.RunAsync("cc", ["-shared", "-fPIC", "-o", library, source])).Succeeded();
         Contains("has ABI version 0", (await Scenarios.StartAsync("load", variables: variables)).Output);

@@ -132,7 +132,7 @@ inline void check_abi_version() {
     throw Error(ErrorCode::Unsupported, std::string("the loaded librmqcore is version ") +
                                             rmq_library_version() +
                                             ", older than this program needs; install version " +
-                                            version + " or later, or point LD_LIBRARY_PATH at it");
+                                            version + " or later, or ship it with the program");
 }
 
 template <std::int32_t (*Release)(std::uint64_t, rmq_error_t*)>

@@ -322,7 +322,7 @@ public:
     /// Producers flush in parallel, so that together they take one `close-timeout`.
     static void close_all() {
         auto* registry = newest_.load();
-        if (!registry || registry->process_ != getpid()) return;
+        if (!registry || is_inherited(registry->fork_probe_.get())) return;
         std::unique_lock lock(registry->mutex_);
         const auto clients = registry->clients_;
         lock.unlock();
@@ -335,7 +335,7 @@ private:
 
     static Registry& get() {
         auto* registry = newest_.load();
-        if (registry && registry->process_ == getpid()) return *registry;
+        if (registry && !is_inherited(registry->fork_probe_.get())) return *registry;
         std::unique_ptr<Registry> fresh(new Registry(registry));
         return newest_.compare_exchange_strong(registry, fresh.get()) ? *fresh.release()
                                                                       : *registry;
@@ -343,7 +343,7 @@ private:
 
     static inline std::atomic<Registry*> newest_{nullptr};
 
-    const pid_t process_ = getpid();
+    const Queue fork_probe_;
     /// Keeps the parent's registry reachable, so that leak checkers do not report it.
     [[maybe_unused]] const Registry* const inherited_;
     std::mutex mutex_;

@@ -123,7 +123,7 @@ private:
         using namespace std::chrono;
         if (since_1970 == 0) return std::nullopt;
         // The sender chose this number, and the clock's range is narrower.
-        const auto most = floor<milliseconds>(system_clock::duration::max());
+        const auto most = floor<milliseconds>((system_clock::duration::max)());
         return system_clock::time_point(std::clamp(milliseconds(since_1970), -most, most));
     }
 

@@ -1,10 +1,6 @@
 // The threads that run the application's callbacks and complete its futures.
 #pragma once
 
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <deque>
 #include <system_error>
 #include <thread>
@@ -24,15 +20,14 @@ public:
     WakeSocket() : thread_([state = state_] { state->run(); }) {}
 
     ~WakeSocket() {
-        shutdown(state_->ends[1], SHUT_WR);
+        rmq_wake_socket_close(std::exchange(state_->writer, -1), nullptr);
         thread_.get_id() == std::this_thread::get_id() ? thread_.detach() : thread_.join();
     }
 
     /// False if the process is out of descriptors.
     bool watch(const Queue& queue, OnWake on_wake) {
         const std::lock_guard lock(state_->mutex);
-        if (rmq_queue_set_wake_socket(queue.get(), state_->ends[1], nullptr) != RMQ_OK)
-            return false;
+        if (rmq_queue_set_wake_socket(queue.get(), state_->writer, nullptr) != RMQ_OK) return false;
         state_->watched[queue.get()] = std::move(on_wake);
         return true;
     }
@@ -46,19 +41,14 @@ public:
 private:
     /// Shared with the thread, which may itself drop the last reference to the WakeSocket.
     struct State {
-        State() {
-            if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) return;
-            throw Error(ErrorCode::Internal,
-                        "cannot make a socket pair: " + std::generic_category().message(errno));
-        }
+        State() { call(rmq_wake_socket_pair, &reader, &writer); }
         ~State() {
-            for (const int end : ends) close(end);
+            if (writer != -1) rmq_wake_socket_close(writer, nullptr);
+            rmq_wake_socket_close(reader, nullptr);
         }
 
         void run() {
-            char bytes[256];
-            while (const auto count = ::read(ends[0], bytes, sizeof bytes)) {
-                if (count < 0 && errno != EINTR) return;
+            while (rmq_wake_socket_wait(reader, nullptr) == RMQ_OK) {
                 while (!wake_all()) std::this_thread::sleep_for(std::chrono::milliseconds(100));
             }
         }
@@ -72,7 +62,8 @@ private:
             return woken;
         }
 
-        int ends[2];
+        std::int64_t reader = -1;
+        std::int64_t writer = -1;
         std::mutex mutex;
         std::map<rmq_queue_t, OnWake> watched;
     };
@@ -91,9 +82,9 @@ private:
 ///  - Draining, after `finish`. Workers handle what is queued and exit; `join` waits for them.
 ///  - Abandoned, after `abandon`, from any state. The queue is released and no handler starts.
 ///
-/// While handlers average 20 µs or more, a worker asks for another before it runs one, so that the
-/// remaining events do not wait. Faster handlers cost less than waking a thread, so one worker runs
-/// them all, and a stall watchdog thread becomes a second worker if none starts for 5 ms.
+/// While handlers average 20 microseconds or more, a worker asks for another before it runs one, so
+/// that the remaining events do not wait. Faster handlers cost less than waking a thread, so one
+/// worker runs them all, and a stall watchdog becomes a second worker if none starts for 5 ms.
 ///
 /// The invariant: `mutex_` guards all mutable state and is never held during a handler or a
 /// blocking poll; and at most one thread polls, only while `pending_` is empty and a handler slot

@@ -27,7 +27,7 @@ inline void throw_if_over(const Wait& wait) {
 }
 
 inline Wait no_later_than(Clock::time_point limit, const Wait& wait) {
-    return {std::min(limit, wait.deadline().value_or(limit)), wait.token()};
+    return {(std::min)(limit, wait.deadline().value_or(limit)), wait.token()};
 }
 
 /// False if the wait is over before `holds`, which is called under `mutex`, is true.
