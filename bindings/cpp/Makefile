@@ -2,6 +2,9 @@
 
 RMQCORE_PREFIX ?= ../../target/stage
 RMQCORE_CACHE ?= ../../.cache
+NATIVE ?= ../../target/native
+DIST ?= ../../dist
+DOCS ?= ../../target/docs
 
 STAGE := $(abspath $(RMQCORE_PREFIX))
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' ../../Cargo.toml)
@@ -21,7 +24,7 @@ GENERATE = ./generate.sh ../../include/rmqcore.h $(VERSION)
 export RMQCTL := $(STAGE)/bin/rmqctl
 
 .PHONY: generate format lint programs test test-rocketmq test-cluster test-full \
-	package-test run-fleet-client run-replay-client
+	package-test package test-platforms docs run-fleet-client run-replay-client
 
 generate:
 	$(GENERATE) >include/rmqcore/constants.hpp
@@ -81,6 +84,19 @@ test-full: programs
 	build/tests full
 	CXXFLAGS="$(WARNINGS)" tests/package.sh fetched
 	EXAMPLES=build/fetched build/tests package
+
+package:
+	./archive.sh "$(DIST)" "$(NATIVE)" $(VERSION) $(PLATFORMS)
+
+test-platforms:
+	RMQCORE_CACHE="$(abspath $(RMQCORE_CACHE))" tests/platforms.sh "$(abspath $(DIST))" $(VERSION) \
+		$(PLATFORMS)
+
+docs:
+	@command -v doxygen >/dev/null || { echo 'Install doxygen.' >&2; exit 1; }
+	rm -rf "$(DOCS)/c" "$(DOCS)/cpp" && mkdir -p "$(DOCS)"
+	DOCS="$(DOCS)" doxygen doxygen/c
+	DOCS="$(DOCS)" doxygen doxygen/cpp
 
 run-fleet-client:
 	build/fleet_client

@@ -1,7 +1,8 @@
 RMQCORE_PREFIX ?= ../../target/stage
 RMQCORE_CACHE ?= ../../.cache
-RMQCORE_LIBRARY ?= $(RMQCORE_PREFIX)/lib/librmqcore.so.1
+NATIVE ?= ../../target/native
 DIST ?= ../../dist
+DOCS ?= ../../target/docs
 
 DOTNET_VERSION := 8.0.408
 ASPNETCORE_VERSION := 8.0.15
@@ -10,7 +11,7 @@ CACHED_DOTNET := $(CACHE)/dotnet/lib/dotnet/dotnet
 CACHED_ASPNETCORE := $(dir $(CACHED_DOTNET))shared/Microsoft.AspNetCore.App/$(ASPNETCORE_VERSION)
 INSTALLED_DOTNET := $(shell dotnet --list-sdks 2>/dev/null | grep -q '^8\.' \
 	&& dotnet --list-runtimes | grep -q '^Microsoft.AspNetCore.App 8\.' && command -v dotnet)
-DOTNET := $(or $(INSTALLED_DOTNET),$(CACHED_DOTNET))
+export DOTNET := $(or $(INSTALLED_DOTNET),$(CACHED_DOTNET))
 HEADER := ../../include/rmqcore.h
 
 # dotnet must not dial out, write to the home folder or leave servers running.
@@ -34,14 +35,12 @@ export DOTNET_LTTNG := 0
 SOURCES := $(shell find src hosting tests examples -type f) $(wildcard *.props) .editorconfig ../../Cargo.toml
 BUILT := artifacts/built
 PREFIX := $(abspath $(RMQCORE_PREFIX))
+HOST := linux-$(shell uname -m)-gnu
 RUN := env RMQCORE_PREFIX=$(PREFIX) LD_LIBRARY_PATH=$(PREFIX)/lib $(DOTNET)
 TESTS := $(RUN) $(CURDIR)/artifacts/bin/Tests/release/Tests.dll
 
-# $(call pack,LIBRARY,FOLDER)
-pack = set -e; for project in src hosting; do \
-	$(DOTNET) pack $$project --no-build -v quiet -m:1 -p:RmqCoreLibrary="$(abspath $(1))" -o "$(abspath $(2))"; done
-
-.PHONY: build generate format lint test test-rocketmq test-cluster test-full package run-fleet-client run-replay-client run-trace-peer
+.PHONY: build generate format lint test test-rocketmq test-cluster test-full package test-platforms docs \
+	run-fleet-client run-replay-client run-trace-peer
 .NOTPARALLEL:
 
 build: $(BUILT)
@@ -73,8 +72,17 @@ test-cluster: $(BUILT)
 test-full: $(BUILT)
 	$(TESTS) Slow $(ONLY)
 
-package: $(BUILT)
-	$(call pack,$(RMQCORE_LIBRARY),$(DIST))
+package: | $(DOTNET)
+	$(DOTNET) build hosting -c Release -v quiet -m:1
+	./pack.sh "$(DIST)" "$(NATIVE)" $(PLATFORMS)
+
+test-platforms: | $(DOTNET)
+	RMQCORE_CACHE="$(CACHE)" tests/platforms.sh "$(abspath $(DIST))" $(PLATFORMS)
+
+docs:
+	@command -v doxygen >/dev/null || { echo 'Install doxygen.' >&2; exit 1; }
+	rm -rf "$(DOCS)/csharp" && mkdir -p "$(DOCS)"
+	DOCS="$(DOCS)" doxygen doxygen/Doxyfile
 
 run-fleet-client: $(BUILT)
 	$(TESTS) scenario fleet-client ""
@@ -91,8 +99,9 @@ $(BUILT): $(SOURCES) | $(DOTNET)
 	touch $@
 
 artifacts/feed: $(BUILT) $(PREFIX)/lib/librmqcore.so.1
-	rm -rf $@
-	$(call pack,$(PREFIX)/lib/librmqcore.so.1,$@)
+	rm -rf $@ artifacts/native && mkdir artifacts/native
+	ln -s "$(PREFIX)" artifacts/native/$(HOST)
+	./pack.sh $@ artifacts/native $(HOST)
 
 # The hosting package runs on ASP.NET Core's runtime, which conda-forge keeps apart from the SDK.
 $(CACHED_DOTNET): | $(CACHED_ASPNETCORE) ;
