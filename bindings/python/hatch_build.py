@@ -49,7 +49,10 @@ def prebuilt(native: str, platform: str) -> tuple[str, str]:
     if platform not in PLATFORMS:
         raise ValueError(f"there is no platform {platform!r}; choose from {', '.join(PLATFORMS)}")
     tag, name = PLATFORMS[platform]
-    return tag, os.path.join(native, platform, "lib", name)
+    library = os.path.join(native, platform, "lib", name)
+    if not os.path.exists(library):
+        raise FileNotFoundError(f"{library} is missing; packaging/build-native makes it")
+    return tag, library
 
 
 def build_library(core: Path, name: str) -> str:
