@@ -89,25 +89,21 @@ func linkFiles(native string, chosen []string) (files, error) {
 		}
 		name := "librmqcore-" + p.name + ".a"
 		made[name] = archive
-		source(p.name, p.constraint, fmt.Sprintf(linked, sha256.Sum256(archive), name, linkFlags(string(wanted)), p.guard))
+		source(p.name, p.constraint, fmt.Sprintf(linked, sha256.Sum256(archive), name, p.linkFlags(string(wanted)), p.guard))
 	}
 	source("unsupported", strings.Join(others, " && "), unsupported)
 	return made, nil
 }
 
 // linkFlags fits the flags that rustc asks for to any C compiler, and to a static link too.
-func linkFlags(wanted string) string {
-	var flags []string
-	for _, flag := range strings.Fields(wanted) {
-		switch flag {
-		case "-lc", "-lSystem":
-			// The compiler adds its C library.
-		case "-lgcc_s":
-			// The static unwinder, so that the program needs no libgcc_s. Zig takes this name for its own.
-			flags = append(flags, "-lgcc_eh")
-		default:
-			flags = append(flags, flag)
-		}
+func (p platform) linkFlags(wanted string) string {
+	// The compiler adds its own C library.
+	flags := slices.DeleteFunc(strings.Fields(wanted), func(flag string) bool {
+		return flag == "-lc" || flag == "-lSystem" || flag == "-lgcc_s"
+	})
+	if !strings.HasPrefix(p.name, "macos-") {
+		// The static unwinder, so that the program needs no libgcc_s. Zig takes this name for its own.
+		flags = slices.Insert(flags, 0, "-lgcc_eh")
 	}
 	return strings.Join(flags, " ")
 }
