@@ -19,11 +19,13 @@ warnings=(-Wall -Wextra -Werror)
 compile() { "$root/packaging/cross-cc" "$platform" "$@"; }
 run() { LIBRARIES=$prefix/lib:$prefix/bin timeout 120 "$root/tests/platforms/on" "$platform" "$@"; }
 
-# Fails, with the program's output, unless that ends with "N passed".
+# Fails, with the program's output, unless it succeeds and prints "N passed".
 passes() {
-    "$@" >output 2>&1 && tail -n 1 output | grep -q '^[1-9][0-9]* passed' && return
+    local status=0
+    "$@" >output 2>&1 || status=$?
+    ((status == 0)) && grep -q '^[1-9][0-9]* passed' output && return
     tail -n 5 output >&2
-    die "$platform: ${*: -1} failed"
+    die "$platform: ${*: -1} failed, with status $status"
 }
 
 unpack() {
@@ -76,8 +78,9 @@ check_rmqctl() {
     for ((tries = 0; tries < 300; tries++)); do grep -q ready mock.json && break || sleep 0.2; done
     address=$(sed -n 's/.*"listen":"\([^"]*\)".*/\1/p' mock.json)
     [[ -n $address ]] || die "$platform: rmqctl mock did not start"
-    echo hello | run "$rmqctl" send --set "endpoints=http://$address" --topic orders >/dev/null
-    run "$rmqctl" receive --set "endpoints=http://$address" --set group=billing --set topic=orders --count 1 >received
+    local settings=(--set "endpoints=http://$address" --set log-level=warn)
+    echo hello | run "$rmqctl" send "${settings[@]}" --topic orders >/dev/null
+    run "$rmqctl" receive "${settings[@]}" --set group=billing --set topic=orders --count 1 >received
     [[ $(tr -d '\r' <received) == hello ]] || die "$platform: rmqctl received $(<received)"
     kill $mock
     wait $mock || true
