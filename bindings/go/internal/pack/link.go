@@ -10,8 +10,8 @@ import (
 )
 
 // platform ties a folder of native files to the builds that use it. Linux has an archive for each C
-// library, since neither is sound on the other: strerror_r differs, and on arm64 so does the size of
-// pthread_attr_t.
+// library. musl's would link on glibc, but on arm64 it gives pthread_attr_t 56 bytes, where glibc's
+// has 64.
 type platform struct {
 	name, constraint, guard string
 }
