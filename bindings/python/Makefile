@@ -75,11 +75,8 @@ test-from-source: $(TOOLS)
 test-platforms: $(RELEASE_TOOLS)
 	tests/platforms/run $(VENV)/bin "$(abspath $(DIST))" $(PLATFORMS)
 
-package: export RMQCORE_NATIVE := $(abspath $(NATIVE))
 package: $(TOOLS)
-	$(VENV)/bin/hatchling build --target sdist --directory "$(DIST)"
-	for platform in $(PLATFORMS); do \
-		RMQCORE_PLATFORM=$$platform $(VENV)/bin/hatchling build --target wheel --directory "$(DIST)" || exit; done
+	tools/package $(VENV)/bin/hatchling "$(abspath $(NATIVE))" "$(abspath $(DIST))" $(PLATFORMS)
 
 docs: $(RELEASE_TOOLS)
 	$(RUN) tools/generate_docs.py "$(DOCS)/python"
