@@ -73,8 +73,9 @@ class Header:
             for declaration, following in zip(given, [*given[1:], ""], strict=False)
         ]
         result = self.types.get(result.strip(), "byte*")
+        # With "lib" on Windows too, where rmqcore.dll would be the assembly, RmqCore.dll.
         text = (
-            '\n    [LibraryImport("rmqcore")]\n'
+            '\n    [LibraryImport("librmqcore")]\n'
             f"    public static partial {result} {name}({', '.join(parameters)});\n"
         )
         if parameters[-1:] == ["ref rmq_error_t error"]:

@@ -11,12 +11,10 @@ trap 'rm -rf "$work"' EXIT
 
 for platform; do
     choose_runtime "$platform"
-    # .NET looks for a name with no version, and NuGet cannot rename a file as it packs.
-    built=${library/.so/.so.1}
-    built=$native/$platform/lib/${built/.dylib/.1.dylib}
+    built=$native/$platform/lib/$built
     [[ -e $built ]] || die "$built is missing; \`make packages-all\` at the root builds it"
     mkdir -p "$work/runtimes/$runtime/native"
-    cp "$built" "$work/runtimes/$runtime/native/$library"
+    cp "$built" "$work/runtimes/$runtime/native/$packed"
 done
 # The tests' debug build has none.
 [[ ! -e $native/THIRD-PARTY-LICENSES.txt ]] || cp "$native/THIRD-PARTY-LICENSES.txt" "$work"

@@ -22,7 +22,7 @@ public static class Library
     }
 
     private static (string File, string SearchPath) Names =>
-        OperatingSystem.IsWindows() ? ("rmqcore.dll", "PATH")
+        OperatingSystem.IsWindows() ? ("librmqcore.dll", "PATH")
         : OperatingSystem.IsMacOS() ? ("librmqcore.dylib", "DYLD_LIBRARY_PATH")
         : ("librmqcore.so", "LD_LIBRARY_PATH");
 

@@ -35,7 +35,7 @@ ls with-hosting/{RmqCore.Hosting.dll,runtimes} packages/rmqcore/*/{LICENSE,THIRD
 for platform; do
     choose_runtime "$platform"
     quietly "$dotnet" publish app "${build[@]}" -r "$runtime" --self-contained false -o "$runtime"
-    cmp "$runtime/$library" "portable/runtimes/$runtime/native/$library"
+    cmp "$runtime/$packed" "portable/runtimes/$runtime/native/$packed"
     result="publishing for $runtime takes its library; nothing was run"
     case $platform in
     linux-x86_64-gnu)

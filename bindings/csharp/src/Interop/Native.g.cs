@@ -413,651 +413,651 @@ internal static unsafe partial class Native
     public const uint RMQ_MOCK_GROUP_EXCLUSIVE = 2;
     public const uint RMQ_MOCK_FAULT_LOSE_REPLY = 1;
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial uint rmq_abi_version();
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial byte* rmq_library_version();
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial byte* rmq_error_name(int code);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_json_flatten(rmq_str_t json, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_json_flatten(rmq_str_t json, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_json_flatten(json, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_new(uint client_type, out BuilderHandle builder, ref rmq_error_t error);
     public static int rmq_builder_new(uint client_type, out BuilderHandle builder) =>
         rmq_builder_new(client_type, out builder, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_set_name(BuilderHandle builder, rmq_str_t name, ref rmq_error_t error);
     public static int rmq_builder_set_name(BuilderHandle builder, rmq_str_t name) =>
         rmq_builder_set_name(builder, name, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_set_profile(BuilderHandle builder, rmq_str_t profile, ref rmq_error_t error);
     public static int rmq_builder_set_profile(BuilderHandle builder, rmq_str_t profile) =>
         rmq_builder_set_profile(builder, profile, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_set(BuilderHandle builder, rmq_str_t key, rmq_str_t value, ref rmq_error_t error);
     public static int rmq_builder_set(BuilderHandle builder, rmq_str_t key, rmq_str_t value) =>
         rmq_builder_set(builder, key, value, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_set_default(BuilderHandle builder, rmq_str_t key, rmq_str_t value, ref rmq_error_t error);
     public static int rmq_builder_set_default(BuilderHandle builder, rmq_str_t key, rmq_str_t value) =>
         rmq_builder_set_default(builder, key, value, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_set_property(BuilderHandle builder, rmq_str_t key, rmq_str_t value, ref rmq_error_t error);
     public static int rmq_builder_set_property(BuilderHandle builder, rmq_str_t key, rmq_str_t value) =>
         rmq_builder_set_property(builder, key, value, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_replace_properties(BuilderHandle builder, ReadOnlySpan<rmq_pair_t> properties, nuint count, ref rmq_error_t error);
     public static int rmq_builder_replace_properties(BuilderHandle builder, ReadOnlySpan<rmq_pair_t> properties, nuint count) =>
         rmq_builder_replace_properties(builder, properties, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_remove_property(BuilderHandle builder, rmq_str_t key, ref rmq_error_t error);
     public static int rmq_builder_remove_property(BuilderHandle builder, rmq_str_t key) =>
         rmq_builder_remove_property(builder, key, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_clear_properties(BuilderHandle builder, ref rmq_error_t error);
     public static int rmq_builder_clear_properties(BuilderHandle builder) =>
         rmq_builder_clear_properties(builder, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_subscribe(BuilderHandle builder, rmq_str_t topic, uint filter_type, rmq_str_t expression, ref rmq_error_t error);
     public static int rmq_builder_subscribe(BuilderHandle builder, rmq_str_t topic, uint filter_type, rmq_str_t expression) =>
         rmq_builder_subscribe(builder, topic, filter_type, expression, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_load_file(BuilderHandle builder, rmq_str_t path, ref rmq_error_t error);
     public static int rmq_builder_load_file(BuilderHandle builder, rmq_str_t path) =>
         rmq_builder_load_file(builder, path, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_load_application_file(BuilderHandle builder, rmq_str_t path, ref rmq_error_t error);
     public static int rmq_builder_load_application_file(BuilderHandle builder, rmq_str_t path) =>
         rmq_builder_load_application_file(builder, path, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_load_dir(BuilderHandle builder, rmq_str_t path, ref rmq_error_t error);
     public static int rmq_builder_load_dir(BuilderHandle builder, rmq_str_t path) =>
         rmq_builder_load_dir(builder, path, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_load_pairs(BuilderHandle builder, rmq_str_t origin, ReadOnlySpan<rmq_pair_t> pairs, nuint count, ref rmq_error_t error);
     public static int rmq_builder_load_pairs(BuilderHandle builder, rmq_str_t origin, ReadOnlySpan<rmq_pair_t> pairs, nuint count) =>
         rmq_builder_load_pairs(builder, origin, pairs, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_load_env(BuilderHandle builder, ReadOnlySpan<rmq_pair_t> variables, nuint count, ref rmq_error_t error);
     public static int rmq_builder_load_env(BuilderHandle builder, ReadOnlySpan<rmq_pair_t> variables, nuint count) =>
         rmq_builder_load_env(builder, variables, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_load_external(BuilderHandle builder, ReadOnlySpan<rmq_pair_t> variables, nuint count, ref rmq_error_t error);
     public static int rmq_builder_load_external(BuilderHandle builder, ReadOnlySpan<rmq_pair_t> variables, nuint count) =>
         rmq_builder_load_external(builder, variables, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_check(BuilderHandle builder, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_builder_check(BuilderHandle builder, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_builder_check(builder, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_build(BuilderHandle builder, out ConfigHandle config, ref rmq_error_t error);
     public static int rmq_builder_build(BuilderHandle builder, out ConfigHandle config) =>
         rmq_builder_build(builder, out config, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_builder_release(ulong builder, ref rmq_error_t error);
     public static int rmq_builder_release(ulong builder) =>
         rmq_builder_release(builder, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_get_client_type(ConfigHandle config, out uint client_type, ref rmq_error_t error);
     public static int rmq_config_get_client_type(ConfigHandle config, out uint client_type) =>
         rmq_config_get_client_type(config, out client_type, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_get(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_config_get(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_config_get(config, key, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_get_duration_ms(ConfigHandle config, rmq_str_t key, out ulong millis, ref rmq_error_t error);
     public static int rmq_config_get_duration_ms(ConfigHandle config, rmq_str_t key, out ulong millis) =>
         rmq_config_get_duration_ms(config, key, out millis, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_get_source(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_config_get_source(ConfigHandle config, rmq_str_t key, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_config_get_source(config, key, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_to_json(ConfigHandle config, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_config_to_json(ConfigHandle config, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_config_to_json(config, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_encode_settings(ConfigHandle config, in rmq_user_agent_t user_agent, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_config_encode_settings(ConfigHandle config, in rmq_user_agent_t user_agent, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_config_encode_settings(config, in user_agent, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_config_release(ulong config, ref rmq_error_t error);
     public static int rmq_config_release(ulong config) =>
         rmq_config_release(config, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_queue_new(uint capacity, out QueueHandle queue, ref rmq_error_t error);
     public static int rmq_queue_new(uint capacity, out QueueHandle queue) =>
         rmq_queue_new(capacity, out queue, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_queue_poll(QueueHandle queue, long timeout_ms, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_queue_poll(QueueHandle queue, long timeout_ms, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_queue_poll(queue, timeout_ms, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_queue_cancel(QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_queue_cancel(QueueHandle queue, ulong tag) =>
         rmq_queue_cancel(queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_queue_set_wake_socket(QueueHandle queue, long socket, ref rmq_error_t error);
     public static int rmq_queue_set_wake_socket(QueueHandle queue, long socket) =>
         rmq_queue_set_wake_socket(queue, socket, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_wake_socket_pair(out long reader, out long writer, ref rmq_error_t error);
     public static int rmq_wake_socket_pair(out long reader, out long writer) =>
         rmq_wake_socket_pair(out reader, out writer, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_wake_socket_wait(long reader, ref rmq_error_t error);
     public static int rmq_wake_socket_wait(long reader) =>
         rmq_wake_socket_wait(reader, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_wake_socket_close(long socket, ref rmq_error_t error);
     public static int rmq_wake_socket_close(long socket) =>
         rmq_wake_socket_close(socket, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_queue_release(ulong queue, ref rmq_error_t error);
     public static int rmq_queue_release(ulong queue) =>
         rmq_queue_release(queue, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_new(ConfigHandle config, in rmq_user_agent_t user_agent, out ClientHandle client, ref rmq_error_t error);
     public static int rmq_client_new(ConfigHandle config, in rmq_user_agent_t user_agent, out ClientHandle client) =>
         rmq_client_new(config, in user_agent, out client, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_start(ClientHandle client, ref rmq_error_t error);
     public static int rmq_client_start(ClientHandle client) =>
         rmq_client_start(client, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_start_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_start_async(ClientHandle client, QueueHandle queue, ulong tag) =>
         rmq_client_start_async(client, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_close(ClientHandle client, ref rmq_error_t error);
     public static int rmq_client_close(ClientHandle client) =>
         rmq_client_close(client, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_close_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_close_async(ClientHandle client, QueueHandle queue, ulong tag) =>
         rmq_client_close_async(client, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_wait_closed(ClientHandle client, ref rmq_error_t error);
     public static int rmq_client_wait_closed(ClientHandle client) =>
         rmq_client_wait_closed(client, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_wait_closed_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_wait_closed_async(ClientHandle client, QueueHandle queue, ulong tag) =>
         rmq_client_wait_closed_async(client, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_is_closing(ClientHandle client, out uint is_closing, ref rmq_error_t error);
     public static int rmq_client_is_closing(ClientHandle client, out uint is_closing) =>
         rmq_client_is_closing(client, out is_closing, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_release(ulong client, ref rmq_error_t error);
     public static int rmq_client_release(ulong client) =>
         rmq_client_release(client, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_id(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_id(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_id(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_config(ClientHandle client, out ConfigHandle config, ref rmq_error_t error);
     public static int rmq_client_get_config(ClientHandle client, out ConfigHandle config) =>
         rmq_client_get_config(client, out config, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_log_level(ClientHandle client, out uint level, ref rmq_error_t error);
     public static int rmq_client_get_log_level(ClientHandle client, out uint level) =>
         rmq_client_get_log_level(client, out level, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_settings(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_settings(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_settings(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_headers(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_headers(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_headers(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_statistics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_statistics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_statistics(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_health(ClientHandle client, out uint status, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_health(ClientHandle client, out uint status, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_health(client, out status, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_route(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_route(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_route(client, topic, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_route_async(ClientHandle client, rmq_str_t topic, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_get_route_async(ClientHandle client, rmq_str_t topic, QueueHandle queue, ulong tag) =>
         rmq_client_get_route_async(client, topic, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_watch(ClientHandle client, uint kind, QueueHandle queue, ulong tag, out WatchHandle watch, ref rmq_error_t error);
     public static int rmq_client_watch(ClientHandle client, uint kind, QueueHandle queue, ulong tag, out WatchHandle watch) =>
         rmq_client_watch(client, kind, queue, tag, out watch, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_watch_release(ulong watch, ref rmq_error_t error);
     public static int rmq_watch_release(ulong watch) =>
         rmq_watch_release(watch, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_register(ClientHandle client, rmq_str_t key, QueueHandle validator_queue, ulong validator_tag, ref rmq_error_t error);
     public static int rmq_client_register(ClientHandle client, rmq_str_t key, QueueHandle validator_queue, ulong validator_tag) =>
         rmq_client_register(client, key, validator_queue, validator_tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_register_async(ClientHandle client, rmq_str_t key, QueueHandle validator_queue, ulong validator_tag, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_register_async(ClientHandle client, rmq_str_t key, QueueHandle validator_queue, ulong validator_tag, QueueHandle queue, ulong tag) =>
         rmq_client_register_async(client, key, validator_queue, validator_tag, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_listen(ClientHandle client, rmq_str_t key, QueueHandle queue, ulong tag, out WatchHandle watch, ref rmq_error_t error);
     public static int rmq_client_listen(ClientHandle client, rmq_str_t key, QueueHandle queue, ulong tag, out WatchHandle watch) =>
         rmq_client_listen(client, key, queue, tag, out watch, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_update(ClientHandle client, ReadOnlySpan<rmq_update_t> updates, nuint count, ref rmq_error_t error);
     public static int rmq_client_update(ClientHandle client, ReadOnlySpan<rmq_update_t> updates, nuint count) =>
         rmq_client_update(client, updates, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_update_async(ClientHandle client, ReadOnlySpan<rmq_update_t> updates, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_update_async(ClientHandle client, ReadOnlySpan<rmq_update_t> updates, nuint count, QueueHandle queue, ulong tag) =>
         rmq_client_update_async(client, updates, count, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_set(ClientHandle client, rmq_str_t key, rmq_str_t value, ref rmq_error_t error);
     public static int rmq_client_set(ClientHandle client, rmq_str_t key, rmq_str_t value) =>
         rmq_client_set(client, key, value, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_delete(ClientHandle client, rmq_str_t key, ref rmq_error_t error);
     public static int rmq_client_delete(ClientHandle client, rmq_str_t key) =>
         rmq_client_delete(client, key, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_replace_properties(ClientHandle client, ReadOnlySpan<rmq_pair_t> properties, nuint count, ref rmq_error_t error);
     public static int rmq_client_replace_properties(ClientHandle client, ReadOnlySpan<rmq_pair_t> properties, nuint count) =>
         rmq_client_replace_properties(client, properties, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_replace_properties_async(ClientHandle client, ReadOnlySpan<rmq_pair_t> properties, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_replace_properties_async(ClientHandle client, ReadOnlySpan<rmq_pair_t> properties, nuint count, QueueHandle queue, ulong tag) =>
         rmq_client_replace_properties_async(client, properties, count, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_set_credentials(ClientHandle client, in rmq_credentials_t credentials, ref rmq_error_t error);
     public static int rmq_client_set_credentials(ClientHandle client, in rmq_credentials_t credentials) =>
         rmq_client_set_credentials(client, in credentials, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_set_credentials_async(ClientHandle client, in rmq_credentials_t credentials, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_set_credentials_async(ClientHandle client, in rmq_credentials_t credentials, QueueHandle queue, ulong tag) =>
         rmq_client_set_credentials_async(client, in credentials, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_reload(ClientHandle client, ref rmq_error_t error);
     public static int rmq_client_reload(ClientHandle client) =>
         rmq_client_reload(client, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_reload_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_reload_async(ClientHandle client, QueueHandle queue, ulong tag) =>
         rmq_client_reload_async(client, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_dynamic_keys(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_dynamic_keys(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_dynamic_keys(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_overrides(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_overrides(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_overrides(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_serve(ClientHandle client, uint kind, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_serve(ClientHandle client, uint kind, QueueHandle queue, ulong tag) =>
         rmq_client_serve(client, kind, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_request_claim(ulong request, ref rmq_error_t error);
     public static int rmq_request_claim(ulong request) =>
         rmq_request_claim(request, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_request_answer(ulong request, uint answer, rmq_str_t detail, ref rmq_error_t error);
     public static int rmq_request_answer(ulong request, uint answer, rmq_str_t detail) =>
         rmq_request_answer(request, answer, detail, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_request_answer_results(ulong request, ReadOnlySpan<rmq_consume_result_t> results, nuint count, ref rmq_error_t error);
     public static int rmq_request_answer_results(ulong request, ReadOnlySpan<rmq_consume_result_t> results, nuint count) =>
         rmq_request_answer_results(request, results, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_request_answer_credentials(ulong request, in rmq_credentials_t credentials, ref rmq_error_t error);
     public static int rmq_request_answer_credentials(ulong request, in rmq_credentials_t credentials) =>
         rmq_request_answer_credentials(request, in credentials, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_send(ClientHandle client, in rmq_message_t message, rmq_send_result_t* result, ref rmq_error_t error);
     public static int rmq_client_send(ClientHandle client, in rmq_message_t message, rmq_send_result_t* result) =>
         rmq_client_send(client, in message, result, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_send_many(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, rmq_send_result_t* results, ref rmq_error_t error);
     public static int rmq_client_send_many(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, rmq_send_result_t* results) =>
         rmq_client_send_many(client, messages, count, results, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_send_many_async(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_send_many_async(ClientHandle client, ReadOnlySpan<rmq_message_t> messages, nuint count, QueueHandle queue, ulong tag) =>
         rmq_client_send_many_async(client, messages, count, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_send_async(ClientHandle client, in rmq_message_t message, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_send_async(ClientHandle client, in rmq_message_t message, QueueHandle queue, ulong tag) =>
         rmq_client_send_async(client, in message, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_enqueue_async(ClientHandle client, in rmq_message_t message, out ulong place, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_enqueue_async(ClientHandle client, in rmq_message_t message, out ulong place, QueueHandle queue, ulong tag) =>
         rmq_client_enqueue_async(client, in message, out place, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_wait_admitted_async(ClientHandle client, ulong place, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_wait_admitted_async(ClientHandle client, ulong place, QueueHandle queue, ulong tag) =>
         rmq_client_wait_admitted_async(client, place, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_wait_for_room_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_wait_for_room_async(ClientHandle client, QueueHandle queue, ulong tag) =>
         rmq_client_wait_for_room_async(client, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_flush(ClientHandle client, ref rmq_error_t error);
     public static int rmq_client_flush(ClientHandle client) =>
         rmq_client_flush(client, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_flush_async(ClientHandle client, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_flush_async(ClientHandle client, QueueHandle queue, ulong tag) =>
         rmq_client_flush_async(client, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_end_transaction(ClientHandle client, rmq_str_t transaction, uint resolution, ref rmq_error_t error);
     public static int rmq_client_end_transaction(ClientHandle client, rmq_str_t transaction, uint resolution) =>
         rmq_client_end_transaction(client, transaction, resolution, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_end_transaction_async(ClientHandle client, rmq_str_t transaction, uint resolution, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_end_transaction_async(ClientHandle client, rmq_str_t transaction, uint resolution, QueueHandle queue, ulong tag) =>
         rmq_client_end_transaction_async(client, transaction, resolution, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_recall(ClientHandle client, rmq_str_t topic, rmq_str_t recall_handle, ref rmq_error_t error);
     public static int rmq_client_recall(ClientHandle client, rmq_str_t topic, rmq_str_t recall_handle) =>
         rmq_client_recall(client, topic, recall_handle, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_recall_async(ClientHandle client, rmq_str_t topic, rmq_str_t recall_handle, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_recall_async(ClientHandle client, rmq_str_t topic, rmq_str_t recall_handle, QueueHandle queue, ulong tag) =>
         rmq_client_recall_async(client, topic, recall_handle, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_receive(ClientHandle client, uint max_messages, ulong invisible_ms, out BatchHandle batch, out nuint count, ref rmq_error_t error);
     public static int rmq_client_receive(ClientHandle client, uint max_messages, ulong invisible_ms, out BatchHandle batch, out nuint count) =>
         rmq_client_receive(client, max_messages, invisible_ms, out batch, out count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_receive_async(ClientHandle client, uint max_messages, ulong invisible_ms, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_receive_async(ClientHandle client, uint max_messages, ulong invisible_ms, QueueHandle queue, ulong tag) =>
         rmq_client_receive_async(client, max_messages, invisible_ms, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_batch_get(BatchHandle batch, nuint index, rmq_delivery_t** delivery, ref rmq_error_t error);
     public static int rmq_batch_get(BatchHandle batch, nuint index, rmq_delivery_t** delivery) =>
         rmq_batch_get(batch, index, delivery, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_batch_release(ulong batch, ref rmq_error_t error);
     public static int rmq_batch_release(ulong batch) =>
         rmq_batch_release(batch, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_ack(ClientHandle client, ReadOnlySpan<rmq_str_t> receipts, nuint count, ref rmq_error_t error);
     public static int rmq_client_ack(ClientHandle client, ReadOnlySpan<rmq_str_t> receipts, nuint count) =>
         rmq_client_ack(client, receipts, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_ack_async(ClientHandle client, ReadOnlySpan<rmq_str_t> receipts, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_ack_async(ClientHandle client, ReadOnlySpan<rmq_str_t> receipts, nuint count, QueueHandle queue, ulong tag) =>
         rmq_client_ack_async(client, receipts, count, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_change_invisible(ClientHandle client, rmq_str_t receipt, ulong duration_ms, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_change_invisible(ClientHandle client, rmq_str_t receipt, ulong duration_ms, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_change_invisible(client, receipt, duration_ms, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_change_invisible_async(ClientHandle client, rmq_str_t receipt, ulong duration_ms, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_change_invisible_async(ClientHandle client, rmq_str_t receipt, ulong duration_ms, QueueHandle queue, ulong tag) =>
         rmq_client_change_invisible_async(client, receipt, duration_ms, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_dead_letter(ClientHandle client, rmq_str_t receipt, ref rmq_error_t error);
     public static int rmq_client_dead_letter(ClientHandle client, rmq_str_t receipt) =>
         rmq_client_dead_letter(client, receipt, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_dead_letter_async(ClientHandle client, rmq_str_t receipt, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_dead_letter_async(ClientHandle client, rmq_str_t receipt, QueueHandle queue, ulong tag) =>
         rmq_client_dead_letter_async(client, receipt, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_subscribe_lite(ClientHandle client, rmq_str_t lite_topic, uint position, long value, ref rmq_error_t error);
     public static int rmq_client_subscribe_lite(ClientHandle client, rmq_str_t lite_topic, uint position, long value) =>
         rmq_client_subscribe_lite(client, lite_topic, position, value, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_subscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_subscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, uint position, long value, QueueHandle queue, ulong tag) =>
         rmq_client_subscribe_lite_async(client, lite_topic, position, value, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_unsubscribe_lite(ClientHandle client, rmq_str_t lite_topic, ref rmq_error_t error);
     public static int rmq_client_unsubscribe_lite(ClientHandle client, rmq_str_t lite_topic) =>
         rmq_client_unsubscribe_lite(client, lite_topic, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_unsubscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_unsubscribe_lite_async(ClientHandle client, rmq_str_t lite_topic, QueueHandle queue, ulong tag) =>
         rmq_client_unsubscribe_lite_async(client, lite_topic, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_lite_topics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_lite_topics(ClientHandle client, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_lite_topics(client, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_queues(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_client_get_queues(ClientHandle client, rmq_str_t topic, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_client_get_queues(client, topic, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_queues_async(ClientHandle client, rmq_str_t topic, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_get_queues_async(ClientHandle client, rmq_str_t topic, QueueHandle queue, ulong tag) =>
         rmq_client_get_queues_async(client, topic, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_assign(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
     public static int rmq_client_assign(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
         rmq_client_assign(client, queues, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_assign_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_assign_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag) =>
         rmq_client_assign_async(client, queues, count, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_poll(ClientHandle client, uint max_messages, long wait_ms, out BatchHandle batch, out nuint count, ref rmq_error_t error);
     public static int rmq_client_poll(ClientHandle client, uint max_messages, long wait_ms, out BatchHandle batch, out nuint count) =>
         rmq_client_poll(client, max_messages, wait_ms, out batch, out count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_wait_for_messages_async(ClientHandle client, long wait_ms, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_wait_for_messages_async(ClientHandle client, long wait_ms, QueueHandle queue, ulong tag) =>
         rmq_client_wait_for_messages_async(client, wait_ms, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_seek(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value, ref rmq_error_t error);
     public static int rmq_client_seek(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value) =>
         rmq_client_seek(client, queues, count, position, value, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_seek_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_seek_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, uint position, long value, QueueHandle queue, ulong tag) =>
         rmq_client_seek_async(client, queues, count, position, value, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_pause(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
     public static int rmq_client_pause(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
         rmq_client_pause(client, queues, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_resume(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
     public static int rmq_client_resume(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
         rmq_client_resume(client, queues, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_commit(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, ref rmq_error_t error);
     public static int rmq_client_commit(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count) =>
         rmq_client_commit(client, queues, count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_commit_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_commit_async(ClientHandle client, ReadOnlySpan<rmq_topic_queue_t> queues, nuint count, QueueHandle queue, ulong tag) =>
         rmq_client_commit_async(client, queues, count, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_offset(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, out long offset, ref rmq_error_t error);
     public static int rmq_client_get_offset(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, out long offset) =>
         rmq_client_get_offset(client, in topic_queue, position, value, out offset, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_client_get_offset_async(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, QueueHandle queue, ulong tag, ref rmq_error_t error);
     public static int rmq_client_get_offset_async(ClientHandle client, in rmq_topic_queue_t topic_queue, uint position, long value, QueueHandle queue, ulong tag) =>
         rmq_client_get_offset_async(client, in topic_queue, position, value, queue, tag, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_start(in rmq_mock_options_t options, out MockHandle mock, ref rmq_error_t error);
     public static int rmq_mock_start(in rmq_mock_options_t options, out MockHandle mock) =>
         rmq_mock_start(in options, out mock, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_release(ulong mock, ref rmq_error_t error);
     public static int rmq_mock_release(ulong mock) =>
         rmq_mock_release(mock, ref Errors.NoDetail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_get_endpoints(MockHandle mock, Span<byte> buffer, nuint capacity, out nuint length, ref rmq_error_t error);
     public static int rmq_mock_get_endpoints(MockHandle mock, Span<byte> buffer, nuint capacity, out nuint length) =>
         rmq_mock_get_endpoints(mock, buffer, capacity, out length, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues, ref rmq_error_t error);
     public static int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues) =>
         rmq_mock_create_topic(mock, name, message_type, queues, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_create_group(MockHandle mock, rmq_str_t name, in rmq_mock_group_t group, ref rmq_error_t error);
     public static int rmq_mock_create_group(MockHandle mock, rmq_str_t name, in rmq_mock_group_t group) =>
         rmq_mock_create_group(mock, name, in group, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_get_messages(MockHandle mock, rmq_str_t topic, rmq_str_t group, out BatchHandle batch, out nuint count, ref rmq_error_t error);
     public static int rmq_mock_get_messages(MockHandle mock, rmq_str_t topic, rmq_str_t group, out BatchHandle batch, out nuint count) =>
         rmq_mock_get_messages(mock, topic, group, out batch, out count, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_advance(MockHandle mock, ulong ms, ref rmq_error_t error);
     public static int rmq_mock_advance(MockHandle mock, ulong ms) =>
         rmq_mock_advance(mock, ms, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_inject(MockHandle mock, in rmq_mock_fault_t fault, ref rmq_error_t error);
     public static int rmq_mock_inject(MockHandle mock, in rmq_mock_fault_t fault) =>
         rmq_mock_inject(mock, in fault, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_clear_faults(MockHandle mock, ref rmq_error_t error);
     public static int rmq_mock_clear_faults(MockHandle mock) =>
         rmq_mock_clear_faults(mock, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_stop(MockHandle mock, ref rmq_error_t error);
     public static int rmq_mock_stop(MockHandle mock) =>
         rmq_mock_stop(mock, ref Errors.Detail);
 
-    [LibraryImport("rmqcore")]
+    [LibraryImport("librmqcore")]
     public static partial int rmq_mock_resume(MockHandle mock, ref rmq_error_t error);
     public static int rmq_mock_resume(MockHandle mock) =>
         rmq_mock_resume(mock, ref Errors.Detail);
