@@ -55,13 +55,20 @@ check_symbols() {
     [[ -z $strays ]] || die "$platform: the static archive defines $strays"
 }
 
+# What the static archive needs after it.
+private_libs() { pkg-config --static --libs rmqcore | sed 's/.*-lrmqcore//'; }
+
 build_c() {
-    local needs
-    needs=$(pkg-config --static --libs rmqcore)
-    compile cc "${warnings[@]}" $(pkg-config --cflags rmqcore) -c "$root/tests/platforms/smoke.c" -o smoke.o
-    compile cc smoke.o -pthread $(pkg-config --libs rmqcore) "${dynamic[@]}" -o "shared$exe"
     # GCC and Clang add their unwinder unasked, and Zig does not.
-    compile cc smoke.o -pthread "$prefix/lib/librmqcore.a" ${needs#*-lrmqcore} "${static[@]}" -o "static$exe"
+    local dynamic='' needs="$(private_libs) -lunwind"
+    case $platform in
+    *-musl) dynamic=-dynamic ;;
+    # Apple's frameworks come only with a Mac, so their symbols are left to the loader.
+    macos-*) needs=-Wl,-undefined,dynamic_lookup ;;
+    esac
+    compile cc "${warnings[@]}" $(pkg-config --cflags rmqcore) -c "$root/tests/platforms/smoke.c" -o smoke.o
+    compile cc smoke.o -pthread $(pkg-config --libs rmqcore) $dynamic -o "shared$exe"
+    compile cc smoke.o -pthread "$prefix/lib/librmqcore.a" $needs -o "static$exe"
     llvm-readobj --needed-libs "shared$exe" | grep -c rmqcore >/dev/null || die "$platform: -lrmqcore took the archive"
 }
 
@@ -110,10 +117,9 @@ END
     passes timeout 120 ./with_pkg_config
 
     rustc --crate-type staticlib -O "$root/tests/platforms/neighbour.rs" -o libneighbour.a
-    local order needs
-    needs=$(pkg-config --static --libs rmqcore)
+    local order
     for order in "$prefix/lib/librmqcore.a libneighbour.a" "libneighbour.a $prefix/lib/librmqcore.a"; do
-        "${CC:-cc}" "$root/tests/platforms/neighbour.c" -I"$prefix/include" $order ${needs#*-lrmqcore} -o neighbour
+        "${CC:-cc}" "$root/tests/platforms/neighbour.c" -I"$prefix/include" $order $(private_libs) -o neighbour
         passes timeout 120 ./neighbour
     done
 }
@@ -122,10 +128,7 @@ for platform; do
     choose_platform "$platform"
     unpack
     check_symbols
-    dynamic=() static=(-lunwind) cxx=(c++ -std=c++17 "${warnings[@]}" -I"$prefix/include" "$examples/unit_test.cpp")
-    case $platform in
-    *-musl) dynamic=(-dynamic) ;;
-    esac
+    cxx=(c++ -std=c++17 "${warnings[@]}" -I"$prefix/include" "$examples/unit_test.cpp")
     build_c
     if [[ $platform == macos-* ]]; then
         compile "${cxx[@]}" -c -o unit_test.o

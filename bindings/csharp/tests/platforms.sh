@@ -15,7 +15,7 @@ quietly() { "$@" >log 2>&1 || { cat log >&2 && die "failed: $*"; }; }
 
 # Fails unless the program's output has this text: TEXT COMMAND...
 says() {
-    timeout 120 "${@:2}" >log 2>&1 || true
+    (timeout 120 "${@:2}" || true) >log 2>&1
     grep -qF "$1" log || { cat log >&2 && die "expected \"$1\" from: ${*:2}"; }
 }
 
