@@ -1,9 +1,7 @@
-# The targets for people are demo, test, test-full, fuzz, bench, install, packages, generate and
-# baseline. Each SDK has its share of them in bindings/<name>/Makefile.
+# The targets for people are demo, test, test-full, fuzz, bench, install, packages, packages-all, docs,
+# generate and baseline. Each SDK has its share of them in bindings/<name>/Makefile.
 
 PREFIX ?= /usr/local
-# Lets programs find the library under any PREFIX. Distributions set it to nothing.
-RPATH ?= -Wl,-rpath,$${libdir}
 SDKS ?= cpp csharp go python
 
 export CARGO_TARGET_DIR ?= $(CURDIR)/target
@@ -11,19 +9,24 @@ export RMQCORE_CACHE ?= $(CURDIR)/.cache
 # A debug build, installed where the tests and the SDKs find it.
 export RMQCORE_PREFIX := $(CARGO_TARGET_DIR)/stage
 
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-SONAME := librmqcore.so.1
+DIST ?= dist
+NATIVE := $(CARGO_TARGET_DIR)/native
+ALL_PLATFORMS := linux-x86_64-gnu linux-x86_64-musl linux-aarch64-gnu linux-aarch64-musl \
+	windows-x86_64 macos-x86_64 macos-aarch64
+CPU := $(subst arm64,aarch64,$(shell uname -m))
+# Linux's static rmqctl comes from the musl build.
+HOST_Linux := linux-$(CPU)-gnu linux-$(CPU)-musl
+HOST_Darwin := macos-$(CPU)
+PLATFORMS ?= $(or $(HOST_$(shell uname)),windows-x86_64)
+PACKAGES = NATIVE="$(NATIVE)" PLATFORMS="$(PLATFORMS)" DIST="$(abspath $(DIST))"
 
-# $(call install-library,BUILD_FOLDER,PREFIX,ROOT)
-define install-library
-install -D -m 644 include/rmqcore.h "$(3)$(2)/include/rmqcore.h"
-install -D -m 755 "$(1)/librmqcore.so" "$(3)$(2)/lib/$(SONAME)"
-ln -sf $(SONAME) "$(3)$(2)/lib/librmqcore.so"
-install -m 644 "$(1)/librmqcore.a" "$(3)$(2)/lib/librmqcore.a"
-install -d "$(3)$(2)/lib/pkgconfig"
-sed -e 's|@PREFIX@|$(2)|' -e 's|@VERSION@|$(VERSION)|' -e 's|@RPATH@|$(RPATH)|' rmqcore.pc.in \
-	>"$(3)$(2)/lib/pkgconfig/rmqcore.pc"
-$(if $(filter cpp,$(SDKS)),$(MAKE) -C bindings/cpp install PREFIX="$(2)" DESTDIR="$(3)")
+# Installs a plain cargo build, for tests and benchmarks: $(call stage,BUILD_FOLDER,PREFIX,PROGRAMS)
+define stage
+rm -rf "$(1)/linked" && mkdir -p "$(1)/linked/lib" "$(1)/linked/bin"
+ln -s "$(1)/librmqcore.so" "$(1)/linked/lib/librmqcore.so.1"
+ln -s "$(1)/librmqcore.a" "$(1)/linked/lib"
+ln -s $(foreach program,rmqctl $(3),"$(1)/$(program)") "$(1)/linked/bin"
+bindings/cpp/install.sh "$(1)/linked" "$(2)"
 endef
 
 each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
@@ -35,23 +38,41 @@ SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --te
 DEBUG_CLIENTS := --prefix "$(RMQCORE_PREFIX)" --tools "$(CARGO_TARGET_DIR)/debug/examples/bench_clients"
 CARGO_TEST := cargo test --frozen
 
-.PHONY: demo install packages generate stage release-library tools lint test test-full test-core \
+.PHONY: demo install generate stage tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
 	on-plain-cluster on-secured-cluster test-install
 .PHONY: bench bench-build bench-counting test-bench baseline fuzz test-docs
+.PHONY: packages packages-all native pack docs test-platforms
 .NOTPARALLEL:
 
 demo: stage
 	@scripts/demo
 
-install: release-library
-	$(call install-library,$(RELEASE),$(abspath $(PREFIX)),$(DESTDIR))
-	cargo build --release --locked --bin rmqctl
-	install -D "$(RELEASE)/rmqctl" "$(DESTDIR)$(abspath $(PREFIX))/bin/rmqctl"
+# install.sh takes DESTDIR and RPATH from the environment, where make puts them.
+install:
+	packaging/build-native "$(NATIVE)/host"
+	bindings/cpp/install.sh "$(NATIVE)/host" "$(abspath $(PREFIX))"
 
-packages: release-library
-	set -e; for sdk in $(filter csharp python,$(SDKS)); do \
-		$(MAKE) -C bindings/$$sdk package RMQCORE_LIBRARY="$(RELEASE)/librmqcore.so"; done
+packages: native pack
+
+packages-all:
+	$(MAKE) packages PLATFORMS="$(ALL_PLATFORMS)"
+
+native:
+	set -e; for platform in $(PLATFORMS); do packaging/build-native "$(NATIVE)/$$platform" $$platform; done
+
+# The workflows call this alone, with what each platform's runner has built.
+pack:
+	packaging/licenses.py >"$(NATIVE)/THIRD-PARTY-LICENSES.txt"
+	$(call each-sdk,package $(PACKAGES))
+	cp LICENSE "$(NATIVE)/THIRD-PARTY-LICENSES.txt" "$(DIST)"
+	cd "$(DIST)" && find * -type f ! -name SHA256SUMS | sort | xargs shasum -a 256 >SHA256SUMS
+
+docs: stage
+	cargo doc --locked --no-deps --lib
+	mkdir -p "$(CARGO_TARGET_DIR)/reference"
+	ln -sfn ../doc "$(CARGO_TARGET_DIR)/reference/rust"
+	$(call each-sdk,docs DOCS="$(CARGO_TARGET_DIR)/reference")
 
 generate:
 	RMQCORE_REGENERATE=1 cargo test --locked --lib --test abi -- reference header
@@ -67,17 +88,11 @@ fuzz:
 # With the tests' features, which `--examples` turns on, the tests reuse this build.
 stage:
 	cargo build --locked --lib --bins --examples
-	$(call install-library,$(CARGO_TARGET_DIR)/debug,$(RMQCORE_PREFIX),)
-	install -D "$(CARGO_TARGET_DIR)/debug/rmqctl" "$(RMQCORE_PREFIX)/bin/rmqctl"
-	install "$(CARGO_TARGET_DIR)/debug/examples/replay_client" "$(RMQCORE_PREFIX)/bin"
-
-# What applications load has neither the gateway nor the command line in it.
-release-library:
-	cargo build --release --locked --no-default-features --lib
+	$(call stage,$(CARGO_TARGET_DIR)/debug,$(RMQCORE_PREFIX),examples/replay_client)
 
 test: tools lint test-core test-spring test-etcd test-sdks test-bench test-rocketmq test-docs
 
-test-full: test test-faults test-operations test-install test-release bench-counting
+test-full: test test-faults test-operations test-platforms test-release bench-counting
 	$(call each-sdk,test-full)
 	cargo bench --locked
 
@@ -178,6 +193,12 @@ test-operations:
 test-release: stage
 	tests/release/run.py
 
+# docs/platforms.md says what it needs.
+test-platforms: PLATFORMS = $(ALL_PLATFORMS)
+test-platforms: native pack test-install
+	cd "$(DIST)" && shasum -a 256 --check --quiet SHA256SUMS
+	$(call each-sdk,test-platforms $(PACKAGES))
+
 test-install:
 	tests/install/run
 
@@ -187,8 +208,7 @@ RUN_BENCH := benches/clients/run.py \
 
 bench-build:
 	cargo build --release --locked --lib --bins --example bench_clients
-	$(call install-library,$(RELEASE),$(BENCH_PREFIX),)
-	install -D -t "$(BENCH_PREFIX)/bin" "$(RELEASE)/rmqctl" "$(RELEASE)/examples/bench_clients"
+	$(call stage,$(RELEASE),$(BENCH_PREFIX),examples/bench_clients)
 
 # BENCH_ARGS takes the filters in benches/clients/README.md.
 bench: bench-build

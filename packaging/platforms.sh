@@ -26,7 +26,7 @@ fetch_conda() {
     local prefix=$cache/$1
     shift
     [[ -e $prefix/fetched ]] && return
-    command -v micromamba >/dev/null || die "install micromamba, to have this fetched: $*"
+    command -v micromamba >/dev/null || die "install micromamba, to have this fetched from conda-forge: $*"
     rm -rf "$prefix"
     micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
     touch "$prefix/fetched"
