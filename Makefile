@@ -26,7 +26,7 @@ rm -rf "$(1)/linked" && mkdir -p "$(1)/linked/lib" "$(1)/linked/bin"
 ln -s "$(1)/librmqcore.so" "$(1)/linked/lib/librmqcore.so.1"
 ln -s "$(1)/librmqcore.a" "$(1)/linked/lib"
 ln -s $(foreach program,rmqctl $(3),"$(1)/$(program)") "$(1)/linked/bin"
-bindings/cpp/install.sh "$(1)/linked" "$(2)"
+DESTDIR= bindings/cpp/install.sh "$(1)/linked" "$(2)"
 endef
 
 each-sdk = set -e; for sdk in $(SDKS); do $(MAKE) -C bindings/$$sdk $(1); done
@@ -198,6 +198,7 @@ test-platforms: PLATFORMS = $(ALL_PLATFORMS)
 test-platforms: native pack test-install
 	cd "$(DIST)" && shasum -a 256 --check --quiet SHA256SUMS
 	$(call each-sdk,test-platforms $(PACKAGES))
+	$(MAKE) -C bindings/python test-from-source PYTEST_ARGS="-k git"
 
 test-install:
 	tests/install/run

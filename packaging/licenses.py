@@ -16,9 +16,9 @@ RUNTIMES = {
     "mingw-w64": "libc/mingw/COPYING",
     "LLVM's libunwind": "libunwind/LICENSE.TXT",
 }
-HEADING = """rmqcore's libraries and rmqctl contain the Rust standard library (MIT OR Apache-2.0) and,
-depending on the platform, the following. A part that is offered under Apache-2.0 and comes with no
-text of its own is used under the text in LICENSE.
+HEADING = """rmqcore's libraries and rmqctl contain the Rust standard library (MIT OR Apache-2.0)
+and, depending on the platform, the following. A part that is offered under Apache-2.0 and comes
+with no text of its own is used under the text in LICENSE.
 """
 
 

@@ -22,7 +22,7 @@ TOOLS := $(VENV)/installed
 RELEASE_TOOLS := $(VENV)/installed-$(firstword $(shell cksum requirements-release.txt))
 RUN := PYTHONPATH="$(CURDIR)/src" $(VENV)/bin/python
 # This has the tools, so it lints all of the repository's Python.
-LINTED := . ../../tests ../csharp/generate.py
+LINTED := . ../../tests ../../packaging ../csharp/generate.py
 
 .PHONY: generate lint test test-rocketmq test-cluster test-full test-versions test-from-source \
 	test-platforms package docs run-fleet-client run-replay-client run-trace-peer
