@@ -37,6 +37,8 @@ endif()
 add_custom_target(rmqcore_build
   COMMAND "${RMQCORE_CARGO}" build --release --locked --no-default-features --lib
           --target-dir "${cargo_target_dir}"
+          # Without this, rustc makes no shared library for musl.
+          --config [[target.'cfg(target_env="musl")'.rustflags=['-Ctarget-feature=-crt-static'] ]]
   ${copies}
   BYPRODUCTS ${products}
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"

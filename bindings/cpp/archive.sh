@@ -10,7 +10,7 @@ trap 'rm -rf "$work"' EXIT
 
 for platform; do
     choose_platform "$platform"
-    name=rmqcore-$version-$platform
+    name=librmqcore-$version-$platform
     # Linux's is static, so musl's serves for glibc too.
     tools=$native/${platform/%-gnu/-musl}/bin
     for needed in "$native/$platform/lib/librmqcore.a" "$tools" "$native/THIRD-PARTY-LICENSES.txt"; do

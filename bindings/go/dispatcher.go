@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"runtime"
+	"syscall"
 	"unsafe"
 )
 
@@ -76,7 +77,10 @@ func newDispatcher(handler func(record)) (*dispatcher, error) {
 		return nil, err
 	}
 	var reader, writer C.int64_t
+	// macOS makes a socket close-on-exec only in a second step.
+	syscall.ForkLock.RLock()
 	err := invoke(func(c *call) status { return C.rmq_wake_socket_pair(&reader, &writer, &c.err) })
+	syscall.ForkLock.RUnlock()
 	if err == nil {
 		err = invoke(func(c *call) status { return C.rmq_queue_set_wake_socket(d.handle, writer, &c.err) })
 		if err == nil {

@@ -18,6 +18,8 @@ from packaging.tags import platform_tags
 
 # Cargo reads the manifest only if the benchmarks that it names exist.
 CORE_FILES = ["Cargo.toml", "Cargo.lock", "build.rs", "benches", "proto", "src"]
+# Without this, rustc makes no shared library for musl.
+SHARED_ON_MUSL = """target.'cfg(target_env="musl")'.rustflags=['-Ctarget-feature=-crt-static']"""
 MANUAL = "docs/python.md"
 NOTICES = "THIRD-PARTY-LICENSES.txt"
 # Each platform's wheel tag, and its library in RMQCORE_NATIVE.
@@ -62,7 +64,7 @@ def build_library(core: Path, name: str) -> str:
             f"or set RMQCORE_LIBRARY to a {name} that is already built"
         )
     command = ["cargo", "build", "--release", "--locked", "--no-default-features", "--lib"]
-    command.append("--message-format=json-render-diagnostics")
+    command += ["--message-format=json-render-diagnostics", "--config", SHARED_ON_MUSL]
     output = subprocess.run(command, cwd=core, check=True, stdout=subprocess.PIPE).stdout
     files = (file for line in output.splitlines() for file in json.loads(line).get("filenames", []))
     return next(str(file) for file in files if Path(file).name == name)

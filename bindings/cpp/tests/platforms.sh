@@ -29,7 +29,7 @@ passes() {
 }
 
 unpack() {
-    local name=rmqcore-$version-$platform
+    local name=librmqcore-$version-$platform
     case $platform in
     windows-*) unzip -q "$dist/$name.zip" && exe=.exe ;;
     *) tar -xzf "$dist/$name.tar.gz" && exe= ;;

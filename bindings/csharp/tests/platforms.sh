@@ -13,9 +13,9 @@ unset LD_LIBRARY_PATH
 
 quietly() { "$@" >log 2>&1 || { cat log >&2 && die "failed: $*"; }; }
 
-# Fails unless the program's output has this text: TEXT COMMAND...
+# Fails unless the program's output has this text, and it succeeds if that says so: TEXT COMMAND...
 says() {
-    (timeout 120 "${@:2}" || true) >log 2>&1
+    (timeout 120 "${@:2}" || [[ $1 != passed* ]]) >log 2>&1 || { cat log >&2 && die "failed: ${*:2}"; }
     grep -qF "$1" log || { cat log >&2 && die "expected \"$1\" from: ${*:2}"; }
 }
 

@@ -2,6 +2,7 @@ package rmqotel
 
 import (
 	"context"
+	"strings"
 
 	"go.opentelemetry.io/otel/propagation"
 
@@ -50,6 +51,19 @@ func propertyBytes(message *rmqcore.Message) int {
 
 // extract prefers a valid traceparent property to the message's trace context field.
 func extract(ctx context.Context, message *rmqcore.ReceivedMessage) context.Context {
-	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{traceparent: message.TraceContext})
-	return w3c.Extract(ctx, propagation.MapCarrier(message.Properties))
+	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{traceparent: withoutRandomFlag(message.TraceContext)})
+	return w3c.Extract(ctx, propagation.MapCarrier{
+		traceparent: withoutRandomFlag(message.Properties[traceparent]),
+		tracestate:  message.Properties[tracestate],
+		baggageKey:  message.Properties[baggageKey],
+	})
+}
+
+// Python's OpenTelemetry sets W3C's flag for a random trace id. Older releases of Go's then take a
+// sampled trace's header for invalid.
+func withoutRandomFlag(header string) string {
+	if start, found := strings.CutSuffix(header, "-03"); found {
+		return start + "-01"
+	}
+	return header
 }

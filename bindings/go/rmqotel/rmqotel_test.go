@@ -227,6 +227,7 @@ func TestProcessReadsThePropertyAndThenTheField(t *testing.T) {
 		{Properties: map[string]string{"traceparent": parent}, TraceContext: otherParent},
 		{Properties: map[string]string{"traceparent": "nonsense", "baggage": "=;="}, TraceContext: parent},
 		{TraceContext: parent},
+		{TraceContext: parent[:len(parent)-2] + "03"},
 	} {
 		refusal := errors.New("no stock")
 		Is(t, rmqotel.Process(Context(t), consumer, message, func(context.Context) error { return refusal }, f.providers...), refusal)
