@@ -18,7 +18,9 @@ RMQCTL = Path(os.environ["RMQCORE_PREFIX"], "bin/rmqctl")
 def run_peer(sdk, listen):
     command = ["make", "-s", "--no-print-directory", "-C", BINDINGS / sdk, "run-trace-peer"]
     variables = os.environ | {"ROCKETMQ_ENDPOINTS": f"http://{listen}"}
-    report = json.loads(subprocess.check_output(command, env=variables, timeout=300))
+    # A build may print before it.
+    *_, line = subprocess.check_output(command, env=variables, timeout=300).splitlines()
+    report = json.loads(line)
     return {span["name"]: span for span in report["spans"]}, report
 
 
