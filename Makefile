@@ -1,5 +1,5 @@
-# The targets for people are demo, test, test-full, fuzz, bench, install, packages, packages-all, docs,
-# generate and baseline. Each SDK has its share of them in bindings/<name>/Makefile.
+# The targets for people are demo, demo-console, test, test-full, fuzz, bench, install, packages,
+# packages-all, docs, generate and baseline. Each SDK has its share of them in bindings/<name>/Makefile.
 
 PREFIX ?= /usr/local
 SDKS ?= cpp csharp go python
@@ -38,7 +38,7 @@ SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --te
 DEBUG_CLIENTS := --prefix "$(RMQCORE_PREFIX)" --tools "$(CARGO_TARGET_DIR)/debug/examples/bench_clients"
 CARGO_TEST := cargo test --frozen
 
-.PHONY: demo install generate stage tools lint test test-full test-core \
+.PHONY: demo demo-console install generate stage tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
 	on-plain-cluster on-secured-cluster test-install
 .PHONY: bench bench-build bench-counting test-bench baseline fuzz test-docs
@@ -47,6 +47,9 @@ CARGO_TEST := cargo test --frozen
 
 demo: stage
 	@scripts/demo
+
+demo-console: stage
+	@scripts/demo console
 
 # install.sh takes DESTDIR and RPATH from the environment, where make puts them.
 install:
@@ -88,9 +91,9 @@ fuzz:
 # With the tests' features, which `--examples` turns on, the tests reuse this build.
 stage:
 	cargo build --locked --lib --bins --examples
-	$(call stage,$(CARGO_TARGET_DIR)/debug,$(RMQCORE_PREFIX),examples/replay_client)
+	$(call stage,$(CARGO_TARGET_DIR)/debug,$(RMQCORE_PREFIX),examples/fleet examples/replay_client)
 
-test: tools lint test-core test-spring test-etcd test-sdks test-bench test-rocketmq test-docs
+test: tools lint test-core test-spring test-etcd test-sdks test-console test-bench test-rocketmq test-docs
 
 test-full: test test-faults test-operations test-platforms test-release bench-counting
 	$(call each-sdk,test-full)
@@ -123,6 +126,10 @@ test-core: stage
 .PHONY: test-spring
 test-spring:
 	cargo test --locked --test spring -- --nocapture
+
+.PHONY: test-console
+test-console: stage
+	tests/console/run
 
 test-etcd: stage
 	cargo test --locked --test gateway_etcd

@@ -1,5 +1,5 @@
 //! What a gateway pays for each session and each query result, at 1,000 and at 10,000 sessions.
-//! It fails if 10,000 need too much memory, or if a cost grows with their number.
+//! It fails if 10,000 need too much memory or make a page slow, or if a cost grows with their number.
 
 #[allow(dead_code)]
 #[path = "../tests/gateway/support/mod.rs"]
@@ -28,6 +28,7 @@ const SIZES: [usize; 2] = [1_000, 10_000];
 const CLIENTS_PER_APP: usize = 100;
 const MAX_MIB: f64 = 450.0;
 const MAX_TOP_TIME: Duration = Duration::from_secs(1);
+const MAX_PAGE_TIME: Duration = Duration::from_millis(300);
 /// Enough to go once through each of a connection's buffers, after which it grows no more.
 const HEARTBEATS_TO_AGE: usize = 40;
 /// A cost in proportion to the clients would grow tenfold; colder caches and noise stay below this.
@@ -194,6 +195,37 @@ fn report(name: &str, [small, large]: [f64; 2]) -> bool {
     large / small < MAX_GROWTH
 }
 
+/// Prints each console page's median time, and tells whether all are within the limit.
+async fn time_pages(admin: SocketAddr) -> bool {
+    let force = ["dynamic", "set", "request-timeout", "5s", "--all", "--force", "--wait", "0s"];
+    ask(admin, &force).await;
+    let mut passed = true;
+    for (path, expected) in [
+        ("/", "10,000"),
+        ("/clients", "1–50 of 10,000"),
+        ("/clients?sort=held&order=ascending&page=100", "4,951–5,000 of 10,000"),
+        ("/clients?by=instance", "10,000 rows"),
+        ("/suggestions?typed=app-1", "app=app-1"),
+        ("/client?id=app-0-7d9f8c6b5-00000@1@0@0000000000000000", "cn-hangzhou"),
+        ("/topics", "more rows"),
+        ("/overrides", "request-timeout"),
+        ("/overrides/status?revision=1", "10,000 clients"),
+        ("/overrides/new?action=set", "10,000 clients"),
+    ] {
+        let mut times = Vec::new();
+        for _ in 0..ROUNDS {
+            let started = Instant::now();
+            let page = support::http_get(admin, path, "").await;
+            times.push(started.elapsed());
+            assert!(page.contains(expected), "{path}: {page}");
+        }
+        times.sort();
+        println!("The console's {path:56} {:.0?}", times[ROUNDS / 2]);
+        passed &= times[ROUNDS / 2] < MAX_PAGE_TIME;
+    }
+    passed
+}
+
 async fn measure(mode: &str) -> bool {
     let inline = mode == "inline";
     let mut setups = [Setup::start(SIZES[0], inline).await, Setup::start(SIZES[1], inline).await];
@@ -235,6 +267,8 @@ async fn measure(mode: &str) -> bool {
     println!(
         "Peak memory: {fresh:.0} MiB, and {aged:.0} MiB after {HEARTBEATS_TO_AGE} heartbeats each"
     );
+    passed &= time_pages(setups[1].gateway.admin).await;
+    println!("Peak memory after those pages: {:.0} MiB", peak_kib(&setups[1].gateway) / 1024.0);
     passed && aged < MAX_MIB
 }
 
@@ -245,6 +279,8 @@ async fn main() -> ExitCode {
     if measure("standalone").await & measure("inline").await {
         return ExitCode::SUCCESS;
     }
-    eprintln!("a cost grew {MAX_GROWTH}x or more, or the memory or `top` reached its limit");
+    eprintln!(
+        "a cost grew {MAX_GROWTH}x or more, or the memory, `top` or a page reached its limit"
+    );
     ExitCode::FAILURE
 }

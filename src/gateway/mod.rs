@@ -13,7 +13,8 @@
 //! | `observe/` | Audit log, metrics, reports of refusals |
 //! | `clients/` | The registry of connected clients, and each one's state |
 //! | `proxy/` | The client port, and the relay to the upstream |
-//! | `admin/` | The admin port, and RPCs between replicas |
+//! | `present/` | What `rmqctl` and the console both show, and read from operators |
+//! | `admin/` | The admin port with its console, and RPCs between replicas |
 //!
 //! Every RPC on the client port takes four steps, in `proxy/dispatch.rs`:
 //!
@@ -39,6 +40,7 @@ mod net;
 mod observe;
 mod options;
 mod overrides;
+mod present;
 mod proxy;
 
 use std::fmt;
@@ -65,11 +67,16 @@ use crate::error::Result;
 /// Shared with `rmqctl`, and no part of the stable API.
 #[doc(hidden)]
 pub mod cli {
-    pub use super::admin::merge::{counts, keys, outcomes, refusals, statuses, traffic};
-    pub use super::admin::{AdminConnection, Role, absence, create_token};
+    pub use super::admin::merge::{counts, history, keys, outcomes, refusals, statuses, traffic};
+    pub use super::admin::{AdminConnection, Role, absence, create_token, for_browsing};
     pub use super::common::escape::{escape, json};
     pub use super::common::selector::{StoredTerm, audience, label, spell};
-    pub use super::observe::{RATE_WINDOW, Summary};
+    pub use super::observe::Summary;
+    pub use super::present::column::{COLUMNS, Column, Formula};
+    pub use super::present::config::ConfigTable;
+    pub use super::present::input::{duration, term};
+    pub use super::present::outcome::{state_name, state_reason, whom};
+    pub use super::present::status::{expiry, status_parts};
 }
 
 const MAX_ADMIN_CONNECTIONS: usize = 256;
@@ -128,7 +135,7 @@ impl Gateway {
         let (proxy, admin) =
             contexts(&options, admins.address, certificates, &reloader, &stopped).await?;
         let gateway = Self {
-            admin_port: Arc::new(AdminPort::new(admin.clone()).await?),
+            admin_port: Arc::new(AdminPort::new(admin.clone(), &options, admins.address).await?),
             admin,
             reloader,
             client_tasks: clients.tasks.clone(),
@@ -154,6 +161,7 @@ impl Gateway {
         });
         admins.start(stopped, stopped, move |socket, peer| admin_port.clone().serve(socket, peer));
         self.spawn_until_draining(self.reloader.clone().follow_changes());
+        self.spawn_until_draining(self.admin.metrics.clone().keep_sampling());
         if let Some(upstream) = &self.admin.upstream {
             self.spawn_until_draining(upstream.clone().keep_probing());
             self.spawn_until_draining(self.admin_port.clone().follow_health(upstream.health()));

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub struct Options {
     /// Where clients connect. Port 0 takes a free one.
     pub listen: SocketAddr,
-    /// Where the admin service and `/metrics` are served.
+    /// Where the admin service, the console and `/metrics` are served.
     pub admin: SocketAddr,
     /// The proxies to relay to. Without any, the gateway is standalone.
     pub upstream: Option<Remote>,
@@ -51,6 +51,10 @@ pub struct Options {
     pub otlp: Option<Remote>,
     /// The client properties that label the metrics; at most four.
     pub metric_labels: Vec<String>,
+    /// The names under which browsers may open the console, besides `localhost` and IP addresses.
+    pub console_hosts: Vec<String>,
+    /// A client's config file, with which the console reads groups' lag.
+    pub lag_config: Option<PathBuf>,
     /// How many clients may be listed at once.
     pub max_clients: usize,
     /// How long a client stays listed with neither a heartbeat nor Settings.
@@ -119,6 +123,8 @@ impl Default for Options {
             audit_log: None,
             otlp: None,
             metric_labels: Vec::new(),
+            console_hosts: Vec::new(),
+            lag_config: None,
             max_clients: 50_000,
             idle_timeout: Duration::from_secs(120),
             // Below the 30 s that Kubernetes allows.
@@ -146,7 +152,7 @@ impl Options {
         format!("{scheme}://{}", self.advertised_admin(admin))
     }
 
-    fn guards_admin(&self) -> bool {
+    pub(super) fn guards_admin(&self) -> bool {
         self.admin_token.is_some() || self.named_tokens_file.is_some()
     }
 
@@ -209,6 +215,9 @@ impl Options {
                 "other replicas cannot connect to {}; give --admin-advertise HOST:PORT",
                 self.admin
             )
+        } else if let Some(host) = self.console_hosts.iter().find(|it| it.contains([':', '/', '*']))
+        {
+            format!("--console-host {host}: give a name alone, such as gateway.example.com")
         } else if self.max_clients == 0 || self.idle_timeout.is_zero() {
             "--max-clients and --idle-timeout must be above zero".to_owned()
         } else {

@@ -6,6 +6,7 @@ mod audit;
 mod balancers;
 mod cli;
 mod connections;
+mod console;
 mod control;
 mod docs;
 mod enforced;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use rmqcore::gateway::cli::for_browsing;
 use rmqcore::{
     ClientType, Config, ConfigBuilder, ErrorKind, PullConsumer, ReceivedMessage, TopicQueue,
 };
@@ -14,14 +15,8 @@ use crate::sources;
 /// How soon a scan notices that a filter has left out a queue's last messages.
 const POLL_WAIT: Duration = Duration::from_millis(100);
 
-/// Pulls never name the configured `group`, which may be a live one: a pull would take up an
-/// operator's pending reset of it.
 pub fn builder(sources: &sources::Args, topic: Option<&str>, group: Option<&str>) -> ConfigBuilder {
-    let mut builder = sources.consumer(ClientType::PullConsumer, topic, group);
-    builder.set_default("pull.group", "TOOLS_CONSUMER");
-    // An operator who has paused every client must still be able to look.
-    builder.set_default("control.allow-keys", "");
-    builder
+    for_browsing(sources.consumer(ClientType::PullConsumer, topic, group))
 }
 
 /// An option that the command cannot do without, and that has a flag of the same name.

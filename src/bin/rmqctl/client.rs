@@ -1,17 +1,20 @@
 //! `rmqctl client`: commands for one live client.
 
 use rmqcore::gateway::cli::escape;
-use rmqcore::wire::v1::{GetClientConfigRequest, GetStackTraceRequest, ReconnectClientRequest};
+use rmqcore::wire::v1::{
+    GetClientConfigRequest, GetStackTraceRequest, GetTrafficHistoryRequest, ReconnectClientRequest,
+};
 use serde_json::json;
 
 use crate::admin::{self, AdminClient};
-use crate::config::ConfigTable;
 use crate::output::{Failure, Output, Result};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the values that the client has in force, and where each came from
     Show(Target),
+    /// Print the client's traffic in the last 15 minutes
+    History(Target),
     /// Print the client's stack trace
     Stack(Target),
     /// Ask the client to replace its connection
@@ -29,6 +32,7 @@ pub struct Target {
 pub async fn run(command: Command, output: Output) -> Result {
     match command {
         Command::Show(target) => show(&target, output).await,
+        Command::History(target) => history(&target, output).await,
         Command::Stack(target) => stack(&target, output).await,
         Command::Reconnect(target) => reconnect(&target, output).await,
     }
@@ -38,10 +42,14 @@ async fn show(target: &Target, output: Output) -> Result {
     let request = GetClientConfigRequest { client_id: target.id.clone() };
     let reply =
         target.ask(async |mut admin| admin.get_client_config(request.clone()).await).await?;
-    let table = ConfigTable::parse(&reply.config_json).map_err(|cause| {
-        Failure::Failed(format!("the client's answer is malformed: {}", escape(&cause.to_string())))
-    })?;
-    table.print(output)
+    crate::config::print(&reply.config_json, output)
+}
+
+async fn history(target: &Target, output: Output) -> Result {
+    let request = GetTrafficHistoryRequest { client_id: target.id.clone() };
+    let reply =
+        target.ask(async |mut admin| admin.get_traffic_history(request.clone()).await).await?;
+    crate::top::print_history(reply.points, output)
 }
 
 async fn stack(target: &Target, output: Output) -> Result {

@@ -1,7 +1,6 @@
 //! `rmqctl config`.
 
-use std::collections::BTreeMap;
-
+use rmqcore::gateway::cli::{ConfigTable, escape};
 use rmqcore::{Config, Report, UserAgent, encode_settings};
 use serde::Deserialize;
 use serde_json::Value;
@@ -50,8 +49,7 @@ fn show(config: &Config, output: Output) -> Result {
     if !output.json {
         config.notices().iter().for_each(|notice| tracing::info!("{notice}"));
     }
-    let table = ConfigTable::parse(&config.to_json());
-    table.map_err(|cause| Failure::Failed(cause.to_string()))?.print(output)
+    print(&config.to_json(), output)
 }
 
 fn encode(config: &Config, output: Output) -> Result {
@@ -63,44 +61,16 @@ fn encode(config: &Config, output: Output) -> Result {
     output.bytes(&encode_settings(config, &UserAgent::default()))
 }
 
-/// A configuration as `config show` and `client show` print it.
-pub struct ConfigTable {
-    whole: Value,
-    table: Table,
-}
-
-#[derive(Deserialize)]
-struct Table {
-    options: BTreeMap<String, Origin>,
-    sources: BTreeMap<String, Origin>,
-    warnings: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Origin {
-    value: String,
-    source: String,
-    #[serde(default)]
-    overridden: Vec<Origin>,
-}
-
-impl ConfigTable {
-    pub fn parse(json: &str) -> serde_json::Result<Self> {
-        let whole: Value = serde_json::from_str(json)?;
-        Ok(Self { table: Table::deserialize(&whole)?, whole })
+/// Prints a configuration's JSON, as `config show` and `client show` do.
+pub fn print(json: &str, output: Output) -> Result {
+    let malformed = |cause: serde_json::Error| {
+        Failure::Failed(format!("the client's answer is malformed: {}", escape(&cause.to_string())))
+    };
+    let whole: Value = serde_json::from_str(json).map_err(malformed)?;
+    let table = ConfigTable::deserialize(&whole).map_err(malformed)?;
+    if output.json {
+        return output.json_line(&whole);
     }
-
-    pub fn print(self, output: Output) -> Result {
-        if output.json {
-            return output.json_line(&self.whole);
-        }
-        let Table { mut options, sources, warnings } = self.table;
-        warnings.iter().for_each(|warning| admin::warn(warning));
-        options.extend(sources);
-        let row = |(key, Origin { value, source, overridden })| {
-            let lost = overridden.iter().map(|lost| format!("{} ({})", lost.value, lost.source));
-            [key, value, source, Vec::from_iter(lost).join(", ")]
-        };
-        output.table(["KEY", "VALUE", "SOURCE", "OVERRIDDEN"], options.into_iter().map(row))
-    }
+    table.warnings.iter().for_each(|warning| admin::warn(warning));
+    output.table(["KEY", "VALUE", "SOURCE", "OVERRIDDEN"], table.rows())
 }

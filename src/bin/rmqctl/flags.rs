@@ -1,16 +1,15 @@
 //! Values that several commands take.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rmqcore::Position;
+pub use rmqcore::gateway::cli::{duration, term};
 use rmqcore::gateway::{Remote, Token};
-use rmqcore::wire::v1::Term;
 
 use crate::output::{Failure, Result};
 
 pub const ADMIN_TOKEN_VARIABLE: &str = "RMQCTL_ADMIN_TOKEN";
-const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// A token from `file`, or else from `variable`. Arguments are visible to every user of a machine,
 /// so none holds a token.
@@ -20,14 +19,6 @@ pub fn token(file: Option<&Path>, variable: &str) -> Result<Option<Token>> {
     }
     let token = std::env::var_os(variable).map(|text| text.to_string_lossy().parse::<Token>());
     token.transpose().map_err(|cause| Failure::Failed(format!("{variable}: {cause}")))
-}
-
-/// Reads `KEY=VALUE`, `KEY!=VALUE` or `KEY=A,B`; the value may hold further `=`.
-pub fn term(text: &str) -> Result<Term, &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as app=orders")?;
-    // `app=billing,env=prod` is no list, but a slip that the gateway can correct.
-    let is_list = value.contains(',') && !value.contains('=');
-    Ok(Term { key: key.to_owned(), value: value.to_owned(), is_list })
 }
 
 /// `remote` with the TLS flags that go with it.
@@ -41,13 +32,6 @@ pub fn with_tls(
     remote.server_name = server_name.map(str::to_owned);
     remote.verify = !no_verify;
     remote
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    (text.parse::<jiff::SignedDuration>().ok())
-        .and_then(|duration| duration.try_into().ok())
-        .filter(|duration| *duration <= MAX_DURATION)
-        .ok_or("write a time of up to a year with its unit, as in 90s, 5m or 2h")
 }
 
 /// A time must have its offset from UTC, since a wrong guess would move a group by hours.

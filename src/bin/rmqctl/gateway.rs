@@ -17,7 +17,7 @@ pub struct Args {
     /// Where clients connect; port 0 takes a free one
     #[arg(long, value_name = "ADDR", value_parser = local_address, default_value_t = Options::default().listen)]
     listen: SocketAddr,
-    /// Where the admin service, /metrics, /healthz and /readyz are served
+    /// Where the admin service, the console, /metrics, /healthz and /readyz are served
     #[arg(long, value_name = "ADDR", value_parser = local_address, default_value_t = Options::default().admin)]
     admin: SocketAddr,
     /// Keep operators' overrides in this directory [default: one for this --listen address, in
@@ -45,6 +45,12 @@ pub struct Args {
     /// Label the metrics with this client property; up to four
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     metric_label: Vec<String>,
+    /// Let browsers open the console under this name, besides localhost and IP addresses
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    console_host: Vec<String>,
+    /// Show groups' lag in the console, read with this client config file
+    #[arg(long, value_name = "FILE")]
+    lag_config: Option<PathBuf>,
     /// Refuse clients beyond this many
     #[arg(long, value_name = "N", default_value_t = Options::default().max_clients)]
     max_clients: usize,
@@ -193,6 +199,8 @@ impl Args {
         let (ca_file, name) = (self.otlp_ca_file.as_deref(), self.otlp_server_name.as_deref());
         options.otlp = self.otlp.map(|remote| flags::with_tls(remote, ca_file, name, false));
         options.metric_labels = self.metric_label;
+        options.console_hosts = self.console_host;
+        options.lag_config = self.lag_config;
         options.max_clients = self.max_clients;
         options.idle_timeout = self.idle_timeout.unwrap_or(options.idle_timeout);
         options.drain_timeout = self.drain_timeout.unwrap_or(options.drain_timeout);

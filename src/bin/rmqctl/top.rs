@@ -3,10 +3,10 @@
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use rmqcore::gateway::cli::{self, RATE_WINDOW};
-use rmqcore::wire::v1::{Figures, GetTrafficRequest, TrafficRow};
-use serde_json::{Map, Value};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rmqcore::gateway::cli::{self, COLUMNS, Column, Formula};
+use rmqcore::wire::v1::{GetTrafficHistoryRequest, GetTrafficRequest, TrafficPoint, TrafficRow};
+use serde_json::{Map, Value, json};
 
 use crate::admin::{self, Scope};
 use crate::output::{Failure, Output, Result, or_dash, rfc3339};
@@ -28,91 +28,41 @@ pub struct Args {
     )]
     by: Vec<String>,
     /// Put the highest of this column first [default: failures, and then traffic]
-    #[arg(long, value_name = "COLUMN")]
+    #[arg(long, value_name = "COLUMN", value_parser = column())]
     sort: Option<Column>,
     /// Print the table once, with all its rows
     #[arg(long)]
     once: bool,
+    /// Print the last 15 minutes of all clients instead
+    #[arg(long, conflicts_with_all = ["by", "sort", "selector"])]
+    history: bool,
     #[command(flatten)]
     scope: Scope,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Column {
-    Clients,
-    Sent,
-    SentBytes,
-    Received,
-    Consumed,
-    ConsumedBytes,
-    Failures,
-    Retries,
-    DeadLetters,
-    SendLatency,
-    HandlerLatency,
-    Buffered,
-    Held,
+fn column() -> impl TypedValueParser<Value = Column> {
+    let names = PossibleValuesParser::new(COLUMNS.map(|column| column.name));
+    names.try_map(|name| Column::named(&name).ok_or("there is no such column"))
 }
 
-type Pick = fn(&Figures) -> Option<u64>;
-
-enum Formula {
-    Clients,
-    PerSecond(Pick),
-    /// Microseconds over a count, in milliseconds.
-    Mean(Pick, Pick),
-    Level(Pick),
+/// Its name in JSON.
+fn field(column: Column) -> String {
+    let name = column.name.replace('-', "_");
+    match column.formula {
+        Formula::PerSecond(_) => name + "_per_s",
+        Formula::Mean(..) => name + "_ms",
+        Formula::Clients | Formula::Level(_) => name,
+    }
 }
 
-impl Column {
-    /// Its name in JSON, its heading if the table has it, and where it comes from.
-    fn spec(self) -> (&'static str, Option<&'static str>, Formula) {
-        use Formula::*;
-        match self {
-            Self::Clients => ("clients", Some("CLIENTS"), Clients),
-            Self::Sent => ("sent_per_s", Some("SENT/S"), PerSecond(|it| it.sent)),
-            Self::SentBytes => ("sent_bytes_per_s", None, PerSecond(|it| it.sent_bytes)),
-            Self::Received => ("received_per_s", Some("RECEIVED/S"), PerSecond(|it| it.received)),
-            Self::Consumed => ("consumed_per_s", Some("CONSUMED/S"), PerSecond(|it| it.consumed)),
-            Self::ConsumedBytes => {
-                ("consumed_bytes_per_s", None, PerSecond(|it| it.consumed_bytes))
-            }
-            Self::Failures => ("failures_per_s", Some("FAILURES/S"), PerSecond(|it| it.failures)),
-            Self::Retries => ("retries_per_s", Some("RETRIES/S"), PerSecond(|it| it.retries)),
-            Self::DeadLetters => {
-                ("dead_letters_per_s", Some("DEAD/S"), PerSecond(|it| it.dead_letters))
-            }
-            Self::SendLatency => (
-                "send_latency_ms",
-                Some("SEND-MS"),
-                Mean(|it| it.send_micros, |it| it.send_attempts),
-            ),
-            Self::HandlerLatency => (
-                "handler_latency_ms",
-                Some("HANDLER-MS"),
-                Mean(|it| it.handler_micros, |it| it.handled),
-            ),
-            Self::Buffered => ("buffered", Some("BUFFERED"), Level(|it| it.buffered)),
-            Self::Held => ("held", Some("HELD"), Level(|it| it.held)),
-        }
-    }
-
-    fn of(self, row: &TrafficRow) -> Option<f64> {
-        let (total, recent) = (row.total.unwrap_or_default(), row.recent.unwrap_or_default());
-        match self.spec().2 {
-            Formula::Clients => Some(row.clients as f64),
-            Formula::PerSecond(pick) => Some(pick(&recent)? as f64 / RATE_WINDOW.as_secs_f64()),
-            Formula::Level(pick) => Some(pick(&total)? as f64),
-            // The slowest listener may have finished nothing lately.
-            Formula::Mean(micros, count) => [recent, total].iter().find_map(|figures| {
-                let count = count(figures).filter(|count| *count > 0)?;
-                Some((micros(figures)? / count) as f64 / 1000.0)
-            }),
-        }
-    }
+fn number(value: f64) -> String {
+    format!("{value:.*}", usize::from(value < 100.0 && value.fract() > 0.0))
 }
 
 pub async fn run(args: Args, output: Output) -> Result {
+    if args.history {
+        return history(&args.scope.admin, output).await;
+    }
     if args.once {
         return args.show(usize::MAX, output).await;
     }
@@ -128,6 +78,30 @@ pub async fn run(args: Args, output: Output) -> Result {
     }
 }
 
+async fn history(gateways: &admin::Args, output: Output) -> Result {
+    let ask = async |mut admin: admin::AdminClient, _: &_| {
+        Ok(admin.get_traffic_history(GetTrafficHistoryRequest::default()).await?.into_inner())
+    };
+    gateways.ask(ask).await?.note_missing(|reply| &reply.missing_replicas).show(|replies| {
+        print_history(cli::history(replies.into_iter().flat_map(|reply| reply.points)), output)
+    })
+}
+
+pub fn print_history(points: Vec<TrafficPoint>, output: Output) -> Result {
+    if output.json {
+        let point = |TrafficPoint { time, sent_per_s, consumed_per_s, failures_per_s }| {
+            json!({"time": rfc3339(time), "sent_per_s": sent_per_s,
+                "consumed_per_s": consumed_per_s, "failures_per_s": failures_per_s})
+        };
+        return output.json_line(&Value::from_iter(points.into_iter().map(point)));
+    }
+    let cells = |it: TrafficPoint| {
+        let rates = [it.sent_per_s, it.consumed_per_s, it.failures_per_s].map(number);
+        Vec::from_iter(rfc3339(it.time).into_iter().chain(rates))
+    };
+    output.table(["TIME", "SENT/S", "CONSUMED/S", "FAILURES/S"], points.into_iter().map(cells))
+}
+
 impl Args {
     async fn show(&self, max_rows: usize, output: Output) -> Result {
         let request =
@@ -138,16 +112,7 @@ impl Args {
         let replies = self.scope.admin.ask(ask).await?;
         replies.note_missing(|reply| &reply.missing_replicas).show(|replies| {
             let mut rows = cli::traffic(replies.into_iter().flat_map(|reply| reply.rows));
-            let order = Vec::from_iter(self.sort.into_iter().chain([
-                Column::Failures,
-                Column::Sent,
-                Column::Consumed,
-            ]));
-            // In thousandths, since floats have no order.
-            let rank = |row: &TrafficRow| {
-                Vec::from_iter(order.iter().map(|it| (it.of(row).unwrap_or(0.0) * 1000.0) as u64))
-            };
-            rows.sort_by_cached_key(|row| std::cmp::Reverse(rank(row)));
+            Column::sort(&mut rows, self.sort);
             if output.json {
                 return output.json_line(&Value::from_iter(rows.iter().map(|row| self.json(row))));
             }
@@ -164,20 +129,10 @@ impl Args {
 
     /// It has the columns that are known of some row.
     fn table(&self, rows: &[TrafficRow], output: Output) -> Result {
-        let mut columns = Column::value_variants().to_vec();
-        columns.retain(|column| {
-            let is_sorted_by = self.sort.is_some_and(|it| it.spec().0 == column.spec().0);
-            (column.spec().1.is_some() || is_sorted_by)
-                && rows.iter().any(|row| column.of(row).is_some())
-        });
+        let columns = Column::shown(rows, self.sort);
         let keys = self.by.iter().map(|key| key.trim_start_matches("rocketmq.").to_uppercase());
-        let headings = columns.iter().map(|it| it.spec().1.unwrap_or(it.spec().0).to_uppercase());
+        let headings = columns.iter().map(|it| it.title.to_uppercase().replace(' ', "-"));
         let cells = |row: &TrafficRow| {
-            let number = |column: &Column| {
-                column.of(row).map(|value| {
-                    format!("{value:.*}", usize::from(value < 100.0 && value.fract() > 0.0))
-                })
-            };
             let error = row.last_error.as_ref().map(|error| {
                 let time = rfc3339(error.time).unwrap_or_default();
                 let text = String::from_iter(error.message.chars().take(SHOWN_ERROR_CHARACTERS));
@@ -187,7 +142,7 @@ impl Args {
                 .by
                 .iter()
                 .map(|key| row.by.get(key).cloned())
-                .chain(columns.iter().map(number));
+                .chain(columns.iter().map(|column| column.of(row).map(number)));
             Vec::from_iter(cells.chain([error]).map(|cell| or_dash(cell.unwrap_or_default())))
         };
         output.table(keys.chain(headings).chain(["LAST ERROR".to_owned()]), rows.iter().map(cells))
@@ -196,19 +151,14 @@ impl Args {
     fn json(&self, row: &TrafficRow) -> Value {
         let by = self.by.iter().map(|key| (key.clone(), row.by.get(key).cloned().into()));
         let mut fields = Map::from_iter([("by".to_owned(), Value::Object(by.collect()))]);
-        for column in Column::value_variants() {
-            let (Some(value), (name, _, formula)) = (column.of(row), column.spec()) else {
-                continue;
-            };
-            let is_whole = matches!(formula, Formula::Clients | Formula::Level(_));
-            fields.insert(
-                name.to_owned(),
-                if is_whole { (value as u64).into() } else { value.into() },
-            );
-            if let Formula::PerSecond(pick) = formula {
+        for column in COLUMNS {
+            let (Some(value), name) = (column.of(row), field(column)) else { continue };
+            if let Formula::PerSecond(pick) = column.formula {
                 let total = pick(&row.total.unwrap_or_default());
                 fields.insert(name.trim_end_matches("_per_s").to_owned(), total.into());
             }
+            let is_whole = matches!(column.formula, Formula::Clients | Formula::Level(_));
+            fields.insert(name, if is_whole { (value as u64).into() } else { value.into() });
         }
         if let Some(error) = &row.last_error {
             fields.insert("last_error".to_owned(), error.message.clone().into());

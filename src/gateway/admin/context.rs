@@ -109,3 +109,16 @@ pub(crate) fn invalid(error: Error) -> Status {
 pub(crate) fn unknown(id: &str) -> Status {
     Status::not_found(format!("no client \"{}\" is connected", printable(id)))
 }
+
+pub(crate) fn authorize(caller: Option<Caller>, needed: Role) -> Result<Caller, Status> {
+    match caller {
+        Some(caller) if caller.role >= needed => Ok(caller),
+        Some(Caller { operator, role, .. }) => Err(Status::permission_denied(format!(
+            "the token {} has the role {}, and this needs {}",
+            operator.name.unwrap_or_default(),
+            role.name(),
+            needed.name()
+        ))),
+        None => Err(Status::unauthenticated("the admin token is missing or wrong")),
+    }
+}

@@ -139,6 +139,10 @@ impl Editor {
             if dry_run { edit.apply(&*before.clone()?)? } else { self.commit(edit, false).await? };
         let entry = edited.old.as_ref().or(edited.new.as_ref());
         let entry = entry.ok_or_else(|| Status::internal("nothing was changed"))?;
+        // An undo concerns the clients of the wider percentage.
+        let both = edited.old.iter().chain(&edited.new);
+        let percent = both.map(|it| it.percent).max_by_key(|it| it.unwrap_or(100)).flatten();
+        let entry = &Override { percent, ..Override::clone(entry) };
         let revision = if dry_run { before?.revision } else { edited.document.revision };
         let clients = self.follow(entry, revision).await.clients;
         Ok((edited, clients))

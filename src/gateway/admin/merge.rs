@@ -7,7 +7,7 @@ use crate::wire::v1::count_clients_response::Count;
 use crate::wire::v1::get_override_status_response::Status;
 use crate::wire::v1::list_dynamic_keys_response::Key;
 use crate::wire::v1::list_refusals_response::Refusal;
-use crate::wire::v1::{ClientOutcome, Override, TrafficRow};
+use crate::wire::v1::{ClientOutcome, Override, TrafficPoint, TrafficRow};
 
 /// Each client once, in order of ids. If two gateways report it, the lower-numbered state wins, so
 /// no veto is lost.
@@ -50,6 +50,19 @@ pub fn traffic(all: impl IntoIterator<Item = TrafficRow>) -> Vec<TrafficRow> {
         add_row(rows.entry(std::mem::take(&mut row.by)).or_default(), row);
     }
     rows.into_iter().map(|(by, row)| TrafficRow { by, ..row }).collect()
+}
+
+/// One point for each time, oldest first.
+pub fn history(all: impl IntoIterator<Item = TrafficPoint>) -> Vec<TrafficPoint> {
+    let mut points = BTreeMap::<_, TrafficPoint>::new();
+    for point in all {
+        let sum = points.entry(point.time.map(|time| time.seconds)).or_default();
+        sum.time = point.time;
+        sum.sent_per_s += point.sent_per_s;
+        sum.consumed_per_s += point.consumed_per_s;
+        sum.failures_per_s += point.failures_per_s;
+    }
+    points.into_values().collect()
 }
 
 /// Oldest first.

@@ -1,5 +1,5 @@
-//! The admin port: the admin service, reflection and health over gRPC, and `/metrics`,
-//! `/healthz` and `/readyz` over HTTP.
+//! The admin port: the admin service, reflection and health over gRPC, and the console,
+//! `/metrics`, `/healthz` and `/readyz` over HTTP.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -16,18 +16,19 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::ServingStatus::{NotServing, Serving};
 use tonic_health::server::HealthReporter;
 use tower_service::Service;
 
-use super::context::{AdminContext, Caller};
+use super::console::Console;
+use super::context::{AdminContext, Caller, authorize};
 use super::roles::Role;
 use super::service::Admin;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gateway::net::{PING_INTERVAL, Response, Socket, TokenDigest};
+use crate::gateway::options::Options;
 use crate::gateway::proxy::Health;
 use crate::wire::DESCRIPTORS;
 use crate::wire::v1::admin_service_server::{AdminServiceServer, SERVICE_NAME};
@@ -39,12 +40,18 @@ const AUTH_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct AdminPort {
     context: Arc<AdminContext>,
+    console: Console,
     routes: Routes,
     health: HealthReporter,
 }
 
 impl AdminPort {
-    pub(crate) async fn new(context: Arc<AdminContext>) -> Result<Self> {
+    pub(crate) async fn new(
+        context: Arc<AdminContext>,
+        options: &Options,
+        address: SocketAddr,
+    ) -> Result<Self> {
+        let console = Console::new(context.clone(), options, address.port())?;
         let (health, health_service) = tonic_health::server::health_reporter();
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -60,7 +67,7 @@ impl AdminPort {
             .add_service(reflection().build_v1().map_err(broken)?)
             .add_service(reflection().build_v1alpha().map_err(broken)?)
             .prepare();
-        let port = Self { context, routes, health };
+        let port = Self { context, console, routes, health };
         port.report_health(false).await;
         Ok(port)
     }
@@ -88,9 +95,11 @@ impl AdminPort {
         let service = service_fn(|request: http::Request<Incoming>| {
             let token = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
             let token = token.and_then(|value| value.strip_prefix(b"Bearer "));
-            let caller = self.context.caller(token.map(TokenDigest::of), peer);
+            let signed_in =
+                || self.console.token_of(request.headers()).filter(|_| !is_grpc(&request));
+            let caller = self.context.caller(token.map(TokenDigest::of).or_else(signed_in), peer);
             has_been_allowed.fetch_or(caller.is_some(), Relaxed);
-            self.clone().answer(request, caller)
+            self.clone().answer(request, caller, peer)
         });
         let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service));
         let auth_timeout = AUTH_TIMEOUT.min(self.context.idle_timeout);
@@ -103,11 +112,8 @@ impl AdminPort {
         self: Arc<Self>,
         mut request: http::Request<Incoming>,
         caller: Option<Caller>,
+        peer: SocketAddr,
     ) -> Result<Response, Infallible> {
-        // Requiring HTTP/2 also keeps web pages, which can post to a loopback port, away from gRPC.
-        let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
-        let is_grpc = request.version() == Version::HTTP_2
-            && content_type.is_some_and(|value| value.starts_with(b"application/grpc"));
         let context = &self.context;
         Ok(match request.uri().path() {
             "/healthz" => page(StatusCode::OK, "ok\n".to_owned()),
@@ -123,10 +129,7 @@ impl AdminPort {
                 StatusCode::UNAUTHORIZED,
                 "send the admin token, or a named one, as a bearer token\n".to_owned(),
             ),
-            _ if !is_grpc => {
-                let known = "this port serves gRPC, /metrics, /healthz and /readyz\n";
-                page(StatusCode::NOT_FOUND, known.to_owned())
-            }
+            _ if !is_grpc(&request) => self.console.answer(request, caller, peer).await,
             path if path.starts_with("/grpc.health.v1.Health/") => {
                 return self.routes.clone().call(request).await;
             }
@@ -141,17 +144,11 @@ impl AdminPort {
     }
 }
 
-fn authorize(caller: Option<Caller>, needed: Role) -> Result<Caller, Status> {
-    match caller {
-        Some(caller) if caller.role >= needed => Ok(caller),
-        Some(Caller { operator, role, .. }) => Err(Status::permission_denied(format!(
-            "the token {} has the role {}, and this needs {}",
-            operator.name.unwrap_or_default(),
-            role.name(),
-            needed.name()
-        ))),
-        None => Err(Status::unauthenticated("the admin token is missing or wrong")),
-    }
+/// Requiring HTTP/2 also keeps web pages, which can post to a loopback port, away from gRPC.
+fn is_grpc(request: &http::Request<Incoming>) -> bool {
+    let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
+    request.version() == Version::HTTP_2
+        && content_type.is_some_and(|value| value.starts_with(b"application/grpc"))
 }
 
 fn page(status: StatusCode, text: String) -> Response {

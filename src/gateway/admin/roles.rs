@@ -10,7 +10,7 @@ use crate::wire::v1::admin_service_server::SERVICE_NAME;
 
 const MAX_NAME_LENGTH: usize = 64;
 /// The RPCs that change nothing. Any other needs an operator, so a new one is closed by default.
-const READS: [&str; 14] = [
+const READS: [&str; 15] = [
     "CountClients",
     "GetClient",
     "GetClientConfig",
@@ -19,6 +19,7 @@ const READS: [&str; 14] = [
     "GetStackTrace",
     "GetStatus",
     "GetTraffic",
+    "GetTrafficHistory",
     "ListChanges",
     "ListClients",
     "ListDynamicKeys",

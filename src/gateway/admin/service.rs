@@ -21,7 +21,12 @@ pub(crate) struct Admin(pub(crate) Arc<AdminContext>);
 
 impl Admin {
     fn open<'a, T>(&self, request: &'a Request<T>) -> (Replicas, &'a T) {
-        (Replicas::of(&self.0.store, &self.0.access, request.metadata()), request.get_ref())
+        let mut replicas = Replicas::of(&self.0.store, &self.0.access, request.metadata());
+        // The console names those that have already been silent for its page.
+        for silent in request.extensions().get::<Vec<MissingReplica>>().into_iter().flatten() {
+            replicas.mark_missing(&silent.address, &silent.reason);
+        }
+        (replicas, request.get_ref())
     }
 
     fn commands(&self, id: &str) -> Result<Arc<CommandChannel>> {
@@ -189,6 +194,21 @@ impl AdminService for Admin {
         let answers = replicas.gather(own, same_rpc!(get_traffic, request)).await?;
         let rows = merge::traffic(answers.into_iter().flat_map(|answer| answer.rows));
         Ok(GetTrafficResponse { rows, missing_replicas: replicas.missing }.into())
+    }
+
+    async fn get_traffic_history(
+        &self,
+        rpc: Request<GetTrafficHistoryRequest>,
+    ) -> Reply<GetTrafficHistoryResponse> {
+        let (mut replicas, request) = self.open(&rpc);
+        let own = traffic::history(&self.0, &request.client_id);
+        let own = own.map(|points| GetTrafficHistoryResponse { points, ..Default::default() });
+        if !request.client_id.is_empty() {
+            return replicas.find(own, same_rpc!(get_traffic_history, request)).await;
+        }
+        let answers = replicas.gather(own?, same_rpc!(get_traffic_history, request)).await?;
+        let points = merge::history(answers.into_iter().flat_map(|answer| answer.points));
+        Ok(GetTrafficHistoryResponse { points, missing_replicas: replicas.missing }.into())
     }
 
     async fn list_overrides(

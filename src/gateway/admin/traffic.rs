@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use tonic::{Result, Status};
 
-use super::context::invalid;
-use crate::gateway::clients::Registry;
+use super::context::{AdminContext, invalid, unknown};
+use crate::gateway::clients::{ClientCache, Registry};
 use crate::gateway::common::selector::{self, Selector, TOPIC};
 use crate::gateway::observe::add_row;
-use crate::wire::v1::{GetTrafficRequest, TrafficRow};
+use crate::wire::v1::{GetTrafficRequest, TrafficPoint, TrafficRow};
 
 const MAX_KEYS: usize = 8;
 const MAX_ROWS: usize = 100_000;
@@ -48,4 +48,13 @@ pub(crate) fn rows(registry: &Registry, query: &GetTrafficRequest) -> Result<Vec
         }
     }
     Ok(rows.into_iter().map(|(by, row)| TrafficRow { by, ..row }).collect())
+}
+
+/// That of one client, or with no id that of all.
+pub(crate) fn history(context: &AdminContext, id: &str) -> Result<Vec<TrafficPoint>> {
+    if id.is_empty() {
+        return Ok(context.metrics.history());
+    }
+    let state = context.registry.state_of(id, &ClientCache::default());
+    state.with_listing(|listing| listing.traffic.history()).ok_or_else(|| unknown(id))
 }

@@ -13,12 +13,12 @@ const MAX_TERMS: usize = 64;
 /// No client has a longer value.
 const MAX_VALUE_BYTES: usize = 1024;
 
-const CLIENT_ID: &str = "rocketmq.client-id";
-const GROUP: &str = "rocketmq.group";
+pub(crate) const CLIENT_ID: &str = "rocketmq.client-id";
+pub(crate) const GROUP: &str = "rocketmq.group";
 const LANGUAGE: &str = "rocketmq.language";
-const NAMESPACE: &str = "rocketmq.namespace";
+pub(crate) const NAMESPACE: &str = "rocketmq.namespace";
 pub(crate) const TOPIC: &str = "rocketmq.topic";
-const TYPE: &str = "rocketmq.type";
+pub(crate) const TYPE: &str = "rocketmq.type";
 const BUILT_IN_KEYS: [&str; 6] = [CLIENT_ID, GROUP, LANGUAGE, NAMESPACE, TOPIC, TYPE];
 
 /// Terms that must all hold. With none, every client matches.
@@ -109,7 +109,7 @@ fn key_of(term: &Term) -> &str {
     term.key.strip_suffix('!').unwrap_or(&term.key)
 }
 
-fn is_negated(term: &Term) -> bool {
+pub(crate) fn is_negated(term: &Term) -> bool {
     term.key.ends_with('!')
 }
 

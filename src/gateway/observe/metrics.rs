@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use super::traffic::{FIGURES, SumsByTopic, Traffic};
+use super::history::{Counts, History, unix_seconds};
+use super::traffic::{FIGURES, IN_HISTORY, SumsByTopic, Traffic};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gateway::common::{Method, escape};
 use crate::properties::ClientProperties;
 use crate::runtime::lock;
 use crate::wire::v1::get_fleet_response::Storage;
-use crate::wire::v1::{Client, GatewayStatus};
+use crate::wire::v1::{Client, GatewayStatus, TrafficPoint};
 
 const MAX_LABELS: usize = 4;
 const MAX_LABEL_SETS: usize = 500;
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const OVERFLOW: &str = "__overflow__";
 
 type Counters = [AtomicU64; Method::LABELS.len()];
@@ -51,6 +54,7 @@ pub(crate) struct Metrics {
     /// For callers that are not listed, whose labels are all empty.
     pub(crate) unlisted: Arc<Series>,
     overflow: Arc<Series>,
+    history: Mutex<History<5>>,
 }
 
 impl Metrics {
@@ -71,7 +75,36 @@ impl Metrics {
             (labels(&keys, |_| OVERFLOW), overflow.clone()),
             (labels(&keys, |_| ""), unlisted.clone()),
         ]);
-        Ok(Self { keys, by_labels: Mutex::new(by_labels), unlisted, overflow })
+        Ok(Self {
+            keys,
+            by_labels: Mutex::new(by_labels),
+            unlisted,
+            overflow,
+            history: Mutex::default(),
+        })
+    }
+
+    /// Keeps the history of all clients. Sampling the sums spares each RPC a shared lock.
+    pub(crate) async fn keep_sampling(self: Arc<Self>) {
+        let mut before = Counts::default();
+        loop {
+            let mut totals = Counts::default();
+            for series in lock(&self.by_labels).values() {
+                for sums in lock(&series.traffic.0).values() {
+                    for (total, index) in totals.iter_mut().zip(IN_HISTORY) {
+                        *total = total.saturating_add(sums.get(index).unwrap_or(0));
+                    }
+                }
+            }
+            let added = std::array::from_fn(|at| totals[at].saturating_sub(before[at]));
+            lock(&self.history).add(unix_seconds(), added);
+            before = totals;
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+        }
+    }
+
+    pub(crate) fn history(&self) -> Vec<TrafficPoint> {
+        lock(&self.history).points(unix_seconds())
     }
 
     pub(crate) fn series(&self, client: &Client) -> Arc<Series> {

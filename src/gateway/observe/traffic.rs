@@ -7,12 +7,13 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
+use super::history::{Counts, History, unix_seconds};
 use crate::error::printable;
 use crate::runtime::lock;
-use crate::wire::v1::{Figures, TrafficError, TrafficReport, TrafficRow};
+use crate::wire::v1::{Figures, TrafficError, TrafficPoint, TrafficReport, TrafficRow};
 
 /// Rates are those of the last whole seconds of this.
-pub const RATE_WINDOW: Duration = Duration::from_secs(5);
+pub(crate) const RATE_WINDOW: Duration = Duration::from_secs(5);
 const SECONDS: usize = RATE_WINDOW.as_secs() as usize + 1;
 /// For one client, and for one set of labels. Further ones count as [`OTHER_TOPICS`].
 const MAX_TOPICS: usize = 256;
@@ -45,6 +46,8 @@ macro_rules! figures {
 }
 
 const COUNT: usize = 14;
+/// Where [`FIGURES`] has those that a [`History`] keeps.
+pub(super) const IN_HISTORY: [usize; 3] = [0, 3, 5];
 pub(super) const FIGURES: [Figure; COUNT] = figures![
     sent "sent_messages_total" "Messages that the server has stored.",
     sent_bytes "sent_bytes_total" "Their size.",
@@ -73,7 +76,7 @@ fn add(sum: &mut Figures, more: Figures) {
 }
 
 /// Adds the clients of `more` to `row`.
-pub fn add_row(row: &mut TrafficRow, more: TrafficRow) {
+pub(crate) fn add_row(row: &mut TrafficRow, more: TrafficRow) {
     row.clients += more.clients;
     add(row.total.get_or_insert_default(), more.total.unwrap_or_default());
     add(row.recent.get_or_insert_default(), more.recent.unwrap_or_default());
@@ -144,13 +147,14 @@ struct Meter {
 
 impl Meter {
     /// Takes `total` as the new totals. With `is_past`, they come from before the gateway counted.
-    fn set(&mut self, total: Figures, is_past: bool) {
+    /// It returns what that has added.
+    fn set(&mut self, total: Figures, is_past: bool) -> Counts {
         let now = this_second();
         for second in (self.second + 1..=now).take(SECONDS) {
             self.added[second as usize % SECONDS] = [0; COUNT];
         }
         self.second = now;
-        let mut total = total;
+        let (mut total, mut amounts) = (total, [0; COUNT]);
         for (index, figure) in FIGURES.iter().enumerate() {
             let old = (figure.field)(&mut self.total).unwrap_or(0);
             let Some(new) = *(figure.field)(&mut total) else { continue };
@@ -162,8 +166,10 @@ impl Meter {
             let added = &mut self.added[now as usize % SECONDS][index];
             *added = added.wrapping_add(amount);
             self.sums.add(index, amount);
+            amounts[index] = amount;
         }
         self.total = total;
+        IN_HISTORY.map(|index| amounts[index])
     }
 
     fn row(&self) -> TrafficRow {
@@ -204,6 +210,8 @@ impl Drop for Meter {
 pub(crate) struct Traffic {
     meters: BTreeMap<Box<str>, Box<Meter>>,
     sums: Arc<SumsByTopic>,
+    /// In long steps, since every client has one.
+    history: History<20>,
     pub(crate) is_reported: bool,
 }
 
@@ -239,10 +247,11 @@ impl Traffic {
         let Some(meter) = self.meter(topic).filter(|_| !is_reported) else { return };
         let mut total = meter.total;
         add(&mut total, more);
-        meter.set(total, false);
+        let added = meter.set(total, false);
         if let Some(error) = error {
             meter.last_error = Some((SystemTime::now(), printable(error)));
         }
+        self.history.add(unix_seconds(), added);
     }
 
     /// The first report of a stream has all that the client did before, which is no rate. Totals
@@ -250,8 +259,10 @@ impl Traffic {
     pub(crate) fn take_report(&mut self, report: TrafficReport, is_first: bool) {
         self.is_reported = true;
         for (topic, total) in report.topics {
-            if bounded(&topic, self.meters.contains_key(&*topic), self.meters.len()) == topic {
-                self.meter(&topic).into_iter().for_each(|meter| meter.set(total, is_first));
+            if bounded(&topic, self.meters.contains_key(&*topic), self.meters.len()) == topic
+                && let Some(added) = self.meter(&topic).map(|meter| meter.set(total, is_first))
+            {
+                self.history.add(unix_seconds(), added);
             }
         }
         for (topic, error) in report.errors {
@@ -259,6 +270,10 @@ impl Traffic {
                 meter.last_error = Some((SystemTime::now(), printable(&error)));
             }
         }
+    }
+
+    pub(crate) fn history(&self) -> Vec<TrafficPoint> {
+        self.history.points(unix_seconds())
     }
 
     /// Each topic's figures, in a row that counts no client.

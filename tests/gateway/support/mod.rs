@@ -38,7 +38,8 @@ pub async fn listed_ids(admin_address: SocketAddr) -> Vec<String> {
 /// The whole answer, status line first, to a plain HTTP/1.1 request.
 pub async fn http_get(address: SocketAddr, path: &str, headers: &str) -> String {
     let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
-    let request = format!("GET {path} HTTP/1.1\r\nhost: x\r\nconnection: close\r\n{headers}\r\n");
+    let request =
+        format!("GET {path} HTTP/1.1\r\nhost: {address}\r\nconnection: close\r\n{headers}\r\n");
     socket.write_all(request.as_bytes()).await.unwrap();
     let mut answer = String::new();
     socket.read_to_string(&mut answer).await.unwrap();

@@ -11,7 +11,7 @@ use rmqcore::wire::v1::*;
 use serde_json::{Value, json};
 
 use self::edit::{Common, EditOptions, SetOptions, Target};
-use self::report::{entry_json, outcomes_json, print_outcomes, title, whom};
+use self::report::{entry_json, outcomes_json, print_outcomes, title};
 use crate::admin::{self, Scope};
 use crate::output::{Output, Result, or_dash, rfc3339};
 
@@ -130,7 +130,7 @@ async fn get_all(Scope { selector, admin }: Scope, output: Output) -> Result {
         let row = |(entry, gateway): (Override, String)| {
             let [time, expires] = [entry.update_time, entry.expire_time]
                 .map(|it| or_dash(rfc3339(it).unwrap_or_default()));
-            let whom = whom(&entry);
+            let whom = cli::whom(&entry);
             shown([entry.key, entry.value, whom, time, gateway, expires, or_dash(entry.reason)])
         };
         let header = ["KEY", "VALUE", "WHERE", "SET AT", "GATEWAY", "EXPIRES", "REASON"];

@@ -1,7 +1,6 @@
 //! Prints overrides, and what the clients made of them.
 
-use rmqcore::gateway::cli::{self, absence, audience, spell};
-use rmqcore::wire::v1::client_outcome::State;
+use rmqcore::gateway::cli::{self, absence, spell, state_name, state_reason, whom};
 use rmqcore::wire::v1::{ClientOutcome, MissingReplica, Override};
 use serde_json::{Value, json};
 
@@ -52,11 +51,6 @@ pub fn print_report(result: &str, done: &EditReport, output: Output) -> Result {
 pub fn title(entry: &Override) -> String {
     let until = rfc3339(entry.expire_time).map(|time| format!(" until {time}"));
     format!("{}={} for {}{}", entry.key, entry.value, whom(entry), until.unwrap_or_default())
-}
-
-pub fn whom(entry: &Override) -> String {
-    let part = entry.percent.map(|percent| format!("{percent}% of "));
-    part.unwrap_or_default() + &audience(&entry.selector)
 }
 
 pub fn entry_json(entry: &Override) -> Value {
@@ -114,7 +108,14 @@ pub fn print_outcomes(headline: &str, clients: &[ClientOutcome], output: Output)
         rows.extend(listed.map(|client| {
             let labels = [&client.app, &client.version, &client.instance];
             let [app, version, instance] = labels.map(|label| or_dash(label.clone()));
-            [client.client_id.clone(), app, version, instance, state.clone(), reason(client)]
+            [
+                client.client_id.clone(),
+                app,
+                version,
+                instance,
+                state.clone(),
+                state_reason(client).to_owned(),
+            ]
         }));
         if let hidden @ 1.. = group.len().saturating_sub(MAX_ROWS_PER_STATE) {
             let more = format!("({hidden} more)");
@@ -123,19 +124,4 @@ pub fn print_outcomes(headline: &str, clients: &[ClientOutcome], output: Output)
     }
     output.line(&format!("{headline}: {}", totals.join(", ")))?;
     output.table(["CLIENT ID", "APP", "VERSION", "INSTANCE", "STATE", "REASON"], rows)
-}
-
-/// `STATE_NO_ANSWER` is shown as `no-answer`.
-fn state_name(state: State) -> String {
-    let name = state.as_str_name().trim_start_matches("STATE_").replace('_', "-");
-    if state == State::Unspecified { "unknown".to_owned() } else { name.to_lowercase() }
-}
-
-fn reason(client: &ClientOutcome) -> String {
-    match client.state() {
-        State::NoKey => "it has no such key, or keeps operators from it",
-        State::NoControl => "its SDK takes no overrides, or has them turned off",
-        _ => &client.reason,
-    }
-    .to_owned()
 }
