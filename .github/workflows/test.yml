@@ -44,6 +44,8 @@ jobs:
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends \
             cmake etcd-client etcd-server iproute2 maven pkg-config
+      - name: Let the console's tests use the runner's Chrome, unless it has Chromium
+        run: command -v chromium || sudo ln -s "$(command -v google-chrome)" /usr/local/bin/chromium
       - name: Let RocketMQ run in a network namespace of its own
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - name: Make room, since the broker refuses a disk that is 90% full
