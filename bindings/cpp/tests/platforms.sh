@@ -45,7 +45,9 @@ check_symbols() {
     local mark='' exported strays
     case $platform in
     windows-*) exported=$(llvm-readobj --coff-exports "$prefix/bin/rmqcore.dll" | sed -n 's/^ *Name: \(.\)/\1/p') ;;
-    macos-*) exported=$(defined -g "$prefix/lib/librmqcore.dylib") mark=_ ;;
+    # Zig's linker, unlike Apple's, adds these four. There a program binds each name to its own library.
+    macos-*) mark=_ exported=$(defined -g "$prefix/lib/librmqcore.dylib" |
+        grep -v -e EMPTY_PANIC -e _dso_handle -e _mh_dylib_header -e _rust_eh_personality) ;;
     *) exported=$(defined -D "$prefix/lib/librmqcore.so") ;;
     esac
     diff <(sed -n "s/^[a-z0-9_]\+ \(char \*\)\?\(rmq_[a-z0-9_]*\)(.*/$mark\2/p" "$prefix/include/rmqcore.h" | sort) \

@@ -26,8 +26,8 @@ for project in app hosted; do quietly "$dotnet" new console -o $project --no-res
 quietly "$dotnet" add app package RmqCore
 quietly "$dotnet" add hosted package RmqCore.Hosting
 cp "$sdk/tests/Smoke/Program.cs" app
-# Another runtime's launcher would come from a feed.
-build=(-m:1 -c Release -p:UseAppHost=false)
+# Another runtime's launcher would come from a feed, and its program must start here to find no library.
+build=(-m:1 -c Release -p:UseAppHost=false -p:PlatformTarget=AnyCPU)
 quietly "$dotnet" publish app "${build[@]}" -o portable
 quietly "$dotnet" build hosted "${build[@]}" -o with-hosting
 ls with-hosting/{RmqCore.Hosting.dll,runtimes} packages/rmqcore/*/{LICENSE,THIRD-PARTY-LICENSES.txt} >/dev/null
