@@ -77,7 +77,7 @@ async fn probes_need_no_token_and_an_unknown_path_is_no_success() {
     for (path, status) in [("/healthz", 200), ("/readyz", 200), ("/health", 404), ("/metrics", 401)]
     {
         assert_eq!(http_status(admin, path).await, status, "{path}");
-        let request = http::Request::get(format!("http://gateway{path}")).body(()).unwrap();
+        let request = http::Request::get(format!("http://localhost{path}")).body(()).unwrap();
         let reply = http2.send_request(request, true).unwrap().0.await.unwrap();
         assert_eq!(reply.status(), status, "{path} over HTTP/2");
     }

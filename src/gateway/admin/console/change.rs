@@ -250,7 +250,7 @@ async fn confirmation(visit: &Visit, effect: Effect) -> Result<Page> {
         h1 { "Preview" }
         form.card.fields method="post" action="/overrides/apply" {
             p.lead { (verb) " " (summary(entry)) }
-            p.muted { "Nothing has changed yet" @if *verb != "Remove" { " · " (ending(entry)) } }
+            p.muted { "Nothing has changed yet · " (count(clients.len() as u64, "matching client")) @if *verb != "Remove" { " · " (ending(entry)) } }
             @if effect.unchanged { p.notice { "It is stored already." } }
             @else if let Some(old) = replaced.filter(|_| *verb != "Remove") { p.notice { "It replaces " (summary(&old)) "." @if old.percent.unwrap_or(100) > entry.percent.unwrap_or(100) { " The clients beyond the new percentage lose that value." } } }
             @if let Some(obstacle) = &obstacle {

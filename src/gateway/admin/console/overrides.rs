@@ -214,11 +214,11 @@ pub(super) fn outcomes(clients: &[ClientOutcome], shows_states: bool) -> Markup 
     );
     let labels = |it: &ClientOutcome| {
         html! {
-            td.clip { (text_or_dash(&it.app)) } td.clip.minor { (text_or_dash(&it.version)) }
+            td.clip { (text_or_dash(&it.app)) } td.clip { (text_or_dash(&it.version)) }
             @if shows_states { td { (state_badge(it.state())) } }
         }
     };
-    let head = html! { th { "App" } th.minor { "Version" } @if shows_states { th { "State" } } };
+    let head = html! { th { "App" } th { "Version" } @if shows_states { th { "State" } } };
     let by_app = html! { @for same in apps.iter().take(SHOWN_APPS) { tr { (labels(same[0])) td.num { (number(same.len() as f64)) } } } };
     let by_name = html! {
         @for client in states.iter().flat_map(|same| same.iter().take(CLIENTS_PER_STATE)) {
