@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use crate::shared::rmqctl::{Running, command};
 use crate::support::*;
@@ -27,7 +28,9 @@ async fn java_sends_and_its_push_consumers_retry_and_dead_letter() {
     };
     let await_lines = async |mut pod: Running, lines: &[&str]| {
         let mut wanted = BTreeSet::from_iter(lines.iter().copied());
+        let started = Instant::now();
         while !wanted.is_empty() {
+            assert!(started.elapsed() < seconds(150), "no {wanted:?}");
             let line = pod.line_within(seconds(150)).await;
             assert!(!line.starts_with("error") && !line.ends_with(" 3"), "{line}");
             wanted.remove(&*line);
@@ -38,7 +41,8 @@ async fn java_sends_and_its_push_consumers_retry_and_dead_letter() {
     let _sender = await_lines(pod(&["orders", "send", "1000"]), &["sent"]).await;
     let failures = ["failed java-0 1", "failed java-0 2", "failed java-1 1", "failed java-1 2"];
     let _failing = await_lines(pod(&["orders", "fail", "failing"]), &failures).await;
-    await_lines(pod(&["%DLQ%failing", "consume", "reader"]), &["got java-0 1", "got java-1 1"])
+    // A dead letter keeps its attempts, as on a broker.
+    await_lines(pod(&["%DLQ%failing", "consume", "reader"]), &["got java-0 4", "got java-1 4"])
         .await;
 }
 

@@ -3,9 +3,10 @@
 import re
 
 import pytest
-import rmqcore
 from clicks import click, confirm, fill, names, narrow, wait_for_updates
 from playwright.sync_api import expect
+
+import rmqcore
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'></td><script>alert(2)</script>&amp;"
 # Controls with no name, and whether the page is wider than the screen.

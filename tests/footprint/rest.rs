@@ -4,6 +4,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use rmqcore::wire::v2;
 use rmqcore::{ClientType, ConsumeResult, Message, Producer, PushConsumer, SimpleConsumer};
 
@@ -78,17 +79,17 @@ fn a_server_that_answers_at_once_with_nothing_or_an_error_is_not_asked_in_a_busy
 fn a_thousand_clients_leave_nothing_behind() {
     let Some(gauge) = Gauge::alone() else { return };
     // A new proxy each time, since its ledger grows. Half are closed and half are dropped.
-    let cycle = |n: usize| {
-        let proxy = Proxy::start();
-        let (producer, simple, push) = clients(&proxy);
-        simple.close().wait().unwrap();
-        if n.is_multiple_of(2) {
-            [&*producer, &*push].into_iter().for_each(|it| it.close().wait().unwrap());
-        }
+    // Six at once, since a consumer's close takes half a second.
+    let cycle = |_| {
+        let proxies = [(); 6].map(|()| Proxy::start());
+        let all = proxies.each_ref().map(clients);
+        let closed = all.iter().step_by(2).flat_map(|(producer, _, push)| [&**producer, &**push]);
+        let closed = closed.chain(all.iter().map(|(_, simple, _)| &**simple));
+        try_join_all(closed.map(|it| it.close())).wait().unwrap();
     };
-    (0..34).for_each(cycle);
+    (0..6).for_each(cycle);
     let (threads, descriptors, resident) = (gauge.threads(), gauge.descriptors(), gauge.resident());
-    (0..300).for_each(cycle);
+    (0..50).for_each(cycle);
     eventually("the sockets to close", || gauge.descriptors() <= descriptors);
     assert!(gauge.threads() <= threads);
     let growth = gauge.resident().saturating_sub(resident);

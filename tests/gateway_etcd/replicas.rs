@@ -8,7 +8,7 @@ use crate::etcd::{Etcd, until};
 use crate::support::app::{App, RATE, done, dynamic, states};
 use crate::support::raw::{RawClient, producer};
 use crate::support::rmqctl::{GatewayProcess, Running, ask, ask_json, command, finish};
-use crate::support::{admin, eventually, listed, listed_ids};
+use crate::support::{admin, eventually, http_get, listed, listed_ids};
 
 #[tokio::test]
 async fn a_change_at_one_replica_is_checked_with_and_reaches_the_clients_of_both() {
@@ -118,15 +118,20 @@ async fn a_silent_replica_is_named_blocks_no_change_and_catches_up_after_a_compa
     let etcd = Etcd::start().await;
     let [a, b] = etcd.replicas(&[]).await;
     let (near, far) = (App::start(a.listen, &[]).await, App::start(b.listen, &[]).await);
+    assert!(http_get(a.admin, "/clients", "").await.contains(far.id()));
+    let summary = http_get(a.admin, &format!("/client?id={}", far.id()), "").await;
+    assert!(summary.starts_with("HTTP/1.1 200"), "{summary}");
     b.process.signal("STOP");
     let at_a =
         |args: &[&str]| finish(command(&[args, &["--admin", &a.admin.to_string()]].concat()));
-    let (clients, shown, set) = tokio::join!(
+    let (page, clients, shown, set) = tokio::join!(
+        http_get(a.admin, "/clients", ""),
         at_a(&["clients"]),
         at_a(&["client", "show", far.id()]),
         at_a(&["dynamic", "set", RATE, "50", "--all", "--force", "--wait", "1s", "--json"]),
     );
     let absence = format!("no answer from http://{}", b.admin);
+    assert!(page.contains(&absence) && page.contains(near.id()), "{page}");
     clients.assert_failed(&absence);
     assert!(clients.stdout.contains(near.id()) && !clients.stdout.contains(far.id()));
     shown.assert_failed(&absence);
