@@ -22,7 +22,7 @@ pub struct SendReceipt {
     pub topic: String,
     /// Its position in its queue.
     pub offset: i64,
-    /// For a delayed message, what [`Producer::recall`] takes.
+    /// For a delayed message, what [`crate::Producer::recall`] takes.
     pub recall_handle: Option<String>,
 }
 
