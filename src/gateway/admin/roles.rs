@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::gateway::net::{Reloaded, Reloader, TokenDigest, file};
+use crate::gateway::net::{Reloaded, Reloader, TokenDigest, file, random_hex};
 use crate::wire::v1::admin_service_server::SERVICE_NAME;
 
 const MAX_NAME_LENGTH: usize = 64;
@@ -128,10 +128,7 @@ impl NamedTokens {
 /// A new token, and its line for the file of named tokens.
 pub fn create_token(name: &str, role: Role) -> Result<(String, String)> {
     check_name(name).map_err(|rule| Error::new(ErrorKind::InvalidArgument, rule))?;
-    let mut bytes = [0; 32];
-    getrandom::getrandom(&mut bytes)
-        .map_err(|cause| Error::new(ErrorKind::Internal, format!("no random bytes: {cause}")))?;
-    let secret = hex::encode(bytes);
+    let secret = random_hex::<32>()?;
     let digest = TokenDigest::of(secret.as_bytes()).to_hex();
     Ok((secret, format!("{name} {} sha256:{digest}", role.name())))
 }

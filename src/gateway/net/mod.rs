@@ -24,4 +24,4 @@ pub(crate) use self::remote::{ADMIN_FLAGS, ETCD_FLAGS, OTLP_FLAGS, REPLICA_FLAGS
 pub use self::tls::Certificate;
 pub(crate) use self::tls::ServerTls;
 pub use self::token::Token;
-pub(crate) use self::token::TokenDigest;
+pub(crate) use self::token::{TokenDigest, random_hex};

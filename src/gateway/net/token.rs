@@ -35,9 +35,7 @@ impl Token {
 
     /// One that nobody can guess, unless the system has no randomness to give.
     pub(crate) fn random() -> Option<Self> {
-        let mut bytes = [0; 16];
-        getrandom::getrandom(&mut bytes).ok()?;
-        hex::encode(bytes).parse().ok()
+        random_hex::<16>().ok()?.parse().ok()
     }
 
     /// This token, and then whatever its file comes to hold.
@@ -112,6 +110,14 @@ impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Token(..)")
     }
+}
+
+/// That many bytes from the system's randomness, for a secret.
+pub(crate) fn random_hex<const BYTES: usize>() -> Result<String> {
+    let mut bytes = [0; BYTES];
+    getrandom::getrandom(&mut bytes)
+        .map_err(|cause| Error::new(ErrorKind::Internal, format!("no random bytes: {cause}")))?;
+    Ok(hex::encode(bytes))
 }
 
 /// A token's SHA-256. Two are compared in constant time.

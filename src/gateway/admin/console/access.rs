@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use tonic::{Result, Status};
 
 use crate::error::printable;
-use crate::gateway::net::TokenDigest;
+use crate::gateway::net::{TokenDigest, random_hex};
 use crate::gateway::options::Options;
 use crate::runtime::lock;
 
@@ -143,10 +143,7 @@ impl Guard {
 }
 
 fn random() -> Result<String> {
-    let mut bytes = [0; 32];
-    getrandom::getrandom(&mut bytes)
-        .map_err(|it| Status::internal(format!("no random bytes: {it}")))?;
-    Ok(hex::encode(bytes))
+    random_hex::<32>().map_err(|error| Status::internal(error.message()))
 }
 
 /// `next` if it is a page of ours. A browser would take `//host` and `/\host` for another site.

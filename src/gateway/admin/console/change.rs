@@ -6,7 +6,7 @@ use tonic::{Result, Status};
 
 use super::filter::{self, ACTIONS};
 use super::layout::*;
-use super::overrides::{ending, named, outcomes, summary};
+use super::overrides::{ending, is_done, named, outcomes, summary};
 use super::params::Params;
 use super::visit::Visit;
 use crate::config::restriction::{ALL_TOPICS, BLOCKED_TOPICS, PAUSED_TOPICS};
@@ -242,9 +242,6 @@ async fn confirmation(visit: &Visit, effect: Effect) -> Result<Page> {
     let replaced = visit.overrides().await?.into_iter().find(is_same);
     let (is_for_everyone, obstacle) =
         (is_for_everyone(visit, &entry.selector).await?, obstacle(&effect));
-    let is_taken = |it: &ClientOutcome| {
-        matches!(it.state(), State::WouldApply | State::Applied | State::Enforced)
-    };
     let tick = |name: &str, words: &str| html! { label.tick { input type="checkbox" name=(name) value="yes" required; (words) } };
     let body = html! {
         h1 { "Preview" }
@@ -255,7 +252,7 @@ async fn confirmation(visit: &Visit, effect: Effect) -> Result<Page> {
             @else if let Some(old) = replaced.filter(|_| *verb != "Remove") { p.notice { "It replaces " (summary(&old)) "." @if old.percent.unwrap_or(100) > entry.percent.unwrap_or(100) { " The clients beyond the new percentage lose that value." } } }
             @if let Some(obstacle) = &obstacle {
                 div.notice.bad role="alert" { (obstacle) }
-            } @else if verdict.is_some() && !clients.iter().any(is_taken) {
+            } @else if verdict.is_some() && !clients.iter().any(|it| is_done(it.state())) {
                 p.notice.warn { "No client that is online would take it. It holds for those that connect later." }
             }
             @if let Some(Suggestion { key, selector }) = &effect.suggestion {

@@ -107,7 +107,7 @@ fn tally(clients: &[ClientOutcome]) -> BTreeMap<State, u64> {
     counts
 }
 
-fn is_done(state: State) -> bool {
+pub(super) fn is_done(state: State) -> bool {
     matches!(state, State::Applied | State::Enforced | State::WouldApply)
 }
 
