@@ -126,9 +126,8 @@ impl<S: BatchSink> Batcher<S> {
 
     fn spawn_flush(self: &Arc<Self>, cluster: &Arc<Cluster>, destination: Arc<str>) {
         let (batcher, stage) = (self.clone(), Stage::Scheduled);
-        cluster
-            .tasks
-            .spawn(FlushTask { batcher, cluster: cluster.clone(), destination, stage }.flush());
+        let task = FlushTask { batcher, cluster: cluster.clone(), destination, stage };
+        cluster.tasks.spawn_brief(task.flush());
     }
 }
 

@@ -186,7 +186,7 @@ impl Consumer for Dispatcher {
                 acker: consumer.acker.clone(),
                 started,
             };
-            cluster.tasks.spawn(prefetch.in_progress.track_future(call.run(deliveries)));
+            cluster.tasks.spawn_brief(prefetch.in_progress.track_future(call.run(deliveries)));
         }
     }
 }

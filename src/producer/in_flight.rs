@@ -45,15 +45,9 @@ impl InFlight {
         Self(Mutex::new(State { rpcs: FairQueue::new(true), limit, was_last_quick: false }))
     }
 
-    pub(super) async fn acquire<'a>(&'a self, topic: &'a Arc<str>, bytes: usize) -> Permit<'a> {
+    pub(super) fn request<'a>(&'a self, topic: &'a Arc<str>, bytes: usize) -> Permit<'a> {
         let load = Load { count: 1, bytes };
-        let grant = lock(&self.0).take_or_wait(topic, load);
-        let mut permit = Permit { in_flight: self, topic, load, grant };
-        if let Some(grant) = &mut permit.grant {
-            let _ = grant.await;
-            permit.grant = None;
-        }
-        permit
+        Permit { in_flight: self, topic, load, grant: lock(&self.0).take_or_wait(topic, load) }
     }
 
     /// `max_streams` is how many RPCs the proxy allows on a connection. Past that, those of a
@@ -80,6 +74,19 @@ impl State {
         let (granted, grant) = oneshot::channel();
         self.rpcs.wait(topic, load, Waiter { topic: topic.clone(), load, granted });
         Some(grant)
+    }
+}
+
+impl Permit<'_> {
+    pub(super) fn is_granted(&self) -> bool {
+        self.grant.is_none()
+    }
+
+    pub(super) async fn granted(&mut self) {
+        if let Some(grant) = &mut self.grant {
+            let _ = grant.await;
+            self.grant = None;
+        }
     }
 }
 

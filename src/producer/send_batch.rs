@@ -54,6 +54,12 @@ impl SendBatch {
         });
     }
 
+    /// `None` if every message has its result.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let live = self.messages.iter().filter(|message| !message.is_finished());
+        live.map(PendingMessage::deadline).min()
+    }
+
     /// Awaits `work`, failing each message whose time runs out meanwhile. They stay in place, so
     /// that a reply's entries still match. `None` once all have failed.
     pub(super) async fn await_with_deadlines<T>(
@@ -63,9 +69,7 @@ impl SendBatch {
     ) -> Option<T> {
         let mut work = pin!(work);
         loop {
-            let live = self.messages.iter().filter(|message| !message.is_finished());
-            let deadline = live.map(PendingMessage::deadline).min()?;
-            if let Ok(outcome) = timeout_at(deadline, &mut work).await {
+            if let Ok(outcome) = timeout_at(self.next_deadline()?, &mut work).await {
                 return Some(outcome);
             }
             let (error, now) = (self.timed_out(cluster), Instant::now());

@@ -1,6 +1,7 @@
 //! Gets one message or batch to the server: the choice of queue and proxy, and the retry loop.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -62,7 +63,7 @@ impl MessageSink for Arc<Batcher<Sender>> {
             self.push(&cluster, message.prepared.topic.clone(), batch.linger, message);
         } else {
             let (batcher, shared) = (self.clone(), cluster.clone());
-            cluster.tasks.spawn(async move {
+            cluster.tasks.spawn_brief(async move {
                 batcher.sink.deliver(&shared, &mut SendBatch::new(vec![message])).await;
             });
         }
@@ -116,14 +117,20 @@ impl Sender {
         // After a timeout: that proxy's address, and a link to the others.
         let mut failover: Option<(Address, Arc<Link>)> = None;
         loop {
-            let route = route(cluster, batch, &topic).await?;
+            // The rare paths are boxed, so that each message's task is small.
+            let route = match cluster.cached_route_for_sending(&topic) {
+                Some(route) => route,
+                None => Box::pin(route(cluster, batch, &topic)).await?,
+            };
             let candidates = candidates(cluster, &route, group_hash, message_type);
             let candidates = candidates.inspect_err(|error| batch.fail(error)).ok()?;
-            let acquire = self.in_flight.acquire(&topic, bytes(batch));
-            let permit = batch.await_with_deadlines(cluster, acquire).await?;
+            let mut permit = self.in_flight.request(&topic, bytes(batch));
+            if !permit.is_granted() {
+                Box::pin(batch.await_with_deadlines(cluster, permit.granted())).await?;
+            }
             let Some((target, connection)) = self.choose(candidates) else {
                 drop(permit);
-                await_connection(cluster, batch, candidates).await?;
+                Box::pin(await_connection(cluster, batch, candidates)).await?;
                 continue;
             };
             let (link, connection) = (failover.take())
@@ -132,7 +139,7 @@ impl Sender {
                 .unwrap_or_else(|| (target.link.clone(), connection));
             if batch.messages.len() > 1 {
                 let probe = Box::pin(self.batch_guard.allows(cluster, &connection, &topic));
-                match batch.await_with_deadlines(cluster, probe).await? {
+                match Box::pin(batch.await_with_deadlines(cluster, probe)).await? {
                     true => {}
                     false if connection.is_spent() => continue,
                     false => return Some(Split),
@@ -164,7 +171,7 @@ impl Sender {
             // A proxy in local mode reports its broker's refusals as its own errors.
             let may_be_refusal = error.rocketmq_code() == Some(Code::InternalServerError.into());
             batch.last_error = Some(error);
-            back_off(cluster, batch, failover.as_ref().map(|(_, link)| &**link)).await?;
+            Box::pin(back_off(cluster, batch, failover.as_ref().map(|(_, link)| &**link))).await?;
             if may_be_refusal && batch.messages.len() > 1 {
                 return Some(Split);
             }
@@ -189,9 +196,15 @@ impl Sender {
         let metrics = batch.messages[0].prepared.metrics.clone();
         let request = batch.pack(queue_id);
         cluster.client.metrics.totals.send_calls.add(1);
-        let (started, rpc) =
-            (Instant::now(), cluster.call_on(link, connection, &config, &request, limit));
-        let reply = batch.await_with_deadlines(cluster, rpc).await?;
+        let started = Instant::now();
+        let reply = {
+            let rpc = pin!(cluster.call_on(link, connection, &config, &request, limit));
+            // Usually the RPC's own timer ends first, and one is enough.
+            match started + limit < batch.next_deadline()? {
+                true => rpc.await,
+                false => Box::pin(batch.await_with_deadlines(cluster, rpc)).await?,
+            }
+        };
         batch.unpack(request);
         // Counted first, since whoever hears of a result may read the metrics at once.
         let took = started.elapsed();

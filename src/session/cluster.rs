@@ -213,6 +213,12 @@ impl Cluster {
         }
     }
 
+    /// What [`Self::route_for_sending`] gives, if that needs no RPC.
+    pub(crate) fn cached_route_for_sending(&self, topic: &str) -> Option<Arc<Route>> {
+        let route = self.cached_route(topic).filter(|route| !route.writable.is_empty());
+        route.filter(|_| self.settings.publishes_to(topic))
+    }
+
     /// A route with writable queues, of a topic that the proxies know this producer to use.
     pub(crate) async fn route_for_sending(self: &Arc<Self>, topic: &str) -> Result<Arc<Route>> {
         if !self.settings.publishes_to(topic) {

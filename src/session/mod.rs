@@ -9,6 +9,7 @@
 //! | `Cluster` | The links and routes, and the `TaskScope` of all background tasks |
 //! | `Client` | The id, configuration, credentials, log and metrics |
 
+mod brief_tasks;
 mod callbacks;
 mod client;
 mod cluster;

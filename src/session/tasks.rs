@@ -1,5 +1,6 @@
 //! The owner of a started client's background tasks. Stopping it drops them all.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::brief_tasks::BriefTasks;
 use super::client::Client;
 use super::retry::RetryDelay;
 use crate::config::LogLevel;
@@ -19,18 +21,33 @@ pub(crate) struct TaskScope {
     runtime: Handle,
     stop: CancellationToken,
     tasks: TaskTracker,
+    brief: Arc<BriefTasks>,
 }
 
 impl TaskScope {
     pub(super) fn new(client: Arc<Client>) -> Self {
         let (stop, tasks) = Default::default();
-        Self { client, runtime: Handle::current(), stop, tasks }
+        let (brief, runner) = BriefTasks::new({
+            let client = client.clone();
+            move |panic| report_panic(&client, panic)
+        });
+        let scope = Self { client, runtime: Handle::current(), stop, tasks, brief };
+        scope.spawn(runner);
+        scope
     }
 
     /// Starts a task that cannot outlive this scope. A panic ends only the task, and is logged.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         // Boxed first, as each layer around a future copies it.
         self.spawn_boxed(task.boxed());
+    }
+
+    /// [`Self::spawn`], at a fraction of the cost, for a task that each message has. It gets no
+    /// turns forced on it, so it must not loop without waiting.
+    pub(crate) fn spawn_brief(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Err(too_late) = self.brief.push(task.boxed()) {
+            self.spawn_boxed(too_late);
+        }
     }
 
     fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
@@ -73,14 +90,15 @@ impl TaskScope {
 
 /// Whether `task` ended without a panic. Not an `async fn`, which would hold `task` twice over.
 fn log_panic(client: Arc<Client>, task: impl Future<Output = ()>) -> impl Future<Output = bool> {
-    AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
-        let Err(panic) = outcome else { return true };
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = printable(text.or(panic.downcast_ref().copied()).unwrap_or("no message"));
-        let record = format!("a background task panicked, which is a bug in rmqcore: {text}");
-        client.reporter.log(LogLevel::Error, record);
-        false
-    })
+    let outcome = AssertUnwindSafe(task).catch_unwind();
+    outcome.map(move |outcome| outcome.map_err(|panic| report_panic(&client, panic)).is_ok())
+}
+
+fn report_panic(client: &Client, panic: Box<dyn Any + Send>) {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = printable(text.or(panic.downcast_ref().copied()).unwrap_or("no message"));
+    let record = format!("a background task panicked, which is a bug in rmqcore: {text}");
+    client.reporter.log(LogLevel::Error, record);
 }
 
 #[cfg(test)]
@@ -103,6 +121,8 @@ mod tests {
 
         tasks.spawn(async { panic!("once") });
         assert!(next().await.unwrap().ends_with("a bug in rmqcore: once"));
+        tasks.spawn_brief(async { panic!("briefly") });
+        assert!(next().await.unwrap().ends_with("a bug in rmqcore: briefly"));
         let starts = AtomicUsize::new(0);
         tasks.spawn_restarting(move || {
             let (start, sender) = (starts.fetch_add(1, Ordering::Relaxed), sender.clone());

@@ -9,30 +9,37 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt};
-use http::uri::{Authority, Scheme, Uri};
-use http_body::Frame;
+use h2::SendStream;
+use h2::client::{Builder, ResponseFuture, SendRequest};
+use http::uri::{Authority, PathAndQuery, Scheme, Uri};
+use http::{HeaderMap, Method};
 use http_body_util::BodyExt;
-use http_body_util::combinators::MapFrame;
-use hyper::body::Incoming;
-use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::socket::Socket;
+use super::body_pump::{self, BodyPump};
+use super::socket::Driver;
 use crate::endpoint::Address;
+use crate::runtime::lock;
+
+/// How many bytes of replies the peer may send before they are read.
+const STREAM_WINDOW: u32 = 2 << 20;
+const CONNECTION_WINDOW: u32 = 5 << 20;
 
 /// Clones share the connection, which closes once they and their RPCs are gone.
 #[derive(Clone)]
 pub(crate) struct Connection {
-    sender: http2::SendRequest<Body>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
+    /// RPCs wait here, in order, while the peer allows no more streams.
+    sender: Mutex<SendRequest<Bytes>>,
+    /// Tells whether the peer has sent GOAWAY.
+    probe: std::sync::Mutex<SendRequest<Bytes>>,
     address: Address,
     scheme: Scheme,
     authority: Authority,
@@ -41,8 +48,13 @@ struct Shared {
     spent: CancellationToken,
     takes_batches: OnceCell<bool>,
     echoes_hosts: OnceCell<bool>,
-    max_streams: Arc<AtomicUsize>,
+    max_streams: AtomicUsize,
 }
+
+/// Why a stream could not be opened. The peer has seen nothing of it.
+#[derive(Debug, thiserror::Error)]
+#[error("the connection takes no more calls")]
+pub(super) struct NotOpened;
 
 impl Connection {
     /// Returns once the peer has answered in HTTP/2.
@@ -55,45 +67,59 @@ impl Connection {
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let authority = address.to_string().parse().map_err(io::Error::other)?;
-        let closed = CancellationToken::new();
-        let unfinished = closed.clone().drop_guard();
-        let (socket, greeting) = Socket::new(stream, &closed);
-        let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await;
-        let spent = closed.child_token();
-        let max_streams = Arc::new(AtomicUsize::new(usize::MAX));
-        let sender = handshake.map(|(sender, mut driver)| {
-            // The driver ends when no RPC can start; those under way go on without it.
-            let ended = spent.clone().drop_guard();
-            let max_streams = max_streams.clone();
-            let driver = poll_fn(move |cx| {
-                let polled = driver.poll_unpin(cx);
-                max_streams.store(driver.current_max_send_streams(), Ordering::Relaxed);
-                polled
-            });
-            tokio::spawn(driver.map(move |_| drop(ended)));
-            sender
+        let (closed, mut builder) = (CancellationToken::new(), Builder::new());
+        builder
+            .initial_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let (sender, mut driver) = Driver::handshake(&mut builder, stream, &closed).await?;
+        let shared = Arc::new(Shared {
+            max_streams: sender.current_max_send_streams().into(),
+            probe: sender.clone().into(),
+            sender: sender.into(),
+            address: address.clone(),
+            scheme,
+            authority,
+            spent: closed.child_token(),
+            closed,
+            takes_batches: OnceCell::new(),
+            echoes_hosts: OnceCell::new(),
         });
-        match (greeting.await, sender) {
-            (Ok(Ok(true)), Ok(sender)) => {
-                unfinished.disarm();
-                Ok(Self {
-                    sender,
-                    shared: Arc::new(Shared {
-                        address: address.clone(),
-                        scheme,
-                        authority,
-                        closed,
-                        spent,
-                        takes_batches: OnceCell::new(),
-                        echoes_hosts: OnceCell::new(),
-                        max_streams,
-                    }),
-                })
+        let watched = Arc::downgrade(&shared);
+        tokio::spawn(poll_fn(move |context| {
+            let polled = driver.poll_unpin(context);
+            if let Some(shared) = watched.upgrade() {
+                let mut probe = lock(&shared.probe);
+                shared.max_streams.store(probe.current_max_send_streams(), Ordering::Relaxed);
+                if let Poll::Ready(Err(_)) = probe.poll_ready(context) {
+                    shared.spent.cancel();
+                }
             }
-            (Ok(Err(cause)), _) => Err(cause),
-            (Ok(Ok(false)), _) => Err(io::ErrorKind::InvalidData.into()),
-            _ => Err(io::ErrorKind::UnexpectedEof.into()),
-        }
+            polled
+        }));
+        Ok(Self { shared })
+    }
+
+    /// Starts an RPC, once the peer allows one more.
+    pub(super) async fn open(
+        &self,
+        path: PathAndQuery,
+        headers: HeaderMap,
+    ) -> Result<(ResponseFuture, SendStream<Bytes>), Status> {
+        let Shared { sender, scheme, authority, .. } = &*self.shared;
+        let not_opened = |_| Status::from_error(NotOpened.into());
+        let mut sender = sender.lock().await;
+        poll_fn(|context| sender.poll_ready(context)).await.map_err(not_opened)?;
+        let stream = {
+            let uri = Uri::builder().scheme(scheme.clone()).authority(authority.clone());
+            let mut request = http::Request::new(());
+            *request.uri_mut() = uri.path_and_query(path).build().unwrap_or_default();
+            (*request.method_mut(), *request.headers_mut()) = (Method::POST, headers);
+            sender.send_request(request, false).map_err(not_opened)?
+        };
+        // At the peer's limit h2 queues the stream. Its body must not wait in there, from where a
+        // timeout could not withdraw it.
+        poll_fn(|context| sender.poll_ready(context)).await.map_err(not_opened)?;
+        Ok(stream)
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -139,35 +165,33 @@ impl Connection {
     }
 }
 
-/// A reply without status details: tonic panics on any that are not base64.
-pub(crate) type Reply = http::Response<MapFrame<Incoming, fn(Frame<Bytes>) -> Frame<Bytes>>>;
-
-fn without_details(mut reply: http::Response<Incoming>) -> Reply {
-    let from_trailers: fn(Frame<Bytes>) -> Frame<Bytes> = |mut frame| {
-        frame.trailers_mut().map(|trailers| trailers.remove(Status::GRPC_STATUS_DETAILS));
-        frame
-    };
-    reply.headers_mut().remove(Status::GRPC_STATUS_DETAILS);
-    reply.map(|body| body.map_frame(from_trailers))
-}
-
+/// For tonic, whose generated clients make the streaming RPCs and the gateway's own.
 impl tower_service::Service<http::Request<Body>> for Connection {
-    type Response = Reply;
-    type Error = hyper::Error;
-    type Future = BoxFuture<'static, hyper::Result<Self::Response>>;
+    type Response = http::Response<Body>;
+    type Error = Status;
+    type Future = BoxFuture<'static, tonic::Result<Self::Response>>;
 
     /// Always ready: an RPC on a closed connection fails by itself.
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<tonic::Result<()>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        let mut parts = request.uri().clone().into_parts();
-        parts.scheme = Some(self.shared.scheme.clone());
-        parts.authority = Some(self.shared.authority.clone());
-        if let Ok(uri) = Uri::from_parts(parts) {
-            *request.uri_mut() = uri;
-        }
-        self.sender.send_request(request).map(|reply| reply.map(without_details)).boxed()
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let (connection, (head, body)) = (self.clone(), request.into_parts());
+        Box::pin(async move {
+            let path = head.uri.into_parts().path_and_query;
+            let path = path.ok_or_else(|| Status::internal("an RPC needs a path"))?;
+            let (reply, stream) = connection.open(path, head.headers).await?;
+            let upload = Some(BodyPump::new(body, stream));
+            let mut reply = body_pump::exchange(reply, upload, ()).await?;
+            // tonic panics on status details that are not base64.
+            reply.headers_mut().remove(Status::GRPC_STATUS_DETAILS);
+            Ok(reply.map(|body| {
+                Body::new(body.map_frame(|mut frame| {
+                    frame.trailers_mut().map(|it| it.remove(Status::GRPC_STATUS_DETAILS));
+                    frame
+                }))
+            }))
+        })
     }
 }

@@ -5,7 +5,8 @@ use std::process;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use http::{HeaderMap, HeaderValue};
+use http::header::{CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use ring::hmac;
 use uuid::Uuid;
@@ -16,6 +17,8 @@ use crate::runtime::lock;
 use crate::settings::UserAgent;
 use crate::sys;
 use crate::wire::v1;
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-mq-request-id");
 
 /// For ids and jitter, not for secrets. A forked child inherits the keys, so the pid and the
 /// time go in as well.
@@ -43,12 +46,15 @@ impl Identity {
     pub(crate) fn new(user_agent: &UserAgent, namespace: &str) -> Result<Self> {
         static INSTANCES: AtomicU64 = AtomicU64::new(0);
         let client_id = client_id(&sys::host_name(), INSTANCES.fetch_add(1, Ordering::Relaxed));
-        let mut fixed_headers = HeaderMap::new();
+        let mut fixed_headers = HeaderMap::from_iter([
+            (CONTENT_TYPE, HeaderValue::from_static("application/grpc")),
+            (TE, HeaderValue::from_static("trailers")),
+            (HeaderName::from_static("x-mq-protocol"), HeaderValue::from_static("v2")),
+        ]);
         for (name, value) in [
             ("x-mq-client-id", client_id.as_str()),
             ("x-mq-language", user_agent.language_header()),
             ("x-mq-client-version", user_agent.version()),
-            ("x-mq-protocol", "v2"),
             ("x-mq-namespace", namespace),
         ] {
             fixed_headers.insert(name, header_value(name, value)?);
@@ -97,11 +103,11 @@ impl Identity {
         let request =
             Uuid::from_u64_pair(self.request_prefix, self.requests.fetch_add(1, Ordering::Relaxed));
         let mut buffer = Uuid::encode_buffer();
-        let mut request =
-            header_value("x-mq-request-id", request.hyphenated().encode_lower(&mut buffer))?;
+        let request = request.hyphenated().encode_lower(&mut buffer);
+        let mut request = HeaderValue::from_str(request).expect("hex digits and hyphens");
         // It never repeats, so it must not push the others out of HTTP/2's table of headers.
         request.set_sensitive(true);
-        headers.insert("x-mq-request-id", request);
+        headers.insert(REQUEST_ID, request);
         Ok(headers)
     }
 

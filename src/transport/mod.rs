@@ -1,5 +1,6 @@
 //! Reaching a proxy: TLS, connections, the client's identity, and signed RPCs.
 
+pub(crate) mod body_pump;
 mod connection;
 mod connector;
 mod identity;
@@ -22,8 +23,7 @@ pub(crate) use reply::WithSize;
 pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
 #[cfg(feature = "gateway")]
 pub(crate) use {
-    connection::Reply,
-    socket::Socket,
+    socket::Driver,
     tls::{crypto_provider, obsolete_certificate},
     unary::{PREFIX_BYTES, frame, start_frame},
 };

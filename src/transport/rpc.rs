@@ -1,6 +1,7 @@
 //! RPCs on a [`Connection`], with deadlines and our errors.
 
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use tonic::client::Grpc;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Extensions, Request, Streaming};
 
+use super::connection::NotOpened;
 use super::reply::{SizingCodec, WithSize};
 use super::{Connection, unary};
 use crate::config::format_duration;
@@ -93,7 +95,8 @@ impl Connection {
         request: &Q,
         limit: Duration,
     ) -> Result<Q::Reply> {
-        let call = unary::exchange(self, Q::PATH, headers, unary::frame(request), limit);
+        let path = const { PathAndQuery::from_static(Q::PATH) };
+        let call = pin!(unary::exchange(self, path, headers, unary::frame(request), limit));
         let reply = tokio::time::timeout(limit, call).await.map_err(|_| no_reply(limit))?;
         let reply = reply.and_then(unary::decode).map_err(grpc_error).inspect_err(|error| {
             if error.is_unsent() {
@@ -116,8 +119,8 @@ impl Connection {
     ) -> bool {
         let ask = || async {
             let headers = headers().map_err(drop)?;
-            let call =
-                unary::exchange(self, path!(SyncLiteSubscription), headers, Bytes::new(), limit);
+            let path = PathAndQuery::from_static(path!(SyncLiteSubscription));
+            let call = unary::exchange(self, path, headers, Bytes::new(), limit);
             match tokio::time::timeout(limit, call).await.map_err(drop)? {
                 Err(status) if is_transport_error(&status) => Err(()),
                 Err(status) if status.code() == Code::Unavailable => Err(()),
@@ -197,14 +200,14 @@ fn is_transport_error(status: &tonic::Status) -> bool {
 fn was_not_processed(status: &tonic::Status) -> bool {
     let first = std::error::Error::source(status);
     std::iter::successors(first, |cause| cause.source()).any(|cause| {
-        cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
+        cause.is::<NotOpened>()
             || cause.downcast_ref().is_some_and(|it: &h2::Error| it.is_go_away() && it.is_remote())
     })
 }
 
 pub(crate) fn grpc_error(status: tonic::Status) -> Error {
     if was_not_processed(&status) {
-        return Error::new(ErrorKind::Unavailable, "the connection takes no more calls").unsent();
+        return Error::new(ErrorKind::Unavailable, NotOpened.to_string()).unsent();
     }
     if is_transport_error(&status) {
         return Error::new(

@@ -1,16 +1,14 @@
-//! A unary RPC. Unlike tonic's, it borrows the request, so a retry
-//! needs no copy, and it ends the stream with the request's own frame, which saves a write.
+//! A unary RPC, straight on h2. Every message sent is one, and tonic's costs about twice the CPU.
 
+use std::io::Write;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use http::header::{CONTENT_TYPE, TE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri};
-use http_body_util::{BodyExt, Full};
-use tonic::body::Body;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tonic::{Code, Status};
-use tower_service::Service;
 
+use super::body_pump::broken;
 use super::{Connection, reply};
 
 /// A route is the only large reply.
@@ -44,47 +42,58 @@ pub(super) fn decode<M: prost::Message + Default>(mut frame: Bytes) -> Result<M,
 /// Sends `frame`, and gives the reply's. The server is told `limit`; the caller enforces it.
 pub(super) async fn exchange(
     connection: &Connection,
-    path: &'static str,
+    path: PathAndQuery,
     mut headers: HeaderMap,
     frame: Bytes,
     limit: Duration,
 ) -> Result<Bytes, Status> {
-    let timeout = format!("{}m", limit.as_millis().min(MAX_TIMEOUT_MILLIS));
-    headers.extend(HeaderValue::try_from(timeout).map(|value| (GRPC_TIMEOUT, value)));
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    headers.insert(TE, HeaderValue::from_static("trailers"));
-    // Mapping hides the size, which would become a `content-length` that gRPC does not use.
-    let mut request = http::Request::new(Body::new(Full::new(frame).map_frame(|frame| frame)));
-    *request.method_mut() = Method::POST;
-    *request.uri_mut() = Uri::from_static(path);
-    *request.headers_mut() = headers;
-    let response = Service::call(&mut connection.clone(), request).await;
-    let (head, mut body) = response.map_err(|cause| Status::from_error(cause.into()))?.into_parts();
-    if let Some(status) = Status::from_header_map(&head.headers) {
-        return outcome(status, Bytes::new());
-    }
-    if head.status != StatusCode::OK {
-        return Err(Status::new(code_of(head.status), format!("HTTP status {}", head.status)));
-    }
+    headers.insert(GRPC_TIMEOUT, timeout_header(limit));
+    let (reply, mut request) = connection.open(path, headers).await?;
+    // If this fails, the reply tells why.
+    let _ = request.send_data(frame, true);
+    let mut body = {
+        let reply = reply.await.map_err(broken)?;
+        if let Some(outcome) = outcome(reply.headers()) {
+            return outcome.map(|()| Bytes::new());
+        }
+        match reply.status() {
+            StatusCode::OK => reply.into_body(),
+            status => return Err(Status::new(code_of(status), format!("HTTP status {status}"))),
+        }
+    };
     // Copied, since each piece would otherwise hold on to a whole read buffer.
     let mut reply = Vec::new();
-    while let Some(piece) = body.frame().await {
-        let piece = piece.map_err(|cause| Status::from_error(cause.into()))?;
-        if let Some(status) = piece.trailers_ref().and_then(Status::from_header_map) {
-            return outcome(status, reply.into());
-        }
-        reply.extend_from_slice(piece.data_ref().map_or(&[][..], |data| data));
+    while let Some(piece) = body.data().await {
+        let piece = piece.map_err(broken)?;
+        let _ = body.flow_control().release_capacity(piece.len());
+        reply.extend_from_slice(&piece);
         if reply.len() > PREFIX_BYTES + MAX_REPLY_BYTES {
             return Err(Status::internal(format!("the reply is over {MAX_REPLY_BYTES} bytes")));
         }
     }
-    Err(Status::unknown("the reply has no status"))
+    let status = body.trailers().await.map_err(broken)?.as_ref().and_then(outcome);
+    status.unwrap_or_else(|| Err(Status::unknown("the reply has no status"))).map(|()| reply.into())
 }
 
-const GRPC_TIMEOUT: http::HeaderName = http::HeaderName::from_static("grpc-timeout");
+const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
-fn outcome(status: Status, frame: Bytes) -> Result<Bytes, Status> {
-    if status.code() == Code::Ok { Ok(frame) } else { Err(status) }
+fn timeout_header(limit: Duration) -> HeaderValue {
+    let mut text = [0; 9];
+    let mut rest = &mut text[..];
+    let _ = write!(rest, "{}m", limit.as_millis().min(MAX_TIMEOUT_MILLIS) as u32);
+    let unused = rest.len();
+    HeaderValue::from_bytes(&text[..text.len() - unused]).expect("digits and a letter")
+}
+
+fn outcome(headers: &HeaderMap) -> Option<Result<(), Status>> {
+    if headers.get(GRPC_STATUS)? == "0" {
+        return Some(Ok(()));
+    }
+    // tonic panics on status details that are not base64.
+    let mut headers = headers.clone();
+    headers.remove(Status::GRPC_STATUS_DETAILS);
+    Status::from_header_map(&headers).map(Err)
 }
 
 /// For an answer from something in between, such as a load balancer.

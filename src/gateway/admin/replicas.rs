@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind, printable};
 use crate::gateway::net::{ADMIN_FLAGS, REPLICA_FLAGS, Reloaded, Remote, Token, grpc};
 use crate::gateway::options::Etcd;
 use crate::gateway::overrides::Store;
-use crate::transport::{Connection, OptionNames, Reply};
+use crate::transport::{Connection, OptionNames};
 use crate::wire::v1::MissingReplica;
 use crate::wire::v1::admin_service_client::AdminServiceClient;
 
@@ -214,11 +214,11 @@ impl AdminConnection {
 }
 
 impl Service<grpc::Request> for AdminConnection {
-    type Response = Reply;
-    type Error = hyper::Error;
-    type Future = futures_util::future::BoxFuture<'static, hyper::Result<Self::Response>>;
+    type Response = grpc::Response;
+    type Error = Status;
+    type Future = futures_util::future::BoxFuture<'static, tonic::Result<Self::Response>>;
 
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<tonic::Result<()>> {
         self.connection.poll_ready(context)
     }
 

@@ -18,10 +18,10 @@ use h2::{Ping, PingPong};
 use http_body::Body as _;
 use tokio::time::{sleep, timeout};
 
-use super::body_pump::{self, BodyPump};
 use super::grpc::{Request, Response};
 use super::inline_waker::poll_inline;
 use super::listener::Socket;
+use crate::transport::body_pump::{self, BodyPump};
 
 pub(crate) const MAX_CALLS_PER_CONNECTION: u32 = 2048;
 /// Pings find a peer that vanished without closing its socket.

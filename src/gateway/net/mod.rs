@@ -1,8 +1,7 @@
 //! Sockets, TLS, HTTP/2 and gRPC framing, with no gateway policy. `listener` accepts connections
-//! and `h2_server` serves each one; `body_pump` and `grpc` move and frame the bodies, and `peek` looks
-//! into them. `remote` is a server to connect to. `tls` and `token` are credentials, which `file` reads and reloads.
+//! and `h2_server` serves each one; `grpc` frames the bodies, and `peek` looks into them. `remote`
+//! is a server to connect to. `tls` and `token` are credentials, which `file` reads and reloads.
 
-pub(super) mod body_pump;
 pub(super) mod file;
 pub(super) mod grpc;
 mod h2_server;
@@ -13,7 +12,6 @@ mod remote;
 mod tls;
 mod token;
 
-pub(crate) use self::body_pump::BodyPump;
 pub(crate) use self::file::{Reloaded, Reloader};
 pub(crate) use self::grpc::{Packet, Reader, Request, Response};
 pub(crate) use self::h2_server::{Handler, MAX_CALLS_PER_CONNECTION, PING_INTERVAL, Server};

@@ -4,7 +4,6 @@
 //! and then *closed*: by the peer, by a ping that times out, or by being dropped. Invariant: it
 //! never goes back, so it never reconnects, and a closed connection is also retired.
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -19,17 +18,14 @@ use http_body::Body as _;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use crate::endpoint::Address;
-use crate::gateway::net::{BodyPump, Request, Response, body_pump, grpc, poll_inline};
+use crate::gateway::net::{Request, Response, grpc, poll_inline};
 use crate::runtime::lock;
-use crate::transport::{Handshake, Socket};
+use crate::transport::body_pump::{self, BodyPump};
+use crate::transport::{Driver, Handshake};
 
-const MAX_HEADER_BYTES: u32 = 16 << 10;
-/// What HTTP/2 advises a server to allow at least. It holds until the server names its own limit.
-const PRESUMED_MAX_CALLS: usize = 100;
 /// Clients send a heartbeat every ten seconds, so a connection that is silent for longer may be
 /// dead.
 pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(15);
@@ -91,32 +87,13 @@ impl Handshake for Windows {
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let authority = address.to_string().parse().map_err(io::Error::other)?;
-        let closed = CancellationToken::new();
-        let (socket, mut greeting) = Socket::new(stream, &closed);
-        let handshake = Builder::new()
+        let (closed, mut builder) = (CancellationToken::new(), Builder::new());
+        builder
             .initial_window_size(self.call)
             .initial_connection_window_size(self.connection)
-            .initial_max_send_streams(PRESUMED_MAX_CALLS)
-            .max_send_buffer_size(body_pump::MAX_UNSENT_BYTES)
-            .max_header_list_size(MAX_HEADER_BYTES)
-            // This counts over the connection's whole life, and late replies to cancelled RPCs
-            // add to it.
-            .max_local_error_reset_streams(None)
-            .enable_push(false)
-            .handshake(socket);
-        let mut parts = handshake.await.ok();
-        // Driven here at first, so that the upstream's SETTINGS are in force when this returns.
-        let greeted = poll_fn(|context| {
-            parts.take_if(|(_, driver)| driver.poll_unpin(context).is_ready());
-            greeting.poll_unpin(context)
-        });
-        let (sender, mut driver) = match (greeted.await, parts) {
-            (Ok(Ok(true)), Some(parts)) => parts,
-            (Ok(Err(cause)), _) => return Err(cause),
-            (Ok(Ok(false)), _) => return Err(io::ErrorKind::InvalidData.into()),
-            _ => return Err(io::ErrorKind::UnexpectedEof.into()),
-        };
-        let pings = driver.ping_pong().map(|pings| Arc::new(pings.into()));
+            .max_send_buffer_size(body_pump::MAX_UNSENT_BYTES);
+        let (sender, mut driver) = Driver::handshake(&mut builder, stream, &closed).await?;
+        let pings = driver.connection.ping_pong().map(|pings| Arc::new(pings.into()));
         let retired = closed.child_token();
         let (mut probe, going) = (sender.clone(), retired.clone());
         tokio::spawn(poll_inline(move |context| {
@@ -172,24 +149,19 @@ impl UpstreamConnection {
         guard: impl Send + Unpin + 'static,
     ) -> tonic::Result<Response> {
         self.ping_if_calls_go_unanswered();
-        let lost = |cause| grpc::upstream_lost(&body_pump::broken(cause));
+        let lost = |cause| grpc::upstream_lost(&cause);
         let (mut head, body) = request.into_parts();
         let mut uri = head.uri.into_parts();
         (uri.scheme, uri.authority) = (Some(self.scheme.clone()), Some(self.authority.clone()));
         head.uri =
             Uri::from_parts(uri).map_err(|_| Status::unimplemented("a call needs a path"))?;
         let (head, is_whole) = (http::Request::from_parts(head, ()), body.is_end_stream());
-        let (mut reply, stream) = self.sender.clone().send_request(head, is_whole).map_err(lost)?;
-        let mut upload = (!is_whole).then(|| BodyPump::new(body, stream));
-        let response = poll_fn(|context| {
-            upload.take_if(|upload| upload.poll_unpin(context).is_ready());
-            reply.poll_unpin(context)
-        });
-        let response = response.await.map_err(lost)?;
+        let opened = self.sender.clone().send_request(head, is_whole);
+        let (reply, stream) = opened.map_err(body_pump::broken).map_err(lost)?;
+        let upload = (!is_whole).then(|| BodyPump::new(body, stream));
+        let response = body_pump::exchange(reply, upload, guard).await.map_err(lost)?;
         *lock(&self.liveness) = Liveness::last_at(Instant::now());
-        // Only a streaming request gets a task: it must flow whether or not its reply is read.
-        let upload = upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload)));
-        Ok(response.map(|stream| body_pump::reply_body(stream, (upload, guard))))
+        Ok(response)
     }
 }
 

@@ -1,27 +1,44 @@
 //! Moves bodies in and out of HTTP/2 streams with backpressure: each is read only as fast as it can
 //! be sent on.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
 use http_body::{Body as _, Frame};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 use tonic::body::Body;
 
 /// How much of one stream may wait for a slow socket.
+#[cfg(feature = "gateway")]
 pub(crate) const MAX_UNSENT_BYTES: usize = 64 << 10;
 
 /// A client's request. gRPC gives requests no trailers, so none get past the checks on headers.
+#[cfg(feature = "gateway")]
 pub(crate) fn request_body(stream: RecvStream) -> Body {
     Body::new(Inbound { stream, has_trailers: false, _guard: () })
 }
 
-/// An upstream's reply. `guard` is dropped with the body.
-pub(crate) fn reply_body(stream: RecvStream, guard: impl Send + Unpin + 'static) -> Body {
-    Body::new(Inbound { stream, has_trailers: true, _guard: guard })
+/// Sends a request's body while it waits for the reply. `guard` is dropped with the reply's body.
+pub(crate) async fn exchange(
+    mut reply: ResponseFuture,
+    mut upload: Option<BodyPump>,
+    guard: impl Send + Unpin + 'static,
+) -> tonic::Result<http::Response<Body>> {
+    let reply = poll_fn(|context| {
+        upload.take_if(|upload| upload.poll_unpin(context).is_ready());
+        reply.poll_unpin(context)
+    });
+    let reply = reply.await.map_err(broken)?;
+    // Only a streaming request gets a task: it must flow whether or not its reply is read.
+    let _guard = (upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload))), guard);
+    Ok(reply.map(|stream| Body::new(Inbound { stream, has_trailers: true, _guard })))
 }
 
 /// The failure of a stream or of its connection, which is the status's source.
