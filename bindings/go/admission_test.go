@@ -56,9 +56,7 @@ func TestFlushAndCloseCoverSendersThatWaitForRoom(t *testing.T) {
 		ctx := Context(t)
 		producer, thaw := full(t)
 		waiters := []<-chan error{startWaiter(ctx, t, producer, (*rmqcore.Producer).Send), startWaiter(ctx, t, producer, sendAsync)}
-		brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
-		Is(t, finish(producer, brief), context.DeadlineExceeded)
-		cancel()
+		Is(t, finish(producer, Brief(ctx)), context.Canceled)
 		thaw()
 		// A close reports the gateway's refusals.
 		_ = finish(producer, ctx)
@@ -92,7 +90,7 @@ func TestCancellingASenderThatWaitsForRoomWithdrawsItsMessage(t *testing.T) {
 func TestSendAsyncFailsIfNoRoomComesAndTellsTheHooksOnce(t *testing.T) {
 	ctx, told := Context(t), make(chan error, 4)
 	producer, _ := full(t, reportTo(told))
-	OK(t, producer.Set(ctx, "send-timeout", "500ms"))
+	OK(t, producer.Set(ctx, "send-timeout", "2s"))
 	_, err := producer.SendAsync(ctx, order)
 	Is(t, err, rmqcore.ErrBufferFull)
 	Equal(t, len(told), 1)

@@ -133,14 +133,14 @@ func (cl *client) invoke(function func(*call) status) error {
 // for the listeners.
 func (s *Session) Close(ctx context.Context) error {
 	cl := s.client
+	if ctx.Err() != nil {
+		// Usually a signal has cancelled ctx. Returning now would let the program exit with messages unsent.
+		ctx = context.WithoutCancel(ctx)
+	}
 	runtime.SetFinalizer(s, nil)
 	cl.closeOnce.Do(s.beginClose)
 	if cl.isInListener(ctx) {
 		return nil
-	}
-	if ctx.Err() != nil {
-		// Usually a signal has cancelled ctx. Returning now would let the program exit with messages unsent.
-		ctx = context.WithoutCancel(ctx)
 	}
 	if err := s.WaitClosed(ctx); err != nil {
 		return err

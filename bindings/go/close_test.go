@@ -71,13 +71,30 @@ func TestCloseIsLegalInEveryState(t *testing.T) {
 	}
 }
 
-func TestACancelledCloseGoesOnUntilAborted(t *testing.T) {
+// expiring is a context whose deadline passes when done is closed.
+type expiring struct {
+	context.Context
+	done <-chan struct{}
+}
+
+func (e expiring) Done() <-chan struct{} { return e.done }
+
+func (e expiring) Err() error {
+	select {
+	case <-e.done:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
+
+func TestACloseWhoseContextEndsAsItBeginsGoesOnUntilAborted(t *testing.T) {
 	var logs Logs
 	ctx, producer := Context(t), stranded(t, rmqcore.WithLogger(logs.Logger()))
 	pending := Must(producer.SendAsync(ctx, order))
-	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
-	defer cancel()
-	Is(t, producer.Close(brief), context.DeadlineExceeded)
+	closed := make(chan error, 1)
+	go func() { closed <- producer.Close(expiring{context.Background(), producer.Closing()}) }()
+	Is(t, Next(t, closed), context.DeadlineExceeded)
 	Equal(t, producer.Statistics().BufferedMessages, 1)
 
 	producer.Abort()

@@ -127,21 +127,24 @@ func TestAStuckValidatorBlocksNothingAndPilesUpNothing(t *testing.T) {
 		<-unstick
 		return nil
 	}))
-	for refusal := ""; !strings.Contains(refusal, "256 earlier calls of this callback have not returned"); {
-		err := producer.Set(ctx, "custom.rate", "0.2")
-		Is(t, err, rmqcore.ErrPreconditionFailed)
-		refusal = err.Error()
+	setUntilCapped := func(logLevel string) {
+		OK(t, producer.Set(ctx, "log-level", logLevel))
+		for refusal := ""; !strings.Contains(refusal, "256 earlier calls of this callback have not returned"); {
+			err := producer.Set(ctx, "custom.rate", "0.2")
+			Is(t, err, rmqcore.ErrPreconditionFailed)
+			refusal = err.Error()
+		}
 	}
+	setUntilCapped("error")
 	Is(t, Next(t, expired), context.DeadlineExceeded)
 	Eventually(t, "all have begun", func() bool { return calls.Load() == 256 })
-	logs.Await(t, "WARN the validator was not called")
 	// The package's own warnings obey log-level. The panic, which is always logged, comes after one.
-	OK(t, producer.Set(ctx, "log-level", "error"))
-	Is(t, producer.Set(ctx, "custom.rate", "0.3"), rmqcore.ErrPreconditionFailed)
 	Must(producer.OnChange("max-attempts", func(rmqcore.Change) { panic("later") }))
 	OK(t, producer.Set(ctx, "max-attempts", "6"))
 	logs.Await(t, "panicked: later")
-	Equal(t, strings.Count(logs.String(), "the validator was not called"), 1)
+	Equal(t, strings.Count(logs.String(), "the validator was not called"), 0)
+	setUntilCapped("warn")
+	logs.Await(t, "WARN the validator was not called")
 	OK(t, producer.Set(ctx, "max-attempts", "7"))
 	OK(t, producer.Close(ctx))
 }

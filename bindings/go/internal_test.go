@@ -62,24 +62,19 @@ func TestAListenerWaitsForTheCloseOfAnotherConsumerButNotOfItsOwn(t *testing.T) 
 		return consumer
 	}
 	own, other := closing(), closing()
-	closeBriefly := func(ctx context.Context, consumer *PushConsumer) error {
-		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
-		defer cancel()
-		return consumer.Close(ctx)
-	}
 	plain := context.Background()
 	own.client.runWorker(context.WithValue(plain, listenerKey{}, own.client), delivery{run: func(ctx context.Context) (reply, error) {
 		defer func() { go own.Abort() }()
-		OK(t, closeBriefly(plain, own))
-		Is(t, closeBriefly(plain, other), context.DeadlineExceeded)
-		Is(t, closeBriefly(ctx, other), context.DeadlineExceeded)
+		OK(t, own.Close(Brief(plain)))
+		Is(t, other.Close(Brief(plain)), context.Canceled)
+		Is(t, other.Close(Brief(ctx)), context.Canceled)
 		apart := make(chan error)
 		go func() {
-			apart <- closeBriefly(ctx, own)
-			apart <- closeBriefly(plain, own)
+			apart <- own.Close(Brief(ctx))
+			apart <- own.Close(Brief(plain))
 		}()
 		OK(t, Next(t, apart))
-		Is(t, Next(t, apart), context.DeadlineExceeded)
+		Is(t, Next(t, apart), context.Canceled)
 		return answerOK, nil
 	}})
 }

@@ -79,7 +79,6 @@ func TestAProviderIsAskedAgainEvenAfterAPanic(t *testing.T) {
 
 func TestAProvidersErrorIsNamed(t *testing.T) {
 	_, err := rmqcore.StartProducer(Context(t), at(gateway.Listen,
-		rmqcore.WithDuration("startup-timeout", 2*time.Second),
 		rmqcore.WithCredentialProvider(func(context.Context) (rmqcore.Credentials, error) {
 			return rmqcore.Credentials{}, errors.New("the vault is sealed \xff")
 		}))...)

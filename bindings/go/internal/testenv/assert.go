@@ -22,6 +22,23 @@ func Context(t testing.TB) context.Context {
 	return ctx
 }
 
+// Brief is cancelled 50 ms after its Err is first read. Close ignores a context that has already ended,
+// which one with a plain timeout may have on a busy machine.
+func Brief(parent context.Context) context.Context {
+	ctx, cancel := context.WithCancel(parent)
+	return brief{ctx, sync.OnceFunc(func() { time.AfterFunc(50*time.Millisecond, cancel) })}
+}
+
+type brief struct {
+	context.Context
+	startTimer func()
+}
+
+func (b brief) Err() error {
+	defer b.startTimer()
+	return b.Context.Err()
+}
+
 // Must is for a call that the test needs, rather than tests.
 func Must[T any](value T, err error) T {
 	if err != nil {

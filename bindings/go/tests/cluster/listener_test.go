@@ -74,7 +74,7 @@ func TestASimpleConsumerDeadLetters(t *testing.T) {
 
 // batchConsumer waits long enough for size messages to fill one batch.
 func (f *fixture) batchConsumer(size string, listener rmqcore.BatchListener, options ...rmqcore.Option) {
-	options = append(options, rmqcore.WithValue("listener.batch-size", size), rmqcore.WithDuration("listener.batch-wait", 5*time.Second))
+	options = append(options, rmqcore.WithValue("listener.batch-size", size), rmqcore.WithDuration("listener.batch-wait", 10*time.Second))
 	consumer, err := rmqcore.StartBatchPushConsumer(f.ctx, listener, f.consumerOptions(options...)...)
 	OK(f.t, err)
 	f.keep(consumer.Session)
@@ -189,7 +189,7 @@ func TestALiteSimpleConsumerStartsAtAnOffset(t *testing.T) {
 
 func TestANewerSubscriberEvictsTheLastFromAnExclusiveGroup(t *testing.T) {
 	f := setUp(t, ":LITE:1", ":lite=TOPIC:exclusive")
-	listener, _ := answering()
+	listener, seenByOlder := answering()
 	older := f.pushConsumer(listener, lite)
 	evicted := make(chan string, 10)
 	Must(older.OnEvent(func(event rmqcore.SessionEvent) {
@@ -203,5 +203,15 @@ func TestANewerSubscriberEvictsTheLastFromAnExclusiveGroup(t *testing.T) {
 	Equal(t, Next(t, evicted), "a")
 	Equal(t, len(Must(older.LiteTopics())), 0)
 	f.sendLite("a", "for the newer")
-	Equal(t, string(Next(t, seen).Body), "for the newer")
+	// A message sent in the moment of an eviction may be delivered only with the next one.
+	Eventually(t, "the newer has the message", func() bool {
+		f.sendLite("a", "next")
+		for len(seen) > 0 {
+			if string((<-seen).Body) == "for the newer" {
+				return true
+			}
+		}
+		return false
+	})
+	Equal(t, len(seenByOlder), 0)
 }

@@ -114,9 +114,7 @@ func TestAListenerMayCallAndCloseItsClient(t *testing.T) {
 	}
 
 	// From outside, Close does wait for the listener.
-	brief, cancel := context.WithTimeout(f.ctx, 50*time.Millisecond)
-	defer cancel()
-	Is(t, consumer.Close(brief), context.DeadlineExceeded)
+	Is(t, consumer.Close(Brief(f.ctx)), context.Canceled)
 	close(finish)
 	OK(t, Next(t, results))
 	OK(t, consumer.Close(f.ctx))
