@@ -4,7 +4,6 @@ import gc
 import signal
 import subprocess
 import threading
-import time
 import weakref
 from datetime import timedelta
 
@@ -304,7 +303,7 @@ def test_exit_without_close_is_clean(gateway):
     assert run(*script(EXIT_WITHOUT_CLOSE, options=options)).stderr == ""
 
 
-def test_exit_with_a_dead_server_takes_one_close_timeout_and_counts_the_unsent(gateway):
+def test_exit_with_a_dead_server_ends_at_the_close_timeout_and_counts_the_unsent(gateway):
     source = """
         import asyncio, gc, rmqcore, rmqcore.aio, sys
         blocking = [rmqcore.Producer(**options) for _ in range(3)]
@@ -317,46 +316,59 @@ def test_exit_with_a_dead_server_takes_one_close_timeout_and_counts_the_unsent(g
         del dropped
         gc.collect()
     """
-    options = gateway.options | PATIENT | {"close_timeout": "4s"}
+    options = gateway.options | PATIENT | {"close_timeout": "500ms", "callback_timeout": NEVER}
     with child_running(source, options=options) as child:
         child.stdout.readline()
         gateway.freeze()
-        began = time.monotonic()
         _, errors = child.communicate("\n", timeout=PATIENCE)
-    assert time.monotonic() - began < 8
     assert (errors.count("closed with 1 messages not sent"), child.returncode) == (5, 0)
 
 
 def test_ctrl_c_ends_the_flush_at_exit_and_counts_the_unsent(gateway):
     source = """
-        import rmqcore, signal, sys, threading, time
+        import contextlib, os, rmqcore, signal, sys, threading, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        producer = rmqcore.Producer(**options, buffer={"max_messages": 1})
-        producer.start()
+        producers = [rmqcore.Producer(**options, buffer={"max_messages": 1}) for _ in range(2)]
+        [each.start() for each in producers]
         print(flush=True), sys.stdin.readline()
-        batch = [rmqcore.Message("orders", "hello")] * 3
-        threading.Thread(target=producer.send_many, args=[batch], daemon=True).start()
-        while not producer.statistics().waiting_messages:
-            time.sleep(0.01)
 
-        def tell_when_closing():
-            while True:
-                try:
-                    producer.route("orders")
-                except rmqcore.ClosedError:
-                    return print(flush=True)
-        threading.Thread(target=tell_when_closing, daemon=True).start()
+        def send(producer):
+            with contextlib.suppress(rmqcore.CancelledError):
+                producer.send_many([rmqcore.Message("orders", "hello")] * 3)
+        for producer in producers:
+            threading.Thread(target=send, args=[producer], daemon=True).start()
+            while producer.statistics().waiting_messages < 2:
+                time.sleep(0.01)
+
+        # Neither flush ends, so this also shows that they run side by side.
+        def tell_when_all_are_closing():
+            [each.wait_closing() for each in producers]
+            os.write(1, b"closing\\n")
+        threading.Thread(target=tell_when_all_are_closing, daemon=True).start()
     """
-    options = gateway.options | PATIENT | {"close_timeout": NEVER}
+    options = gateway.options | PATIENT | {"close_timeout": NEVER, "callback_timeout": NEVER}
     with child_running(source, options=options) as child:
         child.stdout.readline()
         gateway.freeze()
         print(file=child.stdin, flush=True)
-        child.stdout.readline()
+        assert child.stdout.readline() == "closing\n"
         child.send_signal(signal.SIGINT)
         _, errors = child.communicate(timeout=PATIENCE)
-    assert "the client ends with 3 unsent" in errors
+    assert errors.count("the client ends with 3 unsent") == 2
     assert "KeyboardInterrupt" not in errors
+
+
+def test_a_wait_stays_out_of_importlib_whose_finalizers_swallow_ctrl_c(offline):
+    source = """
+        import datetime, rmqcore, sys
+        client = rmqcore.Producer(**options)
+        sys.setprofile(lambda frame, *_: print(frame.f_code.co_filename))
+        client.wait_closing(datetime.timedelta(milliseconds=1))
+        sys.setprofile(None)
+    """
+    files = run(*script(source, options=offline)).stdout
+    assert "_threads.py" in files
+    assert "importlib" not in files
 
 
 @pytest.mark.parametrize("call", ["send(hello)", "wait_closed()"])

@@ -54,6 +54,8 @@ async def test_calls_that_block_hold_up_no_others(feed, quick_calls, width):
 
 
 async def test_quick_calls_need_no_thread_each(feed, monkeypatch):
+    # On a busy machine calls would seem to stall, and each stall starts threads.
+    monkeypatch.setattr(_pool, "_STALL_SECONDS", PATIENCE)
     started, handled, start = [], [], _pool.ListenerPool._start_thread
     monkeypatch.setattr(_pool.ListenerPool, "_start_thread", lambda *of: started.append(start(*of)))
     feed(handled.append, 2000)()

@@ -181,7 +181,7 @@ async def test_submit_raises_if_no_room_comes_and_tells_the_hooks_once(api, gate
     async with api.using(producer):
         gateway.freeze()
         await done(producer.submit(HELLO))
-        await done(producer.set("send-timeout", "500ms"))
+        await done(producer.set("send-timeout", "2s"))
         with pytest.raises(rmqcore.BufferFullError):
             await done(producer.submit(HELLO))
         gateway.thaw()

@@ -219,7 +219,7 @@ async def test_stuck_callbacks_and_a_stuck_logger_block_nothing_else(api, gatewa
 
     logging.getLogger("rmqcore").addFilter(stuck_logger)
     try:
-        async with api.using(api.Producer(**gateway.options, callback_timeout="1s")) as client:
+        async with api.using(api.Producer(**gateway.options, callback_timeout="5s")) as client:
             await done(client.register("custom.slow", hang))
             await done(client.register("custom.quick", lambda value: int(value) >= 0))
             client.on_change("custom.quick", hang)

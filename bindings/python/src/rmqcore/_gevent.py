@@ -6,7 +6,6 @@ to another greenlet while it holds such a lock. `_greenlets.py` is what runs in 
 """
 
 import _thread
-import importlib
 import sys
 import threading
 from collections.abc import Callable
@@ -35,7 +34,8 @@ def native(module: str, name: str) -> Any:
     """An item of the standard library, as it was before any patch."""
     if monkey := _monkey():
         return monkey.get_original(module, name)
-    return getattr(importlib.import_module(module), name)
+    # Not `import_module`, which on Python 3.10 runs a finalizer. Ctrl-C is lost if it lands there.
+    return getattr(__import__(module), name)
 
 
 def native_lock() -> _thread.LockType:

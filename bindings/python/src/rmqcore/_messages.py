@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 from . import _abi as abi
 from ._config import milliseconds
 from ._errors import Error, InvalidArgumentError, from_core
-from ._native import BYTES_OFFSET, call, layout, lib, pack_texts, signed, uint32
+from ._native import BYTES_OFFSET, Function, call, layout, lib, pack_texts, signed, uint32
 from ._queue import Event
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
@@ -273,13 +273,21 @@ def decode_messages(event: Event) -> list[ReceivedMessage]:
     return _decode_deliveries(event.raw, event.start + offset, count)
 
 
-def decode_batch(batch: int, count: int) -> list[ReceivedMessage]:
-    """A batch's deliveries are contiguous, so one copy takes them all. It must not be empty."""
-    first, last = _DeliveryPointer(), _DeliveryPointer()
-    call(lib.rmq_batch_get, batch, 0, first)
-    call(lib.rmq_batch_get, batch, count - 1, last)
-    length = ctypes.addressof(last.contents) + last.contents.size - ctypes.addressof(first.contents)
-    return _decode_deliveries(ctypes.string_at(first, length), 0, count)
+def take_batch(function: Function, *arguments: object) -> list[ReceivedMessage]:
+    """Calls a function that gives a batch. Its deliveries are contiguous, so one copy takes all."""
+    batch, count = abi.rmq_batch_t(), ctypes.c_size_t()
+    try:
+        call(function, *arguments, batch, count)
+        if not count.value:
+            return []
+        first, last = _DeliveryPointer(), _DeliveryPointer()
+        call(lib.rmq_batch_get, batch, 0, first)
+        call(lib.rmq_batch_get, batch, count.value - 1, last)
+        end = ctypes.addressof(last.contents) + last.contents.size
+        raw = ctypes.string_at(first, end - ctypes.addressof(first.contents))
+    finally:
+        lib.rmq_batch_release(batch, None)
+    return _decode_deliveries(raw, 0, count.value)
 
 
 def _decode_deliveries(raw: bytes, start: int, count: int) -> list[ReceivedMessage]:

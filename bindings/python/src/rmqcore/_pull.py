@@ -1,13 +1,12 @@
 """Reading queues by offset."""
 
-import ctypes
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
 from . import _abi as abi
 from ._config import ClientType, milliseconds
 from ._consumer import BaseConsumer
-from ._messages import Position, ReceivedMessage, TopicQueue, decode_batch, decode_queues
+from ._messages import Position, ReceivedMessage, TopicQueue, decode_queues, take_batch
 from ._native import call, lib, signed, text, uint32
 
 _CURRENT = Position(abi.RMQ_POSITION_CURRENT)
@@ -40,12 +39,7 @@ class BasePullConsumer(BaseConsumer):
         call(lib.rmq_client_resume, self._runtime.handle, *_selection(queues))
 
     def _take(self, max_messages: int) -> list[ReceivedMessage]:
-        batch, count = abi.rmq_batch_t(), ctypes.c_size_t()
-        try:
-            call(lib.rmq_client_poll, self._runtime.handle, max_messages, 0, batch, count)
-            return decode_batch(batch.value, count.value) if count.value else []
-        finally:
-            lib.rmq_batch_release(batch, None)
+        return take_batch(lib.rmq_client_poll, self._runtime.handle, max_messages, 0)
 
     async def _offset(self, queue: TopicQueue, at: Position) -> int:
         arguments = _encode(queue), at._kind, at._value

@@ -6,7 +6,7 @@ from typing import Literal
 
 from . import _abi as abi
 from ._config import milliseconds
-from ._messages import ReceivedMessage, decode_batch
+from ._messages import ReceivedMessage, take_batch
 from ._native import Handle, call, lib, read, signed, text, uint32, unsigned
 
 __all__ = ["MockCluster"]
@@ -88,12 +88,7 @@ class MockCluster:
 
     def backlog(self, topic: str, group: str) -> list[ReceivedMessage]:
         """The messages that a group has not acked, dead-lettered, committed or filtered out."""
-        batch, count, mock = abi.rmq_batch_t(), ctypes.c_size_t(), self._handle.value
-        try:
-            call(lib.rmq_mock_get_messages, mock, text(topic), text(group), batch, count)
-            return decode_batch(batch.value, count.value) if count.value else []
-        finally:
-            lib.rmq_batch_release(batch, None)
+        return take_batch(lib.rmq_mock_get_messages, self._handle.value, text(topic), text(group))
 
     def advance(self, duration: timedelta) -> None:
         """Moves the cluster's clock on, for delays, retries and checks. Clients' timers stay."""

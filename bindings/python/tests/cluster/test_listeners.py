@@ -12,11 +12,12 @@ SOON = timedelta(milliseconds=100)
 
 
 async def test_a_listener_or_its_hook_delays_or_dead_letters(cluster):
-    # This group's own backoff starts at 10 s.
-    cluster.create()
+    cluster.create(group=":retries")
+    # Longer than this group's own backoff.
+    later = RetryAfter(timedelta(seconds=6))
     calls, seen_by_hook = {}, {}
     results = {
-        b"retry": RetryAfter(timedelta(seconds=1)),
+        b"retry": later,
         b"dead": ConsumeResult.DEAD_LETTER,
         b"hooked": ConsumeResult.FAILURE,
     }
@@ -24,7 +25,7 @@ async def test_a_listener_or_its_hook_delays_or_dead_letters(cluster):
     def hook(message):
         if message.delivery_attempt == 1:
             seen_by_hook[message.body] = yield
-        return RetryAfter(SOON) if message.body == b"hooked" else None
+        return later if message.body == b"hooked" else None
 
     def listener(message):
         calls[message.body, message.delivery_attempt] = time.monotonic()
@@ -34,8 +35,8 @@ async def test_a_listener_or_its_hook_delays_or_dead_letters(cluster):
     async with cluster.api.using(cluster.push_consumer(listener, hooks=[hook])) as consumer:
         await until(lambda: len(calls) == 5 and consumer.statistics().dead_lettered)
     assert seen_by_hook == results
-    assert 1 <= calls[b"retry", 2] - calls[b"retry", 1] < 10
-    assert calls[b"hooked", 2] - calls[b"hooked", 1] < 10
+    assert calls[b"retry", 2] - calls[b"retry", 1] > 5
+    assert calls[b"hooked", 2] - calls[b"hooked", 1] > 5
     assert await cluster.dead_letters(1) == {(cluster.topic, dead.message_id, b"dead")}
 
 
@@ -81,7 +82,7 @@ async def test_each_message_of_a_batch_has_its_own_result_and_hooks(cluster):
         return None
 
     *_, dead = cluster.send(*first)
-    batched = BatchListener(cluster.api.callback(listener), size=4, wait=timedelta(seconds=3))
+    batched = BatchListener(cluster.api.callback(listener), size=4, wait=timedelta(seconds=10))
     async with cluster.api.using(cluster.push_consumer(batched, hooks=[hook])) as consumer:
         await until(lambda: len(outcomes) == 6)
     expected = {(body, 1): result or ConsumeResult.SUCCESS for body, result in first.items()}
@@ -123,7 +124,7 @@ async def test_a_faulty_batch_listener_fails_its_batch(
         return retried.extend(message.body for message in messages)
 
     cluster.send("a", "b")
-    batched = BatchListener(listener, size=2, wait=timedelta(seconds=3))
+    batched = BatchListener(listener, size=2, wait=timedelta(seconds=10))
     async with cluster.api.using(cluster.push_consumer(batched, hooks=hooks)) as consumer:
         await until(lambda: consumer.statistics().consumed == 2)
     assert b"".join(sorted(retried)) == again

@@ -53,5 +53,11 @@ async def test_a_newer_subscriber_evicts_the_older(cluster):
         evicted = await until(lambda: [e for e in events if e.kind == "lite-topic-evicted"])
         assert (older.lite_topics(), newer.lite_topics()) == ([], ["a"])
         cluster.send("x", lite_topic="a")
-        await until(lambda: seen_by_newer)
+
+        def has_arrived():
+            # A message sent in the moment of an eviction may be delivered only with the next one.
+            cluster.send("next", lite_topic="a")
+            return any(message.body == b"x" for message in seen_by_newer)
+
+        await until(has_arrived)
     assert (evicted[0].details["lite_topic"], seen_by_older) == ("a", [])

@@ -58,7 +58,7 @@ async def test_a_block_commits_or_rolls_back(suite):
 async def test_a_delayed_message_is_not_early_and_a_recalled_one_never_comes(suite):
     async with suite.producer() as producer, suite.consumer("delay-1", "group-3") as consumer:
         await done(producer.route(suite.prefix + "delay-1"))
-        due = datetime.now(timezone.utc).replace(microsecond=0) + timedelta(seconds=6)
+        due = datetime.now(timezone.utc).replace(microsecond=0) + timedelta(seconds=12)
         receipt = await done(producer.send(suite.message("delay-1", "recalled", deliver_at=due)))
         await done(producer.recall(receipt.topic, receipt.recall_handle))
         due += timedelta(seconds=2)
