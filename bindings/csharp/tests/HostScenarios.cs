@@ -9,7 +9,7 @@ internal static class HostScenarios
 {
     /// <param name="endpoints">The mock cluster.</param>
     /// <param name="deadline">Which gives up on the handler, which never ends: <c>close-timeout</c>, or the host's.</param>
-    public static Task StuckHandlerAsync(string endpoints, string deadline)
+    public static async Task StuckHandlerAsync(string endpoints, string deadline)
     {
         HostApplicationBuilder builder = NewBuilder(endpoints);
         if (deadline == "close-timeout")
@@ -21,14 +21,17 @@ internal static class HostScenarios
             builder.Services.Configure<HostOptions>(options => options.ShutdownTimeout = TimeSpan.FromMilliseconds(300));
         }
 
+        var told = new Signal();
         builder.Services.AddRocketMqProducer();
         builder.Services.AddHandler((_, message, _) =>
         {
-            message.ClosingToken.Register(() => Console.WriteLine("closing"));
+            message.ClosingToken.Register(told.Set);
             Console.WriteLine("handling");
             return Task.Delay(Timeout.Infinite);
         });
-        return builder.Build().RunAsync();
+        await builder.Build().RunAsync();
+        await told.Task;
+        Console.WriteLine("closing");
     }
 
     public static Task StuckStartAsync(string endpoints)

@@ -16,7 +16,7 @@ internal static class Scenarios
         {
             "load" => LoadAsync(),
             "exit-busy" => ExitBusyAsync(endpoint),
-            "exit-unsent" => Task.WhenAll(Enumerable.Range(0, 4).Select(_ => LeaveUnsentAsync(endpoint, "8s"))),
+            "exit-unsent" => Task.WhenAll(Enumerable.Range(0, 4).Select(_ => LeaveUnsentAsync(endpoint, "500ms"))),
             "exit-interrupted" => InterruptExitAsync(endpoint),
             "exit-sending" => ExitSendingAsync(endpoint),
             "abort-unsent" => LeaveUnsentAsync(endpoint, "1h").ContinueWith(leaving => leaving.Result.Abort()),
@@ -80,11 +80,10 @@ internal static class Scenarios
 
     private static async Task InterruptExitAsync(string endpoint)
     {
-        Producer producer = await LeaveUnsentAsync(endpoint, "1h");
+        Producer[] producers = await Task.WhenAll(LeaveUnsentAsync(endpoint, "1h"), LeaveUnsentAsync(endpoint, "1h"));
         _ = Task.Run(async () =>
         {
-            // Until the close begins, an empty message is refused as invalid.
-            await Until(() => producer.SendAsync(new Message("")).Exception?.InnerException is RmqException { Code: ErrorCode.Closed });
+            await Until(() => producers.All(producer => producer.ClosingToken.IsCancellationRequested));
             await Child.RunAsync("sh", ["-c", $"kill -INT {Environment.ProcessId}"]);
         });
     }

@@ -145,11 +145,12 @@ public static class Listening
 
         await consumer.StartAsync();
         await fixture.ExpectDeadLetterAsync("dead", receipts[0]);
-        // The redelivery and these fill the second batch.
+        // The redelivery and these fill the second batch, unless it has waited too long for them.
         await fixture.SendAsync("x", "y", "z");
         await Until(() => consumer.GetStatistics().Consumed == 6);
         string[] first = isHooked ? ["dead 1, fails 1, works 1", "works 1"] : ["dead 1, fails 1, skipped 1, works 1"];
-        Sequence([.. first, "fails 2, x 1, y 1, z 1"], batches);
+        Sequence(first, batches.Take(first.Length));
+        Sequence(["fails 2", "x 1", "y 1", "z 1"], batches.Skip(first.Length).SelectMany(batch => batch.Split(", ")).Order());
         Sequence(isHooked ? ["dead DeadLetter", "fails Failure", "skipped Success", "works Success"] : [], hooked.Take(4).Order());
     }
 }

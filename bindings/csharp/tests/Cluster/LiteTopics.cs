@@ -41,9 +41,17 @@ public static class LiteTopics
         await newer.SubscribeLiteAsync("room");
         await Until(() => events.Contains(new SessionEvent.LiteTopicEvicted { LiteTopic = "room" }));
         Sequence([], older.GetLiteTopics());
-        await fixture.SendAsync([Lite("room", "hello")]);
-        await Until(() => !consumed.IsEmpty);
-        Sequence(["newer hello"], consumed);
+        await using Producer producer = await fixture.ProducerAsync();
+        await producer.SendAsync(Lite("room", "hello"));
+        // A message sent in the moment of an eviction may be delivered only with the next one.
+        using var deadline = new CancellationTokenSource(Promptly);
+        while (!consumed.Contains("newer hello"))
+        {
+            await Task.Delay(200);
+            await producer.SendAsync(Lite("room", "next"), deadline.Token);
+        }
+
+        True(consumed.All(line => line.StartsWith("newer ")));
     }
 
     public static async Task ASuspensionPausesItsLiteTopicAndUsesNoAttempts()

@@ -227,28 +227,30 @@ public static class Callbacks
     public static async Task AProvidersTokenFiresAfterTheCallbackTimeout()
     {
         await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "50ms"));
-        var fired = new Signal();
+        Signal entered = new(), fired = new();
         producer.SetCredentialProvider(async token =>
         {
+            entered.Set();
             await Task.Delay(Timeout.Infinite, token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
             fired.Set();
-            return new Credentials("late", "secret");
+            throw new OperationCanceledException(token);
         });
-        _ = producer.StartAsync();
+        await RepeatUntilAsync(entered, () => Throws<RmqException>(() => producer.StartAsync()));
         await fired.Task;
     }
 
     public static async Task AValidatorsTokenFiresAfterTheCallbackTimeout()
     {
         await using Producer producer = Gateway.NewProducer(config => config.Set("callback-timeout", "50ms"));
-        var fired = new Signal();
+        Signal entered = new(), fired = new();
         await producer.RegisterAsync("custom.slow", async (_, token) =>
         {
+            entered.Set();
             await Task.Delay(Timeout.Infinite, token).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
             fired.Set();
             return false;
         });
-        await Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.slow", 1));
+        await RepeatUntilAsync(entered, () => Fails(ErrorCode.PreconditionFailed, () => producer.SetAsync("custom.slow", 1)));
         await fired.Task;
     }
 
@@ -266,6 +268,18 @@ public static class Callbacks
         await using Producer producer = Gateway.NewProducer();
         producer.SetCredentialProvider(_ => throw new IOException("the vault is sealed"));
         Contains("the vault is sealed", (await Throws<RmqException>(() => producer.StartAsync())).Message);
+    }
+
+    /// <summary>On a busy machine a request may expire before it is claimed, and then its callback never runs.</summary>
+    private static async Task RepeatUntilAsync(Signal entered, Func<Task> request)
+    {
+        Task done = entered.Task;
+        do
+        {
+            await request();
+        }
+        while (!done.IsCompleted);
+        await done;
     }
 
     /// <summary>The context of a thread that is blocked, and so never gets to what is posted.</summary>

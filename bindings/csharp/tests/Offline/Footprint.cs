@@ -20,13 +20,13 @@ public static class Footprint
 
     public static async Task ExitWithoutCloseIsPromptAndQuiet() => Equal(new Child(0, "", ""), await Scenarios.StartAsync("exit-busy", Gateway.Endpoint));
 
-    public static async Task ExitWithADeadServerTakesOneCloseTimeoutAndCountsTheUnsent()
+    public static async Task ExitWithADeadServerEndsAtTheCloseTimeoutAndCountsTheUnsent()
     {
-        Child child = (await Scenarios.StartAsync("exit-unsent", Gateway.Endpoint, timeout: TimeSpan.FromSeconds(22))).Succeeded();
+        Child child = await RunAsync("exit-unsent");
         Equal(4, child.Error.Split('\n').Count(line => line.Contains("closed with 3 messages not sent")));
     }
 
-    public static async Task CtrlCEndsTheFlushAtExit()
+    public static async Task ProducersFlushSideBySideAtExitUntilCtrlC()
     {
         // A shell has its background jobs ignore the signal.
         string[] command = ["--default-signal=INT", Child.Dotnet, typeof(Scenarios).Assembly.Location, "scenario", "exit-interrupted", Gateway.Endpoint];
