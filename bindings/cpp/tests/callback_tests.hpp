@@ -166,15 +166,17 @@ TEST(local, a_stuck_logger_and_validator_hold_up_nothing_else) {
 
 TEST(local, the_core_caps_stuck_validators_until_they_return) {
     const SilentServer server;
-    const Recorder stuck, release, log;
+    const Recorder stuck, log;
+    // Not a Recorder, whose wait would end by itself before a slow machine has reached the cap.
+    std::promise<void> release;
+    const auto released = release.get_future().share();
     Session session(
         server.producer().set("log-level", "warn").set("callback-timeout", 20ms).build());
     session.set_logger(log.logger());
     // Each validator runs one call at a time, so it takes 257 keys to pass the cap.
     const auto add_key = [&] {
         const auto key = "custom.k" + std::to_string(stuck.lines().size());
-        session.register_key(key,
-                             [=](auto&) { return stuck.add(key), release.await("go"), false; });
+        session.register_key(key, [=](auto&) { return stuck.add(key), released.wait(), false; });
         return key;
     };
     const auto refusal = [&](const std::string& key) -> std::string {
@@ -188,7 +190,7 @@ TEST(local, the_core_caps_stuck_validators_until_they_return) {
     eventually([&] { return refusal(last).find("have not returned") != std::string::npos; });
     log.await("warn a validator was not called: 256 earlier calls");
     CHECK(stuck.lines().size() == 256);
-    release.add("go");
+    release.set_value();
     eventually([&] { return refusal(last), stuck.lines().size() > 256; });
 }
 

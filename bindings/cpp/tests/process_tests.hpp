@@ -36,7 +36,7 @@ TEST(full, two_hundred_exits_without_close_are_clean) {
 }
 
 /// Gives each of four producers a message that the server never answers, and exits.
-inline void exit_with_unsent_messages(std::chrono::seconds close_timeout) {
+inline void exit_with_unsent_messages(std::chrono::milliseconds close_timeout) {
     auto builder = Server{variable("ENDPOINT")}.producer();
     const auto config =
         builder.set("log-level", "warn").set("close-timeout", close_timeout).build();
@@ -44,23 +44,31 @@ inline void exit_with_unsent_messages(std::chrono::seconds close_timeout) {
     for (int i = 0; i < 4; ++i) producers.push_back(Producer::connect(config));
     std::cout << "may freeze" << std::endl;
     std::cin.get();
+    std::vector<rmq_client_t> handles;
     for (auto& producer : producers) {
+        handles.push_back(producer.native_handle());
         producer.add_send_hook([](auto&) { return [](auto&) { std::abort(); }; });
         producer.set_logger([](auto, auto&) {});
         producer.send_async({"orders", "a"});
     }
-    std::atexit([] { std::cout << "exiting" << std::endl; });
+    if (close_timeout > wait_limit) {
+        std::thread([handles] {
+            eventually(
+                [&] { return std::all_of(handles.begin(), handles.end(), detail::is_closing); });
+            std::cout << "all are closing" << std::endl;
+        }).detach();
+    }
     std::exit(0);
 }
 
-TEST(scenario, brief_exit) { exit_with_unsent_messages(8s); }
+TEST(scenario, brief_exit) { exit_with_unsent_messages(500ms); }
 
-TEST(local, exit_with_a_dead_server_takes_one_close_timeout_counts_the_unsent_and_calls_nothing) {
+TEST(local, exit_with_a_dead_server_ends_in_time_counts_the_unsent_and_calls_nothing) {
     const Gateway gateway;
     auto program = scenario("brief_exit", gateway);
     program.output.await("may freeze");
     gateway.freeze();
-    program.finish(0, 20s);
+    program.finish();
     const auto lines = program.output.lines();
     CHECK(std::count_if(lines.begin(), lines.end(), [](const auto& line) {
               return line.find("closed with 1 messages not sent") != std::string::npos;
@@ -69,13 +77,13 @@ TEST(local, exit_with_a_dead_server_takes_one_close_timeout_counts_the_unsent_an
 
 TEST(scenario, endless_exit) { exit_with_unsent_messages(30min); }
 
-TEST(local, ctrl_c_ends_the_flush_at_exit) {
+TEST(local, producers_flush_side_by_side_at_exit_until_ctrl_c) {
     const Gateway gateway;
     auto program = scenario("endless_exit", gateway);
     program.output.await("may freeze");
     gateway.freeze();
     program.type("\n");
-    program.output.await("exiting");
+    program.output.await("all are closing");
     program.signal(SIGINT);
     program.finish(SIGINT);
 }

@@ -15,10 +15,12 @@ TEST(local, a_timeout_or_deadline_ends_a_start) {
 TEST(local, a_token_ends_blocking_and_asynchronous_calls) {
     const SilentServer server;
     const CancelSource source;
-    Session session(server.producer().set("close-timeout", 100ms).build());
+    // Two, since a second start of one client fails at once.
+    const auto config = server.producer().set("close-timeout", 100ms).build();
+    Session session(config), other(config);
     auto blocking = in_background([&] { session.start({1h, source.token()}); });
     server.await_connection();
-    auto future = session.start_async(source.token());
+    auto future = other.start_async(source.token());
     source.cancel();
     CHECK_THROWS(Cancelled, blocking.get());
     CHECK_THROWS(Cancelled, future.get());
