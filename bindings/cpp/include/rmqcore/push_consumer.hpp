@@ -115,6 +115,7 @@ private:
             return std::move(outcomes);
         }
 
+        /// It recurses for each message, so it keeps none on the stack, as `{message}` would.
         void enter(std::size_t index) {
             if (index == messages.size()) {
                 if (!passed.empty()) given = listen(passed);
@@ -124,14 +125,14 @@ private:
             const auto place = passed.size();
             bool has_passed = false;
             const auto next = [&] {
-                if (std::exchange(has_passed, true)) return listen({message})[0];
+                if (std::exchange(has_passed, true)) return listen(Messages(1, message))[0];
                 passed.push_back(message);
                 enter(index + 1);
                 return given[place];
             };
             log.guard(
                 "a consume hook", [&] { outcomes[index] = consume(&hooks, 0, message, next); },
-                [&] { return detail::naming({message}); });
+                [&] { return detail::naming(Messages(1, message)); });
             if (!has_passed) enter(index + 1);
         }
 
