@@ -8,7 +8,8 @@
 enum { BATCH = 32, MAX_CLIENTS = 100, MAX_TOPICS = 1000, NAME_BYTES = 160, EVENT_WORDS = 32768 };
 enum { MAX_QUEUES = 64 };
 
-static char endpoint[NAME_BYTES], body[1024];
+static const char *endpoint;
+static char body[1024];
 static rmq_error_t error;
 static rmq_client_t producers[MAX_CLIENTS], simple_consumer, pull_consumer;
 static rmq_queue_t completions;
@@ -233,7 +234,7 @@ int main(int argc, char **argv) {
     if (argc != 3) fail("usage: client ENDPOINT TOPIC");
     setvbuf(stdout, NULL, _IOLBF, 0);
     memset(body, 'x', sizeof body);
-    snprintf(endpoint, sizeof endpoint, "http://%s", argv[1]);
+    endpoint = argv[1];
     check(rmq_queue_new(0, &completions, &error));
     start_producers(1, argv[2]);
     puts("ready");

@@ -47,7 +47,7 @@ while (Console.ReadLine()?.Split(' ') is [var work, var number, var topic, var g
 }
 
 ConfigBuilder Configure(ConfigBuilder config, string topic) =>
-    config.LoadEnvironment().Set("endpoints", $"http://{args[0]}").Set("topic", topic);
+    config.LoadEnvironment().Set("endpoints", args[0]).Set("topic", topic);
 
 long Nanoseconds(long percent) => (long)(latencies[(int)(latencies.Count * percent / 100)] * 1e9 / Stopwatch.Frequency);
 

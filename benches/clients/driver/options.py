@@ -18,7 +18,9 @@ CLASSIC = ("classic-java", "classic-java-direct")
 SEND_WORKS = ("send", "flight")
 MESSAGE_WORKS = (*SEND_WORKS, "receive", "push")
 WORKS = (*MESSAGE_WORKS, "fifo", "pull", "startup", "scale")
-SERVERS = ("null", "rocketmq")
+SERVERS = ("null", "rocketmq", "secure")
+# The server `secure`, once its relay adds a round trip.
+FAR = "secure-far"
 
 ROOT = Path(__file__).resolve().parents[3]
 
@@ -38,6 +40,7 @@ class Options:
     build: bool
     save: Path | None
     rocketmq_endpoint: str | None
+    ca_file: str | None
 
     @property
     def fifo_clients(self) -> list[str]:
@@ -102,4 +105,5 @@ def parse() -> Options:
         build=not given.no_build,
         save=given.save,
         rocketmq_endpoint=os.environ.get("RMQ_TEST_ENDPOINT"),
+        ca_file=os.environ.get("RMQ_TEST_CA_FILE"),
     )

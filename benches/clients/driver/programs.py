@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .options import ROOT, Options
+from .options import OURS, ROOT, Options
 from .process import Process, RunFailed
 
 HERE = ROOT / "benches/clients"
@@ -30,10 +30,11 @@ class Programs:
             "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
             "DOTNET_LTTNG": "0",
         }
-        # For a server with ACL, on which only `pull` runs.
         for key in ("ACCESS_KEY", "SECRET_KEY"):
             if value := os.environ.get(f"RMQ_TEST_{key}"):
                 self.env[f"ROCKETMQ_{key}"] = value
+        if options.ca_file:
+            self.env["ROCKETMQ_TLS_CA_FILE"] = options.ca_file
         # Java looks up the machine's name, and must not ask a name server.
         hosts = scratch / "hosts"
         hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n", encoding="utf-8")
@@ -82,14 +83,15 @@ class Programs:
         self, name: str, endpoint: str, topic: str, under: Sequence[str] = (), **env: str
     ) -> Process:
         command = [*under, *(self._ready_made | self._to_build)[name.removesuffix(BATCHING)]]
+        if name.removesuffix(BATCHING) in OURS:
+            endpoint = f"{'https' if self.options.ca_file else 'http'}://{endpoint}"
         return Process(name, [*command, endpoint, topic], self.env_of(name) | env)
 
     def null_server(self) -> Process:
         return Process("the null server", [str(self.options.tools), "null-server"], self.env)
 
-    def relay(self, upstream: str, round_trip_ms: int) -> Process:
-        command = [str(self.options.tools), "relay", upstream, str(round_trip_ms)]
-        return Process("the relay", command, self.env)
+    def relay(self, upstream: str) -> Process:
+        return Process("the relay", [str(self.options.tools), "relay", upstream], self.env)
 
     def gateway(self, upstream: str, under: Sequence[str] = ()) -> Process:
         ports = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .options import BATCHERS, CLIENTS, MESSAGE_WORKS, SERVERS, Options
+from .options import BATCHERS, CLIENTS, FAR, MESSAGE_WORKS, OURS, Options
 from .programs import BATCHING
 from .results import Results, ratio
 
+JAVA = "official-java"
 CLIENT_NAMES = {
     "floor": "Floor",
     "floor-32": "Floor, 32 per RPC",
@@ -32,7 +33,12 @@ WORK_NAMES = {
     "fifo": "FIFO sends over 500 message groups, at a 40 ms round trip",
     "pull": "Pull a backlog",
 }
-SERVER_NAMES = {"null": "Null server", "rocketmq": "RocketMQ"}
+SERVER_NAMES = {
+    "null": "Null server",
+    "rocketmq": "RocketMQ",
+    "secure": "RocketMQ with TLS and signing",
+    FAR: "RocketMQ with TLS and signing, at a 40 ms round trip",
+}
 GROWTH_NAMES = {
     "backlog": "Backlog, 640 to 6,400 sends in flight",
     "topics-send": "Topics, 10 to 100, one send at a time",
@@ -92,6 +98,16 @@ def _summary(results: Results) -> Iterator[str]:
         if client != "floor"
     ]
     title = "Client CPU per message on the null server, as a multiple of the floor"
+    return table(title, ["Client", *(WORK_NAMES[work] for work in MESSAGE_WORKS)], rows)
+
+
+def _versus_java(results: Results, server: str) -> Iterator[str]:
+    def cell(client: str, work: str) -> str:
+        cpu, rate = (results.versus(server, client, JAVA, work, it) for it in ("cpu_us", "rate"))
+        return "" if cpu is None else f"{number(cpu)}, {number(rate)}"
+
+    rows = [[ROWS[client], *(cell(client, work) for work in MESSAGE_WORKS)] for client in OURS]
+    title = f"{SERVER_NAMES[server]}: CPU per message, and rate, as multiples of official Java's"
     return table(title, ["Client", *(WORK_NAMES[work] for work in MESSAGE_WORKS)], rows)
 
 
@@ -160,13 +176,15 @@ def _growth(results: Results) -> Iterator[str]:
         for name, label in GROWTH_NAMES.items()
     ]
     head = ["What grows", "CPU before, µs", "CPU after, µs", "Ratio"]
-    return table("Tenfold growth, in the C client, batching the sends in flight", head, rows)
+    return table("Tenfold growth, in the C client", head, rows)
 
 
 def sections(options: Options, results: Results) -> Iterator[str]:
     yield _machine(options, results)
     yield from _summary(results)
-    for server in SERVERS:
+    for server in SERVER_NAMES:
+        yield from _versus_java(results, server)
+    for server in SERVER_NAMES:
         for work in WORK_NAMES:
             yield from _detail(results, server, work)
     yield from _pull_memory(results)

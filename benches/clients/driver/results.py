@@ -35,6 +35,9 @@ class Results:
         unit = self.median(server, "floor", "receive" if work == "push" else work, "cpu_us")
         return ratio(self.median(server, client, work, "cpu_us"), unit)
 
+    def versus(self, server: str, ours: str, theirs: str, work: str, measure: str) -> float | None:
+        return ratio(*(self.median(server, client, work, measure) for client in (ours, theirs)))
+
     def save(self, path: Path) -> None:
         figures = {"/".join(key): values for key, values in self._figures.items()}
         path.write_text(json.dumps(figures, indent=1), encoding="utf-8")

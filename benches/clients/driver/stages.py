@@ -35,6 +35,13 @@ WARM_MESSAGES = {
         "push": PUSH_BACKLOG,
     },
     ("rocketmq", "csharp"): {"flight": 20_000, "receive": 10_000, "push": PUSH_BACKLOG},
+    ("secure", "official-java"): {
+        "flight": 60_000,
+        "send": 3_000,
+        "receive": 30_000,
+        "push": PUSH_BACKLOG,
+    },
+    ("secure", "csharp"): {"flight": 10_000, "receive": 10_000, "push": PUSH_BACKLOG},
     # These run first, and warm the broker.
     ("rocketmq", "floor"): {"flight": 30_000, "send": 5_000, "receive": 20_000},
     ("rocketmq", "floor-32"): {"flight": 100_000, "receive": 20_000},
@@ -83,7 +90,7 @@ def _push_backlog(options: Options, client: str) -> int:
     return 1280 if client == "official-python" else PUSH_BACKLOG
 
 
-def _start(stack: ExitStack, programs: Programs, name: str, endpoint: str, topic: str) -> Process:
+def start(stack: ExitStack, programs: Programs, name: str, endpoint: str, topic: str) -> Process:
     client = stack.enter_context(programs.client(name, endpoint, topic))
     client.expect("ready")
     return client
@@ -98,9 +105,9 @@ def _move_messages(programs: Programs, server: Server, results: Results) -> None
             if name == "gateway":
                 gateway = stack.enter_context(programs.gateway(server.endpoint))
                 listen = json.loads(gateway.read())["listen"]
-                running[name] = _start(stack, programs, "floor", listen, server.topic), gateway
+                running[name] = start(stack, programs, "floor", listen, server.topic), gateway
             elif not name.startswith("rmqctl"):
-                client = _start(stack, programs, name, server.endpoint, server.topic)
+                client = start(stack, programs, name, server.endpoint, server.topic)
                 running[name] = client, client
 
         def case(name: str, work: str) -> Case:
@@ -125,13 +132,13 @@ def _send_fifo(programs: Programs, server: Server, results: Results) -> None:
     if not options.fifo_clients:
         return
     with ExitStack() as stack:
-        relay = stack.enter_context(programs.relay(server.endpoint, ROUND_TRIP_MS))
+        relay = stack.enter_context(programs.relay(server.endpoint))
         endpoint, topic = relay.read(), server.fifo_topic
 
         def run(client: Process, count: int) -> Figures:
-            before = int(relay.ask("bytes"))
+            before = int(relay.ask(str(ROUND_TRIP_MS)))
             figures = run_client(server, client, client, "fifo", count)
-            if int(relay.ask("bytes")) - before < count * BODY_BYTES:
+            if int(relay.ask(str(ROUND_TRIP_MS))) - before < count * BODY_BYTES:
                 raise RunFailed(f"{client.name} bypassed the relay: `fifo` needs --mode cluster")
             return figures
 
@@ -168,8 +175,8 @@ def _configure(client: Process, server: Server, settings: dict[str, int]) -> Non
 
 def _scale(programs: Programs, server: Server, results: Results) -> None:
     with ExitStack() as stack:
-        start = partial(_start, stack, programs, endpoint=server.endpoint, topic=server.topic)
-        crowd = start("c")
+        start_c = partial(start, stack, programs, endpoint=server.endpoint, topic=server.topic)
+        crowd = start_c("c")
         alone = crowd.footprint()
         _configure(crowd, server, {"clients": 50})
         run_client(server, crowd, crowd, "send", 4 * 50)
@@ -183,7 +190,7 @@ def _scale(programs: Programs, server: Server, results: Results) -> None:
             # Enough messages that even the wider window is full for most of a run.
             least = 2 * WINDOW if programs.options.quick else 4 * after.get("window", WINDOW)
             for side, settings in (("before", before), ("after", after)):
-                client = start("c" + BATCHING if work == "flight" else "c")
+                client = start_c("c")
                 _configure(client, server, settings)
                 run = partial(run_client, server, client, client, work)
                 cases.append(Case(f"{name}-{side}", "scale", run, least))
@@ -209,7 +216,7 @@ def against_rocketmq(programs: Programs, results: Results, endpoint: str) -> Non
     progress("rocketmq: creating topics and groups")
     server = RocketMq(endpoint, {_push_backlog(options, name) for name in pushers}, groups)
     with ExitStack() as stack:
-        server.fill_with(_start(stack, programs, "floor-32", endpoint, server.topic))
+        server.fill_with(start(stack, programs, "floor-32", endpoint, server.topic))
         _move_messages(programs, server, results)
     _send_fifo(programs, server, results)
     results.add(server.name, "broker", "count", {"stored": server.check_stored()})

@@ -3,26 +3,28 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
-from .options import BATCHERS, OURS
+from .options import FAR, MESSAGE_WORKS, OURS
 from .programs import BATCHING
-from .report import GROWTH_NAMES, ROWS, WORK_NAMES, growth, number, table
+from .report import GROWTH_NAMES, JAVA, ROWS, SERVER_NAMES, WORK_NAMES, growth, number, table
 from .results import Results, ratio
 
-NATIVE = {"send": 1.5, "flight": 0.35, "receive": 0.5, "push": 0.5}
-MANAGED = {"send": 2.0, "flight": 0.5, "receive": 0.75, "push": 0.75}
+# With default settings, but for the work `batched`, which is `flight` with `batch.sends`.
+NATIVE = {"send": 1.2, "flight": 0.8, "batched": 0.3, "receive": 0.55, "push": 0.6}
+MANAGED = {"send": 1.5, "flight": 1.1, "batched": 0.45, "receive": 0.7, "push": 0.85}
 TIMES_FLOOR = {
     "rust": NATIVE,
     "c": NATIVE,
     "cpp": NATIVE,
     "go": MANAGED,
     "csharp": MANAGED,
-    "python": {"send": 2.0, "flight": 1.0, "receive": 1.5, "push": 1.5},
-    "rmqctl": {"flight": NATIVE["flight"]},
+    "python": {"send": 1.6, "flight": 1.3, "batched": 0.7, "receive": 0.8, "push": 1.0},
+    "rmqctl": {"batched": 0.35},
     "gateway": {"send": 2.0, "flight": 2.0},
 }
 TIMES_OFFICIAL_RATE = {
-    **dict.fromkeys(("c", "cpp", "go", "csharp"), ("official-java", 3)),
+    **dict.fromkeys(("c", "cpp", "go", "csharp"), (JAVA, 3)),
     "python": ("official-python", 10),
 }
 PULL_TARGETS = (("CPU", "cpu_us", "at most", 0.5), ("rate", "rate", "at least", 1))
@@ -40,22 +42,23 @@ class Target:
 
 
 def _targets(results: Results) -> Iterator[Target]:
-    def versus(server: str, ours: str, theirs: str, work: str, measure: str) -> float | None:
-        mine, other = (results.median(server, name, work, measure) for name in (ours, theirs))
-        return ratio(mine, other)
-
+    versus = results.versus
     for client, limits in TIMES_FLOOR.items():
-        for work, limit in limits.items():
-            # Only batching can take sends below the floor, which makes one RPC for each.
-            row = client + BATCHING if work == "flight" and client in BATCHERS else client
+        for name, limit in limits.items():
+            row, work = (client + BATCHING, "flight") if name == "batched" else (client, name)
             what = f"{ROWS[row]}, {WORK_NAMES[work].lower()}: CPU over the floor's"
             yield Target(what, results.times_floor("null", row, work), "at most", limit)
+    for server, client, work in product(("rocketmq", "secure", FAR), OURS, MESSAGE_WORKS):
+        what = f"{ROWS[client]} on {SERVER_NAMES[server]}, {WORK_NAMES[work].lower()}"
+        cpu, rate = (versus(server, client, JAVA, work, it) for it in ("cpu_us", "rate"))
+        yield Target(f"{what}: CPU over Official Java's", cpu, "under", 1)
+        yield Target(f"{what}: rate over Official Java's", rate, "at least", 1)
     for client, (rival, times) in TIMES_OFFICIAL_RATE.items():
         row = client + BATCHING
         what = f"{ROWS[row]}, on RocketMQ, 64 in flight: rate over {ROWS[rival]}'s"
         yield Target(what, versus("rocketmq", row, rival, "flight", "rate"), "at least", times)
     what = f"Rust on RocketMQ, {WORK_NAMES['fifo']}: rate over Official Java's"
-    yield Target(what, versus("rocketmq", "rust", "official-java", "fifo", "rate"), "at least", 1)
+    yield Target(what, versus("rocketmq", "rust", JAVA, "fifo", "rate"), "at least", 1)
     for name, measure, comparison, limit in PULL_TARGETS:
         what = f"C, pulling a backlog: {name} over Classic Java's, both through the proxy"
         pulled = versus("rocketmq", "c", "classic-java", "pull", measure)
@@ -65,7 +68,7 @@ def _targets(results: Results) -> Iterator[Target]:
     yield Target(what, ratio(large, small), "at most", GROWTH_ALLOWED)
     for client in OURS:
         what = f"{ROWS[client]} on RocketMQ, a lone send: p50 over Official Java's"
-        latency = versus("rocketmq", client, "official-java", "send", "p50_us")
+        latency = versus("rocketmq", client, JAVA, "send", "p50_us")
         yield Target(what, latency, "at most", 1)
     start_up = versus("null", "python", "official-python", "startup", "ms")
     yield Target("Python: start-up time over Official Python's", start_up, "at most", 1 / 3)
@@ -73,10 +76,9 @@ def _targets(results: Results) -> Iterator[Target]:
     yield Target("Fifty clients: core threads", threads, "at most", 4)
     yield Target("Fifty clients: MiB more than one", mib, "under", 15)
     for name, label in GROWTH_NAMES.items():
-        # An RPC carries one topic, so this case has smaller batches whatever a client does.
-        if name != "topics-thinned":
-            what = f"{label}: CPU after over before"
-            yield Target(what, growth(results, name), "at most", GROWTH_ALLOWED)
+        yield Target(
+            f"{label}: CPU after over before", growth(results, name), "at most", GROWTH_ALLOWED
+        )
 
 
 def section(results: Results) -> Iterator[str]:

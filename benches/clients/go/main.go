@@ -39,7 +39,7 @@ func must[T any](value T, err error) T {
 }
 
 func options(topic string, more ...rmqcore.Option) []rmqcore.Option {
-	return append(more, rmqcore.WithExternalConfig(), rmqcore.WithEndpoints("http://"+os.Args[1]),
+	return append(more, rmqcore.WithExternalConfig(), rmqcore.WithEndpoints(os.Args[1]),
 		rmqcore.WithValue("topic", topic))
 }
 

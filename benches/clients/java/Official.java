@@ -11,6 +11,7 @@ import java.util.stream.LongStream;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
@@ -32,7 +33,13 @@ final class Official {
     private long[] latencies;
 
     private Official(String endpoint, String topic) throws ClientException {
-        var builder = ClientConfiguration.newBuilder().setEndpoints(endpoint).enableSsl(false);
+        var builder = ClientConfiguration.newBuilder().setEndpoints(endpoint);
+        builder.enableSsl(System.getenv("ROCKETMQ_TLS_CA_FILE") != null);
+        String accessKey = System.getenv("ROCKETMQ_ACCESS_KEY");
+        if (accessKey != null) {
+            builder.setCredentialProvider(
+                new StaticSessionCredentialsProvider(accessKey, System.getenv("ROCKETMQ_SECRET_KEY")));
+        }
         String seconds = System.getenv("ROCKETMQ_REQUEST_TIMEOUT");
         if (seconds != null) {
             builder.setRequestTimeout(Duration.ofSeconds(Long.parseLong(seconds)));

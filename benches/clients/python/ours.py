@@ -7,7 +7,7 @@ from rmqcore import Message, Producer, PushConsumer, SimpleConsumer
 
 from works import BODY, Receive, serve
 
-endpoints = f"http://{sys.argv[1]}"
+endpoints = sys.argv[1]
 
 
 def start_simple(topic: str, group: str) -> Receive:

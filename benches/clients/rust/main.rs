@@ -7,8 +7,6 @@ mod relay;
 mod replies;
 mod sdk;
 
-use std::time::Duration;
-
 use commands::serve;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -24,9 +22,7 @@ fn main() -> Result {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["null-server"] => runtime.block_on(null_server::run()),
-        ["relay", upstream, millis] => {
-            runtime.block_on(relay::run(upstream, Duration::from_millis(millis.parse()?)))
-        }
+        ["relay", upstream] => runtime.block_on(relay::run(upstream)),
         ["floor", per_rpc, endpoint, topic] => {
             let floor = floor::Floor::connect(endpoint, topic, per_rpc.parse()?);
             serve(&runtime, runtime.block_on(floor)?)
@@ -34,7 +30,7 @@ fn main() -> Result {
         ["sdk", endpoint, topic] => {
             serve(&runtime, runtime.block_on(sdk::Sdk::connect(endpoint, topic))?)
         }
-        _ => Err("give one of: null-server; relay ENDPOINT ROUND_TRIP_MS; \
+        _ => Err("give one of: null-server; relay ENDPOINT; \
                   floor PER_RPC ENDPOINT TOPIC; sdk ENDPOINT TOPIC"
             .into()),
     }

@@ -22,7 +22,7 @@ pub struct Sdk {
 
 fn builder(client_type: ClientType, endpoint: &str, topic: &str) -> ConfigBuilder {
     let mut builder = Config::builder(client_type);
-    builder.load_env().set("endpoints", format!("http://{endpoint}")).set("topic", topic);
+    builder.load_env().set("endpoints", endpoint).set("topic", topic);
     builder
 }
 
