@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use once_cell::sync::OnceCell;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinError;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -66,6 +67,22 @@ pub(crate) async fn finish<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     handle()?.spawn(work).await.map_err(task_failed)?
+}
+
+/// For a caller whose executor may have no timers.
+pub(crate) async fn sleep_until(due: Instant) {
+    let is_thread_ending = Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed());
+    match handle() {
+        // This saves waking the core's thread, but needs thread-locals.
+        Ok(core) if !is_thread_ending => {
+            let timer = {
+                let _context = core.enter();
+                tokio::time::sleep_until(due)
+            };
+            timer.await;
+        }
+        _ => drop(run(async move { tokio::time::sleep_until(due).map(Ok).await }).await),
+    }
 }
 
 /// Runs `work`, which may block, off the thread of the runtime that awaits this.

@@ -275,6 +275,17 @@ impl Delivery {
     }
 }
 
+/// Most calls have one message, for which `join_all` would allocate and copy a large future.
+async fn join_each<T, F: Future>(
+    mut items: impl Iterator<Item = T>,
+    work: impl Fn(T) -> F,
+) -> Vec<F::Output> {
+    match (items.next(), items.next()) {
+        (Some(only), None) => Vec::from([work(only).await]),
+        (first, second) => join_all(first.into_iter().chain(second).chain(items).map(work)).await,
+    }
+}
+
 /// One listener call, and what follows it.
 struct Call {
     prefetch: Arc<Prefetch<Dispatcher>>,
@@ -298,7 +309,7 @@ impl Call {
         // In a FIFO consumer group the next message waits for this ack.
         let may_linger = more_will_follow && !deliveries[0].is_fifo;
         let sequences = deliveries.chunk_by(|_, next| next.follows);
-        join_all(sequences.map(|run| self.finish(run, took, may_linger, is_last_call))).await;
+        join_each(sequences, |run| self.finish(run, took, may_linger, is_last_call)).await;
     }
 
     /// Fills in the results, and gives the time taken. A corrupt message fails without reaching the
@@ -359,7 +370,7 @@ impl Call {
             Box::pin(self.prefetch.await_own_poll(&run[0].source)).await;
         }
         let settle = |it| self.settle(it, Delivery::step(it, &server), may_linger);
-        let settled = join_all(done.iter().map(settle)).await;
+        let settled = join_each(done.iter(), settle).await;
         self.prefetch.update(cluster, |state| {
             done.iter()
                 .zip(settled)

@@ -21,8 +21,9 @@ use crate::wire::v2::{self, Code, receive_message_response::Content};
 
 /// The stock proxy stretches every poll to at least this, and refuses a shorter deadline.
 pub(super) const MIN_POLL: Duration = Duration::from_secs(5);
-/// A server that sends more in one poll is cut off; it delivers the rest again later. The stock
-/// proxy sends at most 32 messages of 4 MiB.
+/// The stock proxy sends at most this many messages, of up to 4 MiB.
+const STOCK_MAX_BATCH: usize = 32;
+/// A server that sends more in one poll is cut off; it delivers the rest again later.
 const MAX_RESPONSES_PER_POLL: usize = 1024 + 2;
 const MAX_BYTES_PER_POLL: usize = 130 << 20;
 /// Half of the 16 MiB over which a proxy drops its broker's reply, at the cost of an attempt.
@@ -90,6 +91,7 @@ async fn read_stream(
     arrived: &mut Vec<WithSize<v2::Message>>,
 ) -> Result<()> {
     let (config, queue) = (cluster.config(), &source.target.queue);
+    let usual_count = request.batch_size.min(STOCK_MAX_BATCH);
     let request = v2::ReceiveMessageRequest {
         group: settings::group(&config),
         message_queue: Some(v2::MessageQueue {
@@ -124,7 +126,10 @@ async fn read_stream(
     while let Some(WithSize { message: response, bytes }) = next {
         match response.content {
             Some(Content::Status(reported)) => status = Some(reported),
-            Some(Content::Message(message)) => arrived.push(WithSize { message, bytes }),
+            Some(Content::Message(message)) => {
+                arrived.reserve(usual_count.saturating_sub(arrived.len()));
+                arrived.push(WithSize { message, bytes });
+            }
             Some(Content::DeliveryTimestamp(sent_at)) => {
                 // Clocks that disagree give no sample rather than a wrong one.
                 if let Some(latency) =

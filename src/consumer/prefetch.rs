@@ -188,7 +188,7 @@ impl<C: Consumer> Prefetch<C> {
             let request =
                 Request { batch_size: poll.batch_size, wait, invisible: demand.invisible };
             let poll = self.clone().poll(cluster.clone(), poll, request);
-            cluster.tasks.spawn(self.in_progress.track_future(poll));
+            cluster.tasks.spawn_brief(self.in_progress.track_future(poll));
         }
     }
 

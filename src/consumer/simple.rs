@@ -8,7 +8,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::buffer::{PrefetchBuffer, SequenceKey};
 use super::prefetch::{Arrival, Consumer, Prefetch, State};
@@ -123,20 +123,26 @@ impl SimpleConsumer {
         // Only a FIFO consumer group holds messages back until earlier ones are acked.
         let fifo_handles = handles.iter().filter(|_| cluster.client.server().fifo);
         let ids = Vec::from_iter(fifo_handles.map(|handle| handle.message_id.clone()));
-        let results = self.acker.ack(&cluster, handles, &self.prefetch.in_progress).await;
-        if !ids.is_empty() {
+        if ids.is_empty() {
+            return Ok(self.acker.ack(&cluster, handles, &self.prefetch.in_progress).await);
+        }
+        // The RPC goes on if the caller gives up, and what waits behind these must hear of it.
+        let (acker, prefetch) = (self.acker.clone(), self.prefetch.clone());
+        let acked = runtime::finish(self.prefetch.in_progress.track_future(async move {
+            let results = acker.ack(&cluster, handles, &prefetch.in_progress).await;
             let acked = ids.iter().zip(&results).filter(|(_, result)| result.is_ok());
-            self.prefetch.update(&cluster, |state| {
+            prefetch.update(&cluster, |state| {
                 acked.for_each(|(id, _)| state.buffer.note_settled(id, None));
             });
-            self.prefetch.progress.notify_waiters();
-        }
-        Ok(results)
+            prefetch.progress.notify_waiters();
+            Ok(results)
+        }));
+        acked.await
     }
 
     pub(crate) async fn dead_letter_handle(&self, handle: MessageHandle) -> Result<()> {
         let (cluster, prefetch) = (self.session.lifecycle()?.finishing()?, self.prefetch.clone());
-        runtime::run(self.prefetch.in_progress.track_future(async move {
+        runtime::finish(self.prefetch.in_progress.track_future(async move {
             cluster.tasks.until_stopped(settle::dead_letter(&cluster, &handle)).await?;
             prefetch.update(&cluster, |state| state.buffer.note_settled(&handle.message_id, None));
             prefetch.progress.notify_waiters();
@@ -264,9 +270,8 @@ impl<'a> Receive<'a> {
             let problem = "the consumer has no subscription; set `topic`, or subscribe";
             return Err(Error::new(ErrorKind::InvalidState, problem));
         }
-        // The caller's executor may have no timers.
         let deadline = Instant::now() + config.options().await_duration;
-        let mut timer = pin!(runtime::run(async move { sleep_until(deadline).map(Ok).await }));
+        let mut timer = pin!(runtime::sleep_until(deadline));
         let mut is_over = false;
         loop {
             let progress = pin!(self.prefetch.progress.notified());
@@ -277,7 +282,7 @@ impl<'a> Receive<'a> {
                 biased;
                 () = self.prefetch.closing.cancelled() => return Err(Error::closed()),
                 () = progress => {}
-                _ = &mut timer, if !is_over => is_over = true,
+                () = &mut timer, if !is_over => is_over = true,
             }
         }
     }

@@ -43,6 +43,9 @@ pub(super) struct CompletionQueue {
     capacity: usize,
     state: Mutex<State>,
     arrived: Condvar,
+    /// Held by a cancel, and by each step of an operation. A receive takes its messages and
+    /// completes in one step, so a cancel cannot discard them.
+    pub(super) step: Mutex<()>,
 }
 
 impl Object for CompletionQueue {
@@ -86,7 +89,7 @@ pub(super) enum Polled {
 
 impl CompletionQueue {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default(), arrived: Condvar::new() }
+        Self { capacity, state: Mutex::default(), arrived: Condvar::new(), step: Mutex::default() }
     }
 
     /// Reserves room for one completion. `on_cancel` fires if the host cancels the operation.
@@ -109,6 +112,7 @@ impl CompletionQueue {
     }
 
     pub(super) fn cancel(self: &Arc<Self>, tag: u64) {
+        let _between_steps = lock(&self.step);
         self.post(|state| {
             while let Some((&id, _)) = state.under_way.range((tag, 0)..=(tag, u64::MAX)).next() {
                 state.under_way.remove(&id).flatten().inspect(CancellationToken::cancel);

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 use std::ptr;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::constants::*;
 use super::encode::{self, ALIGNMENT, done, done_with};
@@ -65,9 +65,7 @@ pub(super) fn read_position(position: u32, value: i64) -> Result<Position> {
         RMQ_POSITION_END => Position::End,
         RMQ_POSITION_OFFSET => Position::Offset(value),
         // No message is older than 1970.
-        RMQ_POSITION_TIME => {
-            Position::Time(UNIX_EPOCH + Duration::from_millis(unsigned().unwrap_or(0)))
-        }
+        RMQ_POSITION_TIME => Position::Time(encode::time_at(unsigned().unwrap_or(0))),
         _ => {
             return Err(invalid(
                 "`position` is not an RMQ_POSITION_* constant that this call takes",

@@ -1,6 +1,6 @@
 //! Writes the core's values in the layouts of [`super::events`].
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::constants::*;
 use super::events::*;
@@ -293,9 +293,14 @@ pub(super) fn append_delivery(bytes: &mut Vec<u8>, message: &ReceivedMessage, wi
     writer.finish(delivery);
 }
 
-/// Capped at the year 9999, the last that every SDK's time type can hold.
+/// The year 9999, the last that every SDK's and platform's time type can hold.
+const LAST_MILLIS: u64 = 253_402_214_400_000;
+
+pub(super) fn time_at(unix_millis: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(unix_millis.min(LAST_MILLIS))
+}
+
 fn unix_millis(time: Option<SystemTime>) -> i64 {
-    const LAST: u128 = 253_402_214_400_000;
     time.and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-        .map_or(0, |since| since.as_millis().min(LAST) as i64)
+        .map_or(0, |since| since.as_millis().min(LAST_MILLIS.into()) as i64)
 }

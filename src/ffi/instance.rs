@@ -149,14 +149,15 @@ pub(super) fn submit<
     let work = work.into_future();
     runtime.spawn(async move {
         let mut work = pin!(unless_cancelled(&cancelled, work));
-        // The host has had its completion by then, so a receive would take messages for nobody.
-        let outcome =
-            poll_fn(|context| match cancelled.is_cancelled() && operation.is_cancelled() {
-                true => Poll::Ready(Err(Error::cancelled())),
-                false => work.as_mut().poll(context),
-            });
-        let outcome = outcome.await;
-        operation.complete(outcome.map(encode));
+        let step = |context: &mut Context<'_>| {
+            let _no_cancel = lock(&queue.step);
+            // The host has had its completion by then, so a receive would take messages for nobody.
+            if cancelled.is_cancelled() && operation.is_cancelled() {
+                return Poll::Ready(());
+            }
+            work.as_mut().poll(context).map(|outcome| operation.complete(outcome.map(encode)))
+        };
+        poll_fn(step).await;
     });
     Ok(())
 }

@@ -232,8 +232,10 @@ pub(super) unsafe fn write_result<R: AsRef<[u8]>>(
     produce: impl FnOnce() -> Result<R>,
 ) -> Result<()> {
     let length = Out::cleared("length", length, 0)?;
-    let buffer = output(buffer.cast(), capacity)?;
+    output(buffer.cast(), capacity)?;
     let result = produce()?;
+    // Borrowed only now, since an input may lie in it.
+    let buffer = output(buffer.cast(), capacity)?;
     let result = result.as_ref();
     length.set(result.len());
     let terminator =

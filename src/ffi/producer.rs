@@ -1,7 +1,6 @@
 //! `rmq_client_*`: sending.
 
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
@@ -95,7 +94,7 @@ unsafe fn read_message(whole: rmq_lite_message_t) -> Result<(Message, bool)> {
     if given.deliver_at_ms != 0 {
         let millis = u64::try_from(given.deliver_at_ms)
             .map_err(|_| invalid("`deliver_at_ms` is before 1970"))?;
-        message = message.with_deliver_at(UNIX_EPOCH + Duration::from_millis(millis));
+        message = message.with_deliver_at(encode::time_at(millis));
     }
     if given.priority != 0 || given.flags & RMQ_MESSAGE_HAS_PRIORITY != 0 {
         message = message.with_priority(given.priority);

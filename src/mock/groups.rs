@@ -124,7 +124,9 @@ impl Cursor {
         let matching = queue.from(self.offset).filter(|(_, it)| pop.selector.matches(&it.message));
         let fresh = Vec::from_iter(matching.map(|(offset, _)| offset).take(pop.batch_size));
         self.offset = fresh.first().copied().unwrap_or(queue.end());
-        let again = self.leases.iter().filter(|(_, it)| !is_ordered && it.visible_at <= now);
+        // A lease beyond an offset that was moved back waits for its turn.
+        let earlier = self.leases.range(..self.offset);
+        let again = earlier.filter(|(_, it)| !is_ordered && it.visible_at <= now);
         again.map(|(offset, _)| *offset).chain(fresh).take(pop.batch_size).collect()
     }
 }

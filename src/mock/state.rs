@@ -197,6 +197,10 @@ impl State {
         let (Some(attempts), Some(stored)) = (self.ack(group, topic, receipt)?, stored) else {
             return Ok(());
         };
+        // A copy in the same topic would be popped and dead-lettered again without end.
+        if name == topic {
+            return Ok(());
+        }
         let mut message = stored.message.clone();
         message.topic = Some(v2::Resource { name, ..Default::default() });
         let system = message.system_properties.get_or_insert_default();

@@ -12,6 +12,7 @@ use bytes::{Buf, Bytes};
 use ring::hmac;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::codes::{SYSTEM_BUSY, SYSTEM_ERROR, TOPIC_NOT_EXIST};
 use crate::config::Credentials;
 use crate::error::{Error, ErrorKind, Result, printable};
 
@@ -125,7 +126,7 @@ impl Frame {
 
     /// The codes with which a proxy says that it could not forward a request.
     pub(super) fn is_failure(&self) -> bool {
-        matches!(self.code, 1 | 2 | 17)
+        matches!(self.code, SYSTEM_ERROR | SYSTEM_BUSY | TOPIC_NOT_EXIST)
     }
 
     pub(super) fn offset(&self, name: &str) -> Result<i64> {

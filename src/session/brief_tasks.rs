@@ -19,8 +19,8 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use crate::runtime::lock;
 
-/// Less than a usual `request-timeout`.
-const EARLY_TIMER: Duration = Duration::from_millis(900);
+/// Less than the timeouts that an RPC usually has.
+const EARLY_TIMER: Duration = Duration::from_millis(50);
 
 type Task = BoxFuture<'static, ()>;
 

@@ -191,3 +191,36 @@ fn a_dropped_mock_frees_its_port() {
     let address = MockCluster::start().unwrap().address();
     assert!(TcpStream::connect(address).is_err());
 }
+
+#[tokio::test]
+async fn a_group_that_reads_its_own_dead_letters_does_not_stop_the_mock() {
+    let server = start();
+    server.0.create_group("billing", GroupOptions::default().with_max_attempts(1)).unwrap();
+    send(&server, [Message::new("orders", "poison")]).await;
+    let first = consumer(&server, "billing", "orders", Filter::tag("*")).await;
+    first.dead_letter(&in_time(first.receive(1)).await.unwrap()[0]).await.unwrap();
+
+    let again = consumer(&server, "billing", "%DLQ%billing", Filter::tag("*")).await;
+    let spent = until(|| server.0.backlog("%DLQ%billing", "billing").unwrap().is_empty());
+    tokio::select! {
+        received = again.receive(1) => panic!("it has had its attempts: {received:?}"),
+        () = spent => assert_eq!(server.0.messages("%DLQ%billing").unwrap().len(), 1),
+    }
+}
+
+#[tokio::test]
+async fn a_retry_beyond_an_offset_that_was_moved_back_skips_nothing() {
+    let server = start();
+    let topic = server.topic("NORMAL", 1).await;
+    for body in ["0", "1", "2", "3"] {
+        send(&server, [Message::new(&topic, body)]).await;
+    }
+    let member = consumer(&server, "billing", &topic, Filter::tag("*")).await;
+    take(&member, 3).await;
+    let unacked = in_time(member.receive(1)).await.unwrap().remove(0);
+    server.pass(seconds(60)).await;
+    let reader = puller(&server, "billing", &topic, Filter::tag("*")).await;
+    reader.commit_offsets(&[(unacked.queue(), 0)]).await.unwrap();
+    let replayed = [take(&member, 2).await, take(&member, 2).await].concat();
+    assert_eq!(bodies(&replayed), ["0", "1", "2", "3"]);
+}

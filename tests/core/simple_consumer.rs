@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use rmqcore::ErrorKind::*;
 use rmqcore::wire::v2::{self, Code, ReceiveMessageRequest};
 use rmqcore::{Event, Filter, LogLevel, ReceivedMessage, SimpleConsumer, Update};
@@ -253,6 +254,14 @@ fn the_rest_of_a_split_fifo_batch_waits_until_the_first_part_is_acked() {
     let (consumer, first) = with_a_split_batch(&proxy);
     consumer.change_invisible_duration(&first, Duration::from_secs(60)).wait().unwrap();
     consumer.ack(&first).wait().unwrap();
+    assert_eq!(attempts(&receive(&consumer, 3)), ["m2/1", "m3/1"]);
+}
+
+#[test]
+fn an_ack_that_its_caller_gives_up_on_still_frees_the_rest_of_a_split_fifo_batch() {
+    let proxy = fifo_proxy(&[]);
+    let (consumer, first) = with_a_split_batch(&proxy);
+    let _ = consumer.ack(&first).now_or_never();
     assert_eq!(attempts(&receive(&consumer, 3)), ["m2/1", "m3/1"]);
 }
 

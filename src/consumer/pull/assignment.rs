@@ -284,15 +284,18 @@ impl Assignment {
     }
 
     /// A permanent error goes to a poll, once at a time. Any other counts only towards an outage.
-    pub(super) fn note_pull(&mut self, fetch: &Fetch, failure: Option<Error>) {
-        let Some(state) = self.queues.get_mut(&fetch.queue) else { return };
-        let error = failure.clone().filter(|error| !error.is_retriable() && state.is_in_route);
+    /// Tells whether the queue is still in its route. The failures of one that has left are no fault.
+    pub(super) fn note_pull(&mut self, fetch: &Fetch, failure: Option<Error>) -> bool {
+        let Some(state) = self.queues.get_mut(&fetch.queue) else { return false };
+        let is_in_route = state.is_in_route;
+        let error = failure.clone().filter(|error| !error.is_retriable() && is_in_route);
         state.failure = failure;
         let is_queued =
             || self.cache.iter().any(|(queue, it)| *queue == fetch.queue && it.next.is_none());
         if error.is_some() && !is_queued() {
             self.push(fetch, Entry { messages: VecDeque::new(), error, next: None });
         }
+        is_in_route
     }
 
     // Polling.

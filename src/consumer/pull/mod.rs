@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::{FutureExt, try_join_all};
-use tokio::time::{Instant, sleep, sleep_until};
+use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
 use self::assignment::Cursor;
 pub use self::brokers::Progress;
@@ -117,9 +117,8 @@ impl PullConsumer {
         if !reader.is_polled.swap(true, Ordering::Relaxed) {
             reader.update(&cluster, |_| ());
         }
-        // The caller's executor may have no timers.
         let deadline = Instant::now() + wait.min(MAX_WAIT);
-        let mut timer = pin!(runtime::run(async move { sleep_until(deadline).map(Ok).await }));
+        let mut timer = pin!(runtime::sleep_until(deadline));
         loop {
             let arrived = pin!(reader.arrived.notified());
             let rate_wait = {
@@ -138,9 +137,9 @@ impl PullConsumer {
             tokio::select! {
                 biased;
                 () = cluster.client.closing.cancelled() => return Err(Error::closed()),
-                _ = &mut timer => return nothing(),
+                () = &mut timer => return nothing(),
                 () = arrived => {}
-                _ = async { runtime::run(async move { sleep(rate_wait.unwrap_or_default()).map(Ok).await }).await },
+                () = runtime::sleep_until(Instant::now() + rate_wait.unwrap_or_default()),
                     if rate_wait.is_some() => {}
             }
         }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, FutureExt, join_all, try_join_all};
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::TaskTracker;
 
 use super::assignment::{Assignment, Cursor, Entry, Fetch};
 use super::brokers::{Brokers, check_queue, readable_queues};
@@ -47,6 +48,8 @@ pub(super) struct Reader {
     commits: AtomicU64,
     /// The last commit stored of each queue, so that an earlier one cannot undo it. Each holds this.
     committed: tokio::sync::Mutex<BTreeMap<TopicQueue, u64>>,
+    /// A close waits for these.
+    open_commits: TaskTracker,
 }
 
 impl Reader {
@@ -66,6 +69,7 @@ impl Reader {
             inflating,
             commits,
             committed,
+            open_commits: TaskTracker::new(),
         })
     }
 
@@ -150,7 +154,9 @@ impl Reader {
         let number = self.commits.fetch_add(1, Ordering::Relaxed);
         let mut offsets = given.unwrap_or_else(|| assignment.positions());
         drop(assignment);
+        let open = self.open_commits.token();
         async move {
+            let _open = open;
             let (mut last, brokers) = (self.committed.lock().await, &self.brokers);
             if needs_check {
                 for (queue, _) in &offsets {
@@ -171,15 +177,17 @@ impl Reader {
         let mut delay = RetryDelay::default();
         loop {
             let outcome = self.pull_once(&mut fetch, &origin, delay.is_fresh()).await;
-            lock(&self.assignment).note_pull(&fetch, outcome.clone().err());
+            let is_in_route = lock(&self.assignment).note_pull(&fetch, outcome.clone().err());
             let Err(error) = outcome else {
                 delay = RetryDelay::default();
                 continue;
             };
             let level = if delay.is_fresh() { LogLevel::Warn } else { LogLevel::Debug };
             let client = &self.brokers.client;
-            client.note_failure(&client.metrics.topic(&fetch.queue.topic), &error);
-            self.brokers.client.reporter.log(level, error);
+            if is_in_route {
+                client.note_failure(&client.metrics.topic(&fetch.queue.topic), &error);
+            }
+            client.reporter.log(level, error);
             self.arrived.notify_waiters();
             delay.wait().await;
         }
@@ -339,7 +347,8 @@ impl DataPath for Reader {
         deadline: Instant,
     ) -> BoxFuture<'static, Result<()>> {
         async move {
-            let _commits_have_ended = timeout_at(deadline, self.committed.lock()).await;
+            self.open_commits.close();
+            let _ = timeout_at(deadline, self.open_commits.wait()).await;
             Ok(())
         }
         .boxed()

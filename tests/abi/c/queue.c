@@ -185,7 +185,33 @@ static void releasing_a_queue_ends_its_polls(void) {
     for (int n = 0; n < 3; n++) CHECK(!pthread_join(pollers[n], NULL));
 }
 
+static void a_cancel_that_races_with_a_receive_strands_no_message(void) {
+    enum { MESSAGES = 400 };
+    static uint64_t buffer[4096];
+    rmq_client_t producer = started_client(RMQ_CLIENT_PRODUCER, SETTINGS("topics", "orders"));
+    rmq_message_t message = {.body = S("x")};
+    for (int sent = 0; sent < MESSAGES; sent++) OK(rmq_client_send(producer, &message, NULL, &error));
+    rmq_client_t consumer = started_client(
+        RMQ_CLIENT_SIMPLE_CONSUMER,
+        SETTINGS("topic", "orders", "group", "billing", "invisible-duration", "1h"));
+    rmq_queue_t queue = new_queue();
+    // Half are received with cancels at all moments, and the other half must then still come.
+    for (size_t received = 0, length, round = 0; received < MESSAGES; round++) {
+        OK(rmq_client_receive_async(consumer, 4, 0, queue, 1, &error));
+        if (received < MESSAGES / 2 && round < 4000) {
+            usleep(round * 37 % 400);
+            OK(rmq_queue_cancel(queue, 1, &error));
+        }
+        OK(rmq_queue_poll(queue, PATIENCE_MS, buffer, sizeof buffer, &length, &error));
+        const rmq_messages_event_t *result = (const void *)buffer;
+        if (result->event.code == RMQ_ERR_CANCELLED) continue;
+        CHECK(result->event.code == RMQ_OK && result->deliveries.len > 0);
+        received += result->deliveries.len;
+    }
+}
+
 const test_t queue_tests[] = {
+    TEST(a_cancel_that_races_with_a_receive_strands_no_message),
     TEST(a_full_queue_refuses_the_submit_until_it_is_polled),
     TEST(a_cancelled_operation_completes_once),
     TEST(a_wait_for_a_close_begins_none_and_ends_with_it),
