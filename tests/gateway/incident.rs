@@ -10,12 +10,19 @@ use crate::fixtures::{HOSTILE, assert_harmless, join, standalone};
 use crate::support::app::{App, RATE, config, done, dynamic, states};
 use crate::support::eventually;
 use crate::support::raw::{RawClient, producer};
-use crate::support::rmqctl::{ask, ask_json, operate};
+use crate::support::rmqctl::{Finished, ask, ask_json, command, finish, operate};
 
 async fn paused_consumer(gateway: SocketAddr, own: &str) -> App {
     let mut config = config(gateway, SimpleConsumer, &[("app", "billing"), ("version", "1.2")]);
     config.set("paused-topics", own).set("consume-rate", "50");
     App::with(config, |_| Ok(())).await
+}
+
+/// Runs the words of `line` with a stdout whose reader has gone.
+async fn unread(admin: SocketAddr, line: &str) -> Finished {
+    let mut run = command(&Vec::from_iter(line.split(' ')));
+    run.args(["--wait", "60s", "--admin", &admin.to_string()]).stdout(std::io::pipe().unwrap().1);
+    finish(run).await
 }
 
 fn column(list: &Value, name: &str) -> Value {
@@ -280,4 +287,23 @@ async fn refusals_lists_refused_clients_and_vetoes() {
     assert!(refusals[0]["reason"].as_str().unwrap().contains("rocketmq.reserved"));
     assert_eq!(refusals[1]["vetoed"]["value"], "500");
     assert_harmless(&ask(admin, &["refusals"]).await);
+}
+
+#[tokio::test]
+async fn a_closed_stdout_neither_stops_a_change_halfway_nor_hides_its_failure() {
+    let gateway = standalone().await;
+    let (file, admin) = (tempfile::NamedTempFile::new().unwrap(), gateway.admin_address());
+    for line in ["set custom.a 1 --force", "set custom.b 1 --force"] {
+        done(admin, line).await;
+    }
+    let wanted = ["custom.c", "custom.d"].map(|key| json!({"key": key, "value": "1", "where": []}));
+    std::fs::write(&file, json!({"overrides": wanted}).to_string()).unwrap();
+    let apply = format!("dynamic apply --prune -f {}", file.path().display());
+    assert_eq!(unread(admin, &apply).await.status, Some(0));
+    assert_eq!(column(&done(admin, "get-all").await, "key"), json!(["custom.c", "custom.d"]));
+
+    let _producer = App::start(gateway.listen_address(), &[]).await;
+    unread(admin, "limit --all --send-rate 5 --consume-rate 5")
+        .await
+        .assert_failed("lets an operator set consume-rate");
 }

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::browse::{self, Scan};
-use crate::output::{Failure, Output, Result};
+use crate::output::{Failure, Output, Result, ignore_closed_output};
 use crate::{messages, signals, sources};
 
 const BATCH: u32 = 256;
@@ -273,10 +273,7 @@ impl<'a> Sender<'a> {
             ),
             false => output.line(&format!("{id} sent to {topic} as {copy_id}")),
         });
-        // The sending goes on if whoever reads stdout has seen enough.
-        printed.or_else(|failure| {
-            if matches!(failure, Failure::OutputClosed) { Ok(()) } else { Err(failure) }
-        })
+        ignore_closed_output(printed)
     }
 
     /// One that has no topic to go to must not hold up the rest.

@@ -84,6 +84,11 @@ pub enum Failure {
     OutputClosed,
 }
 
+/// For a step of a command that changes things, which goes on if stdout's reader has left.
+pub fn ignore_closed_output(step: Result) -> Result {
+    if matches!(step, Err(Failure::OutputClosed)) { Ok(()) } else { step }
+}
+
 impl Failure {
     pub fn report(self) -> ExitCode {
         let Self::Failed(message) = self else { return ExitCode::SUCCESS };

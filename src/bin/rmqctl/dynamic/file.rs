@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::edit::{self, Common, Target};
 use super::report::title;
 use crate::admin;
-use crate::output::{Failure, Output, Result};
+use crate::output::{Failure, Output, Result, ignore_closed_output};
 
 /// Twice what a gateway stores, for files in UTF-16.
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -140,7 +140,7 @@ impl Apply {
                 Some(it) => {
                     admin::warn(&format!("{} stays; apply again once it has ended", title(it)))
                 }
-                None => edit::set(request, &target, output).await?,
+                None => ignore_closed_output(edit::set(request, &target, output).await)?,
             }
         }
         for entry in lasting
@@ -148,12 +148,8 @@ impl Apply {
             .filter(|it| self.prune && !wanted.iter().any(|kept| is_same(kept, it)))
         {
             let Override { key, selector, .. } = entry;
-            edit::delete(
-                DeleteOverrideRequest { key, selector, ..Default::default() },
-                &target,
-                output,
-            )
-            .await?;
+            let request = DeleteOverrideRequest { key, selector, ..Default::default() };
+            ignore_closed_output(edit::delete(request, &target, output).await)?;
         }
         Ok(())
     }

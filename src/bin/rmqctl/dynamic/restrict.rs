@@ -3,7 +3,7 @@
 use rmqcore::wire::v1::SetOverrideRequest;
 
 use super::edit::{self, EditOptions, SetOptions};
-use crate::output::{Output, Result};
+use crate::output::{Output, Result, ignore_closed_output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -63,7 +63,8 @@ pub async fn run(command: Command, output: Output) -> Result {
             for (key, rate) in [("send-rate", send_rate), ("consume-rate", consume_rate)] {
                 let Some(rate) = rate else { continue };
                 let request = options.request(key.to_owned(), rate.to_string());
-                outcome = outcome.and(edit::set(request, &options.edit.target(), output).await);
+                let set = edit::set(request, &options.edit.target(), output).await;
+                outcome = outcome.and(ignore_closed_output(set));
             }
             outcome
         }
