@@ -31,6 +31,7 @@ pub struct ConfigBuilder {
     use_directory_variable: bool,
     properties: ClientProperties,
     code: Pairs,
+    is_single_topic: bool,
 }
 
 impl Config {
@@ -45,6 +46,7 @@ impl Config {
             use_directory_variable: false,
             properties: ClientProperties::default(),
             code: Pairs::new(),
+            is_single_topic: false,
         }
     }
 }
@@ -122,6 +124,13 @@ impl ConfigBuilder {
         let topic = topic.into();
         self.set(Key::Expression(topic.clone()).to_string(), filter.expression())
             .set(Key::FilterType(topic).to_string(), filter.kind().to_string())
+    }
+
+    /// Drops every subscription but that to `topic`, for rmqctl's `--topic`.
+    #[doc(hidden)]
+    pub fn single_topic(&mut self) -> &mut Self {
+        self.is_single_topic = true;
+        self
     }
 
     /// Adds a `.properties` or YAML file, which must exist. Its name gives the scope of its keys.
@@ -235,6 +244,7 @@ impl ConfigBuilder {
             variables,
             use_variables: self.variables.is_some(),
             code: properties.chain(self.code.iter().cloned()).collect(),
+            is_single_topic: self.is_single_topic,
             working_directory: absolute("."),
         }
     }

@@ -315,8 +315,10 @@ fn property_warning(name: &str) -> Option<&'static str> {
 impl Resolver<'_> {
     /// Also fills in the default expression or type of each, and drops unsubscribed topics' keys.
     fn subscriptions(&mut self, overrides: &Overrides) -> BTreeMap<String, Filter> {
+        let mut named = None;
         if let Some(Value::Text(topic)) = self.values.0.get(&TOPIC) {
             let topic = topic.clone();
+            named = Some(topic.clone());
             self.inherit(&TAG, &Key::Expression(topic.clone()));
             self.inherit(&TAG_TYPE, &Key::FilterType(topic));
         }
@@ -329,7 +331,8 @@ impl Resolver<'_> {
         let mut subscriptions = BTreeMap::new();
         for topic in topics {
             let keys = [Key::Expression(topic.clone()), Key::FilterType(topic.clone())];
-            if matches!(overrides.values.get(&keys[0]), Some(None)) {
+            let is_dropped = self.loaded.sources.is_single_topic && named.as_ref() != Some(&topic);
+            if is_dropped || matches!(overrides.values.get(&keys[0]), Some(None)) {
                 for key in &keys {
                     self.stacks.remove(key);
                 }

@@ -40,3 +40,22 @@ async fn bad_flags_are_named() {
         expect(rmqctl(&format!("mock {flags}")), status, &[words]).await;
     }
 }
+
+#[tokio::test]
+async fn the_topic_flag_replaces_the_subscriptions_of_a_file() {
+    let mut mock = Running::start(rmqctl("mock --json --listen 127.0.0.1:0"));
+    let endpoints = format!("http://{}", mock.json_line().await["listen"].as_str().unwrap());
+    let common = format!("endpoints={endpoints}\nrequest-timeout=60s\nstartup-timeout=60s");
+    let own = format!("pull.endpoints={endpoints}\ngroup=g\nsubscriptions.refunds.expression=*");
+    let files = folder(&[("client.properties", &common), ("consumer.properties", &own)]);
+    let client = |line: &str| within(&files, rmqctl(&format!("{line} --config-dir .")));
+    expect(fed(client("send -t refunds"), b"refund\n"), 0, &[]).await;
+    expect(fed(client("send -t orders"), b"order\n"), 0, &[]).await;
+    for (line, printed) in [
+        ("peek -t orders", "order\n"),
+        ("receive -t orders -n 1", "order\n"),
+        ("receive -n 1", "refund\n"),
+    ] {
+        assert_eq!(expect(client(line), 0, &[]).await.stdout, printed, "{line}");
+    }
+}

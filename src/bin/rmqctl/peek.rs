@@ -11,7 +11,7 @@ const BATCH: u64 = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The topic to read, as `--set topic=TOPIC`
+    /// Read only this topic, whatever the configuration subscribes to
     #[arg(long, short)]
     topic: Option<String>,
     /// Where to start: begin, end, committed, a time such as 2026-01-31T09:00:00Z, or an age such

@@ -28,7 +28,7 @@ pub struct Args {
     /// Exit after this many messages; without it, run until interrupted
     #[arg(long, short = 'n', value_name = "N")]
     count: Option<u64>,
-    /// The topic to subscribe to, as `--set topic=TOPIC`
+    /// Consume only this topic, whatever the configuration subscribes to
     #[arg(long, short)]
     topic: Option<String>,
     /// The consumer group, as `--set group=GROUP`

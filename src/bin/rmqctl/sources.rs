@@ -48,7 +48,7 @@ impl Args {
         builder
     }
 
-    /// With the values of `--topic` and `--group`.
+    /// With the values of `--topic` and `--group`. The topic replaces all other subscriptions.
     pub fn consumer(
         &self,
         client_type: ClientType,
@@ -60,6 +60,9 @@ impl Args {
             if let Some(value) = value {
                 builder.set(key, value);
             }
+        }
+        if topic.is_some() {
+            builder.single_topic();
         }
         builder
     }

@@ -30,6 +30,8 @@ pub(in crate::config) struct Sources {
     pub variables: Variables,
     pub use_variables: bool,
     pub code: Pairs,
+    /// Whether subscriptions other than that to `topic` are dropped.
+    pub is_single_topic: bool,
     pub working_directory: PathBuf,
 }
 
