@@ -307,3 +307,17 @@ async fn a_closed_stdout_neither_stops_a_change_halfway_nor_hides_its_failure() 
         .await
         .assert_failed("lets an operator set consume-rate");
 }
+
+#[tokio::test]
+async fn an_undo_restores_an_overrides_rank() {
+    let gateway = standalone().await;
+    let app = App::start(gateway.listen_address(), &[("app", "x"), ("env", "y")]).await;
+    let admin = gateway.admin_address();
+    for line in ["4 --where app=x", "9 --where env=y", "1 --where app=x"] {
+        done(admin, &format!("set custom.rate {line}")).await;
+    }
+    let undone = done(admin, "undo 3 --wait 60s").await;
+    assert_eq!((&undone["revision"], states(&undone)[app.id()]), (&json!(1), "outranked"));
+    app.comes_to("9").await;
+    dynamic(&[admin], "undo 3").await.assert_failed("change 4 came after it");
+}

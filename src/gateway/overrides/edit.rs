@@ -66,6 +66,8 @@ impl Edit {
             Action::AddTopics(_) if !origin.reason.is_empty() || old.is_none() => {
                 Override { revision, origin: origin.clone(), ..new }
             }
+            // With its old revision, it wins and loses the ties that it did before.
+            Action::Undo { .. } => new,
             // Blocked senders are still told who blocked them first, and why.
             _ => Override {
                 revision,
@@ -110,7 +112,10 @@ impl Action {
                         return Ok((Some(now), old));
                     }
                     (Some(now), ..) => {
-                        format!("change {} came after it; undo that first", now.revision)
+                        format!(
+                            "change {} came after it; undo that first",
+                            stored_by(document, &now)
+                        )
                     }
                     (None, ..) => "the override has been deleted since".to_owned(),
                 };
@@ -120,6 +125,13 @@ impl Action {
             }
         }
     }
+}
+
+/// The change that last stored `entry`. An undo does so under the entry's old revision.
+fn stored_by(document: &Document, entry: &Override) -> u64 {
+    let is_entry = |new: &Override| new.revision == entry.revision;
+    let last = document.history.iter().rfind(|change| change.new.as_ref().is_some_and(is_entry));
+    last.map_or(entry.revision, |change| change.revision)
 }
 
 /// The list has one percentage and one expiry, which for topics that `new` does not name may only
