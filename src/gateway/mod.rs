@@ -134,8 +134,13 @@ impl Gateway {
         let stopped = CancellationToken::new();
         let (proxy, admin) =
             contexts(&options, admins.address, certificates, &reloader, &stopped).await?;
+        let admin_port = AdminPort::new(admin.clone(), &options, admins.address).await;
+        if admin_port.is_err() {
+            // Or the other replicas would ask this one until its lease in etcd ends.
+            admin.store.close().await;
+        }
         let gateway = Self {
-            admin_port: Arc::new(AdminPort::new(admin.clone(), &options, admins.address).await?),
+            admin_port: Arc::new(admin_port?),
             admin,
             reloader,
             client_tasks: clients.tasks.clone(),
@@ -238,6 +243,8 @@ async fn contexts(
     let audit = options.audit_log.as_deref().map(Audit::open).transpose()?.unwrap_or_default();
     // Behind a balancer, the port is reachable by clients that the cluster's ACL would refuse.
     let is_public = is_exposed(options.listen) || (upstream.is_some() && options.proxy_protocol);
+    let collector = options.otlp.as_ref().map(Collector::new).transpose()?;
+    // The store registers in etcd, so nothing here may fail after it has opened.
     let admin = AdminContext {
         registry: Arc::new(Registry::new(options.max_clients, audit.clone(), metrics.clone())),
         store: Store::open(options, admin, reloader, stopped).await?,
@@ -263,7 +270,7 @@ async fn contexts(
         unlisted: admin.metrics.unlisted.clone(),
         upstream: admin.upstream.clone(),
         held_sends: Semaphore::new(MAX_HELD_SEND_BYTES),
-        collector: options.otlp.as_ref().map(Collector::new).transpose()?,
+        collector,
         client_token,
         allows_anonymous: options.allow_anonymous || !is_public,
         idle_timeout: options.idle_timeout,

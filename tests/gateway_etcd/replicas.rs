@@ -241,3 +241,14 @@ async fn top_and_refusals_cover_the_clients_of_both() {
     dynamic(&[b.admin], "set custom.rate 500").await.assert_failed("vetoed");
     assert_eq!(ask_json(a.admin, &["refusals"]).await[0]["vetoed"]["value"], "500");
 }
+
+#[tokio::test]
+async fn a_gateway_that_fails_to_start_is_not_left_registered() {
+    let (etcd, folder) = (Etcd::start().await, tempfile::TempDir::new().unwrap());
+    let absent = folder.path().join("absent.properties").display().to_string();
+    let collector = ["--otlp", etcd.url.trim_start_matches("http://"), "--otlp-ca-file", &absent];
+    for flags in [&collector[..], &["--lag-config", &absent]] {
+        finish(etcd.gateway(flags)).await.assert_failed("absent.properties");
+        assert_eq!(etcd.ctl(&["get", "--prefix", "/rmqcore/replicas/"]).await, "", "{flags:?}");
+    }
+}
