@@ -13,10 +13,10 @@ use serde_json::json;
 use crate::fixtures::{gateway_with, inline};
 use crate::inline::status_reply;
 use crate::scripted::{Scripted, call_raw, field, packet};
-use crate::support::app::{done, states};
+use crate::support::app::{App, config, done, states};
 use crate::support::raw::{RawClient, consumer, endpoints, producer, resource};
-use crate::support::rmqctl::operate;
-use crate::support::{eventually, metric};
+use crate::support::rmqctl::{Running, command, operate};
+use crate::support::{eventually, http_get, metric};
 
 fn seconds(seconds: i64) -> prost_types::Duration {
     prost_types::Duration { seconds, nanos: 0 }
@@ -197,13 +197,10 @@ async fn a_listed_clients_metrics_reach_the_collector_with_its_labels_and_withou
         tonic::Code::FailedPrecondition
     );
 
-    let mut config = crate::support::app::config(
-        gateway.listen_address(),
-        rmqcore::ClientType::Producer,
-        &[("app", "orders")],
-    );
+    let mut config =
+        config(gateway.listen_address(), rmqcore::ClientType::Producer, &[("app", "orders")]);
     config.set("metrics.export-interval", "50ms").set("access-key", "me").set("secret-key", "hush");
-    let _app = crate::support::app::App::with(config, |_| Ok(())).await;
+    let _app = App::with(config, |_| Ok(())).await;
     done(gateway.admin_address(), "set metrics.export on").await;
     let mut call = collector.next().await;
     let export = ExportMetricsServiceRequest::decode(&call.read().await[..]).unwrap();
@@ -218,4 +215,19 @@ async fn a_listed_clients_metrics_reach_the_collector_with_its_labels_and_withou
         "{:?}",
         call.headers
     );
+}
+
+#[tokio::test]
+async fn a_pull_consumer_is_not_taken_for_a_producer() {
+    let mut mock = Running::start(command(&["mock", "--json", "--listen", "127.0.0.1:0"]));
+    let upstream = mock.json_line().await["listen"].as_str().unwrap().to_owned();
+    let gateway = inline(upstream.parse().unwrap()).await;
+    let mut config = config(gateway.listen_address(), rmqcore::ClientType::PullConsumer, &[]);
+    config.set("pull.endpoints", format!("http://{upstream}"));
+    let (app, admin) = (App::with(config, |_| Ok(())).await, gateway.admin_address());
+    for (line, state) in [("pause --all", "applied"), ("block --all", "no-key")] {
+        assert_eq!(states(&operate(admin, line).await.json(0))[app.id()], state, "{line}");
+    }
+    let page = http_get(admin, &format!("/client?id={}", app.id()), "").await;
+    assert!(page.contains("Pause…") && page.contains(r#"<li class="consumed">"#), "{page}");
 }

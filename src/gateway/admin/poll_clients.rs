@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
 use super::context::{AdminContext, invalid, unknown};
-use crate::config::restriction::is_restriction;
+use crate::config::restriction::{CONSUME_RATE, PAUSED_TOPICS, is_restriction};
 use crate::config::{built_in_operator_keys, closest};
 use crate::error::printable;
 use crate::gateway::clients::{Controlled, Registry};
@@ -183,9 +183,16 @@ fn open_controls(found: &[Controlled]) -> impl Iterator<Item = &ControlStream> {
 }
 
 fn or_enforced(state: State, key: &str, found: &Controlled) -> State {
-    let is_left_to_gateway =
-        matches!(state, State::NoControl | State::NoKey) && found.state.proxy().is_some();
+    let is_left_to_gateway = matches!(state, State::NoControl | State::NoKey)
+        && found.state.proxy().is_some()
+        && !is_pull_consumer(found);
     if is_left_to_gateway && is_enforceable(key, &found.client) { State::Enforced } else { state }
+}
+
+/// It is listed as a producer, and only its keys give it away. None of its messages pass the gateway.
+fn is_pull_consumer(found: &Controlled) -> bool {
+    let consumes = |it: &ControlStream| it.has_key(PAUSED_TOPICS) || it.has_key(CONSUME_RATE);
+    found.client.r#type == "producer" && found.control.as_deref().is_some_and(consumes)
 }
 
 fn no_control() -> Outcome {

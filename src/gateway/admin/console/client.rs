@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use tonic::{Result, Status};
 
-use super::chart::{CONSUMED_LINE, SENT_LINE, charts};
+use super::chart::{CONSUMED_LINE, Line, SENT_LINE, charts};
 use super::filter;
 use super::layout::*;
 use super::overrides::{ending, state_badge, status_url, summary};
@@ -29,14 +29,24 @@ fn name(client: &Client) -> &str {
     client.properties.get("instance").filter(|it| !it.is_empty()).unwrap_or(&client.client_id)
 }
 
+/// The action that cannot affect the client, and the lines of its chart.
+fn by_role(client: &Client) -> (Option<&'static str>, &'static [Line]) {
+    match client.r#type.as_str() {
+        // A pull consumer is listed like this too.
+        "producer" if client.topics.is_empty() => (None, &[SENT_LINE, CONSUMED_LINE]),
+        "producer" => (Some("pause"), &[SENT_LINE]),
+        _ => (Some("block"), &[CONSUMED_LINE]),
+    }
+}
+
 fn frame(visit: &Visit, client: &Client, tab: &str, content: Markup) -> Markup {
     let own = visit.params.only("id");
-    let pointless = if client.r#type == "producer" { "pause" } else { "block" };
+    let (pointless, _) = by_role(client);
     html! {
         div.title {
             h1 { (text(name(client))) " " span.badge { (text(&client.r#type)) } }
             div.actions {
-                (filter::actions(visit, &Params::default().narrowed([(CLIENT_ID, &client.client_id)]), Some(pointless)))
+                (filter::actions(visit, &Params::default().narrowed([(CLIENT_ID, &client.client_id)]), pointless))
                 @if visit.may_change() { (post("/client/reconnect", &own, &visit.csrf, "Reconnect")) }
             }
         }
@@ -65,7 +75,7 @@ pub(super) async fn page(visit: &Visit) -> Result<Page> {
                 p.notice.bad { strong { "Last error, " (when(error.time)) ": " } (text(&error.message)) }
             }
         }
-        (charts(&history?, &[if client.r#type == "producer" { SENT_LINE } else { CONSUMED_LINE }]))
+        (charts(&history?, by_role(&client).1))
         section.card { header { h2 { "Topics" } } (by_topic(&client, &topics)) }
         div.columns { (identity(&client)) (labels(&client)) }
         section.card {

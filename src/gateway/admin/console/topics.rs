@@ -61,10 +61,10 @@ fn has_same(a: &TrafficRow, b: &TrafficRow, keys: &[&str]) -> bool {
     keys.iter().all(|key| label(a, key) == label(b, key))
 }
 
-/// All of them, whatever the page's filter. Pull consumers share nothing, so they may differ.
+/// All of them, whatever the page's filter.
 async fn members(visit: &Visit, groups: BTreeSet<String>) -> Result<Members> {
     let groups = Term { is_list: true, ..term(GROUP, &Vec::from_iter(groups).join(",")) };
-    let selector = [groups, term(&format!("{TYPE}!"), "pull-consumer")];
+    let selector = [groups];
     let (mut members, mut token) = (Members::new(), String::new());
     loop {
         let page = visit.clients(&selector, token).await?;
