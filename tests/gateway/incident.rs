@@ -321,3 +321,11 @@ async fn an_undo_restores_an_overrides_rank() {
     app.comes_to("9").await;
     dynamic(&[admin], "undo 3").await.assert_failed("change 4 came after it");
 }
+
+#[tokio::test]
+async fn an_export_is_json_whatever_its_reasons_hold() {
+    let gateway = standalone().await;
+    let (admin, reason) = (gateway.admin_address(), format!("\u{200e}{HOSTILE}"));
+    ask(admin, &["block", "--all", "--reason", &reason]).await;
+    assert_eq!(done(admin, "export").await["overrides"][0]["reason"], reason);
+}

@@ -24,9 +24,19 @@ pub fn escape(text: &str) -> String {
 
 /// `value` as one line of JSON. It also escapes the controls that JSON allows raw.
 pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    escape_json(&serde_json::to_string(value)?)
+}
+
+/// Like [`json`], indented over several lines.
+pub fn pretty_json(value: &impl Serialize) -> serde_json::Result<String> {
+    escape_json(&serde_json::to_string_pretty(value)?)
+}
+
+fn escape_json(text: &str) -> serde_json::Result<String> {
     let mut line = String::new();
-    for c in serde_json::to_string(value)?.chars() {
-        match alters_layout(c) {
+    for c in text.chars() {
+        // Those inside strings are escaped already, so a line feed here is indentation.
+        match alters_layout(c) && c != '\n' {
             true => write!(line, "\\u{:04x}", u32::from(c)).map_err(serde::ser::Error::custom)?,
             false => line.push(c),
         }

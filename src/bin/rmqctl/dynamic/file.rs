@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use encoding_rs_io::DecodeReaderBytes;
-use rmqcore::gateway::cli::StoredTerm;
+use rmqcore::gateway::cli::{StoredTerm, pretty_json};
 use rmqcore::wire::v1::set_override_response::Verdict;
 use rmqcore::wire::v1::*;
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,7 @@ pub async fn export(admin: admin::Args, output: Output) -> Result {
         .filter(|it| it.expire_time.is_none())
         .map(entry)
         .collect();
-    let text = serde_json::to_string_pretty(&Overrides { overrides });
+    let text = pretty_json(&Overrides { overrides });
     output.lines(text.map_err(|cause| Failure::Failed(cause.to_string()))?.lines())
 }
 
