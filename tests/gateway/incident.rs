@@ -329,3 +329,16 @@ async fn an_export_is_json_whatever_its_reasons_hold() {
     ask(admin, &["block", "--all", "--reason", &reason]).await;
     assert_eq!(done(admin, "export").await["overrides"][0]["reason"], reason);
 }
+
+#[tokio::test]
+async fn an_export_with_forced_overrides_applies_where_it_came_from() {
+    let gateway = standalone().await;
+    let (file, admin) = (tempfile::NamedTempFile::new().unwrap(), gateway.admin_address());
+    for line in ["set future-key 1 --force", "set request-timeout soon --force"] {
+        done(admin, line).await;
+    }
+    std::fs::write(&file, ask(admin, &["dynamic", "export"]).await).unwrap();
+    ask(admin, &["dynamic", "apply", "-f", file.path().to_str().unwrap()]).await;
+    assert_eq!(column(&done(admin, "history").await, "revision"), json!([1, 2]));
+    dynamic(&[admin], "set future-key 2").await.assert_failed("unknown key");
+}

@@ -133,3 +133,12 @@ async fn tables_of_clients_show_their_app_version_and_instance() {
         assert!(["billing", "1.2", "pod-7"].iter().all(|label| row.contains(label)), "{table}");
     }
 }
+
+#[tokio::test]
+async fn a_pause_of_a_blank_topic_is_refused() {
+    let gateway = standalone().await;
+    let admin = gateway.admin_address();
+    let pause = command(&["pause", "--all", "--topic", " ", "--admin", &admin.to_string()]);
+    finish(pause).await.assert_failed("name a valid topic");
+    assert_eq!(done(admin, "get-all").await, json!([]));
+}

@@ -11,7 +11,7 @@ use super::context::{AdminContext, invalid};
 use super::replicas::{ReplicaClient, Replicas};
 use super::{merge, poll_clients};
 use crate::config::check_operator_key;
-use crate::config::restriction::{BLOCKED_TOPICS, PAUSED_TOPICS};
+use crate::config::restriction::{self, BLOCKED_TOPICS, PAUSED_TOPICS};
 use crate::error::ErrorKind;
 use crate::gateway::common::Selector;
 use crate::gateway::observe::{Operator, OverrideEvent};
@@ -39,10 +39,20 @@ impl Editor {
     pub(crate) async fn set(mut self, request: SetOverrideRequest) -> Result<SetOverrideResponse> {
         let SetOverrideRequest { key, value, selector, dry_run, force, add_topics, .. } = request;
         poll_clients::wait(self.wait)?;
-        let selector = self.selector(&canonical(key.clone()), selector)?;
-        let mut entry = Override::new(storable_key(&key, &value, force)?, value, selector);
-        (entry.percent, entry.expires) = (percent(request.percent)?, expiry(request.ttl)?);
+        let (name, percent) = (canonical(key.clone()), percent(request.percent)?);
+        let selector = self.selector(&name, selector)?;
+        // What was stored by force needs none to be set again, as by `dynamic apply`.
+        let stored = self.context.store.current().unwrap_or_default();
+        let is_stored = stored
+            .get(&name, &selector)
+            .is_some_and(|it| it.value == value && it.percent == percent);
+        let key = storable_key(&key, &value, force || is_stored)?;
+        let mut entry = Override::new(key, value, selector);
+        (entry.percent, entry.expires) = (percent, expiry(request.ttl)?);
         check_has_topics(&entry.key, add_topics)?;
+        if add_topics && restriction::topics(&entry.value).is_empty() {
+            return Err(Status::invalid_argument("name a valid topic, or * for all"));
+        }
         let action = if add_topics { Action::AddTopics } else { Action::Set };
         let edit = self.edit(action(entry.clone()), request.reason)?;
         // Fails before any client is asked if the edit cannot be stored.
