@@ -20,6 +20,7 @@ pub(super) const EXPORT_PATH: &str = <ExportMetricsServiceRequest as Rpc>::PATH;
 const MAX_EXPORT_BYTES: usize = 1 << 20;
 const MAX_RESOURCES: usize = 16;
 const MAX_EXPORTS: usize = 8;
+const MAX_WAITING_BYTES: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct Collector {
@@ -27,6 +28,8 @@ pub(crate) struct Collector {
     connector: Connector,
     connection: Mutex<Option<Connection>>,
     turns: Semaphore,
+    /// A permit for each byte of the exports that wait for a turn.
+    waiting: Semaphore,
 }
 
 impl Collector {
@@ -38,6 +41,7 @@ impl Collector {
             connector,
             connection: Mutex::default(),
             turns: Semaphore::new(MAX_EXPORTS),
+            waiting: Semaphore::new(MAX_WAITING_BYTES),
         })
     }
 
@@ -57,7 +61,10 @@ impl Collector {
                 "an export has at most {MAX_RESOURCES} resources"
             )));
         }
+        let full = |_| Status::unavailable("too many exports wait for the gateway's collector");
+        let room = self.waiting.try_acquire_many(packet.payload().len() as u32).map_err(full)?;
         let _turn = self.turns.acquire().await;
+        drop(room);
         let mut export: ExportMetricsServiceRequest = packet.decode()?;
         for metrics in &mut export.resource_metrics {
             let attributes = &mut metrics.resource.get_or_insert_default().attributes;
@@ -87,5 +94,37 @@ impl Collector {
         let mut failures = Vec::new();
         *kept = race(attempts.collect(), STAGGER, |error| failures.push(error)).await;
         kept.clone().ok_or_else(|| Error::of_all(&failures))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use http_body::Frame;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn exports_that_wait_for_a_turn_are_bounded_in_bytes() {
+        let remote: Remote = "127.0.0.1:1".parse().unwrap();
+        let (collector, client) = (Collector::new(&remote).unwrap(), Client::default());
+        // With every turn taken, nothing connects.
+        let _turns = collector.turns.try_acquire_many(MAX_EXPORTS as u32).unwrap();
+        let frame = Packet::from_payload(&vec![0; MAX_EXPORT_BYTES]).into_frame();
+        let bytes = frame.into_data().unwrap();
+        let request = || Request::new(grpc::body(vec![Frame::data(bytes.clone())]));
+        let mut waiting = Vec::new();
+        for _ in 0..MAX_WAITING_BYTES / MAX_EXPORT_BYTES {
+            let mut export = Box::pin(collector.export(Some(&client), request()));
+            assert!(export.as_mut().now_or_never().is_none());
+            waiting.push(export);
+        }
+        let refusal = || {
+            let outcome = collector.export(Some(&client), request()).now_or_never();
+            outcome.and_then(|outcome| outcome.err()).map(|status| status.code())
+        };
+        assert_eq!(refusal(), Some(tonic::Code::Unavailable));
+        drop(waiting);
+        assert_eq!(refusal(), None);
     }
 }
