@@ -70,7 +70,7 @@ pub mod cli {
     pub use super::admin::merge::{counts, history, keys, outcomes, refusals, statuses, traffic};
     pub use super::admin::{AdminConnection, Role, absence, create_token, for_browsing};
     pub use super::common::escape::{escape, json, pretty_json};
-    pub use super::common::selector::{StoredTerm, audience, label, spell};
+    pub use super::common::selector::{StoredTerm, audience, is_same_selector, label, spell};
     pub use super::observe::Summary;
     pub use super::present::column::{COLUMNS, Column, Formula};
     pub use super::present::config::ConfigTable;

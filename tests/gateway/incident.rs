@@ -342,3 +342,16 @@ async fn an_export_with_forced_overrides_applies_where_it_came_from() {
     assert_eq!(column(&done(admin, "history").await, "revision"), json!([1, 2]));
     dynamic(&[admin], "set future-key 2").await.assert_failed("unknown key");
 }
+
+#[tokio::test]
+async fn a_list_in_another_order_names_the_same_override() {
+    let gateway = standalone().await;
+    let admin = gateway.admin_address();
+    let _spelt = join(gateway.listen_address(), "spelt", producer("t", &[("app", "b,a")])).await;
+    let first = operate(admin, "pause --where app=b,a --topic x").await.json(0);
+    assert_eq!(column(&first["clients"], "client_id"), json!(["spelt"]));
+    operate(admin, "pause --where app=a,b --topic y").await.json(0);
+    assert_eq!(column(&done(admin, "get-all --where app=a,b").await, "value"), json!(["x,y"]));
+    operate(admin, "resume --where app=a,b").await.json(0);
+    assert_eq!(done(admin, "get-all").await, json!([]));
+}

@@ -14,6 +14,7 @@ use crate::config::check_operator_key;
 use crate::config::restriction::{self, BLOCKED_TOPICS, PAUSED_TOPICS};
 use crate::error::ErrorKind;
 use crate::gateway::common::Selector;
+use crate::gateway::common::selector::is_same_selector;
 use crate::gateway::observe::{Operator, OverrideEvent};
 use crate::gateway::overrides::{Action, Edit, Edited, MAX_KEY_BYTES, Origin, Override};
 use crate::wire::v1::client_outcome::State;
@@ -132,13 +133,20 @@ impl Editor {
         })
     }
 
-    /// That of a stored override if `terms` spell it, though its comma be part of one value.
+    /// That of a stored override if `terms` spell it, though its comma be part of one value or its
+    /// list be in another order.
     fn selector(&self, key: &str, terms: Vec<Term>) -> Result<Selector> {
         let stored = self.context.store.current().unwrap_or_default();
         let literal = terms.iter().map(|term| Term { is_list: false, ..term.clone() }).collect();
         let spellings = [terms.clone(), literal].map(|terms| Selector::as_stored(terms).ok());
         let exact = spellings.into_iter().flatten().find(|it| stored.get(key, it).is_some());
-        exact.map_or_else(|| Selector::for_override(terms), Ok).map_err(invalid)
+        if let Some(exact) = exact {
+            return Ok(exact);
+        }
+        let asked = Selector::for_override(terms).map_err(invalid)?;
+        let mut known = stored.overrides.iter().filter(|it| it.key == key).map(|it| &it.selector);
+        let same = known.find(|it| is_same_selector(it.terms(), asked.terms())).cloned();
+        Ok(same.unwrap_or(asked))
     }
 
     /// Makes an edit that no client can veto.

@@ -1,6 +1,7 @@
 //! Which clients a query means: `key=value`, `key!=value` and `key=a,b` terms on
 //! properties and on built-in keys.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -72,10 +73,10 @@ impl Selector {
     }
 
     pub(crate) fn includes(&self, other: &Self) -> bool {
-        other
-            .0
-            .iter()
-            .all(|term| self.0.iter().any(|own| (&own.key, &own.value) == (&term.key, &term.value)))
+        let is_same = |own: &Term, term: &Term| {
+            (&own.key, &own.value) == (&term.key, &term.value) || identity(own) == identity(term)
+        };
+        other.0.iter().all(|term| self.0.iter().any(|own| is_same(own, term)))
     }
 
     pub(crate) fn terms(&self) -> &[Term] {
@@ -103,6 +104,21 @@ impl Selector {
         let mut wanted = self.0.iter().filter(|term| term.key == TOPIC).peekable();
         wanted.peek().is_none() || wanted.any(|term| names(term, topic))
     }
+}
+
+/// Whether two selectors differ at most in the order of their terms and of their lists. A list is
+/// stored as it was typed all the same, since it also names the value that it spells.
+pub fn is_same_selector(first: &[Term], second: &[Term]) -> bool {
+    BTreeSet::from_iter(first.iter().map(identity))
+        == BTreeSet::from_iter(second.iter().map(identity))
+}
+
+fn identity(term: &Term) -> (&str, BTreeSet<&str>) {
+    let values: BTreeSet<&str> = match term.is_list {
+        true => term.value.split(',').map(str::trim).collect(),
+        false => BTreeSet::from([term.value.as_str()]),
+    };
+    (term.key.as_str(), values)
 }
 
 fn key_of(term: &Term) -> &str {

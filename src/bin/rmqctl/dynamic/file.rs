@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use encoding_rs_io::DecodeReaderBytes;
-use rmqcore::gateway::cli::{StoredTerm, pretty_json};
+use rmqcore::gateway::cli::{StoredTerm, is_same_selector, pretty_json};
 use rmqcore::wire::v1::set_override_response::Verdict;
 use rmqcore::wire::v1::*;
 use serde::{Deserialize, Serialize};
@@ -111,7 +111,9 @@ impl Apply {
         let (stored, mut wanted) = (stored(&self.admin).await?, Vec::<Override>::new());
         let (lasting, passing): (Vec<_>, Vec<_>) =
             stored.into_iter().partition(|it| it.expire_time.is_none());
-        let is_same = |a: &Override, b: &Override| (&a.key, &a.selector) == (&b.key, &b.selector);
+        let is_same = |a: &Override, b: &Override| {
+            a.key == b.key && is_same_selector(&a.selector, &b.selector)
+        };
         for (request, number) in requests.iter_mut().zip(1..) {
             let refused =
                 |why| self.failed(format!("override {number}: {why}; nothing was changed"));
