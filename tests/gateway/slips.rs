@@ -142,3 +142,13 @@ async fn a_pause_of_a_blank_topic_is_refused() {
     finish(pause).await.assert_failed("name a valid topic");
     assert_eq!(done(admin, "get-all").await, json!([]));
 }
+
+#[tokio::test]
+async fn a_percentage_that_leaves_out_every_matching_client_is_named() {
+    let gateway = standalone().await;
+    // The hash of this id and the key puts it at 25.
+    let _outside = join(gateway.listen_address(), "pod-0", producer("t", &[])).await;
+    let refused = dynamic(&[gateway.admin_address()], "set log-level warn --percent 20").await;
+    refused.assert_failed("falls within the 20%");
+    assert!(refused.stdout.contains("falls within the 20%"), "{refused:?}");
+}

@@ -10,7 +10,7 @@ use rmqcore::wire::v1::get_fleet_response::Storage;
 use rmqcore::wire::v1::set_override_response::Verdict;
 use rmqcore::wire::v1::*;
 
-use super::report::{EditReport, join, print_report};
+use super::report::{EditReport, join, no_clients, print_report};
 use crate::admin::{self, AdminClient, Replies, Scope};
 use crate::flags;
 use crate::output::{Failure, Output, Result};
@@ -222,7 +222,7 @@ fn report_set(
     };
     let printed = print_report(result, &done, output);
     let nobody = match done.clients.is_empty() {
-        true => "no matching client is online".to_owned(),
+        true => no_clients(&done.entry),
         false => {
             format!("no matching client that is online lets an operator set {}", done.entry.key)
         }

@@ -174,10 +174,10 @@ async fn status(key: String, Scope { selector, admin }: Scope, output: Output) -
             return output.json_line(&Value::from_iter(statuses));
         }
         let Some((entry, clients)) = statuses.next() else { return output.line("no overrides") };
-        print_outcomes(&title(&entry), &clients, output)?;
+        print_outcomes(&title(&entry), &entry, &clients, output)?;
         statuses.try_for_each(|(entry, clients)| {
             output.line("")?;
-            print_outcomes(&title(&entry), &clients, output)
+            print_outcomes(&title(&entry), &entry, &clients, output)
         })
     })
 }

@@ -38,7 +38,7 @@ pub fn print_report(result: &str, done: &EditReport, output: Output) -> Result {
         let result =
             if *unchanged { "already stored".to_owned() } else { result.replace('-', " ") };
         let headline = format!("{result} {}", title(entry));
-        return print_outcomes(&headline, clients, output);
+        return print_outcomes(&headline, entry, clients, output);
     }
     let mut whole = outcomes_json(entry, clients);
     whole["result"] = result.into();
@@ -93,10 +93,23 @@ pub fn outcomes_json(entry: &Override, clients: &[ClientOutcome]) -> Value {
     whole
 }
 
+/// Why an override has no clients.
+pub fn no_clients(entry: &Override) -> String {
+    match entry.percent {
+        Some(percent) => format!("no matching client that is online falls within the {percent}%"),
+        None => "no matching client is online".to_owned(),
+    }
+}
+
 /// The headline with the totals, then the clients, those that need attention first.
-pub fn print_outcomes(headline: &str, clients: &[ClientOutcome], output: Output) -> Result {
+pub fn print_outcomes(
+    headline: &str,
+    entry: &Override,
+    clients: &[ClientOutcome],
+    output: Output,
+) -> Result {
     if clients.is_empty() {
-        return output.line(&format!("{headline}: no matching client is online"));
+        return output.line(&format!("{headline}: {}", no_clients(entry)));
     }
     let mut clients = Vec::from_iter(clients);
     clients.sort_by_key(|client| client.state);
