@@ -70,11 +70,13 @@ pub mod cli {
     pub use super::admin::merge::{counts, history, keys, outcomes, refusals, statuses, traffic};
     pub use super::admin::{AdminConnection, Role, absence, create_token, for_browsing};
     pub use super::common::escape::{escape, json, pretty_json};
-    pub use super::common::selector::{StoredTerm, audience, is_same_selector, label, spell};
+    pub use super::common::selector::{
+        StoredTerm, audience, is_same_selector, label, plain_term, spell,
+    };
     pub use super::observe::Summary;
     pub use super::present::column::{COLUMNS, Column, Formula};
     pub use super::present::config::ConfigTable;
-    pub use super::present::input::{duration, term};
+    pub use super::present::input::{adding_topics, duration, term};
     pub use super::present::outcome::{state_name, state_reason, whom};
     pub use super::present::status::{expiry, status_parts};
 }

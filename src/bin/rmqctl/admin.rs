@@ -18,7 +18,6 @@ use crate::flags;
 use crate::output::{Failure, Result};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY_BYTES: usize = 64 << 20;
 
 pub type AdminClient = AdminServiceClient<AdminConnection>;
 
@@ -129,8 +128,8 @@ impl Args {
             let remote = flags::with_tls(remote.clone(), ca_file, name, self.admin_no_verify);
             let connection =
                 AdminConnection::open(&remote, token.as_ref(), self.allow_plaintext).await;
-            let admin = AdminClient::new(connection.map_err(|error| error.to_string())?);
-            let answer = ask_fleet(admin.max_decoding_message_size(MAX_REPLY_BYTES), &remote);
+            let admin = connection.map_err(|error| error.to_string())?.into_client();
+            let answer = ask_fleet(admin, &remote);
             let late = |_| Err(tonic::Status::unavailable(format!("no answer in {limit:?}")));
             let answer = tokio::time::timeout(limit, answer).await;
             answer.unwrap_or_else(late).map_err(|status| explain(&remote, &status))

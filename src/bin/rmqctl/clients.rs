@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
-use rmqcore::gateway::cli::{self, Summary, label};
+use rmqcore::gateway::cli::{self, Summary, label, plain_term};
 use rmqcore::wire::v1::watch_clients_response::Kind;
 use rmqcore::wire::v1::{Client, CountClientsRequest, Term, WatchClientsRequest};
 use serde::Serialize;
@@ -153,16 +153,13 @@ struct View {
 }
 
 pub async fn producers(args: ProducerArgs, output: Output) -> Result {
-    let selector = vec![term("rocketmq.type", "producer"), term("rocketmq.topic", &args.topic)];
+    let selector =
+        vec![plain_term("rocketmq.type", "producer"), plain_term("rocketmq.topic", &args.topic)];
     args.view.show(selector, output).await
 }
 
 pub async fn consumers(args: ConsumerArgs, output: Output) -> Result {
-    args.view.show(vec![term("rocketmq.group", &args.group)], output).await
-}
-
-fn term(key: &str, value: &str) -> Term {
-    Term { key: key.to_owned(), value: value.to_owned(), is_list: false }
+    args.view.show(vec![plain_term("rocketmq.group", &args.group)], output).await
 }
 
 impl View {

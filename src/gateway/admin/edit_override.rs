@@ -17,6 +17,7 @@ use crate::gateway::common::Selector;
 use crate::gateway::common::selector::is_same_selector;
 use crate::gateway::observe::{Operator, OverrideEvent};
 use crate::gateway::overrides::{Action, Edit, Edited, MAX_KEY_BYTES, Origin, Override};
+use crate::gateway::present::input::MAX_DURATION;
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::list_refusals_response::Refusal;
 use crate::wire::v1::poll_clients_request::Question;
@@ -25,7 +26,6 @@ use crate::wire::v1::*;
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
 const MAX_REASON_BYTES: usize = 256;
-const MAX_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// One operator's request to set or delete an override.
 pub(crate) struct Editor {
@@ -248,7 +248,7 @@ fn expiry(ttl: Option<prost_types::Duration>) -> Result<Option<Timestamp>> {
     let from_now = |ttl| {
         let ttl = Duration::try_from(ttl)
             .ok()
-            .filter(|it| (Duration::from_secs(1)..=MAX_TTL).contains(it))?;
+            .filter(|it| (Duration::from_secs(1)..=MAX_DURATION).contains(it))?;
         Timestamp::from_millisecond(Timestamp::now().as_millisecond() + ttl.as_millis() as i64).ok()
     };
     let bad = || Status::invalid_argument("a time to live is from a second to a year");

@@ -16,13 +16,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::ServingStatus::{NotServing, Serving};
 use tonic_health::server::HealthReporter;
 use tower_service::Service;
 
-use super::console::Console;
+use super::console::{Console, text};
 use super::context::{AdminContext, Caller, authorize};
 use super::roles::Role;
 use super::service::Admin;
@@ -34,6 +33,8 @@ use crate::wire::DESCRIPTORS;
 use crate::wire::v1::admin_service_server::{AdminServiceServer, SERVICE_NAME};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// Prometheus's text format, which suits the probes too.
+const PLAIN_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A connection that has made no authorized request by then is closed, so that unauthorized callers
 /// cannot keep the port full.
 const AUTH_TIMEOUT: Duration = Duration::from_secs(30);
@@ -116,18 +117,20 @@ impl AdminPort {
     ) -> Result<Response, Infallible> {
         let context = &self.context;
         Ok(match request.uri().path() {
-            "/healthz" => page(StatusCode::OK, "ok\n".to_owned()),
+            "/healthz" => text(StatusCode::OK, PLAIN_TEXT, "ok\n"),
             "/readyz" => match context.not_ready() {
-                None => page(StatusCode::OK, "ok\n".to_owned()),
-                Some(why) => page(StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+                None => text(StatusCode::OK, PLAIN_TEXT, "ok\n"),
+                Some(why) => text(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, format!("{why}\n")),
             },
-            "/metrics" if caller.is_some() => page(
+            "/metrics" if caller.is_some() => text(
                 StatusCode::OK,
+                PLAIN_TEXT,
                 context.metrics.render(&context.status(), context.audit.lost()),
             ),
-            "/metrics" => page(
+            "/metrics" => text(
                 StatusCode::UNAUTHORIZED,
-                "send the admin token, or a named one, as a bearer token\n".to_owned(),
+                PLAIN_TEXT,
+                "send the admin token, or a named one, as a bearer token\n",
             ),
             _ if !is_grpc(&request) => self.console.answer(request, caller, peer).await,
             path if path.starts_with("/grpc.health.v1.Health/") => {
@@ -149,12 +152,4 @@ fn is_grpc(request: &http::Request<Incoming>) -> bool {
     let content_type = request.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
     request.version() == Version::HTTP_2
         && content_type.is_some_and(|value| value.starts_with(b"application/grpc"))
-}
-
-fn page(status: StatusCode, text: String) -> Response {
-    let mut response = Response::new(Body::new(text));
-    *response.status_mut() = status;
-    let plain = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
-    response.headers_mut().insert(CONTENT_TYPE, plain);
-    response
 }

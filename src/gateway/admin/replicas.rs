@@ -140,8 +140,8 @@ impl Access {
                 remote.server_name.clone_from(&etcd.replica_server_name);
             }
             let connection = AdminConnection::to_replica(&remote, self).await;
-            let replica = ReplicaClient::new(connection.map_err(unreachable)?);
-            ask(replica.max_decoding_message_size(MAX_REPLY_BYTES)).await.map(Response::into_inner)
+            let replica = connection.map_err(unreachable)?.into_client();
+            ask(replica).await.map(Response::into_inner)
         };
         let limit = wait + REPLICA_TIMEOUT;
         let late = |_| Err(Status::unavailable(format!("it was silent for {limit:?}")));
@@ -181,6 +181,11 @@ impl AdminConnection {
         allow_plaintext: bool,
     ) -> crate::Result<Self> {
         Self::connect_as(remote, token, allow_plaintext, &ADMIN_FLAGS).await
+    }
+
+    /// A client that takes the admin service's largest replies.
+    pub fn into_client(self) -> AdminServiceClient<Self> {
+        AdminServiceClient::new(self).max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     async fn to_replica(remote: &Remote, access: &Access) -> crate::Result<Self> {

@@ -442,7 +442,7 @@ impl Index {
         let values = self.by_key.get(key).filter(|_| !self.has(key, value));
         let values = values.into_iter().flat_map(|known| known.by_value.keys().map(|it| &**it));
         let value = closest(value, values.take(MAX_COMPARED)).unwrap_or(value);
-        Term { key: key.to_owned(), value: value.to_owned(), is_list: false }
+        selector::plain_term(key, value)
     }
 
     /// How many clients have each value of `key`, and under `None` how many have none, if any.

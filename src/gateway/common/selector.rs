@@ -121,6 +121,11 @@ fn identity(term: &Term) -> (&str, BTreeSet<&str>) {
     (term.key.as_str(), values)
 }
 
+/// `key=value`, where a comma is part of the value.
+pub fn plain_term(key: &str, value: &str) -> Term {
+    Term { key: key.to_owned(), value: value.to_owned(), is_list: false }
+}
+
 fn key_of(term: &Term) -> &str {
     term.key.strip_suffix('!').unwrap_or(&term.key)
 }

@@ -1,6 +1,6 @@
 //! `rmqctl limit`, `pause`, `resume`, `block` and `unblock`: short forms of `dynamic set` and `delete`.
 
-use rmqcore::wire::v1::SetOverrideRequest;
+use rmqcore::gateway::cli::adding_topics;
 
 use super::edit::{self, EditOptions, SetOptions};
 use crate::output::{Output, Result, ignore_closed_output};
@@ -69,9 +69,7 @@ pub async fn run(command: Command, output: Output) -> Result {
             outcome
         }
         Command::Pause(Add { topic, options }) | Command::Block(Add { topic, options }) => {
-            let request = options.request(key.to_owned(), topic.join(","));
-            // The clients that are meant may be crashing and restarting.
-            let request = SetOverrideRequest { add_topics: true, allow_unmatched: true, ..request };
+            let request = adding_topics(options.request(key.to_owned(), topic.join(",")));
             edit::set(request, &options.edit.target(), output).await
         }
         Command::Resume(Remove { topic, options })

@@ -90,17 +90,16 @@ fn setting(params: &Params) -> Result<SetOverrideRequest> {
         (_, value) => (params.get("key").trim(), value),
     };
     let has_topics = matches!(params.get("action"), "pause" | "block");
-    Ok(SetOverrideRequest {
+    let request = SetOverrideRequest {
         key: key.to_owned(),
         value: value.to_owned(),
         selector: params.selector()?,
         force: params.get("force") == "yes",
         percent: params.read("percent", str::parse)?,
         ttl: params.read("ttl", input::duration)?.and_then(|ttl| ttl.try_into().ok()),
-        add_topics: has_topics,
-        allow_unmatched: has_topics,
         ..Default::default()
-    })
+    };
+    Ok(if has_topics { input::adding_topics(request) } else { request })
 }
 
 pub(super) async fn form(visit: &Visit) -> Result<Page> {

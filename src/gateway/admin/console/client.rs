@@ -8,9 +8,9 @@ use super::filter;
 use super::layout::*;
 use super::overrides::{ending, state_badge, status_url, summary};
 use super::params::Params;
-use super::visit::{Visit, term};
+use super::visit::Visit;
 use crate::gateway::common::escape::escape;
-use crate::gateway::common::selector::{self, CLIENT_ID, GROUP, NAMESPACE, TOPIC};
+use crate::gateway::common::selector::{self, CLIENT_ID, GROUP, NAMESPACE, TOPIC, plain_term};
 use crate::gateway::present::column::{CLIENTS, Column};
 use crate::gateway::present::config::ConfigTable;
 use crate::gateway::present::outcome::state_reason;
@@ -59,7 +59,7 @@ fn frame(visit: &Visit, client: &Client, tab: &str, content: Markup) -> Markup {
 
 pub(super) async fn page(visit: &Visit) -> Result<Page> {
     let client = find(visit).await?;
-    let selector = [term(CLIENT_ID, &client.client_id)];
+    let selector = [plain_term(CLIENT_ID, &client.client_id)];
     let (topics, history, overrides) = tokio::join!(
         visit.traffic(&selector, &[TOPIC]),
         visit.history(&client.client_id),

@@ -211,7 +211,11 @@ fn status_of(code: Code) -> StatusCode {
     }
 }
 
-fn text(status: StatusCode, kind: &'static str, content: impl Into<bytes::Bytes>) -> Response {
+pub(super) fn text(
+    status: StatusCode,
+    kind: &'static str,
+    content: impl Into<bytes::Bytes>,
+) -> Response {
     let mut response = Response::new(Body::new(Full::new(content.into())));
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));

@@ -8,8 +8,8 @@ use tonic::Result;
 use super::filter;
 use super::layout::*;
 use super::params::Params;
-use super::visit::{Visit, term};
-use crate::gateway::common::selector::{self, GROUP, NAMESPACE, TOPIC, TYPE};
+use super::visit::Visit;
+use crate::gateway::common::selector::{self, GROUP, NAMESPACE, TOPIC, TYPE, plain_term};
 use crate::gateway::present::column::{CLIENTS, CONSUMED, FAILURES, SENT};
 use crate::wire::v1::{Client, Term, TrafficRow};
 
@@ -63,7 +63,7 @@ fn has_same(a: &TrafficRow, b: &TrafficRow, keys: &[&str]) -> bool {
 
 /// All of them, whatever the page's filter.
 async fn members(visit: &Visit, groups: BTreeSet<String>) -> Result<Members> {
-    let groups = Term { is_list: true, ..term(GROUP, &Vec::from_iter(groups).join(",")) };
+    let groups = Term { is_list: true, ..plain_term(GROUP, &Vec::from_iter(groups).join(",")) };
     let selector = [groups];
     let (mut members, mut token) = (Members::new(), String::new());
     loop {

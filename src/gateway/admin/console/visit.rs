@@ -118,7 +118,3 @@ impl Visit {
         })
     }
 }
-
-pub(super) fn term(key: &str, value: &str) -> Term {
-    Term { key: key.to_owned(), value: value.to_owned(), is_list: false }
-}
