@@ -10,12 +10,19 @@ use crate::fixtures::{HOSTILE, assert_harmless, join, standalone};
 use crate::support::app::{App, RATE, config, done, dynamic, states};
 use crate::support::eventually;
 use crate::support::raw::{RawClient, producer};
-use crate::support::rmqctl::{ask, ask_json, operate};
+use crate::support::rmqctl::{Finished, ask, ask_json, command, finish, operate};
 
 async fn paused_consumer(gateway: SocketAddr, own: &str) -> App {
     let mut config = config(gateway, SimpleConsumer, &[("app", "billing"), ("version", "1.2")]);
     config.set("paused-topics", own).set("consume-rate", "50");
     App::with(config, |_| Ok(())).await
+}
+
+/// Runs the words of `line` with a stdout whose reader has gone.
+async fn unread(admin: SocketAddr, line: &str) -> Finished {
+    let mut run = command(&Vec::from_iter(line.split(' ')));
+    run.args(["--wait", "60s", "--admin", &admin.to_string()]).stdout(std::io::pipe().unwrap().1);
+    finish(run).await
 }
 
 fn column(list: &Value, name: &str) -> Value {
@@ -280,4 +287,71 @@ async fn refusals_lists_refused_clients_and_vetoes() {
     assert!(refusals[0]["reason"].as_str().unwrap().contains("rocketmq.reserved"));
     assert_eq!(refusals[1]["vetoed"]["value"], "500");
     assert_harmless(&ask(admin, &["refusals"]).await);
+}
+
+#[tokio::test]
+async fn a_closed_stdout_neither_stops_a_change_halfway_nor_hides_its_failure() {
+    let gateway = standalone().await;
+    let (file, admin) = (tempfile::NamedTempFile::new().unwrap(), gateway.admin_address());
+    for line in ["set custom.a 1 --force", "set custom.b 1 --force"] {
+        done(admin, line).await;
+    }
+    let wanted = ["custom.c", "custom.d"].map(|key| json!({"key": key, "value": "1", "where": []}));
+    std::fs::write(&file, json!({"overrides": wanted}).to_string()).unwrap();
+    let apply = format!("dynamic apply --prune -f {}", file.path().display());
+    assert_eq!(unread(admin, &apply).await.status, Some(0));
+    assert_eq!(column(&done(admin, "get-all").await, "key"), json!(["custom.c", "custom.d"]));
+
+    let _producer = App::start(gateway.listen_address(), &[]).await;
+    unread(admin, "limit --all --send-rate 5 --consume-rate 5")
+        .await
+        .assert_failed("lets an operator set consume-rate");
+}
+
+#[tokio::test]
+async fn an_undo_restores_an_overrides_rank() {
+    let gateway = standalone().await;
+    let app = App::start(gateway.listen_address(), &[("app", "x"), ("env", "y")]).await;
+    let admin = gateway.admin_address();
+    for line in ["4 --where app=x", "9 --where env=y", "1 --where app=x"] {
+        done(admin, &format!("set custom.rate {line}")).await;
+    }
+    let undone = done(admin, "undo 3 --wait 60s").await;
+    assert_eq!((&undone["revision"], states(&undone)[app.id()]), (&json!(1), "outranked"));
+    app.comes_to("9").await;
+    dynamic(&[admin], "undo 3").await.assert_failed("change 4 came after it");
+}
+
+#[tokio::test]
+async fn an_export_is_json_whatever_its_reasons_hold() {
+    let gateway = standalone().await;
+    let (admin, reason) = (gateway.admin_address(), format!("\u{200e}{HOSTILE}"));
+    ask(admin, &["block", "--all", "--reason", &reason]).await;
+    assert_eq!(done(admin, "export").await["overrides"][0]["reason"], reason);
+}
+
+#[tokio::test]
+async fn an_export_with_forced_overrides_applies_where_it_came_from() {
+    let gateway = standalone().await;
+    let (file, admin) = (tempfile::NamedTempFile::new().unwrap(), gateway.admin_address());
+    for line in ["set future-key 1 --force", "set request-timeout soon --force"] {
+        done(admin, line).await;
+    }
+    std::fs::write(&file, ask(admin, &["dynamic", "export"]).await).unwrap();
+    ask(admin, &["dynamic", "apply", "-f", file.path().to_str().unwrap()]).await;
+    assert_eq!(column(&done(admin, "history").await, "revision"), json!([1, 2]));
+    dynamic(&[admin], "set future-key 2").await.assert_failed("unknown key");
+}
+
+#[tokio::test]
+async fn a_list_in_another_order_names_the_same_override() {
+    let gateway = standalone().await;
+    let admin = gateway.admin_address();
+    let _spelt = join(gateway.listen_address(), "spelt", producer("t", &[("app", "b,a")])).await;
+    let first = operate(admin, "pause --where app=b,a --topic x").await.json(0);
+    assert_eq!(column(&first["clients"], "client_id"), json!(["spelt"]));
+    operate(admin, "pause --where app=a,b --topic y").await.json(0);
+    assert_eq!(column(&done(admin, "get-all --where app=a,b").await, "value"), json!(["x,y"]));
+    operate(admin, "resume --where app=a,b").await.json(0);
+    assert_eq!(done(admin, "get-all").await, json!([]));
 }

@@ -11,11 +11,13 @@ use super::context::{AdminContext, invalid};
 use super::replicas::{ReplicaClient, Replicas};
 use super::{merge, poll_clients};
 use crate::config::check_operator_key;
-use crate::config::restriction::{BLOCKED_TOPICS, PAUSED_TOPICS};
+use crate::config::restriction::{self, BLOCKED_TOPICS, PAUSED_TOPICS};
 use crate::error::ErrorKind;
 use crate::gateway::common::Selector;
+use crate::gateway::common::selector::is_same_selector;
 use crate::gateway::observe::{Operator, OverrideEvent};
 use crate::gateway::overrides::{Action, Edit, Edited, MAX_KEY_BYTES, Origin, Override};
+use crate::gateway::present::input::MAX_DURATION;
 use crate::wire::v1::client_outcome::State;
 use crate::wire::v1::list_refusals_response::Refusal;
 use crate::wire::v1::poll_clients_request::Question;
@@ -24,7 +26,6 @@ use crate::wire::v1::*;
 
 const MAX_VALUE_BYTES: usize = 64 << 10;
 const MAX_REASON_BYTES: usize = 256;
-const MAX_TTL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// One operator's request to set or delete an override.
 pub(crate) struct Editor {
@@ -39,10 +40,20 @@ impl Editor {
     pub(crate) async fn set(mut self, request: SetOverrideRequest) -> Result<SetOverrideResponse> {
         let SetOverrideRequest { key, value, selector, dry_run, force, add_topics, .. } = request;
         poll_clients::wait(self.wait)?;
-        let selector = self.selector(&canonical(key.clone()), selector)?;
-        let mut entry = Override::new(storable_key(&key, &value, force)?, value, selector);
-        (entry.percent, entry.expires) = (percent(request.percent)?, expiry(request.ttl)?);
+        let (name, percent) = (canonical(key.clone()), percent(request.percent)?);
+        let selector = self.selector(&name, selector)?;
+        // What was stored by force needs none to be set again, as by `dynamic apply`.
+        let stored = self.context.store.current().unwrap_or_default();
+        let is_stored = stored
+            .get(&name, &selector)
+            .is_some_and(|it| it.value == value && it.percent == percent);
+        let key = storable_key(&key, &value, force || is_stored)?;
+        let mut entry = Override::new(key, value, selector);
+        (entry.percent, entry.expires) = (percent, expiry(request.ttl)?);
         check_has_topics(&entry.key, add_topics)?;
+        if add_topics && restriction::topics(&entry.value).is_empty() {
+            return Err(Status::invalid_argument("name a valid topic, or * for all"));
+        }
         let action = if add_topics { Action::AddTopics } else { Action::Set };
         let edit = self.edit(action(entry.clone()), request.reason)?;
         // Fails before any client is asked if the edit cannot be stored.
@@ -122,13 +133,20 @@ impl Editor {
         })
     }
 
-    /// That of a stored override if `terms` spell it, though its comma be part of one value.
+    /// That of a stored override if `terms` spell it, though its comma be part of one value or its
+    /// list be in another order.
     fn selector(&self, key: &str, terms: Vec<Term>) -> Result<Selector> {
         let stored = self.context.store.current().unwrap_or_default();
         let literal = terms.iter().map(|term| Term { is_list: false, ..term.clone() }).collect();
         let spellings = [terms.clone(), literal].map(|terms| Selector::as_stored(terms).ok());
         let exact = spellings.into_iter().flatten().find(|it| stored.get(key, it).is_some());
-        exact.map_or_else(|| Selector::for_override(terms), Ok).map_err(invalid)
+        if let Some(exact) = exact {
+            return Ok(exact);
+        }
+        let asked = Selector::for_override(terms).map_err(invalid)?;
+        let mut known = stored.overrides.iter().filter(|it| it.key == key).map(|it| &it.selector);
+        let same = known.find(|it| is_same_selector(it.terms(), asked.terms())).cloned();
+        Ok(same.unwrap_or(asked))
     }
 
     /// Makes an edit that no client can veto.
@@ -230,7 +248,7 @@ fn expiry(ttl: Option<prost_types::Duration>) -> Result<Option<Timestamp>> {
     let from_now = |ttl| {
         let ttl = Duration::try_from(ttl)
             .ok()
-            .filter(|it| (Duration::from_secs(1)..=MAX_TTL).contains(it))?;
+            .filter(|it| (Duration::from_secs(1)..=MAX_DURATION).contains(it))?;
         Timestamp::from_millisecond(Timestamp::now().as_millisecond() + ttl.as_millis() as i64).ok()
     };
     let bad = || Status::invalid_argument("a time to live is from a second to a year");

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use encoding_rs_io::DecodeReaderBytes;
-use rmqcore::gateway::cli::StoredTerm;
+use rmqcore::gateway::cli::{StoredTerm, is_same_selector, pretty_json};
 use rmqcore::wire::v1::set_override_response::Verdict;
 use rmqcore::wire::v1::*;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::edit::{self, Common, Target};
 use super::report::title;
 use crate::admin;
-use crate::output::{Failure, Output, Result};
+use crate::output::{Failure, Output, Result, ignore_closed_output};
 
 /// Twice what a gateway stores, for files in UTF-16.
 const MAX_FILE_BYTES: u64 = 2 << 20;
@@ -61,7 +61,7 @@ pub async fn export(admin: admin::Args, output: Output) -> Result {
         .filter(|it| it.expire_time.is_none())
         .map(entry)
         .collect();
-    let text = serde_json::to_string_pretty(&Overrides { overrides });
+    let text = pretty_json(&Overrides { overrides });
     output.lines(text.map_err(|cause| Failure::Failed(cause.to_string()))?.lines())
 }
 
@@ -111,7 +111,9 @@ impl Apply {
         let (stored, mut wanted) = (stored(&self.admin).await?, Vec::<Override>::new());
         let (lasting, passing): (Vec<_>, Vec<_>) =
             stored.into_iter().partition(|it| it.expire_time.is_none());
-        let is_same = |a: &Override, b: &Override| (&a.key, &a.selector) == (&b.key, &b.selector);
+        let is_same = |a: &Override, b: &Override| {
+            a.key == b.key && is_same_selector(&a.selector, &b.selector)
+        };
         for (request, number) in requests.iter_mut().zip(1..) {
             let refused =
                 |why| self.failed(format!("override {number}: {why}; nothing was changed"));
@@ -140,7 +142,7 @@ impl Apply {
                 Some(it) => {
                     admin::warn(&format!("{} stays; apply again once it has ended", title(it)))
                 }
-                None => edit::set(request, &target, output).await?,
+                None => ignore_closed_output(edit::set(request, &target, output).await)?,
             }
         }
         for entry in lasting
@@ -148,12 +150,8 @@ impl Apply {
             .filter(|it| self.prune && !wanted.iter().any(|kept| is_same(kept, it)))
         {
             let Override { key, selector, .. } = entry;
-            edit::delete(
-                DeleteOverrideRequest { key, selector, ..Default::default() },
-                &target,
-                output,
-            )
-            .await?;
+            let request = DeleteOverrideRequest { key, selector, ..Default::default() };
+            ignore_closed_output(edit::delete(request, &target, output).await)?;
         }
         Ok(())
     }

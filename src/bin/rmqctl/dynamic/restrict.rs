@@ -1,9 +1,9 @@
 //! `rmqctl limit`, `pause`, `resume`, `block` and `unblock`: short forms of `dynamic set` and `delete`.
 
-use rmqcore::wire::v1::SetOverrideRequest;
+use rmqcore::gateway::cli::adding_topics;
 
 use super::edit::{self, EditOptions, SetOptions};
-use crate::output::{Output, Result};
+use crate::output::{Output, Result, ignore_closed_output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -63,14 +63,13 @@ pub async fn run(command: Command, output: Output) -> Result {
             for (key, rate) in [("send-rate", send_rate), ("consume-rate", consume_rate)] {
                 let Some(rate) = rate else { continue };
                 let request = options.request(key.to_owned(), rate.to_string());
-                outcome = outcome.and(edit::set(request, &options.edit.target(), output).await);
+                let set = edit::set(request, &options.edit.target(), output).await;
+                outcome = outcome.and(ignore_closed_output(set));
             }
             outcome
         }
         Command::Pause(Add { topic, options }) | Command::Block(Add { topic, options }) => {
-            let request = options.request(key.to_owned(), topic.join(","));
-            // The clients that are meant may be crashing and restarting.
-            let request = SetOverrideRequest { add_topics: true, allow_unmatched: true, ..request };
+            let request = adding_topics(options.request(key.to_owned(), topic.join(",")));
             edit::set(request, &options.edit.target(), output).await
         }
         Command::Resume(Remove { topic, options })
