@@ -170,7 +170,7 @@ func (consumer *PullConsumer) Seek(ctx context.Context, position Position, queue
 // SeekAll is Seek for every queue that the consumer reads.
 func (consumer *PullConsumer) SeekAll(ctx context.Context, position Position) error {
 	return consumer.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
-		return C.rmq_client_seek_async(client, nil, 0, position.code(), position.value, queue, tag, &c.err)
+		return C.rmq_client_seek_async(client, nil, C.RMQ_ALL_QUEUES, position.code(), position.value, queue, tag, &c.err)
 	}, nil)
 }
 
@@ -184,7 +184,9 @@ func (consumer *PullConsumer) Pause(queues ...TopicQueue) error {
 
 // PauseAll is Pause for every queue that the consumer reads.
 func (consumer *PullConsumer) PauseAll() error {
-	return consumer.invoke(func(c *call, client C.rmq_client_t) status { return C.rmq_client_pause(client, nil, 0, &c.err) })
+	return consumer.invoke(func(c *call, client C.rmq_client_t) status {
+		return C.rmq_client_pause(client, nil, C.RMQ_ALL_QUEUES, &c.err)
+	})
 }
 
 // Resume undoes a pause of these queues. With no queues it does nothing.
@@ -197,13 +199,15 @@ func (consumer *PullConsumer) Resume(queues ...TopicQueue) error {
 
 // ResumeAll is Resume for every queue that the consumer reads.
 func (consumer *PullConsumer) ResumeAll() error {
-	return consumer.invoke(func(c *call, client C.rmq_client_t) status { return C.rmq_client_resume(client, nil, 0, &c.err) })
+	return consumer.invoke(func(c *call, client C.rmq_client_t) status {
+		return C.rmq_client_resume(client, nil, C.RMQ_ALL_QUEUES, &c.err)
+	})
 }
 
 // Commit stores the position of every queue that the consumer reads as the group's offset.
 func (consumer *PullConsumer) Commit(ctx context.Context) error {
 	return consumer.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
-		return C.rmq_client_commit_async(client, nil, 0, queue, tag, &c.err)
+		return C.rmq_client_commit_async(client, nil, C.RMQ_ALL_QUEUES, queue, tag, &c.err)
 	}, nil)
 }
 
@@ -271,7 +275,6 @@ func (c *call) lendQueue(queue TopicQueue, offset int64) C.rmq_topic_queue_t {
 	return C.rmq_topic_queue_t{topic: c.pin(queue.Topic), broker: c.pin(queue.Broker), id: id, offset: C.int64_t(offset)}
 }
 
-// lendQueues never gives NULL, which the library takes for all queues.
 func (c *call) lendQueues(queues []TopicQueue) (*C.rmq_topic_queue_t, C.size_t) {
 	list := make([]C.rmq_topic_queue_t, len(queues))
 	for i, queue := range queues {

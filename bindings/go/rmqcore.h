@@ -157,6 +157,10 @@
 // Only for `rmq_client_get_offset`: where the next poll reads from.
 #define RMQ_POSITION_CURRENT 6
 
+// As the `count` of a seek, pause, resume or commit: every queue that the consumer reads. `queues`
+// is then ignored. A `count` of 0 means none.
+#define RMQ_ALL_QUEUES 4294967295
+
 // A filter of tags joined by `||`, or `*` for all.
 #define RMQ_FILTER_TAG 1
 
@@ -1414,9 +1418,8 @@ int32_t rmq_client_wait_for_messages_async(rmq_client_t client,
                                            uint64_t tag,
                                            rmq_error_t *error);
 
-// Blocks. Moves these queues, or with NULL all that the consumer reads, to the place that
-// `position`, an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since
-// version 2.
+// Blocks. Moves these queues, or all if `count` is RMQ_ALL_QUEUES, to the place that `position`,
+// an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since version 2.
 int32_t rmq_client_seek(rmq_client_t client,
                         const rmq_topic_queue_t *queues,
                         size_t count,
@@ -1434,21 +1437,21 @@ int32_t rmq_client_seek_async(rmq_client_t client,
                               uint64_t tag,
                               rmq_error_t *error);
 
-// Polls return nothing from these queues, or with NULL from any that the consumer reads now, until
-// they are resumed. Since version 2.
+// Polls return nothing from these queues, or with RMQ_ALL_QUEUES from any that the consumer reads
+// now, until they are resumed. Since version 2.
 int32_t rmq_client_pause(rmq_client_t client,
                          const rmq_topic_queue_t *queues,
                          size_t count,
                          rmq_error_t *error);
 
-// Reads these queues, or with NULL all, again from their positions. Since version 2.
+// Reads these queues, or with RMQ_ALL_QUEUES all, again from their positions. Since version 2.
 int32_t rmq_client_resume(rmq_client_t client,
                           const rmq_topic_queue_t *queues,
                           size_t count,
                           rmq_error_t *error);
 
-// Blocks. Stores each queue's `offset`, or with NULL the current positions, as the offsets of
-// `group`. If one is negative or past its queue's end, none is stored. Since version 2.
+// Blocks. Stores each queue's `offset`, or with RMQ_ALL_QUEUES the current positions, as the
+// offsets of `group`. If one is negative or past its queue's end, none is stored. Since version 2.
 int32_t rmq_client_commit(rmq_client_t client,
                           const rmq_topic_queue_t *queues,
                           size_t count,

@@ -36,7 +36,7 @@ static int32_t replay(rmq_client_t client, rmq_error_t *error) {
     uint64_t buffer[4096];
     size_t length;
     // NULL, and the empty topic, each stand for all the queues that the consumer reads.
-    if (rmq_client_seek(client, NULL, 0, RMQ_POSITION_TIME, from_ms, error) ||
+    if (rmq_client_seek(client, NULL, RMQ_ALL_QUEUES, RMQ_POSITION_TIME, from_ms, error) ||
         rmq_client_get_queues(client, rmq_str(""), (char *)buffer, sizeof buffer, &length, error))
         return error->code;
 

@@ -88,6 +88,10 @@ pub const RMQ_POSITION_TIME: u32 = 5;
 /// Only for `rmq_client_get_offset`: where the next poll reads from.
 pub const RMQ_POSITION_CURRENT: u32 = 6;
 
+/// As the `count` of a seek, pause, resume or commit: every queue that the consumer reads. `queues`
+/// is then ignored. A `count` of 0 means none.
+pub const RMQ_ALL_QUEUES: usize = 0xFFFF_FFFF;
+
 /// A filter of tags joined by `||`, or `*` for all.
 pub const RMQ_FILTER_TAG: u32 = 1;
 /// A filter that is a condition on the message's properties.

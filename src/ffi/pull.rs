@@ -27,13 +27,16 @@ unsafe fn read_offsets(
     array("queues", queues, count)?.iter().map(read).collect()
 }
 
-/// `None` for NULL, which stands for all.
-unsafe fn read_queues(
+unsafe fn read_queues(queues: *const rmq_topic_queue_t, count: usize) -> Result<Vec<TopicQueue>> {
+    Ok(read_offsets(queues, count)?.into_iter().map(|(queue, _)| queue).collect())
+}
+
+/// `None` is every queue.
+unsafe fn read_selection(
     queues: *const rmq_topic_queue_t,
     count: usize,
 ) -> Result<Option<Vec<TopicQueue>>> {
-    let listed = read_offsets(queues, count)?.into_iter().map(|(queue, _)| queue).collect();
-    Ok((!queues.is_null()).then_some(listed))
+    (count != RMQ_ALL_QUEUES).then(|| read_queues(queues, count)).transpose()
 }
 
 fn read_wait(consumer: &PullConsumer, wait_ms: i64) -> Duration {
@@ -56,7 +59,7 @@ unsafe fn assign(
     count: usize,
 ) -> Result<impl Work + use<>> {
     let (consumer, queues) = (instance.pull_consumer()?.clone(), read_queues(queues, count)?);
-    Ok(async move { consumer.assign(&queues.unwrap_or_default()).await })
+    Ok(async move { consumer.assign(&queues).await })
 }
 
 unsafe fn seek(
@@ -65,7 +68,7 @@ unsafe fn seek(
     count: usize,
     position: Position,
 ) -> Result<impl Work + use<>> {
-    let (consumer, queues) = (instance.pull_consumer()?.clone(), read_queues(queues, count)?);
+    let (consumer, queues) = (instance.pull_consumer()?.clone(), read_selection(queues, count)?);
     Ok(async move {
         match queues {
             Some(queues) => consumer.seek(&queues, position).await,
@@ -79,8 +82,8 @@ unsafe fn commit(
     queues: *const rmq_topic_queue_t,
     count: usize,
 ) -> Result<impl Work + use<>> {
-    let offsets = read_offsets(queues, count)?;
-    instance.pull_consumer()?.committing((!queues.is_null()).then_some(offsets))
+    let offsets = (count != RMQ_ALL_QUEUES).then(|| read_offsets(queues, count)).transpose()?;
+    instance.pull_consumer()?.committing(offsets)
 }
 
 unsafe fn get_offset(
@@ -108,7 +111,7 @@ unsafe fn set_paused(
     count: usize,
     is_paused: bool,
 ) -> Result<()> {
-    let queues = read_queues(queues, count)?;
+    let queues = read_selection(queues, count)?;
     handle::get::<Instance>(client)?.pull_consumer()?.set_paused(queues.as_deref(), is_paused)
 }
 
@@ -216,9 +219,8 @@ pub unsafe extern "C" fn rmq_client_wait_for_messages_async(
     })
 }
 
-/// Blocks. Moves these queues, or with NULL all that the consumer reads, to the place that
-/// `position`, an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since
-/// version 2.
+/// Blocks. Moves these queues, or all if `count` is RMQ_ALL_QUEUES, to the place that `position`,
+/// an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since version 2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_seek(
     client: rmq_client_t,
@@ -251,8 +253,8 @@ pub unsafe extern "C" fn rmq_client_seek_async(
     })
 }
 
-/// Polls return nothing from these queues, or with NULL from any that the consumer reads now, until
-/// they are resumed. Since version 2.
+/// Polls return nothing from these queues, or with RMQ_ALL_QUEUES from any that the consumer reads
+/// now, until they are resumed. Since version 2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_pause(
     client: rmq_client_t,
@@ -263,7 +265,7 @@ pub unsafe extern "C" fn rmq_client_pause(
     guard(error, || set_paused(client, queues, count, true))
 }
 
-/// Reads these queues, or with NULL all, again from their positions. Since version 2.
+/// Reads these queues, or with RMQ_ALL_QUEUES all, again from their positions. Since version 2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_resume(
     client: rmq_client_t,
@@ -274,8 +276,8 @@ pub unsafe extern "C" fn rmq_client_resume(
     guard(error, || set_paused(client, queues, count, false))
 }
 
-/// Blocks. Stores each queue's `offset`, or with NULL the current positions, as the offsets of
-/// `group`. If one is negative or past its queue's end, none is stored. Since version 2.
+/// Blocks. Stores each queue's `offset`, or with RMQ_ALL_QUEUES the current positions, as the
+/// offsets of `group`. If one is negative or past its queue's end, none is stored. Since version 2.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_client_commit(
     client: rmq_client_t,

@@ -87,7 +87,7 @@ int main(void) {
     check(rmq_builder_build(builder, &config, &error));
     check(rmq_client_new(config, NULL, &client, &error));
     check(rmq_client_start(client, &error));
-    check(rmq_client_seek(client, NULL, 0, RMQ_POSITION_TIME, atoll(from_ms), &error));
+    check(rmq_client_seek(client, NULL, RMQ_ALL_QUEUES, RMQ_POSITION_TIME, atoll(from_ms), &error));
 
     uint64_t buffer[2048];
     size_t length;

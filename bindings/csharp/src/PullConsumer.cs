@@ -73,7 +73,7 @@ public sealed class PullConsumer(Config config) : Consumer(Config.Require(Client
         SeekSomeOrAllAsync(Arguments.Each(queues), position, cancellationToken);
 
     /// <summary>Pauses every queue that it reads.</summary>
-    public void Pause() => Errors.Check(Native.rmq_client_pause(Handle, null, 0));
+    public void Pause() => Errors.Check(Native.rmq_client_pause(Handle, null, Native.RMQ_ALL_QUEUES));
 
     /// <summary>Keeps polls from returning messages of these queues until they are resumed.</summary>
     public void Pause(IEnumerable<TopicQueue> queues)
@@ -84,7 +84,7 @@ public sealed class PullConsumer(Config config) : Consumer(Config.Require(Client
     }
 
     /// <summary>Resumes every queue that it reads.</summary>
-    public void Resume() => Errors.Check(Native.rmq_client_resume(Handle, null, 0));
+    public void Resume() => Errors.Check(Native.rmq_client_resume(Handle, null, Native.RMQ_ALL_QUEUES));
 
     /// <summary>Reads these queues again, from their positions.</summary>
     public void Resume(IEnumerable<TopicQueue> queues)
@@ -96,7 +96,7 @@ public sealed class PullConsumer(Config config) : Consumer(Config.Require(Client
 
     /// <summary>Commits the positions of all queues that it reads as the group's offsets.</summary>
     public Task CommitAsync(CancellationToken cancellationToken = default) =>
-        RunAsync((_, queue, tag) => Native.rmq_client_commit_async(Handle, null, 0, queue, tag), cancellationToken);
+        RunAsync((_, queue, tag) => Native.rmq_client_commit_async(Handle, null, Native.RMQ_ALL_QUEUES, queue, tag), cancellationToken);
 
     /// <summary>Commits these offsets for the group. Each is that of the next message to read.</summary>
     public Task CommitAsync(IEnumerable<KeyValuePair<TopicQueue, long>> offsets, CancellationToken cancellationToken = default)
@@ -128,7 +128,6 @@ public sealed class PullConsumer(Config config) : Consumer(Config.Require(Client
     public Task<long> GetOffsetAtAsync(TopicQueue queue, DateTimeOffset time, CancellationToken cancellationToken = default) =>
         GetOffsetAsync(queue, Position.Time(time), cancellationToken);
 
-    // A null array reaches the core as NULL, which means all queues. An empty one does not, and means none.
     private static rmq_topic_queue_t[]? ToNative(Arena arena, TopicQueue[]? queues) =>
         queues is null ? null : Array.ConvertAll(queues, queue => queue.ToNative(arena));
 
@@ -139,7 +138,7 @@ public sealed class PullConsumer(Config config) : Consumer(Config.Require(Client
     {
         ArgumentNullException.ThrowIfNull(position);
         return RunAsync(
-            (arena, queue, tag) => Native.rmq_client_seek_async(Handle, ToNative(arena, queues), (nuint)(queues?.Length ?? 0), position.Kind, position.Value, queue, tag),
+            (arena, queue, tag) => Native.rmq_client_seek_async(Handle, ToNative(arena, queues), (nuint?)queues?.Length ?? Native.RMQ_ALL_QUEUES, position.Kind, position.Value, queue, tag),
             cancellationToken);
     }
 

@@ -86,25 +86,31 @@ static void a_queue_is_assigned_paused_sought_and_committed(void) {
     for (int64_t offset = 0; offset < 4; offset++) CHECK(poll_one(consumer)->queue_offset == offset);
     CHECK(offset_of(consumer, &queue, RMQ_POSITION_END) == 4);
 
-    OK(rmq_client_pause(consumer, NULL, 0, &error));
+    OK(rmq_client_pause(consumer, NULL, RMQ_ALL_QUEUES, &error));
     OK(rmq_client_seek(consumer, &queue, 1, RMQ_POSITION_OFFSET, 1, &error));
-    OK(rmq_client_seek(consumer, &queue, 0, RMQ_POSITION_END, 0, &error));
+    // An empty list is no queue, also when its pointer is NULL.
+    OK(rmq_client_seek(consumer, NULL, 0, RMQ_POSITION_END, 0, &error));
+    CHECK(offset_of(consumer, &queue, RMQ_POSITION_CURRENT) == 1);
+    OK(rmq_client_resume(consumer, NULL, 0, &error));
     rmq_batch_t batch;
     CHECK(rmq_client_poll(consumer, 9, 200, &batch, &count, &error) == RMQ_OK && count == 0);
     OK(rmq_client_resume(consumer, &queue, 1, &error));
+    OK(rmq_client_pause(consumer, NULL, 0, &error));
     const rmq_delivery_t *got = poll_one(consumer);
     SPAN_IS(got, body, "b");
     SPAN_IS(got, broker, "broker-b");
     SPAN_IS(got, receipt, NULL);
 
-    CHECK(offset_of(consumer, &queue, RMQ_POSITION_COMMITTED) == -1);
     OK(rmq_client_commit(consumer, NULL, 0, &error));
+    CHECK(offset_of(consumer, &queue, RMQ_POSITION_COMMITTED) == -1);
+    OK(rmq_client_commit(consumer, NULL, RMQ_ALL_QUEUES, &error));
     queue.offset = 5;
     FAILS(RMQ_ERR_OFFSET_OUT_OF_RANGE, rmq_client_commit(consumer, &queue, 1, &error));
     CHECK(offset_of(consumer, &queue, RMQ_POSITION_COMMITTED) == 2);
     CHECK(offset_of(consumer, &queue, RMQ_POSITION_CURRENT) == 2);
     FAILS(RMQ_ERR_INVALID_ARGUMENT,
-          rmq_client_seek(consumer, NULL, 0, RMQ_POSITION_CURRENT, 0, &error));
+          rmq_client_seek(consumer, NULL, RMQ_ALL_QUEUES, RMQ_POSITION_CURRENT, 0, &error));
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_client_assign(consumer, NULL, RMQ_ALL_QUEUES, &error));
     FAILS(RMQ_ERR_INVALID_ARGUMENT,
           rmq_client_get_offset(consumer, NULL, RMQ_POSITION_END, 0, &queue.offset, &error));
     FAILS(RMQ_ERR_INVALID_STATE,

@@ -87,12 +87,12 @@ public:
                                chosen.size(), to.kind_, to.value_);
     }
     void seek_all(const Position& to, const Wait& wait = {}) {
-        client().run(wait, detail::no_result, rmq_client_seek_async, nullptr, 0U, to.kind_,
+        client().run(wait, detail::no_result, rmq_client_seek_async, nullptr, all_queues, to.kind_,
                      to.value_);
     }
     [[nodiscard]] std::future<void> seek_all_async(const Position& to,
                                                    const CancelToken& token = {}) {
-        return client().launch(token, detail::no_result, rmq_client_seek_async, nullptr, 0U,
+        return client().launch(token, detail::no_result, rmq_client_seek_async, nullptr, all_queues,
                                to.kind_, to.value_);
     }
 
@@ -100,11 +100,11 @@ public:
     void pause(const std::vector<TopicQueue>& chosen) {
         detail::call(rmq_client_pause, handle(), List(chosen).data(), chosen.size());
     }
-    void pause_all() { detail::call(rmq_client_pause, handle(), nullptr, 0U); }
+    void pause_all() { detail::call(rmq_client_pause, handle(), nullptr, all_queues); }
     void resume(const std::vector<TopicQueue>& chosen) {
         detail::call(rmq_client_resume, handle(), List(chosen).data(), chosen.size());
     }
-    void resume_all() { detail::call(rmq_client_resume, handle(), nullptr, 0U); }
+    void resume_all() { detail::call(rmq_client_resume, handle(), nullptr, all_queues); }
 
     /// The offset that the next poll of the queue starts at.
     std::int64_t position(const TopicQueue& queue, const Wait& wait = {}) const {
@@ -117,10 +117,11 @@ public:
 
     /// Stores every position as the group's offset.
     void commit(const Wait& wait = {}) {
-        client().run(wait, detail::no_result, rmq_client_commit_async, nullptr, 0U);
+        client().run(wait, detail::no_result, rmq_client_commit_async, nullptr, all_queues);
     }
     [[nodiscard]] std::future<void> commit_async(const CancelToken& token = {}) {
-        return client().launch(token, detail::no_result, rmq_client_commit_async, nullptr, 0U);
+        return client().launch(token, detail::no_result, rmq_client_commit_async, nullptr,
+                               all_queues);
     }
 
     /// Each offset is that of the next message to read, and must be within its queue's bounds.
@@ -172,6 +173,7 @@ public:
 
 private:
     static constexpr std::int64_t configured_wait = -1;
+    static constexpr std::size_t all_queues = RMQ_ALL_QUEUES;
 
     /// Queues in the layout of the C ABI. It borrows from them.
     class List {
@@ -183,14 +185,9 @@ private:
             for (const auto& [queue, offset] : offsets) raw_.push_back(encode(queue, offset));
         }
 
-        /// Never null, which the core would take as all queues.
-        const rmq_topic_queue_t* data() const noexcept {
-            return raw_.empty() ? &none_ : raw_.data();
-        }
+        const rmq_topic_queue_t* data() const noexcept { return raw_.data(); }
 
     private:
-        static constexpr rmq_topic_queue_t none_{};
-
         std::vector<rmq_topic_queue_t> raw_;
     };
 

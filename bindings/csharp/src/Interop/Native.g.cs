@@ -365,6 +365,7 @@ internal static unsafe partial class Native
     public const uint RMQ_POSITION_OFFSET = 4;
     public const uint RMQ_POSITION_TIME = 5;
     public const uint RMQ_POSITION_CURRENT = 6;
+    public const uint RMQ_ALL_QUEUES = 4294967295;
     public const uint RMQ_FILTER_TAG = 1;
     public const uint RMQ_FILTER_SQL92 = 2;
     public const uint RMQ_LOG_ERROR = 1;

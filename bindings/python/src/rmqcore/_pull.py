@@ -12,6 +12,7 @@ from ._native import call, lib, signed, text, uint32
 
 _CURRENT = Position(abi.RMQ_POSITION_CURRENT)
 _DEFAULT_WAIT = -1
+_ALL = None, abi.RMQ_ALL_QUEUES
 
 
 def _encode(queue: TopicQueue, offset: int = 0) -> abi.rmq_topic_queue_t:
@@ -24,8 +25,7 @@ def _array(items: list[abi.rmq_topic_queue_t]) -> tuple[object, int]:
 
 
 def _selection(queues: Iterable[TopicQueue] | None) -> tuple[object, int]:
-    """To the core, NULL means every queue, so an empty list must still be an array."""
-    return (None, 0) if queues is None else _array([_encode(queue) for queue in queues])
+    return _ALL if queues is None else _array([_encode(queue) for queue in queues])
 
 
 class BasePullConsumer(BaseConsumer):
@@ -100,7 +100,7 @@ async def commit(self: BasePullConsumer, offsets: Mapping[TopicQueue, int] | Non
 
     After a message, that is its `queue_offset` plus one.
     """
-    given = (None, 0) if offsets is None else _array([_encode(*each) for each in offsets.items()])
+    given = _ALL if offsets is None else _array([_encode(*each) for each in offsets.items()])
     await self._perform(lib.rmq_client_commit_async, *given)
 
 
