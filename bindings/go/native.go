@@ -19,7 +19,7 @@ type status = C.int32_t
 type call struct {
 	err     C.rmq_error_t
 	length  C.size_t
-	message C.rmq_lite_message_t
+	message C.rmq_message_v2_t
 	texts   []C.rmq_str_t
 	pairs   []C.rmq_pair_t
 	pins    runtime.Pinner
@@ -51,7 +51,7 @@ func invokeBlocking(function func(*call) status) error {
 func (c *call) recycle() {
 	clear(c.texts)
 	clear(c.pairs)
-	c.message, c.texts, c.pairs = C.rmq_lite_message_t{}, c.texts[:0], c.pairs[:0]
+	c.message, c.texts, c.pairs = C.rmq_message_v2_t{}, c.texts[:0], c.pairs[:0]
 	c.pins.Unpin()
 	calls.Put(c)
 }

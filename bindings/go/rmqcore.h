@@ -22,6 +22,7 @@
  *           Except for sends, operations under way at the same time run in no set order.
  * Growth    A struct of yours that starts with `size` may gain fields. Zero it, then set `size` to
  *           its sizeof; zero stands for the layout of ABI version 1. A zero field means the default.
+ *           `rmq_message_t` itself cannot grow: new fields go in `rmq_message_v2_t`, which wraps it.
  *           Deliveries and the structs that start with `event` may gain fields too, so step by their
  *           `size`. Every other struct, `rmq_event_t` included, keeps its size for good.
  */
@@ -592,13 +593,13 @@ typedef struct {
     rmq_span_t source;
 } rmq_key_event_t;
 
-// A message with a lite topic. Set `message.size` to this struct's sizeof, and pass the address of
-// `message`; an array of these goes as that of its first. Since version 2.
+// The form of `rmq_message_t` that may gain fields. Set `message.size` to this struct's sizeof, and
+// pass the address of `message`; an array of these goes as that of its first. Since version 2.
 typedef struct {
     rmq_message_t message;
     // If empty, it is an ordinary message.
     rmq_str_t lite_topic;
-} rmq_lite_message_t;
+} rmq_message_v2_t;
 
 // The server's confirmation of a message.
 typedef struct {

@@ -6,10 +6,10 @@ package rmqcore
 
 // The body is a separate argument, because cgo's pointer check would refuse a message whose body is
 // an array inside a Go struct with pointers.
-static int32_t enqueue_with_body(rmq_client_t client, const rmq_lite_message_t *message, const char *body,
+static int32_t enqueue_with_body(rmq_client_t client, const rmq_message_v2_t *message, const char *body,
                                  size_t length, uint64_t *place, rmq_queue_t queue, uint64_t tag,
                                  rmq_error_t *error) {
-    rmq_lite_message_t whole = *message;
+    rmq_message_v2_t whole = *message;
     whole.message.body.ptr = body;
     whole.message.body.len = length;
     return rmq_client_enqueue_async(client, &whole.message, place, queue, tag, error);
@@ -112,12 +112,12 @@ func (send *PendingSend) awaitAdmitted(ctx context.Context) error {
 }
 
 // lend converts all of a message but its body, and pins its strings until the call ends.
-func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_lite_message_t {
+func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_message_v2_t {
 	if message.HasPriority {
 		flags |= C.RMQ_MESSAGE_HAS_PRIORITY
 	}
 	lent := C.rmq_message_t{
-		size:          C.sizeof_rmq_lite_message_t,
+		size:          C.sizeof_rmq_message_v2_t,
 		flags:         flags,
 		topic:         c.pin(message.Topic),
 		tag:           c.pin(message.Tag),
@@ -141,7 +141,7 @@ func (c *call) lend(message *Message, flags C.uint32_t) C.rmq_lite_message_t {
 		}
 		lent.properties, lent.property_count = array(c, c.pairs[first:])
 	}
-	return C.rmq_lite_message_t{message: lent, lite_topic: c.pin(message.LiteTopic)}
+	return C.rmq_message_v2_t{message: lent, lite_topic: c.pin(message.LiteTopic)}
 }
 
 func (send *PendingSend) complete(event record, err error) {
@@ -209,9 +209,9 @@ func (p *Producer) SendMany(ctx context.Context, messages []Message) ([]SendRece
 // sendMany puts the array in C's memory, for cgo would refuse one in Go's if a body were part of a
 // struct with pointers. That memory must be zeroed before Go stores a pointer there.
 func (c *call) sendMany(messages []Message, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
-	first := (*C.rmq_lite_message_t)(C.malloc(C.size_t(len(messages)) * C.sizeof_rmq_lite_message_t))
+	first := (*C.rmq_message_v2_t)(C.malloc(C.size_t(len(messages)) * C.sizeof_rmq_message_v2_t))
 	defer C.free(unsafe.Pointer(first))
-	clear(unsafe.Slice((*byte)(unsafe.Pointer(first)), len(messages)*C.sizeof_rmq_lite_message_t))
+	clear(unsafe.Slice((*byte)(unsafe.Pointer(first)), len(messages)*C.sizeof_rmq_message_v2_t))
 	lent := unsafe.Slice(first, len(messages))
 	for i := range messages {
 		lent[i] = c.lend(&messages[i], 0)

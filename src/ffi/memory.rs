@@ -40,7 +40,7 @@ plain!(
     rmq_offset_event_t,
     rmq_user_agent_t,
     rmq_credentials_t,
-    rmq_lite_message_t
+    rmq_message_v2_t
 );
 plain!(rmq_mock_options_t, rmq_mock_group_t, rmq_mock_fault_t);
 
@@ -60,7 +60,7 @@ macro_rules! growable {
 growable!(
     rmq_user_agent_t: version: rmq_str_t,
     rmq_credentials_t: lifetime_ms: u64,
-    rmq_lite_message_t: message: rmq_message_t,
+    rmq_message_v2_t: message: rmq_message_t,
     rmq_mock_options_t: max_bytes: u64,
     rmq_mock_group_t: backoff_ms: u32,
     rmq_mock_fault_t: delay_ms: u64
@@ -287,7 +287,7 @@ mod tests {
         let sizes = [
             rmq_user_agent_t::FIRST_SIZE,
             rmq_credentials_t::FIRST_SIZE,
-            rmq_lite_message_t::FIRST_SIZE,
+            rmq_message_v2_t::FIRST_SIZE,
         ];
         assert_eq!(sizes, [40, 64, 136]);
     }

@@ -66,7 +66,7 @@ impl Completion<SendResults> for QueuedSend {
 }
 
 /// Also tells whether the message is transactional.
-unsafe fn read_message(whole: rmq_lite_message_t) -> Result<(Message, bool)> {
+unsafe fn read_message(whole: rmq_message_v2_t) -> Result<(Message, bool)> {
     let given = whole.message;
     memory::unused("message", given.reserved)?;
     if given.flags & !(RMQ_MESSAGE_HAS_PRIORITY | RMQ_MESSAGE_TRANSACTIONAL) != 0 {

@@ -119,12 +119,12 @@ pub struct rmq_message_t {
     pub reserved: u32,
 }
 
-/// A message with a lite topic. Set `message.size` to this struct's sizeof, and pass the address of
-/// `message`; an array of these goes as that of its first. Since version 2.
+/// The form of `rmq_message_t` that may gain fields. Set `message.size` to this struct's sizeof, and
+/// pass the address of `message`; an array of these goes as that of its first. Since version 2.
 // `rmq_message_t` cannot grow: an array whose sizes were left at zero would get another stride.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct rmq_lite_message_t {
+pub struct rmq_message_v2_t {
     pub message: rmq_message_t,
     /// If empty, it is an ordinary message.
     pub lite_topic: rmq_str_t,

@@ -56,18 +56,18 @@ public sealed record Message
     {
         fixed (byte* body = Body.Span)
         {
-            rmq_lite_message_t whole = ToNative(arena, body, flags);
+            rmq_message_v2_t whole = ToNative(arena, body, flags);
             return Native.rmq_client_enqueue_async(client, in whole.message, out _, queue, tag);
         }
     }
 
-    internal unsafe rmq_lite_message_t ToNative(Arena arena, byte* pinnedBody, uint flags)
+    internal unsafe rmq_message_v2_t ToNative(Arena arena, byte* pinnedBody, uint flags)
     {
         ArgumentOutOfRangeException.ThrowIfNegative(Priority ?? 0, nameof(Priority));
         (int keyCount, int propertyCount) = (Keys.Count, Properties.Count);
         var message = new rmq_message_t
         {
-            size = (uint)sizeof(rmq_lite_message_t),
+            size = (uint)sizeof(rmq_message_v2_t),
             flags = flags | (Priority is null ? 0 : Native.RMQ_MESSAGE_HAS_PRIORITY),
             topic = arena.OptionalText(Topic),
             body = new() { ptr = pinnedBody, len = (nuint)Body.Length },

@@ -46,7 +46,7 @@ def test_sizes_offsets_and_constants_are_the_c_compilers(tmp_path):
     run("cc", "-std=c11", "-fsyntax-only", "-I", HEADER.parent, tmp_path / "facts.c")
 
 
-@pytest.mark.parametrize("name", ["rmq_event_t", "rmq_lite_message_t", "rmq_delivery_t"])
+@pytest.mark.parametrize("name", ["rmq_event_t", "rmq_message_v2_t", "rmq_delivery_t"])
 def test_the_quick_readers_cover_whole_structs(name):
     assert _native.layout(STRUCTS[name]).size == ctypes.sizeof(STRUCTS[name])
 

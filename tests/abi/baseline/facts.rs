@@ -28,7 +28,10 @@ pub fn of_header(header: &str) -> Facts {
         } else if line == "typedef struct {" {
             let mut fields = until(&mut lines, |line| line.starts_with('}'));
             let name = fields.pop().unwrap().trim_matches(['}', ' ', ';']);
-            let may_grow = matches!(fields[0], "uint32_t size;" | "rmq_event_t event;");
+            let may_grow = matches!(
+                fields[0],
+                "uint32_t size;" | "rmq_event_t event;" | "rmq_message_t message;"
+            );
             let relation = if may_grow { ">=" } else { "=" };
             measure(format!("struct {name}: size {relation}"), format!("sizeof({name})"));
             for field in fields.iter().map(|field| field.trim_end_matches(';')) {

@@ -5,7 +5,7 @@
 static void send_to(const char *topic, const char *lite_topic, const char *bodies) {
     rmq_client_t producer = started_client(RMQ_CLIENT_PRODUCER, SETTINGS("topics", topic));
     for (; *bodies; bodies++) {
-        rmq_lite_message_t lite = {{.size = sizeof lite, .body = {bodies, 1}}, S(lite_topic)};
+        rmq_message_v2_t lite = {{.size = sizeof lite, .body = {bodies, 1}}, S(lite_topic)};
         OK(rmq_client_send(producer, &lite.message, NULL, &error));
     }
     OK(rmq_client_close(producer, &error));

@@ -202,7 +202,7 @@ internal unsafe struct rmq_key_event_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
-internal unsafe struct rmq_lite_message_t
+internal unsafe struct rmq_message_v2_t
 {
     public rmq_message_t message;
     public rmq_str_t lite_topic;

@@ -68,7 +68,7 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Noti
     public unsafe int Submit(ClientHandle client, Arena arena, QueueHandle queue, ulong tag)
     {
         var bodies = new MemoryHandle[_messages.Count];
-        var messages = new rmq_lite_message_t[_messages.Count];
+        var messages = new rmq_message_v2_t[_messages.Count];
         try
         {
             for (int index = 0; index < messages.Length; index++)
@@ -77,7 +77,7 @@ internal sealed class SendBatch(Func<Message, Task<SendReceipt>> sendAlone, Noti
                 messages[index] = _messages[index].ToNative(arena, (byte*)bodies[index].Pointer, 0);
             }
 
-            ReadOnlySpan<rmq_message_t> first = MemoryMarshal.Cast<rmq_lite_message_t, rmq_message_t>(messages.AsSpan());
+            ReadOnlySpan<rmq_message_t> first = MemoryMarshal.Cast<rmq_message_v2_t, rmq_message_t>(messages.AsSpan());
             return Native.rmq_client_send_many_async(client, first, (nuint)messages.Length, queue, tag);
         }
         finally

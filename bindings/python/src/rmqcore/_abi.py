@@ -303,7 +303,7 @@ class rmq_key_event_t(c.Structure):
     )
 
 
-class rmq_lite_message_t(c.Structure):
+class rmq_message_v2_t(c.Structure):
     _fields_ = (
         ("message", rmq_message_t),
         ("lite_topic", rmq_str_t),

@@ -18,7 +18,7 @@ from ._queue import Event
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 _MILLISECOND = timedelta(milliseconds=1)
 _LATEST_MS = (datetime.max.replace(tzinfo=timezone.utc) - _EPOCH) // _MILLISECOND
-_MESSAGE = layout(abi.rmq_lite_message_t)
+_MESSAGE = layout(abi.rmq_message_v2_t)
 _SPAN = layout(abi.rmq_span_t)
 _DeliveryPointer = ctypes.POINTER(abi.rmq_delivery_t)
 _read_delivery = layout(abi.rmq_delivery_t).unpack_from
@@ -195,7 +195,7 @@ class TransactionResolution(enum.Enum):
 
 
 def encode_message(message: Message, flags: int, borrowed: list[bytes]) -> bytes:
-    """An `rmq_lite_message_t`. What it points to goes in `borrowed`, which must outlive its use."""
+    """An `rmq_message_v2_t`. What it points to goes in `borrowed`, which must outlive its use."""
     topic, body = str.encode(message.topic), message.body
     if not isinstance(body, bytes):
         body = body.encode() if isinstance(body, str) else memoryview(body).tobytes()

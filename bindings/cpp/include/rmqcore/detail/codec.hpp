@@ -13,7 +13,7 @@ namespace rmqcore::detail {
 /// The result borrows from the message, and from this object.
 class Encoder {
 public:
-    const rmq_lite_message_t& encode(const Message& message, std::uint32_t flags) {
+    const rmq_message_v2_t& encode(const Message& message, std::uint32_t flags) {
         for (const auto& key : message.keys) keys_.push_back(str(key));
         properties_ = pairs(message.properties);
         auto& raw = raw_.message;
@@ -42,7 +42,7 @@ private:
         return count == 0 ? 1 : count;
     }
 
-    rmq_lite_message_t raw_{};
+    rmq_message_v2_t raw_{};
     std::vector<rmq_str_t> keys_;
     std::vector<rmq_pair_t> properties_;
 };

@@ -162,7 +162,7 @@ private:
     const std::shared_ptr<AllObservers> observers_ = std::make_shared<AllObservers>();
     std::vector<std::optional<Message>> copies_;
     std::vector<Encoder> encoders_;
-    std::vector<rmq_lite_message_t> raw_;
+    std::vector<rmq_message_v2_t> raw_;
 };
 
 } // namespace rmqcore::detail
