@@ -41,7 +41,7 @@ impl TopicMetrics {
         let received = Figures {
             received: known(&self.messages),
             consumed: known(&self.consumed),
-            consumed_bytes: known(&self.bytes),
+            received_bytes: known(&self.bytes),
             ..Figures::default()
         };
         let of_member = Figures {

@@ -53,7 +53,7 @@ pub(super) const FIGURES: [Figure; COUNT] = figures![
     sent_bytes "sent_bytes_total" "Their size.",
     received "received_messages_total" "Messages delivered to consumers.",
     consumed "consumed_messages_total" "Messages acknowledged, or pulled.",
-    consumed_bytes "consumed_bytes_total" "The size of those delivered.",
+    received_bytes "received_bytes_total" "The size of those delivered.",
     failures "failed_messages_total" "Sends that failed, and messages that a listener failed.",
     retries "retries_total" "Send attempts and deliveries after the first.",
     dead_letters "dead_letters_total" "Messages that clients moved to a dead-letter queue.",

@@ -112,7 +112,7 @@ impl Tally {
                     listing.limiter.spend(messages as usize);
                     Figures {
                         received: Some(messages),
-                        consumed_bytes: Some(self.bytes),
+                        received_bytes: Some(self.bytes),
                         consumed: Some(0),
                         failures: nacks,
                         dead_letters: Some(0),
