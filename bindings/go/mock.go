@@ -202,21 +202,21 @@ func (mock *MockCluster) ClearFaults() error {
 	return mock.invoke(func(c *call) status { return C.rmq_mock_clear_faults(mock.handle, &c.err) })
 }
 
-// Stop takes the proxy down: connections break, and new ones are closed. Messages and the groups'
-// progress stay.
-func (mock *MockCluster) Stop() error {
-	return mock.invoke(func(c *call) status { return C.rmq_mock_stop(mock.handle, &c.err) })
+// StopProxy takes the proxy down: connections break, and new ones are closed. Messages and the
+// groups' progress stay.
+func (mock *MockCluster) StopProxy() error {
+	return mock.invoke(func(c *call) status { return C.rmq_mock_stop_proxy(mock.handle, &c.err) })
 }
 
-// Resume brings the proxy back, on the same port.
-func (mock *MockCluster) Resume() error {
-	return mock.invoke(func(c *call) status { return C.rmq_mock_resume(mock.handle, &c.err) })
+// ResumeProxy brings the proxy back, on the same port.
+func (mock *MockCluster) ResumeProxy() error {
+	return mock.invoke(func(c *call) status { return C.rmq_mock_resume_proxy(mock.handle, &c.err) })
 }
 
-// Restart is Stop and then Resume.
-func (mock *MockCluster) Restart() error {
-	if err := mock.Stop(); err != nil {
+// RestartProxy is StopProxy and then ResumeProxy.
+func (mock *MockCluster) RestartProxy() error {
+	if err := mock.StopProxy(); err != nil {
 		return err
 	}
-	return mock.Resume()
+	return mock.ResumeProxy()
 }

@@ -53,7 +53,7 @@ func TestAMockHoldsItsPortUntilItIsClosed(t *testing.T) {
 	Equal(t, err != nil, true)
 	first.Close()
 	first.Close()
-	Is(t, first.Restart(), rmqcore.ErrClosed)
+	Is(t, first.RestartProxy(), rmqcore.ErrClosed)
 	Equal(t, rmqtest.StartWith(t, options).Endpoints(), first.Endpoints())
 }
 
@@ -95,7 +95,7 @@ func TestAdvancingTheClockDeliversADelayedMessageAfterARestart(t *testing.T) {
 	cluster.Send(rmqcore.Message{Topic: "orders", Body: []byte("later"), DeliverAt: time.Now().Add(time.Hour)})
 	ctx, consumer := Context(t), Must(rmqcore.StartSimpleConsumer(Context(t), billing(cluster)))
 	defer consumer.Abort()
-	cluster.Restart()
+	cluster.RestartProxy()
 	Eventually(t, "it has reconnected", func() bool {
 		return consumer.Statistics().Disconnects > 0 && consumer.Health().Status == rmqcore.Healthy
 	})
@@ -140,9 +140,9 @@ func TestHealthFollowsAClientsLife(t *testing.T) {
 	OK(t, producer.Start(ctx))
 	expect("healthy", "")
 
-	cluster.Stop()
+	cluster.StopProxy()
 	Eventually(t, "it is unhealthy", func() bool { return producer.Health().Status == rmqcore.Unhealthy })
-	cluster.Resume()
+	cluster.ResumeProxy()
 	Eventually(t, "it is healthy", func() bool { return producer.Health().Status == rmqcore.Healthy })
 
 	cluster.Inject(rmqcore.MockFault{RPC: "SendMessage", RocketMQCode: 40300})

@@ -1537,10 +1537,10 @@ int32_t rmq_mock_clear_faults(rmq_mock_t mock, rmq_error_t *error);
 
 // Takes the proxy down: connections break, new ones are closed, and clients' Settings are
 // forgotten. Messages and the groups' progress stay.
-int32_t rmq_mock_stop(rmq_mock_t mock, rmq_error_t *error);
+int32_t rmq_mock_stop_proxy(rmq_mock_t mock, rmq_error_t *error);
 
 // Brings the proxy back, on the same port.
-int32_t rmq_mock_resume(rmq_mock_t mock, rmq_error_t *error);
+int32_t rmq_mock_resume_proxy(rmq_mock_t mock, rmq_error_t *error);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -177,12 +177,12 @@ pub unsafe extern "C" fn rmq_mock_clear_faults(mock: rmq_mock_t, error: *mut rmq
 /// Takes the proxy down: connections break, new ones are closed, and clients' Settings are
 /// forgotten. Messages and the groups' progress stay.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rmq_mock_stop(mock: rmq_mock_t, error: *mut rmq_error_t) -> i32 {
-    guard(error, || handle::get::<MockCluster>(mock)?.stop())
+pub unsafe extern "C" fn rmq_mock_stop_proxy(mock: rmq_mock_t, error: *mut rmq_error_t) -> i32 {
+    guard(error, || handle::get::<MockCluster>(mock)?.stop_proxy())
 }
 
 /// Brings the proxy back, on the same port.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rmq_mock_resume(mock: rmq_mock_t, error: *mut rmq_error_t) -> i32 {
-    guard(error, || handle::get::<MockCluster>(mock)?.resume())
+pub unsafe extern "C" fn rmq_mock_resume_proxy(mock: rmq_mock_t, error: *mut rmq_error_t) -> i32 {
+    guard(error, || handle::get::<MockCluster>(mock)?.resume_proxy())
 }

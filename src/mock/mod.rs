@@ -125,18 +125,18 @@ impl MockCluster {
 
     /// Takes the proxy down: connections break, new ones are closed, and clients' Settings are
     /// forgotten. Messages and the groups' progress stay.
-    pub fn stop(&self) -> Result<()> {
+    pub fn stop_proxy(&self) -> Result<()> {
         self.change(State::stop_proxy)
     }
 
     /// Brings the proxy back, on the same port.
-    pub fn resume(&self) -> Result<()> {
+    pub fn resume_proxy(&self) -> Result<()> {
         self.change(State::resume_proxy)
     }
 
-    /// [`stop`](Self::stop), then [`resume`](Self::resume).
-    pub fn restart(&self) -> Result<()> {
-        self.stop().and_then(|()| self.resume())
+    /// [`stop_proxy`](Self::stop_proxy), then [`resume_proxy`](Self::resume_proxy).
+    pub fn restart_proxy(&self) -> Result<()> {
+        self.stop_proxy().and_then(|()| self.resume_proxy())
     }
 
     /// The gRPC service, for this project's tests, which serve it with faults of their own.

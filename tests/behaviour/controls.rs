@@ -87,14 +87,14 @@ async fn clients_outlive_a_restart_and_their_health_follows_it() {
     let consumer = consumer(&server, "billing", "orders", Filter::tag("*")).await;
     send(&server, [Message::new("orders", "kept")]).await;
     assert_eq!((consumer.health().status, &*consumer.health().reason), (HealthStatus::Healthy, ""));
-    server.0.stop().unwrap();
+    server.0.stop_proxy().unwrap();
     until(|| consumer.health().status == HealthStatus::Unhealthy).await;
     assert!(
         consumer.health().reason.contains(&server.0.address().to_string()),
         "{:?}",
         consumer.health()
     );
-    server.0.resume().unwrap();
+    server.0.resume_proxy().unwrap();
     until(|| consumer.health().status == HealthStatus::Healthy).await;
     assert_eq!(bodies(&take(&consumer, 1).await), ["kept"]);
 }
@@ -131,7 +131,7 @@ async fn a_restarted_proxy_cannot_end_a_transaction_and_every_open_one_is_checke
     for _ in 0..100 {
         open.push(producer.send_in_transaction(Message::new("orders", "x")).await.unwrap());
     }
-    server.0.restart().unwrap();
+    server.0.restart_proxy().unwrap();
     until(|| producer.statistics().disconnects > 0 && producer.statistics().connections > 0).await;
     // A slow machine may have had the first ones checked by now, but not the last.
     let refusal = open.pop().unwrap().commit().await.unwrap_err();

@@ -200,8 +200,8 @@ static int32_t mock_step(void) {
         return rmq_mock_inject(mock, &fault, &error);
     }
     if (field_is(0, "mock-clear")) return rmq_mock_clear_faults(mock, &error);
-    if (field_is(0, "mock-stop")) return rmq_mock_stop(mock, &error);
-    if (field_is(0, "mock-resume")) return rmq_mock_resume(mock, &error);
+    if (field_is(0, "mock-stop")) return rmq_mock_stop_proxy(mock, &error);
+    if (field_is(0, "mock-resume")) return rmq_mock_resume_proxy(mock, &error);
     if (field_is(0, "mock-advance")) return rmq_mock_advance(mock, number(1), &error);
     if (field_is(0, "mock-messages")) return list_messages(fields[1], rmq_str(NULL));
     if (field_is(0, "mock-backlog")) return list_messages(fields[1], fields[2]);

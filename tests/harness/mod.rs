@@ -196,7 +196,7 @@ impl Proxy {
 
     /// Forgets every client's Settings, as after their expiry.
     pub fn forget_settings(&self) {
-        self.shared.mock.restart().unwrap();
+        self.shared.mock.restart_proxy().unwrap();
     }
 
     /// The Settings that it has accepted from this client, and still holds.

@@ -87,9 +87,9 @@ static void the_service_is_not_ready_while_the_proxy_is_down() {
     rmqcore::MockCluster mock;
     const auto producer = producer_on(mock);
     expect(is_ready(producer), "it starts ready");
-    mock.stop();
+    mock.stop_proxy();
     eventually([&] { return !is_ready(producer); }, "it sees the outage");
-    mock.resume();
+    mock.resume_proxy();
     eventually([&] { return is_ready(producer); }, "it recovers");
 }
 

@@ -150,9 +150,9 @@ private:
         } else if (name == "mock-clear") {
             mock_.value().clear_faults();
         } else if (name == "mock-stop") {
-            mock_.value().stop();
+            mock_.value().stop_proxy();
         } else if (name == "mock-resume") {
-            mock_.value().resume();
+            mock_.value().resume_proxy();
         } else if (name == "mock-advance") {
             mock_.value().advance(number(f.at(1)) * 1ms);
         } else {

@@ -169,7 +169,7 @@ TEST(local, a_mock_moves_and_ends_with_its_owner) {
     MockCluster second(std::move(first));
     CHECK_THROWS(InvalidHandle, first.endpoints());
     CHECK_THROWS(InvalidHandle, first.messages("orders"));
-    CHECK_THROWS(InvalidHandle, first.restart());
+    CHECK_THROWS(InvalidHandle, first.restart_proxy());
     producer.send({"orders", "a"});
     CHECK(second.messages("orders").size() == 1);
 
@@ -182,7 +182,7 @@ TEST(local, a_restart_breaks_connections_and_keeps_messages) {
     MockCluster mock;
     auto producer = Producer::connect(on(mock).producer().build());
     producer.send({"orders", "before"});
-    mock.restart();
+    mock.restart_proxy();
     eventually([&] { return producer.statistics().at("disconnects") > 0; });
     producer.send({"orders", "after"});
     CHECK(bodies_of(mock.messages("orders")) == Recorder::Lines{"before", "after"});
@@ -198,7 +198,7 @@ TEST(scenario, forks_with_a_mock) {
     const auto child = fork();
     if (child == 0) {
         CHECK_THROWS(Forked, mock->messages("orders"));
-        CHECK_THROWS(Forked, mock->stop());
+        CHECK_THROWS(Forked, mock->stop_proxy());
         CHECK_THROWS(Forked, producer.health());
         mock.reset();
         Producer::connect(parents.producer().build()).send({"orders", "child"});

@@ -451,9 +451,9 @@ HAS(MockCluster::backlog, Received(string_view, string_view) const);
 HAS(MockCluster::advance, void(Millis));
 HAS(MockCluster::inject, void(const MockFault&));
 HAS(MockCluster::clear_faults, void());
-HAS(MockCluster::stop, void());
-HAS(MockCluster::resume, void());
-HAS(MockCluster::restart, void());
+HAS(MockCluster::stop_proxy, void());
+HAS(MockCluster::resume_proxy, void());
+HAS(MockCluster::restart_proxy, void());
 HAS(MockCluster::native_handle, rmq_mock_t() const noexcept);
 
 /// A type does not show which arguments may be left out, so these calls leave out all that may.

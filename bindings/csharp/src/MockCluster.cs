@@ -95,16 +95,16 @@ public sealed unsafe class MockCluster : IDisposable
     public void ClearFaults() => Errors.Check(Native.rmq_mock_clear_faults(_handle));
 
     /// <summary>Takes the proxy down: connections break, and new ones are closed. Messages and the groups' progress stay.</summary>
-    public void Stop() => Errors.Check(Native.rmq_mock_stop(_handle));
+    public void StopProxy() => Errors.Check(Native.rmq_mock_stop_proxy(_handle));
 
     /// <summary>Brings the proxy back, on the same port.</summary>
-    public void Resume() => Errors.Check(Native.rmq_mock_resume(_handle));
+    public void ResumeProxy() => Errors.Check(Native.rmq_mock_resume_proxy(_handle));
 
     /// <summary>Takes the proxy down and brings it back.</summary>
-    public void Restart()
+    public void RestartProxy()
     {
-        Stop();
-        Resume();
+        StopProxy();
+        ResumeProxy();
     }
 
     /// <summary>Ends the cluster, and frees its port. Close its clients first.</summary>

@@ -93,8 +93,8 @@ internal sealed class ConformanceBehaviour : IAsyncDisposable
         ["mock-fault", var rpc, var code, var delay, var times] =>
             Do(() => _mock.Inject(new(rpc) { RocketMqCode = int.Parse(code), Delay = Duration(delay), Times = int.Parse(times) })),
         ["mock-clear"] => Do(_mock.ClearFaults),
-        ["mock-stop"] => Do(_mock.Stop),
-        ["mock-resume"] => Do(_mock.Resume),
+        ["mock-stop"] => Do(_mock.StopProxy),
+        ["mock-resume"] => Do(_mock.ResumeProxy),
         ["mock-advance", var ms] => Do(() => _mock.Advance(Duration(ms))),
         ["producer", .. var flags] => StartProducerAsync(builder.Build(), flags is ["throwing-hook"]),
         ["simple-consumer"] => StartConsumerAsync(new SimpleConsumer(builder.Build())),

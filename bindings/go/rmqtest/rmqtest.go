@@ -140,20 +140,20 @@ func (c *Cluster) ClearFaults() {
 	c.check(c.Mock.ClearFaults())
 }
 
-// Stop is [rmqcore.MockCluster.Stop].
-func (c *Cluster) Stop() {
+// StopProxy is [rmqcore.MockCluster.StopProxy].
+func (c *Cluster) StopProxy() {
 	c.t.Helper()
-	c.check(c.Mock.Stop())
+	c.check(c.Mock.StopProxy())
 }
 
-// Resume is [rmqcore.MockCluster.Resume].
-func (c *Cluster) Resume() {
+// ResumeProxy is [rmqcore.MockCluster.ResumeProxy].
+func (c *Cluster) ResumeProxy() {
 	c.t.Helper()
-	c.check(c.Mock.Resume())
+	c.check(c.Mock.ResumeProxy())
 }
 
-// Restart is [rmqcore.MockCluster.Restart].
-func (c *Cluster) Restart() {
+// RestartProxy is [rmqcore.MockCluster.RestartProxy].
+func (c *Cluster) RestartProxy() {
 	c.t.Helper()
-	c.check(c.Mock.Restart())
+	c.check(c.Mock.RestartProxy())
 }

@@ -180,9 +180,9 @@ class Runner:
             case ["mock-clear"]:
                 self.mock.clear_faults()
             case ["mock-stop"]:
-                self.mock.stop()
+                self.mock.stop_proxy()
             case ["mock-resume"]:
-                self.mock.resume()
+                self.mock.resume_proxy()
             case ["mock-advance", passed]:
                 self.mock.advance(duration(passed))
             case ["mock-messages", topic]:

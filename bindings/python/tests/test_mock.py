@@ -87,7 +87,7 @@ async def test_health_follows_a_client_through_a_restart_to_its_abort(api, mock_
     await done(producer.start())
     healthy = Health(status=HealthStatus.HEALTHY, reason="")
     assert producer.health() == healthy
-    mock_cluster.restart()
+    mock_cluster.restart_proxy()
     await until(lambda: producer.statistics().disconnects and producer.health() == healthy)
     producer.abort()
     assert producer.health().status is HealthStatus.UNHEALTHY

@@ -145,14 +145,14 @@ public:
 
     /// Takes the proxy down: connections break, new ones are closed, and clients' Settings are
     /// forgotten. Messages and the groups' progress stay.
-    void stop() { detail::call(rmq_mock_stop, handle_.get()); }
+    void stop_proxy() { detail::call(rmq_mock_stop_proxy, handle_.get()); }
 
     /// Brings the proxy back, on the same port.
-    void resume() { detail::call(rmq_mock_resume, handle_.get()); }
+    void resume_proxy() { detail::call(rmq_mock_resume_proxy, handle_.get()); }
 
-    void restart() {
-        stop();
-        resume();
+    void restart_proxy() {
+        stop_proxy();
+        resume_proxy();
     }
 
     /// For calls to the C ABI. It stays this object's.

@@ -1054,12 +1054,12 @@ internal static unsafe partial class Native
         rmq_mock_clear_faults(mock, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
-    public static partial int rmq_mock_stop(MockHandle mock, ref rmq_error_t error);
-    public static int rmq_mock_stop(MockHandle mock) =>
-        rmq_mock_stop(mock, ref Errors.Detail);
+    public static partial int rmq_mock_stop_proxy(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_stop_proxy(MockHandle mock) =>
+        rmq_mock_stop_proxy(mock, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
-    public static partial int rmq_mock_resume(MockHandle mock, ref rmq_error_t error);
-    public static int rmq_mock_resume(MockHandle mock) =>
-        rmq_mock_resume(mock, ref Errors.Detail);
+    public static partial int rmq_mock_resume_proxy(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_resume_proxy(MockHandle mock) =>
+        rmq_mock_resume_proxy(mock, ref Errors.Detail);
 }

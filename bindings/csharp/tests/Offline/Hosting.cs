@@ -176,7 +176,7 @@ public static class Hosting
     public static async Task SigtermDuringTheStartExitsWithZero()
     {
         using var cluster = new MockCluster();
-        cluster.Stop();
+        cluster.StopProxy();
         (await TerminateAsync(Scenarios.Start("host-starting", cluster.Endpoints), "starting")).Succeeded();
     }
 

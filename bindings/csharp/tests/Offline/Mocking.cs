@@ -36,7 +36,7 @@ public static class Mocking
         cluster.Inject(new("SendMessage") { Topic = "orders", LoseReply = true, Times = 1 });
         await producer.SendAsync(new Message("refunds", "once"));
         await producer.SendAsync(new Message("orders", "twice"));
-        cluster.Restart();
+        cluster.RestartProxy();
         await Until(() => producer.GetStatistics().Disconnects > 0);
         await producer.SendAsync(new Message("orders", "later"));
         Sequence(["once"], cluster.Bodies("refunds"));

@@ -96,8 +96,8 @@ func TestHealthFollowsTheProxy(t *testing.T) {
 		t.Fatalf("the status never became %d", status)
 	}
 	await(http.StatusOK)
-	cluster.Stop()
+	cluster.StopProxy()
 	await(http.StatusServiceUnavailable)
-	cluster.Resume()
+	cluster.ResumeProxy()
 	await(http.StatusOK)
 }

@@ -60,9 +60,9 @@ func (r *runner) driveMock(step string, args []string) (_ []string, err error) {
 	case "mock-clear":
 		return nil, r.mock.ClearFaults()
 	case "mock-stop":
-		return nil, r.mock.Stop()
+		return nil, r.mock.StopProxy()
 	case "mock-resume":
-		return nil, r.mock.Resume()
+		return nil, r.mock.ResumeProxy()
 	case "mock-advance":
 		return nil, r.mock.Advance(duration(args[0]))
 	case "mock-messages":

@@ -30,10 +30,10 @@ def test_a_refused_send_is_a_503(http: FlaskClient, mock_cluster: MockCluster) -
 
 
 def test_a_click_outlasts_an_outage(http: FlaskClient, mock_cluster: MockCluster) -> None:
-    mock_cluster.stop()
+    mock_cluster.stop_proxy()
     while http.get("/ready").status_code != 503:
         time.sleep(0.01)
     assert http.post("/clicks", data="home").status_code == 202
-    mock_cluster.resume()
+    mock_cluster.resume_proxy()
     shop.producer().flush()
     assert [each.body for each in mock_cluster.messages("orders")] == [b"home"]

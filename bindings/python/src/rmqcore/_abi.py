@@ -520,6 +520,6 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_mock_advance": (False, c.c_int32, [rmq_mock_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_mock_inject": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_mock_fault_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_clear_faults": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
-    "rmq_mock_stop": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
-    "rmq_mock_resume": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_stop_proxy": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_resume_proxy": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
 }

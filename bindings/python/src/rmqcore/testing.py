@@ -129,18 +129,18 @@ class MockCluster:
         """Removes all faults, and lets the RPCs that they delay go on."""
         call(lib.rmq_mock_clear_faults, self._handle.value)
 
-    def stop(self) -> None:
+    def stop_proxy(self) -> None:
         """Takes the proxy down. Messages and the groups' progress stay."""
-        call(lib.rmq_mock_stop, self._handle.value)
+        call(lib.rmq_mock_stop_proxy, self._handle.value)
 
-    def resume(self) -> None:
+    def resume_proxy(self) -> None:
         """Brings the proxy back, on the same port."""
-        call(lib.rmq_mock_resume, self._handle.value)
+        call(lib.rmq_mock_resume_proxy, self._handle.value)
 
-    def restart(self) -> None:
+    def restart_proxy(self) -> None:
         """Stops and resumes, so that every client must reconnect."""
-        self.stop()
-        self.resume()
+        self.stop_proxy()
+        self.resume_proxy()
 
     def close(self) -> None:
         """Ends the cluster, and frees its port."""
