@@ -127,7 +127,11 @@ func (mock *MockCluster) Option() Option {
 // CreateTopic declares a topic that takes one type of message. Any other topic takes every type.
 func (mock *MockCluster) CreateTopic(name string, topic MockTopic) error {
 	return mock.invoke(func(c *call) status {
-		return C.rmq_mock_create_topic(mock.handle, str(name), str(topic.MessageType), C.uint32_t(topic.Queues), &c.err)
+		return C.rmq_mock_create_topic(mock.handle, str(name), &C.rmq_mock_topic_t{
+			size:         C.sizeof_rmq_mock_topic_t,
+			queues:       C.uint32_t(topic.Queues),
+			message_type: c.pin(topic.MessageType),
+		}, &c.err)
 	})
 }
 

@@ -522,6 +522,15 @@ typedef struct {
 // A mock cluster. Since version 2.
 typedef uint64_t rmq_mock_t;
 
+// A topic on a mock cluster. Zero is each field's default. Since version 2.
+typedef struct {
+    uint32_t size;
+    // On each broker, up to 64; the default is 4.
+    uint32_t queues;
+    // normal (the default), fifo, delay, transaction, lite or priority.
+    rmq_str_t message_type;
+} rmq_mock_topic_t;
+
 // A consumer group on a mock cluster. Zero is a stock broker's value. Since version 2.
 typedef struct {
     uint32_t size;
@@ -1499,16 +1508,15 @@ int32_t rmq_mock_get_endpoints(rmq_mock_t mock,
                                size_t *length,
                                rmq_error_t *error);
 
-// Declares a topic that takes one `message_type`: normal (the default), fifo, delay, transaction,
-// lite or priority. It has `queues` on each broker, or four for zero. A topic that was not declared
-// takes every type.
+// Declares a topic that takes one type of message. One that was not declared takes every type.
+// `topic` may be NULL, for the defaults.
 int32_t rmq_mock_create_topic(rmq_mock_t mock,
                               rmq_str_t name,
-                              rmq_str_t message_type,
-                              uint32_t queues,
+                              const rmq_mock_topic_t *topic,
                               rmq_error_t *error);
 
-// Declares a consumer group, or changes it. Clients learn of it when they connect.
+// Declares a consumer group, or changes it. Clients learn of it when they connect. `group` may be
+// NULL, for the defaults.
 int32_t rmq_mock_create_group(rmq_mock_t mock,
                               rmq_str_t name,
                               const rmq_mock_group_t *group,

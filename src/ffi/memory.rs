@@ -42,7 +42,7 @@ plain!(
     rmq_credentials_t,
     rmq_message_v2_t
 );
-plain!(rmq_mock_options_t, rmq_mock_group_t, rmq_mock_fault_t);
+plain!(rmq_mock_options_t, rmq_mock_topic_t, rmq_mock_group_t, rmq_mock_fault_t);
 
 /// A struct of the host's that starts with its size, and may gain fields.
 pub(super) trait Growable: Plain {
@@ -62,6 +62,7 @@ growable!(
     rmq_credentials_t: lifetime_ms: u64,
     rmq_message_v2_t: message: rmq_message_t,
     rmq_mock_options_t: max_bytes: u64,
+    rmq_mock_topic_t: message_type: rmq_str_t,
     rmq_mock_group_t: backoff_ms: u32,
     rmq_mock_fault_t: delay_ms: u64
 );

@@ -11,7 +11,7 @@ use super::handle::{self, Kind, Object};
 use super::memory::{Out, invalid, optional_text, sized, text, write_result};
 use super::types::*;
 use crate::error::Result;
-use crate::mock::{Fault, GroupOptions, MockCluster, MockOptions};
+use crate::mock::{Fault, GroupOptions, MockCluster, MockOptions, TopicOptions};
 
 impl Object for MockCluster {
     const KIND: Kind = Kind::Mock;
@@ -37,6 +37,31 @@ unsafe fn read_options(from: *const rmq_mock_options_t) -> Result<MockOptions> {
     let options = options.with_auto_create(given.flags & RMQ_MOCK_NO_AUTO_CREATE == 0);
     let options = unless_zero(options, given.brokers, MockOptions::with_brokers);
     Ok(unless_zero(options, given.max_bytes, MockOptions::with_max_bytes))
+}
+
+unsafe fn read_topic(from: *const rmq_mock_topic_t) -> Result<TopicOptions> {
+    if from.is_null() {
+        return Ok(TopicOptions::default());
+    }
+    let given = sized("topic", from)?;
+    let options = unless_zero(TopicOptions::default(), given.queues, TopicOptions::with_queues);
+    match optional_text("message_type", given.message_type)? {
+        Some(message_type) => Ok(options.with_message_type(message_type.parse()?)),
+        None => Ok(options),
+    }
+}
+
+unsafe fn read_group(from: *const rmq_mock_group_t) -> Result<GroupOptions> {
+    if from.is_null() {
+        return Ok(GroupOptions::default());
+    }
+    let given = sized("group", from)?;
+    check_flags(given.flags, RMQ_MOCK_GROUP_FIFO | RMQ_MOCK_GROUP_EXCLUSIVE)?;
+    let options = GroupOptions::default().with_fifo(given.flags & RMQ_MOCK_GROUP_FIFO != 0);
+    let options = options.with_exclusive(given.flags & RMQ_MOCK_GROUP_EXCLUSIVE != 0);
+    let options = unless_zero(options, given.max_attempts, GroupOptions::with_max_attempts);
+    let backoff = Duration::from_millis(given.backoff_ms.into());
+    Ok(unless_zero(options, backoff, GroupOptions::with_backoff))
 }
 
 /// Starts a RocketMQ cluster in memory, for tests, on a loopback port and a thread of its own.
@@ -74,26 +99,23 @@ pub unsafe extern "C" fn rmq_mock_get_endpoints(
     guard(error, || write_result(buffer, capacity, length, endpoints))
 }
 
-/// Declares a topic that takes one `message_type`: normal (the default), fifo, delay, transaction,
-/// lite or priority. It has `queues` on each broker, or four for zero. A topic that was not declared
-/// takes every type.
+/// Declares a topic that takes one type of message. One that was not declared takes every type.
+/// `topic` may be NULL, for the defaults.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_mock_create_topic(
     mock: rmq_mock_t,
     name: rmq_str_t,
-    message_type: rmq_str_t,
-    queues: u32,
+    topic: *const rmq_mock_topic_t,
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let message_type =
-            optional_text("message_type", message_type)?.unwrap_or("normal").parse()?;
-        let queues = if queues == 0 { MockCluster::DEFAULT_QUEUES } else { queues };
-        handle::get::<MockCluster>(mock)?.create_topic(text("name", name)?, message_type, queues)
+        let options = read_topic(topic)?;
+        handle::get::<MockCluster>(mock)?.create_topic(text("name", name)?, options)
     })
 }
 
-/// Declares a consumer group, or changes it. Clients learn of it when they connect.
+/// Declares a consumer group, or changes it. Clients learn of it when they connect. `group` may be
+/// NULL, for the defaults.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rmq_mock_create_group(
     mock: rmq_mock_t,
@@ -102,13 +124,7 @@ pub unsafe extern "C" fn rmq_mock_create_group(
     error: *mut rmq_error_t,
 ) -> i32 {
     guard(error, || {
-        let given = sized("group", group)?;
-        check_flags(given.flags, RMQ_MOCK_GROUP_FIFO | RMQ_MOCK_GROUP_EXCLUSIVE)?;
-        let options = GroupOptions::default().with_fifo(given.flags & RMQ_MOCK_GROUP_FIFO != 0);
-        let options = options.with_exclusive(given.flags & RMQ_MOCK_GROUP_EXCLUSIVE != 0);
-        let options = unless_zero(options, given.max_attempts, GroupOptions::with_max_attempts);
-        let backoff = Duration::from_millis(given.backoff_ms.into());
-        let options = unless_zero(options, backoff, GroupOptions::with_backoff);
+        let options = read_group(group)?;
         handle::get::<MockCluster>(mock)?.create_group(text("name", name)?, options)
     })
 }

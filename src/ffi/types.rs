@@ -186,6 +186,17 @@ pub struct rmq_mock_options_t {
     pub max_bytes: u64,
 }
 
+/// A topic on a mock cluster. Zero is each field's default. Since version 2.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct rmq_mock_topic_t {
+    pub size: u32,
+    /// On each broker, up to 64; the default is 4.
+    pub queues: u32,
+    /// normal (the default), fifo, delay, transaction, lite or priority.
+    pub message_type: rmq_str_t,
+}
+
 /// A consumer group on a mock cluster. Zero is a stock broker's value. Since version 2.
 #[repr(C)]
 #[derive(Clone, Copy)]

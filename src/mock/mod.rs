@@ -23,14 +23,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub use self::faults::Fault;
-pub use self::options::{GroupOptions, MockOptions};
+pub use self::options::{GroupOptions, MockOptions, TopicOptions};
 #[doc(hidden)]
 pub use self::proxy::Proxy;
 use self::server::Server;
 use self::state::{Shared, State};
 use crate::config::names::{check_group, check_topic};
 use crate::error::Result;
-use crate::message::{MessageType, Origin, ReceivedMessage};
+use crate::message::{Origin, ReceivedMessage};
 
 /// For all the compressed bodies of one listing. Past it they are empty.
 const MAX_INFLATED: usize = 256 << 20;
@@ -54,9 +54,6 @@ pub struct MockCluster {
 }
 
 impl MockCluster {
-    /// On each broker, for a topic that was not declared.
-    pub const DEFAULT_QUEUES: u32 = store::DEFAULT_QUEUES as u32;
-
     /// One broker, on which topics and groups appear when they are first used.
     pub fn start() -> Result<Self> {
         Self::start_with(MockOptions::default())
@@ -80,11 +77,10 @@ impl MockCluster {
         format!("http://{}", self.address())
     }
 
-    /// Declares a topic that takes one type of message, with `queues` on each broker. One that was
-    /// not declared takes every type, and has four.
-    pub fn create_topic(&self, name: &str, message_type: MessageType, queues: u32) -> Result<()> {
+    /// Declares a topic that takes one type of message. One that was not declared takes every type.
+    pub fn create_topic(&self, name: &str, options: TopicOptions) -> Result<()> {
         check_topic(name)?;
-        self.change(|state| state.store.declare(name, message_type, queues))?
+        self.change(|state| state.store.declare(name, options.message_type, options.queues))?
     }
 
     /// Declares a consumer group, or changes it. Clients learn of it when they connect.

@@ -1,4 +1,4 @@
-//! What can be chosen for a mock cluster, and for a consumer group on it.
+//! What can be chosen for a mock cluster, and for a topic or a consumer group on it.
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,6 +7,10 @@ use std::time::Duration;
 
 use crate::config::{MAX_BACKOFF, MIN_BACKOFF};
 use crate::error::{Error, ErrorKind, Result};
+use crate::message::MessageType;
+
+/// On each broker.
+pub(super) const DEFAULT_QUEUES: i32 = 4;
 
 /// For [`MockCluster::start_with`](super::MockCluster::start_with).
 #[derive(Clone, Debug)]
@@ -55,6 +59,32 @@ impl MockOptions {
         }
         check_range("brokers", self.brokers, 1..=26)?;
         check_range("max bytes", self.max_bytes, 1 << 20..=1 << 40)
+    }
+}
+
+/// For [`MockCluster::create_topic`](super::MockCluster::create_topic).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TopicOptions {
+    pub(super) message_type: MessageType,
+    pub(super) queues: u32,
+}
+
+impl Default for TopicOptions {
+    fn default() -> Self {
+        Self { message_type: MessageType::Normal, queues: DEFAULT_QUEUES as u32 }
+    }
+}
+
+impl TopicOptions {
+    /// The one type of message that it takes. The default is normal.
+    pub fn with_message_type(self, message_type: MessageType) -> Self {
+        Self { message_type, ..self }
+    }
+
+    /// From 1 to 64, on each broker. The default is 4.
+    pub fn with_queues(self, queues: u32) -> Self {
+        Self { queues, ..self }
     }
 }
 

@@ -10,14 +10,13 @@ use std::time::{Duration, SystemTime};
 use prost::Message;
 use tokio::sync::Notify;
 
-use super::options::{MockOptions, check_range, invalid};
+use super::options::{DEFAULT_QUEUES, MockOptions, check_range, invalid};
 use crate::error::Result;
 use crate::message::{DEAD_LETTER_PREFIX, MessageType};
 use crate::wire::v2::{self, Code, Status};
 
 const MAX_TOPICS: usize = 4096;
 const MAX_LITE_TOPICS: usize = 20_000;
-pub(super) const DEFAULT_QUEUES: i32 = 4;
 /// What a message takes beside its encoded size, and each of its properties and keys.
 const MESSAGE_OVERHEAD: u64 = 1024;
 const PROPERTY_OVERHEAD: u64 = 128;

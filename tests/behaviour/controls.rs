@@ -3,7 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, SystemTime};
 
-use rmqcore::mock::{Fault, GroupOptions, MockCluster, MockOptions};
+use rmqcore::mock::{Fault, GroupOptions, MockCluster, MockOptions, TopicOptions};
 use rmqcore::{ErrorKind, Filter, HealthStatus, Message, MessageType, Session};
 
 use crate::cases::*;
@@ -165,8 +165,8 @@ fn bad_arguments_are_named() {
             start(options().with_listen(taken.local_addr().unwrap())),
             "cannot start a mock cluster on 127.0.0.1:",
         ),
-        (mock.create_topic("my orders", MessageType::Fifo, 1), "topic \"my orders\""),
-        (mock.create_topic("orders", MessageType::Fifo, 0), "queues: 0"),
+        (mock.create_topic("my orders", TopicOptions::default()), "topic \"my orders\""),
+        (mock.create_topic("orders", TopicOptions::default().with_queues(0)), "queues: 0"),
         (
             mock.create_group("billing", GroupOptions::default().with_backoff(Duration::ZERO)),
             "backoff",

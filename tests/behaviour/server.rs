@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rmqcore::mock::{GroupOptions, MockCluster, MockOptions};
+use rmqcore::mock::{GroupOptions, MockCluster, MockOptions, TopicOptions};
 use rmqcore::{ClientType, Config, ConfigBuilder};
 
 pub struct Server(pub MockCluster);
@@ -21,7 +21,8 @@ impl Server {
 
     pub async fn topic(&self, message_type: &str, queues: u32) -> String {
         let name = unique("topic");
-        self.0.create_topic(&name, message_type.parse().unwrap(), queues).unwrap();
+        let options = TopicOptions::default().with_message_type(message_type.parse().unwrap());
+        self.0.create_topic(&name, options.with_queues(queues)).unwrap();
         name
     }
 

@@ -182,7 +182,8 @@ static int32_t mock_step(void) {
         return rmq_builder_set(builder, rmq_str("endpoints"), rmq_str(endpoints), &error);
     }
     if (field_is(0, "mock-topic")) {
-        return rmq_mock_create_topic(mock, fields[1], fields[2], 0, &error);
+        rmq_mock_topic_t topic = {.size = sizeof topic, .message_type = fields[2]};
+        return rmq_mock_create_topic(mock, fields[1], &topic, &error);
     }
     if (field_is(0, "mock-group")) {
         rmq_mock_group_t group = {.size = sizeof group,

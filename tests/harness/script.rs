@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rmqcore::mock::{GroupOptions, MockCluster};
+use rmqcore::mock::{GroupOptions, MockCluster, TopicOptions};
 use rmqcore::wire::v2::{self, retry_policy::Strategy};
 
 use super::raw::RawReply;
@@ -111,7 +111,8 @@ impl Script {
     pub(super) fn declare_topics(&self, mock: &MockCluster) {
         for (name, topic) in &self.topics {
             let message_type = topic.message_type.as_str_name().parse().unwrap();
-            mock.create_topic(name, message_type, 1).unwrap();
+            let options = TopicOptions::default().with_message_type(message_type);
+            mock.create_topic(name, options.with_queues(1)).unwrap();
         }
     }
 

@@ -23,7 +23,9 @@ static void use_new_cluster(void) {
     OK(rmq_mock_start(&options, &mock, &error));
     OK(rmq_mock_create_group(mock, S("c-retry-group-1"), &retries_soon, &error));
     for (size_t n = 0; n < sizeof topics / sizeof *topics; n++) {
-        OK(rmq_mock_create_topic(mock, S(topics[n][0]), S(topics[n][1]), 1, &error));
+        rmq_mock_topic_t topic = {.size = sizeof topic, .queues = 1};
+        topic.message_type = S(topics[n][1]);
+        OK(rmq_mock_create_topic(mock, S(topics[n][0]), &topic, &error));
     }
 
     static char variable[96];

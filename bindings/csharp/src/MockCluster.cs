@@ -38,7 +38,13 @@ public sealed unsafe class MockCluster : IDisposable
     public void CreateTopic(string name, string? messageType = null, int queues = 0)
     {
         using var arena = Arena.Rent();
-        Errors.Check(Native.rmq_mock_create_topic(_handle, arena.Text(name), arena.OptionalText(messageType), Arguments.Count(queues)));
+        var topic = new rmq_mock_topic_t
+        {
+            size = (uint)sizeof(rmq_mock_topic_t),
+            queues = Arguments.Count(queues),
+            message_type = arena.OptionalText(messageType),
+        };
+        Errors.Check(Native.rmq_mock_create_topic(_handle, arena.Text(name), topic));
     }
 
     /// <summary>Declares a consumer group, or changes it. Clients learn of it when they connect.</summary>

@@ -3,8 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rmqcore::MessageType;
-use rmqcore::mock::{GroupOptions, MockCluster, MockOptions};
+use rmqcore::mock::{GroupOptions, MockCluster, MockOptions, TopicOptions};
 use serde_json::json;
 
 use crate::gateway::local_address;
@@ -21,7 +20,7 @@ pub struct Args {
     brokers: u32,
     /// Declare a topic. TYPE is normal, fifo, delay, transaction, lite or priority
     #[arg(long, value_name = "NAME[:TYPE[:QUEUES]]", value_parser = topic)]
-    topic: Vec<(String, MessageType, u32)>,
+    topic: Vec<(String, TopicOptions)>,
     /// Declare a group. Each OPTION is fifo, exclusive, max-attempts=N or backoff=DURATION
     #[arg(long, value_name = "NAME[:OPTION]...", value_parser = group)]
     group: Vec<(String, GroupOptions)>,
@@ -35,11 +34,16 @@ pub struct Args {
 
 type Parsed<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-fn topic(text: &str) -> Parsed<(String, MessageType, u32)> {
-    let mut parts = text.splitn(3, ':');
+fn topic(text: &str) -> Parsed<(String, TopicOptions)> {
+    let (mut parts, mut options) = (text.splitn(3, ':'), TopicOptions::default());
     let name = parts.next().unwrap_or_default().to_owned();
-    let message_type = parts.next().map_or(Ok(MessageType::Normal), str::parse)?;
-    Ok((name, message_type, parts.next().map_or(Ok(MockCluster::DEFAULT_QUEUES), str::parse)?))
+    if let Some(message_type) = parts.next() {
+        options = options.with_message_type(message_type.parse()?);
+    }
+    if let Some(queues) = parts.next() {
+        options = options.with_queues(queues.parse()?);
+    }
+    Ok((name, options))
 }
 
 fn group(text: &str) -> Parsed<(String, GroupOptions)> {
@@ -70,9 +74,7 @@ pub async fn run(args: Args, output: Output) -> Result {
         options = options.with_max_bytes(u64::from(mib) << 20);
     }
     let (stop, mock) = (signals::watch()?, MockCluster::start_with(options)?);
-    for (name, message_type, queues) in args.topic {
-        mock.create_topic(&name, message_type, queues)?;
-    }
+    args.topic.into_iter().try_for_each(|(name, options)| mock.create_topic(&name, options))?;
     args.group.into_iter().try_for_each(|(name, options)| mock.create_group(&name, options))?;
     // A server goes on serving though nobody reads its stdout.
     let _ = match output.json {

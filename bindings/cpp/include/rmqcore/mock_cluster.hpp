@@ -91,8 +91,11 @@ public:
     /// topic that was not declared takes every type.
     void create_topic(std::string_view name, std::string_view message_type = {},
                       std::uint32_t queues = 0) {
-        detail::call(rmq_mock_create_topic, handle_.get(), detail::str(name),
-                     detail::str(message_type), queues);
+        rmq_mock_topic_t raw{};
+        raw.size = sizeof raw;
+        raw.queues = queues;
+        raw.message_type = detail::str(message_type);
+        detail::call(rmq_mock_create_topic, handle_.get(), detail::str(name), &raw);
     }
 
     /// Declares a consumer group, or changes it. Clients learn of it when they connect.

@@ -149,6 +149,14 @@ internal unsafe struct rmq_mock_options_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_mock_topic_t
+{
+    public uint size;
+    public uint queues;
+    public rmq_str_t message_type;
+}
+
+[StructLayout(LayoutKind.Sequential)]
 internal unsafe struct rmq_mock_group_t
 {
     public uint size;
@@ -1024,9 +1032,9 @@ internal static unsafe partial class Native
         rmq_mock_get_endpoints(mock, buffer, capacity, out length, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
-    public static partial int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues, ref rmq_error_t error);
-    public static int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues) =>
-        rmq_mock_create_topic(mock, name, message_type, queues, ref Errors.Detail);
+    public static partial int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, in rmq_mock_topic_t topic, ref rmq_error_t error);
+    public static int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, in rmq_mock_topic_t topic) =>
+        rmq_mock_create_topic(mock, name, in topic, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
     public static partial int rmq_mock_create_group(MockHandle mock, rmq_str_t name, in rmq_mock_group_t group, ref rmq_error_t error);

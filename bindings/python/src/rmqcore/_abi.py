@@ -250,6 +250,14 @@ class rmq_mock_options_t(c.Structure):
     )
 
 
+class rmq_mock_topic_t(c.Structure):
+    _fields_ = (
+        ("size", c.c_uint32),
+        ("queues", c.c_uint32),
+        ("message_type", rmq_str_t),
+    )
+
+
 class rmq_mock_group_t(c.Structure):
     _fields_ = (
         ("size", c.c_uint32),
@@ -514,7 +522,7 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_mock_start": (False, c.c_int32, [c.POINTER(rmq_mock_options_t), c.POINTER(rmq_mock_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_release": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
     "rmq_mock_get_endpoints": (False, c.c_int32, [rmq_mock_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
-    "rmq_mock_create_topic": (False, c.c_int32, [rmq_mock_t, rmq_str_t, rmq_str_t, c.c_uint32, c.POINTER(rmq_error_t)]),
+    "rmq_mock_create_topic": (False, c.c_int32, [rmq_mock_t, rmq_str_t, c.POINTER(rmq_mock_topic_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_create_group": (False, c.c_int32, [rmq_mock_t, rmq_str_t, c.POINTER(rmq_mock_group_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_get_messages": (False, c.c_int32, [rmq_mock_t, rmq_str_t, rmq_str_t, c.POINTER(rmq_batch_t), c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_advance": (False, c.c_int32, [rmq_mock_t, c.c_uint64, c.POINTER(rmq_error_t)]),

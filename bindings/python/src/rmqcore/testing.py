@@ -54,8 +54,12 @@ class MockCluster:
 
     def create_topic(self, name: str, message_type: _MessageType = "", *, queues: int = 0) -> None:
         """Declares a topic that takes one type of message, with `queues` on each broker."""
-        arguments = text(name), text(message_type), uint32("queues", queues)
-        call(lib.rmq_mock_create_topic, self._handle.value, *arguments)
+        topic = abi.rmq_mock_topic_t(
+            size=ctypes.sizeof(abi.rmq_mock_topic_t),
+            queues=uint32("queues", queues),
+            message_type=text(message_type),
+        )
+        call(lib.rmq_mock_create_topic, self._handle.value, text(name), topic)
 
     def create_group(
         self,
