@@ -159,14 +159,14 @@ TEST(cluster, seeks_and_commits_move_through_a_queue) {
     consumer.assign({queue});
     const auto bounds = consumer.bounds(queue);
     const auto all = pull(consumer, static_cast<std::size_t>(bounds.end));
-    CHECK(bounds.begin == 0 && consumer.position(queue) == bounds.end);
+    CHECK(bounds.beginning == 0 && consumer.position(queue) == bounds.end);
     const auto next_after = [&](const Position& position) {
         consumer.seek({queue}, position);
         return pull(consumer, 1).at(0).queue_offset;
     };
     CHECK(next_after(Position::offset(1)) == 1 && next_after(Position::beginning()) == 0);
-    const auto time = Position::time(all[2].stored_at.value());
-    CHECK(next_after(time) == 2 && consumer.offset_at(queue, time) == 2);
+    const auto time = all[2].stored_at.value();
+    CHECK(next_after(Position::time(time)) == 2 && consumer.offset_at(queue, time) == 2);
 
     CHECK(!consumer.committed(queue));
     consumer.commit();

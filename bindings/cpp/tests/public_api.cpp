@@ -372,7 +372,7 @@ ALIAS(decltype(TopicQueue() == TopicQueue() || TopicQueue() != TopicQueue() ||
 HAS(TopicQueue::topic, string);
 HAS(TopicQueue::broker, string);
 HAS(TopicQueue::id, std::int32_t);
-HAS(QueueBounds::begin, std::int64_t);
+HAS(QueueBounds::beginning, std::int64_t);
 HAS(QueueBounds::end, std::int64_t);
 HAS(ReceivedMessage::broker, string);
 HAS(ReceivedMessage::stored_at, Moment);
@@ -410,9 +410,10 @@ HAS(PullConsumer::commit_offsets, void(const Offsets&, Until));
 HAS(PullConsumer::commit_offsets_async, future<void>(const Offsets&, Token));
 HAS(PullConsumer::committed, optional<std::int64_t>(const TopicQueue&, Until) const);
 HAS(PullConsumer::committed_async, future<optional<std::int64_t>>(const TopicQueue&, Token) const);
-HAS(PullConsumer::offset_at, std::int64_t(const TopicQueue&, const Position&, Until) const);
+HAS(PullConsumer::offset_at,
+    std::int64_t(const TopicQueue&, std::chrono::system_clock::time_point, Until) const);
 HAS(PullConsumer::offset_at_async,
-    future<std::int64_t>(const TopicQueue&, const Position&, Token) const);
+    future<std::int64_t>(const TopicQueue&, std::chrono::system_clock::time_point, Token) const);
 HAS(PullConsumer::bounds, QueueBounds(const TopicQueue&, Until) const);
 
 // Health
@@ -507,7 +508,7 @@ HAS(MockCluster::native_handle, rmq_mock_t() const noexcept);
     consumer.commit(), consumer.commit_async().get();
     consumer.commit_offsets({}), consumer.commit_offsets_async({}).get();
     consumer.committed({}), consumer.committed_async({}).get();
-    consumer.offset_at({}, to), consumer.offset_at_async({}, to).get();
+    consumer.offset_at({}, {}), consumer.offset_at_async({}, {}).get();
     consumer.bounds({});
 }
 

@@ -11,9 +11,9 @@
 
 namespace rmqcore {
 
-/// The offsets that a queue holds: from `begin` up to, but not including, `end`.
+/// The offsets that a queue holds: from `beginning` up to, but not including, `end`.
 struct QueueBounds {
-    std::int64_t begin = 0;
+    std::int64_t beginning = 0;
     std::int64_t end = 0;
 
 private:
@@ -108,11 +108,11 @@ public:
 
     /// The offset that the next poll of the queue starts at.
     std::int64_t position(const TopicQueue& queue, const Wait& wait = {}) const {
-        return offset_at(queue, {RMQ_POSITION_CURRENT, 0}, wait);
+        return offset_of(queue, {RMQ_POSITION_CURRENT, 0}, wait);
     }
     [[nodiscard]] std::future<std::int64_t> position_async(const TopicQueue& queue,
                                                            const CancelToken& token = {}) const {
-        return offset_at_async(queue, {RMQ_POSITION_CURRENT, 0}, token);
+        return offset_of_async(queue, {RMQ_POSITION_CURRENT, 0}, token);
     }
 
     /// Stores every position as the group's offset.
@@ -149,25 +149,21 @@ public:
                                std::uint32_t{RMQ_POSITION_COMMITTED}, 0);
     }
 
-    /// The offset of a time, of the beginning or of the end. It moves nothing.
-    std::int64_t offset_at(const TopicQueue& queue, const Position& at,
+    /// The offset of the first message stored at or after `time`. It moves nothing.
+    std::int64_t offset_at(const TopicQueue& queue, std::chrono::system_clock::time_point time,
                            const Wait& wait = {}) const {
-        const auto raw = encode(queue);
-        return client().run(wait, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
-                            at.value_);
+        return offset_of(queue, Position::time(time), wait);
     }
-    [[nodiscard]] std::future<std::int64_t> offset_at_async(const TopicQueue& queue,
-                                                            const Position& at,
-                                                            const CancelToken& token = {}) const {
-        const auto raw = encode(queue);
-        return client().launch(token, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
-                               at.value_);
+    [[nodiscard]] std::future<std::int64_t>
+    offset_at_async(const TopicQueue& queue, std::chrono::system_clock::time_point time,
+                    const CancelToken& token = {}) const {
+        return offset_of_async(queue, Position::time(time), token);
     }
 
     QueueBounds bounds(const TopicQueue& queue, const Wait& wait = {}) const {
         QueueBounds found;
-        found.begin = offset_at(queue, Position::beginning(), wait);
-        found.end = offset_at(queue, Position::end(), wait);
+        found.beginning = offset_of(queue, Position::beginning(), wait);
+        found.end = offset_of(queue, Position::end(), wait);
         return found;
     }
 
@@ -213,6 +209,19 @@ private:
     static std::optional<std::int64_t> to_committed(const rmq_event_t& event) {
         const auto offset = to_offset(event);
         return offset < 0 ? std::nullopt : std::optional(offset);
+    }
+
+    std::int64_t offset_of(const TopicQueue& queue, const Position& at,
+                           const Wait& wait = {}) const {
+        const auto raw = encode(queue);
+        return client().run(wait, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
+                            at.value_);
+    }
+    std::future<std::int64_t> offset_of_async(const TopicQueue& queue, const Position& at,
+                                              const CancelToken& token = {}) const {
+        const auto raw = encode(queue);
+        return client().launch(token, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
+                               at.value_);
     }
 
     /// Only the wait can be cancelled, and it takes nothing, so a cancellation leaves no gap.
