@@ -160,7 +160,7 @@ func (consumer *PullConsumer) take(limit C.uint32_t) ([]*ReceivedMessage, error)
 }
 
 // Seek sets where the next poll reads these queues. With no queues it does nothing.
-func (consumer *PullConsumer) Seek(ctx context.Context, position Position, queues ...TopicQueue) error {
+func (consumer *PullConsumer) Seek(ctx context.Context, queues []TopicQueue, position Position) error {
 	return consumer.await(ctx, func(c *call, client C.rmq_client_t, queue C.rmq_queue_t, tag tag) status {
 		lent, count := c.lendQueues(queues)
 		return C.rmq_client_seek_async(client, lent, count, position.code(), position.value, queue, tag, &c.err)
@@ -175,7 +175,7 @@ func (consumer *PullConsumer) SeekAll(ctx context.Context, position Position) er
 }
 
 // Pause makes polls leave these queues out until they are resumed. With no queues it does nothing.
-func (consumer *PullConsumer) Pause(queues ...TopicQueue) error {
+func (consumer *PullConsumer) Pause(queues []TopicQueue) error {
 	return consumer.invoke(func(c *call, client C.rmq_client_t) status {
 		lent, count := c.lendQueues(queues)
 		return C.rmq_client_pause(client, lent, count, &c.err)
@@ -190,7 +190,7 @@ func (consumer *PullConsumer) PauseAll() error {
 }
 
 // Resume undoes a pause of these queues. With no queues it does nothing.
-func (consumer *PullConsumer) Resume(queues ...TopicQueue) error {
+func (consumer *PullConsumer) Resume(queues []TopicQueue) error {
 	return consumer.invoke(func(c *call, client C.rmq_client_t) status {
 		lent, count := c.lendQueues(queues)
 		return C.rmq_client_resume(client, lent, count, &c.err)

@@ -67,10 +67,10 @@ func TestASeekGoesToEachKindOfPosition(t *testing.T) {
 		{rmqcore.AtCommitted(), "3"},
 		{rmqcore.BeforeCommitted(2), "1"},
 	} {
-		OK(t, consumer.Seek(f.ctx, step.position, queue))
+		OK(t, consumer.Seek(f.ctx, []rmqcore.TopicQueue{queue}, step.position))
 		Equal(t, string(f.poll(consumer, 1)[0].Body), step.body)
 	}
-	Is(t, consumer.Seek(f.ctx, rmqcore.AtOffset(5), queue), rmqcore.ErrOffsetOutOfRange)
+	Is(t, consumer.Seek(f.ctx, []rmqcore.TopicQueue{queue}, rmqcore.AtOffset(5)), rmqcore.ErrOffsetOutOfRange)
 	OK(t, consumer.SeekAll(f.ctx, rmqcore.AtEnd()))
 	Equal(t, string(f.fillQueue(consumer, "4")[0].Body), "4")
 }
@@ -100,17 +100,17 @@ func TestAnEmptyListOfQueuesMeansNone(t *testing.T) {
 		t.Helper()
 		Equal(t, len(Must(consumer.PollFor(f.ctx, 10, 500*time.Millisecond))), 0)
 	}
-	OK(t, consumer.Seek(f.ctx, rmqcore.AtBeginning()))
-	OK(t, consumer.Pause())
+	OK(t, consumer.Seek(f.ctx, nil, rmqcore.AtBeginning()))
+	OK(t, consumer.Pause(nil))
 	Equal(t, string(f.fillQueue(consumer, "1")[0].Body), "1")
 
 	OK(t, consumer.PauseAll())
 	OK(t, consumer.SeekAll(f.ctx, rmqcore.AtBeginning()))
-	OK(t, consumer.Resume())
+	OK(t, consumer.Resume(nil))
 	expectNothing()
-	OK(t, consumer.Resume(queue))
+	OK(t, consumer.Resume([]rmqcore.TopicQueue{queue}))
 	Equal(t, string(f.poll(consumer, 1)[0].Body), "0")
-	OK(t, consumer.Pause(queue))
+	OK(t, consumer.Pause([]rmqcore.TopicQueue{queue}))
 	expectNothing()
 	OK(t, consumer.ResumeAll())
 	Equal(t, string(f.poll(consumer, 1)[0].Body), "1")
