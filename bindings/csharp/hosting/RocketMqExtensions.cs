@@ -27,7 +27,7 @@ public static class RocketMqExtensions
     /// <param name="services">The host's services.</param>
     /// <param name="configure">Adds to what <c>IConfiguration</c> gives.</param>
     /// <param name="name">For one of several: its service key, and the NAME in <c>RocketMQ:Consumers:NAME</c>.</param>
-    public static RocketMqClientBuilder<PushConsumer> AddRocketMqConsumer<THandler>(
+    public static RocketMqClientBuilder<PushConsumer> AddRocketMqPushConsumer<THandler>(
         this IServiceCollection services, Action<ConfigBuilder>? configure = null, string? name = null)
         where THandler : class, IMessageHandler
     {

@@ -10,7 +10,7 @@ internal sealed class RocketMqHealthCheck(IServiceProvider services, IEnumerable
         (HostedClient Entry, ClientHealth Health)[] all = [.. entries.Select(entry => (entry, entry.Resolve(services).GetHealth()))];
         if (all.Length == 0)
         {
-            return Task.FromResult(new HealthCheckResult(context.Registration.FailureStatus, "no client was added: call AddRocketMqProducer or AddRocketMqConsumer"));
+            return Task.FromResult(new HealthCheckResult(context.Registration.FailureStatus, "no client was added: call AddRocketMqProducer or AddRocketMqPushConsumer"));
         }
 
         HealthStatus status = all.Max(each => each.Health.Status) switch

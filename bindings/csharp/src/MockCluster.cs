@@ -12,7 +12,7 @@ public sealed unsafe class MockCluster : IDisposable
 
     /// <summary>Starts a cluster.</summary>
     /// <exception cref="DllNotFoundException">The native library is missing or too old.</exception>
-    public MockCluster(MockClusterOptions? options = null)
+    public MockCluster(MockOptions? options = null)
     {
         Library.Load();
         options ??= new();
@@ -48,7 +48,7 @@ public sealed unsafe class MockCluster : IDisposable
     }
 
     /// <summary>Declares a consumer group, or changes it. Clients learn of it when they connect.</summary>
-    public void CreateGroup(string name, MockGroupOptions? options = null)
+    public void CreateGroup(string name, MockGroup? options = null)
     {
         options ??= new();
         using var arena = Arena.Rent();
@@ -129,7 +129,7 @@ public sealed unsafe class MockCluster : IDisposable
 }
 
 /// <summary>How to start a <see cref="MockCluster"/>. Zero is each number's default.</summary>
-public sealed record MockClusterOptions
+public sealed record MockOptions
 {
     /// <summary>Up to 26. The default is one.</summary>
     public int Brokers { get; init; }
@@ -145,7 +145,7 @@ public sealed record MockClusterOptions
 }
 
 /// <summary>A consumer group on a <see cref="MockCluster"/>. Zero is a stock broker's value.</summary>
-public sealed record MockGroupOptions
+public sealed record MockGroup
 {
     /// <summary>Each queue is handed out in order.</summary>
     public bool IsFifo { get; init; }

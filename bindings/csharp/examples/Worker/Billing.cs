@@ -7,7 +7,7 @@ public static class Billing
     {
         services.AddScoped<Payments>();
         services.AddRocketMqProducer(config => config.EnableTelemetry());
-        services.AddRocketMqConsumer<OrderHandler>(config => config.EnableTelemetry());
+        services.AddRocketMqPushConsumer<OrderHandler>(config => config.EnableTelemetry());
         services.AddHealthChecks().AddRocketMq();
     }
 }

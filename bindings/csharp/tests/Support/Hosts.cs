@@ -27,7 +27,7 @@ internal static class Hosts
     }
 
     public static void AddHandler(this IServiceCollection services, Func<IServiceProvider, ReceivedMessage, CancellationToken, Task> handle) =>
-        services.AddScoped(scope => new Handler((message, token) => handle(scope, message, token))).AddRocketMqConsumer<Handler>();
+        services.AddScoped(scope => new Handler((message, token) => handle(scope, message, token))).AddRocketMqPushConsumer<Handler>();
 
     public static T Get<T>(this IHost host)
         where T : notnull => host.Services.GetRequiredService<T>();
