@@ -54,7 +54,7 @@ pub struct Options {
     /// The names under which browsers may open the console, besides `localhost` and IP addresses.
     pub console_hosts: Vec<String>,
     /// A client's config file, with which the console reads groups' lag.
-    pub lag_config: Option<PathBuf>,
+    pub lag_config_file: Option<PathBuf>,
     /// How many clients may be listed at once.
     pub max_clients: usize,
     /// How long a client stays listed with neither a heartbeat nor Settings.
@@ -124,7 +124,7 @@ impl Default for Options {
             otlp: None,
             metric_labels: Vec::new(),
             console_hosts: Vec::new(),
-            lag_config: None,
+            lag_config_file: None,
             max_clients: 50_000,
             idle_timeout: Duration::from_secs(120),
             // Below the 30 s that Kubernetes allows.

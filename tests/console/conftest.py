@@ -40,7 +40,7 @@ class Site:
     def start_gateway(self, *flags):
         """After the first time, on the same ports."""
         ports = ["--listen", self.listen, "--admin", self.admin, "--upstream", self.cluster]
-        files = ["--state", "state", "--lag-config", "lag.properties"]
+        files = ["--state", "state", "--lag-config-file", "lag.properties"]
         ready = json.loads(self.run("rmqctl", "gateway", "--json", *ports, *files, *flags))
         self.gateway, self.listen, self.admin = self.processes[-1], ready["listen"], ready["admin"]
         self.url, self.endpoints = f"http://{self.admin}", f"http://{self.listen}"

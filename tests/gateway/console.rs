@@ -176,9 +176,9 @@ async fn every_client_is_on_exactly_one_page() {
 #[tokio::test]
 async fn bad_console_options_stop_the_start() {
     let mut options = Options::ephemeral();
-    options.lag_config = Some("missing.properties".into());
+    options.lag_config_file = Some("missing.properties".into());
     let error = Gateway::start(options.clone()).await.unwrap_err().to_string();
-    assert!(error.contains("--lag-config") && error.contains("missing.properties"), "{error}");
+    assert!(error.contains("--lag-config-file") && error.contains("missing.properties"), "{error}");
     options.console_hosts = vec!["https://console.example".into()];
     assert!(Gateway::start(options).await.unwrap_err().to_string().contains("give a name alone"));
 }

@@ -50,7 +50,7 @@ pub struct Args {
     console_host: Vec<String>,
     /// Show groups' lag in the console, read with this client config file
     #[arg(long, value_name = "FILE")]
-    lag_config: Option<PathBuf>,
+    lag_config_file: Option<PathBuf>,
     /// Refuse clients beyond this many
     #[arg(long, value_name = "N", default_value_t = Options::default().max_clients)]
     max_clients: usize,
@@ -200,7 +200,7 @@ impl Args {
         options.otlp = self.otlp.map(|remote| flags::with_tls(remote, ca_file, name, false));
         options.metric_labels = self.metric_label;
         options.console_hosts = self.console_host;
-        options.lag_config = self.lag_config;
+        options.lag_config_file = self.lag_config_file;
         options.max_clients = self.max_clients;
         options.idle_timeout = self.idle_timeout.unwrap_or(options.idle_timeout);
         options.drain_timeout = self.drain_timeout.unwrap_or(options.drain_timeout);

@@ -49,7 +49,7 @@ impl Lag {
         let (file, readers) = (file.to_owned(), Semaphore::new(MAX_READERS));
         let lag = Self { file, readers, readings: Mutex::default() };
         lag.config(&["", "group", "topic"].map(String::from))
-            .map_err(|it| it.context("--lag-config"))?;
+            .map_err(|it| it.context("--lag-config-file"))?;
         Ok(Arc::new(lag))
     }
 

@@ -72,7 +72,7 @@ impl Console {
         options: &Options,
         port: u16,
     ) -> crate::Result<Self> {
-        let lag = options.lag_config.as_deref().map(Lag::new).transpose()?;
+        let lag = options.lag_config_file.as_deref().map(Lag::new).transpose()?;
         Ok(Self { context, guard: Guard::new(options, port), lag })
     }
 

@@ -53,7 +53,7 @@ async fn listing(visit: &Visit) -> Result<Markup> {
         }
         @for rows in shown { (topic(visit, rows, &members)) }
         (pager)
-        @if visit.lag.is_none() { p.hint { "To see each group's lag, give the gateway " code { "--lag-config FILE" } "." } }
+        @if visit.lag.is_none() { p.hint { "To see each group's lag, give the gateway " code { "--lag-config-file FILE" } "." } }
     })
 }
 
