@@ -9,22 +9,22 @@ import "strconv"
 type HealthStatus uint32
 
 const (
-	// Healthy is a client that is connected, and on which nothing has failed lately.
-	Healthy HealthStatus = C.RMQ_HEALTH_HEALTHY
-	// Degraded is a client that reaches only some proxies, or on which a send, poll or pull has failed
+	// HealthHealthy is a client that is connected, and on which nothing has failed lately.
+	HealthHealthy HealthStatus = C.RMQ_HEALTH_HEALTHY
+	// HealthDegraded is a client that reaches only some proxies, or on which a send, poll or pull has failed
 	// in the last ten seconds.
-	Degraded HealthStatus = C.RMQ_HEALTH_DEGRADED
-	// Unhealthy is a client that has not started, is closing or closed, or reaches no proxy.
-	Unhealthy HealthStatus = C.RMQ_HEALTH_UNHEALTHY
+	HealthDegraded HealthStatus = C.RMQ_HEALTH_DEGRADED
+	// HealthUnhealthy is a client that has not started, is closing or closed, or reaches no proxy.
+	HealthUnhealthy HealthStatus = C.RMQ_HEALTH_UNHEALTHY
 )
 
 func (status HealthStatus) String() string {
 	switch status {
-	case Healthy:
+	case HealthHealthy:
 		return "healthy"
-	case Degraded:
+	case HealthDegraded:
 		return "degraded"
-	case Unhealthy:
+	case HealthUnhealthy:
 		return "unhealthy"
 	}
 	return "HealthStatus(" + strconv.Itoa(int(status)) + ")"
@@ -34,7 +34,7 @@ func (status HealthStatus) String() string {
 type Health struct {
 	_      growable
 	Status HealthStatus
-	// Reason says why, unless the status is Healthy.
+	// Reason says why, unless the status is HealthHealthy.
 	Reason string
 }
 
@@ -45,7 +45,7 @@ func (s *Session) Health() Health {
 		return C.rmq_client_get_health(s.client.handle, &level, buffer, capacity, &c.length, &c.err)
 	})
 	if err != nil {
-		return Health{Status: Unhealthy, Reason: err.(*Error).Message}
+		return Health{Status: HealthUnhealthy, Reason: err.(*Error).Message}
 	}
 	return Health{Status: HealthStatus(level), Reason: string(reason)}
 }

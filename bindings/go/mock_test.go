@@ -97,7 +97,7 @@ func TestAdvancingTheClockDeliversADelayedMessageAfterARestart(t *testing.T) {
 	defer consumer.Abort()
 	cluster.RestartProxy()
 	Eventually(t, "it has reconnected", func() bool {
-		return consumer.Statistics().Disconnects > 0 && consumer.Health().Status == rmqcore.Healthy
+		return consumer.Statistics().Disconnects > 0 && consumer.Health().Status == rmqcore.HealthHealthy
 	})
 	cluster.Advance(time.Hour + time.Second)
 	messages := Must(consumer.Receive(ctx, 1, 0))
@@ -141,9 +141,9 @@ func TestHealthFollowsAClientsLife(t *testing.T) {
 	expect("healthy", "")
 
 	cluster.StopProxy()
-	Eventually(t, "it is unhealthy", func() bool { return producer.Health().Status == rmqcore.Unhealthy })
+	Eventually(t, "it is unhealthy", func() bool { return producer.Health().Status == rmqcore.HealthUnhealthy })
 	cluster.ResumeProxy()
-	Eventually(t, "it is healthy", func() bool { return producer.Health().Status == rmqcore.Healthy })
+	Eventually(t, "it is healthy", func() bool { return producer.Health().Status == rmqcore.HealthHealthy })
 
 	cluster.Inject(rmqcore.MockFault{RPC: "SendMessage", RocketMQCode: 40300})
 	_, err := producer.Send(ctx, order)

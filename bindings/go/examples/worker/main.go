@@ -71,7 +71,7 @@ func run(ctx context.Context, config rmqcore.Option, results string, socket net.
 func healthHandler(clients ...*rmqcore.Session) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		for _, client := range clients {
-			if health := client.Health(); health.Status == rmqcore.Unhealthy {
+			if health := client.Health(); health.Status == rmqcore.HealthUnhealthy {
 				http.Error(w, health.Reason, http.StatusServiceUnavailable)
 				return
 			}
