@@ -41,10 +41,10 @@ pub fn position(text: &str) -> Result<Position, &'static str> {
         text.parse::<jiff::Timestamp>().ok().map(SystemTime::from).or_else(age)
     };
     match text {
-        "begin" | "beginning" => Ok(Position::Beginning),
+        "beginning" => Ok(Position::Beginning),
         "end" => Ok(Position::End),
         _ => time().map(Position::Time).ok_or(
-            "write begin, end, a time with its zone, as in 2026-01-31T09:00:00Z or \
+            "write beginning, end, a time with its zone, as in 2026-01-31T09:00:00Z or \
              2026-01-31T17:00+08:00, or an age, as in 15m or 48h",
         ),
     }

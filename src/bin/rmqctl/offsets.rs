@@ -33,7 +33,7 @@ pub struct Args {
 pub enum Command {
     /// Move a stopped group back or forward in a topic
     Reset {
-        /// begin, end, a time such as 2026-01-31T09:00:00Z, or an age such as 15m
+        /// beginning, end, a time such as 2026-01-31T09:00:00Z, or an age such as 15m
         #[arg(long, value_name = "POSITION", value_parser = flags::position)]
         to: Position,
         /// Make the change; without it, only show the plan

@@ -14,9 +14,9 @@ pub struct Args {
     /// The topic to read, as `--set topic=TOPIC`
     #[arg(long, short)]
     topic: Option<String>,
-    /// Where to start: begin, end, committed, a time such as 2026-01-31T09:00:00Z, or an age such
-    /// as 15m
-    #[arg(long, value_name = "POSITION", default_value = "begin", value_parser = start)]
+    /// Where to start: beginning, end, committed, a time such as 2026-01-31T09:00:00Z, or an age
+    /// such as 15m
+    #[arg(long, value_name = "POSITION", default_value = "beginning", value_parser = start)]
     from: Position,
     /// Exit after this many messages
     #[arg(long, short = 'n', value_name = "N")]

@@ -162,7 +162,7 @@ async fn assert_reset_gives_everything_again(shape: &str, traits: &str) {
     let mut config = subscribed(ClientType::SimpleConsumer, &group, &topic);
     let member = consumer(config.set("endpoints", "127.0.0.1:8181")).await;
     take(&member, 40).await;
-    let plan = ["offsets", "reset", "-t", &topic, "-g", &group, "--to", "begin"];
+    let plan = ["offsets", "reset", "-t", &topic, "-g", &group, "--to", "beginning"];
     let (execute, ready) = ([&plan[..], &["--execute"]].concat(), async || {
         json_lines(&["lag", "-t", &topic, "-g", &group]).await[0]["ready"].clone()
     });
