@@ -154,6 +154,17 @@ static void an_array_whose_elements_differ_in_size_is_refused(void) {
     SAYS("differ in `size`");
 }
 
+static void a_mock_takes_null_for_the_defaults_of_a_topic_and_a_group(void) {
+    rmq_mock_t mock;
+    OK(rmq_mock_start(NULL, &mock, &error));
+    OK(rmq_mock_create_topic(mock, S("orders"), NULL, &error));
+    OK(rmq_mock_create_group(mock, S("billing"), NULL, &error));
+    rmq_mock_topic_t topic = {.size = sizeof topic, .queues = 65};
+    FAILS(RMQ_ERR_INVALID_ARGUMENT, rmq_mock_create_topic(mock, S("orders"), &topic, &error));
+    SAYS("queues: 65");
+    OK(rmq_mock_release(mock, &error));
+}
+
 const test_t misuse_tests[] = {
     TEST(null_pointers_are_refused),
     TEST(bad_utf8_is_refused_and_located),
@@ -163,5 +174,6 @@ const test_t misuse_tests[] = {
     TEST(a_short_buffer_is_left_alone_and_the_length_reported),
     TEST(a_struct_from_a_newer_header_works_unless_it_uses_new_fields),
     TEST(an_array_whose_elements_differ_in_size_is_refused),
+    TEST(a_mock_takes_null_for_the_defaults_of_a_topic_and_a_group),
     {NULL, NULL},
 };
