@@ -22,6 +22,7 @@
  *           Except for sends, operations under way at the same time run in no set order.
  * Growth    A struct of yours that starts with `size` may gain fields. Zero it, then set `size` to
  *           its sizeof; zero stands for the layout of ABI version 1. A zero field means the default.
+ *           `rmq_message_t` itself cannot grow: new fields go in `rmq_message_v2_t`, which wraps it.
  *           Deliveries and the structs that start with `event` may gain fields too, so step by their
  *           `size`. Every other struct, `rmq_event_t` included, keeps its size for good.
  */
@@ -156,6 +157,10 @@
 
 // Only for `rmq_client_get_offset`: where the next poll reads from.
 #define RMQ_POSITION_CURRENT 6
+
+// As the `count` of a seek, pause, resume or commit: every queue that the consumer reads. `queues`
+// is then ignored. A `count` of 0 means none.
+#define RMQ_ALL_QUEUES 4294967295
 
 // A filter of tags joined by `||`, or `*` for all.
 #define RMQ_FILTER_TAG 1
@@ -517,6 +522,15 @@ typedef struct {
 // A mock cluster. Since version 2.
 typedef uint64_t rmq_mock_t;
 
+// A topic on a mock cluster. Zero is each field's default. Since version 2.
+typedef struct {
+    uint32_t size;
+    // On each broker, up to 64; the default is 4.
+    uint32_t queues;
+    // normal (the default), fifo, delay, transaction, lite or priority.
+    rmq_str_t message_type;
+} rmq_mock_topic_t;
+
 // A consumer group on a mock cluster. Zero is a stock broker's value. Since version 2.
 typedef struct {
     uint32_t size;
@@ -588,13 +602,13 @@ typedef struct {
     rmq_span_t source;
 } rmq_key_event_t;
 
-// A message with a lite topic. Set `message.size` to this struct's sizeof, and pass the address of
-// `message`; an array of these goes as that of its first. Since version 2.
+// The form of `rmq_message_t` that may gain fields. Set `message.size` to this struct's sizeof, and
+// pass the address of `message`; an array of these goes as that of its first. Since version 2.
 typedef struct {
     rmq_message_t message;
     // If empty, it is an ordinary message.
     rmq_str_t lite_topic;
-} rmq_lite_message_t;
+} rmq_message_v2_t;
 
 // The server's confirmation of a message.
 typedef struct {
@@ -1414,9 +1428,8 @@ int32_t rmq_client_wait_for_messages_async(rmq_client_t client,
                                            uint64_t tag,
                                            rmq_error_t *error);
 
-// Blocks. Moves these queues, or with NULL all that the consumer reads, to the place that
-// `position`, an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since
-// version 2.
+// Blocks. Moves these queues, or all if `count` is RMQ_ALL_QUEUES, to the place that `position`,
+// an RMQ_POSITION_* constant, and its `value` name. If it fails, none has moved. Since version 2.
 int32_t rmq_client_seek(rmq_client_t client,
                         const rmq_topic_queue_t *queues,
                         size_t count,
@@ -1434,21 +1447,21 @@ int32_t rmq_client_seek_async(rmq_client_t client,
                               uint64_t tag,
                               rmq_error_t *error);
 
-// Polls return nothing from these queues, or with NULL from any that the consumer reads now, until
-// they are resumed. Since version 2.
+// Polls return nothing from these queues, or with RMQ_ALL_QUEUES from any that the consumer reads
+// now, until they are resumed. Since version 2.
 int32_t rmq_client_pause(rmq_client_t client,
                          const rmq_topic_queue_t *queues,
                          size_t count,
                          rmq_error_t *error);
 
-// Reads these queues, or with NULL all, again from their positions. Since version 2.
+// Reads these queues, or with RMQ_ALL_QUEUES all, again from their positions. Since version 2.
 int32_t rmq_client_resume(rmq_client_t client,
                           const rmq_topic_queue_t *queues,
                           size_t count,
                           rmq_error_t *error);
 
-// Blocks. Stores each queue's `offset`, or with NULL the current positions, as the offsets of
-// `group`. If one is negative or past its queue's end, none is stored. Since version 2.
+// Blocks. Stores each queue's `offset`, or with RMQ_ALL_QUEUES the current positions, as the
+// offsets of `group`. If one is negative or past its queue's end, none is stored. Since version 2.
 int32_t rmq_client_commit(rmq_client_t client,
                           const rmq_topic_queue_t *queues,
                           size_t count,
@@ -1495,16 +1508,15 @@ int32_t rmq_mock_get_endpoints(rmq_mock_t mock,
                                size_t *length,
                                rmq_error_t *error);
 
-// Declares a topic that takes one `message_type`: normal (the default), fifo, delay, transaction,
-// lite or priority. It has `queues` on each broker, or four for zero. A topic that was not declared
-// takes every type.
+// Declares a topic that takes one type of message. One that was not declared takes every type.
+// `topic` may be NULL, for the defaults.
 int32_t rmq_mock_create_topic(rmq_mock_t mock,
                               rmq_str_t name,
-                              rmq_str_t message_type,
-                              uint32_t queues,
+                              const rmq_mock_topic_t *topic,
                               rmq_error_t *error);
 
-// Declares a consumer group, or changes it. Clients learn of it when they connect.
+// Declares a consumer group, or changes it. Clients learn of it when they connect. `group` may be
+// NULL, for the defaults.
 int32_t rmq_mock_create_group(rmq_mock_t mock,
                               rmq_str_t name,
                               const rmq_mock_group_t *group,
@@ -1533,10 +1545,10 @@ int32_t rmq_mock_clear_faults(rmq_mock_t mock, rmq_error_t *error);
 
 // Takes the proxy down: connections break, new ones are closed, and clients' Settings are
 // forgotten. Messages and the groups' progress stay.
-int32_t rmq_mock_stop(rmq_mock_t mock, rmq_error_t *error);
+int32_t rmq_mock_stop_proxy(rmq_mock_t mock, rmq_error_t *error);
 
 // Brings the proxy back, on the same port.
-int32_t rmq_mock_resume(rmq_mock_t mock, rmq_error_t *error);
+int32_t rmq_mock_resume_proxy(rmq_mock_t mock, rmq_error_t *error);
 
 #ifdef __cplusplus
 }  // extern "C"

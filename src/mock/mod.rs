@@ -23,14 +23,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub use self::faults::Fault;
-pub use self::options::{GroupOptions, MockOptions};
+pub use self::options::{GroupOptions, MockOptions, TopicOptions};
 #[doc(hidden)]
 pub use self::proxy::Proxy;
 use self::server::Server;
 use self::state::{Shared, State};
 use crate::config::names::{check_group, check_topic};
 use crate::error::Result;
-use crate::message::{MessageType, Origin, ReceivedMessage};
+use crate::message::{Origin, ReceivedMessage};
 
 /// For all the compressed bodies of one listing. Past it they are empty.
 const MAX_INFLATED: usize = 256 << 20;
@@ -54,9 +54,6 @@ pub struct MockCluster {
 }
 
 impl MockCluster {
-    /// On each broker, for a topic that was not declared.
-    pub const DEFAULT_QUEUES: u32 = store::DEFAULT_QUEUES as u32;
-
     /// One broker, on which topics and groups appear when they are first used.
     pub fn start() -> Result<Self> {
         Self::start_with(MockOptions::default())
@@ -80,11 +77,10 @@ impl MockCluster {
         format!("http://{}", self.address())
     }
 
-    /// Declares a topic that takes one type of message, with `queues` on each broker. One that was
-    /// not declared takes every type, and has four.
-    pub fn create_topic(&self, name: &str, message_type: MessageType, queues: u32) -> Result<()> {
+    /// Declares a topic that takes one type of message. One that was not declared takes every type.
+    pub fn create_topic(&self, name: &str, options: TopicOptions) -> Result<()> {
         check_topic(name)?;
-        self.change(|state| state.store.declare(name, message_type, queues))?
+        self.change(|state| state.store.declare(name, options.message_type, options.queues))?
     }
 
     /// Declares a consumer group, or changes it. Clients learn of it when they connect.
@@ -125,18 +121,18 @@ impl MockCluster {
 
     /// Takes the proxy down: connections break, new ones are closed, and clients' Settings are
     /// forgotten. Messages and the groups' progress stay.
-    pub fn stop(&self) -> Result<()> {
+    pub fn stop_proxy(&self) -> Result<()> {
         self.change(State::stop_proxy)
     }
 
     /// Brings the proxy back, on the same port.
-    pub fn resume(&self) -> Result<()> {
+    pub fn resume_proxy(&self) -> Result<()> {
         self.change(State::resume_proxy)
     }
 
-    /// [`stop`](Self::stop), then [`resume`](Self::resume).
-    pub fn restart(&self) -> Result<()> {
-        self.stop().and_then(|()| self.resume())
+    /// [`stop_proxy`](Self::stop_proxy), then [`resume_proxy`](Self::resume_proxy).
+    pub fn restart_proxy(&self) -> Result<()> {
+        self.stop_proxy().and_then(|()| self.resume_proxy())
     }
 
     /// The gRPC service, for this project's tests, which serve it with faults of their own.

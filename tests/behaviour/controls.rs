@@ -3,7 +3,7 @@
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, SystemTime};
 
-use rmqcore::mock::{Fault, GroupOptions, MockCluster, MockOptions};
+use rmqcore::mock::{Fault, GroupOptions, MockCluster, MockOptions, TopicOptions};
 use rmqcore::{ErrorKind, Filter, HealthStatus, Message, MessageType, Session};
 
 use crate::cases::*;
@@ -87,14 +87,14 @@ async fn clients_outlive_a_restart_and_their_health_follows_it() {
     let consumer = consumer(&server, "billing", "orders", Filter::tag("*")).await;
     send(&server, [Message::new("orders", "kept")]).await;
     assert_eq!((consumer.health().status, &*consumer.health().reason), (HealthStatus::Healthy, ""));
-    server.0.stop().unwrap();
+    server.0.stop_proxy().unwrap();
     until(|| consumer.health().status == HealthStatus::Unhealthy).await;
     assert!(
         consumer.health().reason.contains(&server.0.address().to_string()),
         "{:?}",
         consumer.health()
     );
-    server.0.resume().unwrap();
+    server.0.resume_proxy().unwrap();
     until(|| consumer.health().status == HealthStatus::Healthy).await;
     assert_eq!(bodies(&take(&consumer, 1).await), ["kept"]);
 }
@@ -131,7 +131,7 @@ async fn a_restarted_proxy_cannot_end_a_transaction_and_every_open_one_is_checke
     for _ in 0..100 {
         open.push(producer.send_in_transaction(Message::new("orders", "x")).await.unwrap());
     }
-    server.0.restart().unwrap();
+    server.0.restart_proxy().unwrap();
     until(|| producer.statistics().disconnects > 0 && producer.statistics().connections > 0).await;
     // A slow machine may have had the first ones checked by now, but not the last.
     let refusal = open.pop().unwrap().commit().await.unwrap_err();
@@ -165,8 +165,8 @@ fn bad_arguments_are_named() {
             start(options().with_listen(taken.local_addr().unwrap())),
             "cannot start a mock cluster on 127.0.0.1:",
         ),
-        (mock.create_topic("my orders", MessageType::Fifo, 1), "topic \"my orders\""),
-        (mock.create_topic("orders", MessageType::Fifo, 0), "queues: 0"),
+        (mock.create_topic("my orders", TopicOptions::default()), "topic \"my orders\""),
+        (mock.create_topic("orders", TopicOptions::default().with_queues(0)), "queues: 0"),
         (
             mock.create_group("billing", GroupOptions::default().with_backoff(Duration::ZERO)),
             "backoff",

@@ -182,7 +182,8 @@ static int32_t mock_step(void) {
         return rmq_builder_set(builder, rmq_str("endpoints"), rmq_str(endpoints), &error);
     }
     if (field_is(0, "mock-topic")) {
-        return rmq_mock_create_topic(mock, fields[1], fields[2], 0, &error);
+        rmq_mock_topic_t topic = {.size = sizeof topic, .message_type = fields[2]};
+        return rmq_mock_create_topic(mock, fields[1], &topic, &error);
     }
     if (field_is(0, "mock-group")) {
         rmq_mock_group_t group = {.size = sizeof group,
@@ -200,8 +201,8 @@ static int32_t mock_step(void) {
         return rmq_mock_inject(mock, &fault, &error);
     }
     if (field_is(0, "mock-clear")) return rmq_mock_clear_faults(mock, &error);
-    if (field_is(0, "mock-stop")) return rmq_mock_stop(mock, &error);
-    if (field_is(0, "mock-resume")) return rmq_mock_resume(mock, &error);
+    if (field_is(0, "mock-stop")) return rmq_mock_stop_proxy(mock, &error);
+    if (field_is(0, "mock-resume")) return rmq_mock_resume_proxy(mock, &error);
     if (field_is(0, "mock-advance")) return rmq_mock_advance(mock, number(1), &error);
     if (field_is(0, "mock-messages")) return list_messages(fields[1], rmq_str(NULL));
     if (field_is(0, "mock-backlog")) return list_messages(fields[1], fields[2]);

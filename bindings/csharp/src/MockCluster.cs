@@ -12,7 +12,7 @@ public sealed unsafe class MockCluster : IDisposable
 
     /// <summary>Starts a cluster.</summary>
     /// <exception cref="DllNotFoundException">The native library is missing or too old.</exception>
-    public MockCluster(MockClusterOptions? options = null)
+    public MockCluster(MockOptions? options = null)
     {
         Library.Load();
         options ??= new();
@@ -38,11 +38,17 @@ public sealed unsafe class MockCluster : IDisposable
     public void CreateTopic(string name, string? messageType = null, int queues = 0)
     {
         using var arena = Arena.Rent();
-        Errors.Check(Native.rmq_mock_create_topic(_handle, arena.Text(name), arena.OptionalText(messageType), Arguments.Count(queues)));
+        var topic = new rmq_mock_topic_t
+        {
+            size = (uint)sizeof(rmq_mock_topic_t),
+            queues = Arguments.Count(queues),
+            message_type = arena.OptionalText(messageType),
+        };
+        Errors.Check(Native.rmq_mock_create_topic(_handle, arena.Text(name), topic));
     }
 
     /// <summary>Declares a consumer group, or changes it. Clients learn of it when they connect.</summary>
-    public void CreateGroup(string name, MockGroupOptions? options = null)
+    public void CreateGroup(string name, MockGroup? options = null)
     {
         options ??= new();
         using var arena = Arena.Rent();
@@ -95,16 +101,16 @@ public sealed unsafe class MockCluster : IDisposable
     public void ClearFaults() => Errors.Check(Native.rmq_mock_clear_faults(_handle));
 
     /// <summary>Takes the proxy down: connections break, and new ones are closed. Messages and the groups' progress stay.</summary>
-    public void Stop() => Errors.Check(Native.rmq_mock_stop(_handle));
+    public void StopProxy() => Errors.Check(Native.rmq_mock_stop_proxy(_handle));
 
     /// <summary>Brings the proxy back, on the same port.</summary>
-    public void Resume() => Errors.Check(Native.rmq_mock_resume(_handle));
+    public void ResumeProxy() => Errors.Check(Native.rmq_mock_resume_proxy(_handle));
 
     /// <summary>Takes the proxy down and brings it back.</summary>
-    public void Restart()
+    public void RestartProxy()
     {
-        Stop();
-        Resume();
+        StopProxy();
+        ResumeProxy();
     }
 
     /// <summary>Ends the cluster, and frees its port. Close its clients first.</summary>
@@ -123,7 +129,7 @@ public sealed unsafe class MockCluster : IDisposable
 }
 
 /// <summary>How to start a <see cref="MockCluster"/>. Zero is each number's default.</summary>
-public sealed record MockClusterOptions
+public sealed record MockOptions
 {
     /// <summary>Up to 26. The default is one.</summary>
     public int Brokers { get; init; }
@@ -139,7 +145,7 @@ public sealed record MockClusterOptions
 }
 
 /// <summary>A consumer group on a <see cref="MockCluster"/>. Zero is a stock broker's value.</summary>
-public sealed record MockGroupOptions
+public sealed record MockGroup
 {
     /// <summary>Each queue is handed out in order.</summary>
     public bool IsFifo { get; init; }

@@ -91,8 +91,11 @@ public:
     /// topic that was not declared takes every type.
     void create_topic(std::string_view name, std::string_view message_type = {},
                       std::uint32_t queues = 0) {
-        detail::call(rmq_mock_create_topic, handle_.get(), detail::str(name),
-                     detail::str(message_type), queues);
+        rmq_mock_topic_t raw{};
+        raw.size = sizeof raw;
+        raw.queues = queues;
+        raw.message_type = detail::str(message_type);
+        detail::call(rmq_mock_create_topic, handle_.get(), detail::str(name), &raw);
     }
 
     /// Declares a consumer group, or changes it. Clients learn of it when they connect.
@@ -145,14 +148,14 @@ public:
 
     /// Takes the proxy down: connections break, new ones are closed, and clients' Settings are
     /// forgotten. Messages and the groups' progress stay.
-    void stop() { detail::call(rmq_mock_stop, handle_.get()); }
+    void stop_proxy() { detail::call(rmq_mock_stop_proxy, handle_.get()); }
 
     /// Brings the proxy back, on the same port.
-    void resume() { detail::call(rmq_mock_resume, handle_.get()); }
+    void resume_proxy() { detail::call(rmq_mock_resume_proxy, handle_.get()); }
 
-    void restart() {
-        stop();
-        resume();
+    void restart_proxy() {
+        stop_proxy();
+        resume_proxy();
     }
 
     /// For calls to the C ABI. It stays this object's.

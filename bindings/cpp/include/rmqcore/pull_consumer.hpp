@@ -11,9 +11,9 @@
 
 namespace rmqcore {
 
-/// The offsets that a queue holds: from `begin` up to, but not including, `end`.
+/// The offsets that a queue holds: from `beginning` up to, but not including, `end`.
 struct QueueBounds {
-    std::int64_t begin = 0;
+    std::int64_t beginning = 0;
     std::int64_t end = 0;
 
 private:
@@ -87,12 +87,12 @@ public:
                                chosen.size(), to.kind_, to.value_);
     }
     void seek_all(const Position& to, const Wait& wait = {}) {
-        client().run(wait, detail::no_result, rmq_client_seek_async, nullptr, 0U, to.kind_,
+        client().run(wait, detail::no_result, rmq_client_seek_async, nullptr, all_queues, to.kind_,
                      to.value_);
     }
     [[nodiscard]] std::future<void> seek_all_async(const Position& to,
                                                    const CancelToken& token = {}) {
-        return client().launch(token, detail::no_result, rmq_client_seek_async, nullptr, 0U,
+        return client().launch(token, detail::no_result, rmq_client_seek_async, nullptr, all_queues,
                                to.kind_, to.value_);
     }
 
@@ -100,27 +100,28 @@ public:
     void pause(const std::vector<TopicQueue>& chosen) {
         detail::call(rmq_client_pause, handle(), List(chosen).data(), chosen.size());
     }
-    void pause_all() { detail::call(rmq_client_pause, handle(), nullptr, 0U); }
+    void pause_all() { detail::call(rmq_client_pause, handle(), nullptr, all_queues); }
     void resume(const std::vector<TopicQueue>& chosen) {
         detail::call(rmq_client_resume, handle(), List(chosen).data(), chosen.size());
     }
-    void resume_all() { detail::call(rmq_client_resume, handle(), nullptr, 0U); }
+    void resume_all() { detail::call(rmq_client_resume, handle(), nullptr, all_queues); }
 
     /// The offset that the next poll of the queue starts at.
     std::int64_t position(const TopicQueue& queue, const Wait& wait = {}) const {
-        return offset_at(queue, {RMQ_POSITION_CURRENT, 0}, wait);
+        return offset_of(queue, {RMQ_POSITION_CURRENT, 0}, wait);
     }
     [[nodiscard]] std::future<std::int64_t> position_async(const TopicQueue& queue,
                                                            const CancelToken& token = {}) const {
-        return offset_at_async(queue, {RMQ_POSITION_CURRENT, 0}, token);
+        return offset_of_async(queue, {RMQ_POSITION_CURRENT, 0}, token);
     }
 
     /// Stores every position as the group's offset.
     void commit(const Wait& wait = {}) {
-        client().run(wait, detail::no_result, rmq_client_commit_async, nullptr, 0U);
+        client().run(wait, detail::no_result, rmq_client_commit_async, nullptr, all_queues);
     }
     [[nodiscard]] std::future<void> commit_async(const CancelToken& token = {}) {
-        return client().launch(token, detail::no_result, rmq_client_commit_async, nullptr, 0U);
+        return client().launch(token, detail::no_result, rmq_client_commit_async, nullptr,
+                               all_queues);
     }
 
     /// Each offset is that of the next message to read, and must be within its queue's bounds.
@@ -148,30 +149,27 @@ public:
                                std::uint32_t{RMQ_POSITION_COMMITTED}, 0);
     }
 
-    /// The offset of a time, of the beginning or of the end. It moves nothing.
-    std::int64_t offset_at(const TopicQueue& queue, const Position& at,
+    /// The offset of the first message stored at or after `time`. It moves nothing.
+    std::int64_t offset_at(const TopicQueue& queue, std::chrono::system_clock::time_point time,
                            const Wait& wait = {}) const {
-        const auto raw = encode(queue);
-        return client().run(wait, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
-                            at.value_);
+        return offset_of(queue, Position::time(time), wait);
     }
-    [[nodiscard]] std::future<std::int64_t> offset_at_async(const TopicQueue& queue,
-                                                            const Position& at,
-                                                            const CancelToken& token = {}) const {
-        const auto raw = encode(queue);
-        return client().launch(token, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
-                               at.value_);
+    [[nodiscard]] std::future<std::int64_t>
+    offset_at_async(const TopicQueue& queue, std::chrono::system_clock::time_point time,
+                    const CancelToken& token = {}) const {
+        return offset_of_async(queue, Position::time(time), token);
     }
 
     QueueBounds bounds(const TopicQueue& queue, const Wait& wait = {}) const {
         QueueBounds found;
-        found.begin = offset_at(queue, Position::beginning(), wait);
-        found.end = offset_at(queue, Position::end(), wait);
+        found.beginning = offset_of(queue, Position::beginning(), wait);
+        found.end = offset_of(queue, Position::end(), wait);
         return found;
     }
 
 private:
     static constexpr std::int64_t configured_wait = -1;
+    static constexpr std::size_t all_queues = RMQ_ALL_QUEUES;
 
     /// Queues in the layout of the C ABI. It borrows from them.
     class List {
@@ -183,14 +181,9 @@ private:
             for (const auto& [queue, offset] : offsets) raw_.push_back(encode(queue, offset));
         }
 
-        /// Never null, which the core would take as all queues.
-        const rmq_topic_queue_t* data() const noexcept {
-            return raw_.empty() ? &none_ : raw_.data();
-        }
+        const rmq_topic_queue_t* data() const noexcept { return raw_.data(); }
 
     private:
-        static constexpr rmq_topic_queue_t none_{};
-
         std::vector<rmq_topic_queue_t> raw_;
     };
 
@@ -216,6 +209,19 @@ private:
     static std::optional<std::int64_t> to_committed(const rmq_event_t& event) {
         const auto offset = to_offset(event);
         return offset < 0 ? std::nullopt : std::optional(offset);
+    }
+
+    std::int64_t offset_of(const TopicQueue& queue, const Position& at,
+                           const Wait& wait = {}) const {
+        const auto raw = encode(queue);
+        return client().run(wait, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
+                            at.value_);
+    }
+    std::future<std::int64_t> offset_of_async(const TopicQueue& queue, const Position& at,
+                                              const CancelToken& token = {}) const {
+        const auto raw = encode(queue);
+        return client().launch(token, to_offset, rmq_client_get_offset_async, &raw, at.kind_,
+                               at.value_);
     }
 
     /// Only the wait can be cancelled, and it takes nothing, so a cancellation leaves no gap.

@@ -149,6 +149,14 @@ internal unsafe struct rmq_mock_options_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
+internal unsafe struct rmq_mock_topic_t
+{
+    public uint size;
+    public uint queues;
+    public rmq_str_t message_type;
+}
+
+[StructLayout(LayoutKind.Sequential)]
 internal unsafe struct rmq_mock_group_t
 {
     public uint size;
@@ -202,7 +210,7 @@ internal unsafe struct rmq_key_event_t
 }
 
 [StructLayout(LayoutKind.Sequential)]
-internal unsafe struct rmq_lite_message_t
+internal unsafe struct rmq_message_v2_t
 {
     public rmq_message_t message;
     public rmq_str_t lite_topic;
@@ -365,6 +373,7 @@ internal static unsafe partial class Native
     public const uint RMQ_POSITION_OFFSET = 4;
     public const uint RMQ_POSITION_TIME = 5;
     public const uint RMQ_POSITION_CURRENT = 6;
+    public const uint RMQ_ALL_QUEUES = 4294967295;
     public const uint RMQ_FILTER_TAG = 1;
     public const uint RMQ_FILTER_SQL92 = 2;
     public const uint RMQ_LOG_ERROR = 1;
@@ -1023,9 +1032,9 @@ internal static unsafe partial class Native
         rmq_mock_get_endpoints(mock, buffer, capacity, out length, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
-    public static partial int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues, ref rmq_error_t error);
-    public static int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, rmq_str_t message_type, uint queues) =>
-        rmq_mock_create_topic(mock, name, message_type, queues, ref Errors.Detail);
+    public static partial int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, in rmq_mock_topic_t topic, ref rmq_error_t error);
+    public static int rmq_mock_create_topic(MockHandle mock, rmq_str_t name, in rmq_mock_topic_t topic) =>
+        rmq_mock_create_topic(mock, name, in topic, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
     public static partial int rmq_mock_create_group(MockHandle mock, rmq_str_t name, in rmq_mock_group_t group, ref rmq_error_t error);
@@ -1053,12 +1062,12 @@ internal static unsafe partial class Native
         rmq_mock_clear_faults(mock, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
-    public static partial int rmq_mock_stop(MockHandle mock, ref rmq_error_t error);
-    public static int rmq_mock_stop(MockHandle mock) =>
-        rmq_mock_stop(mock, ref Errors.Detail);
+    public static partial int rmq_mock_stop_proxy(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_stop_proxy(MockHandle mock) =>
+        rmq_mock_stop_proxy(mock, ref Errors.Detail);
 
     [LibraryImport("librmqcore")]
-    public static partial int rmq_mock_resume(MockHandle mock, ref rmq_error_t error);
-    public static int rmq_mock_resume(MockHandle mock) =>
-        rmq_mock_resume(mock, ref Errors.Detail);
+    public static partial int rmq_mock_resume_proxy(MockHandle mock, ref rmq_error_t error);
+    public static int rmq_mock_resume_proxy(MockHandle mock) =>
+        rmq_mock_resume_proxy(mock, ref Errors.Detail);
 }

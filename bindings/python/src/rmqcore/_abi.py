@@ -46,6 +46,7 @@ RMQ_POSITION_END = 3
 RMQ_POSITION_OFFSET = 4
 RMQ_POSITION_TIME = 5
 RMQ_POSITION_CURRENT = 6
+RMQ_ALL_QUEUES = 4294967295
 RMQ_FILTER_TAG = 1
 RMQ_FILTER_SQL92 = 2
 RMQ_LOG_ERROR = 1
@@ -249,6 +250,14 @@ class rmq_mock_options_t(c.Structure):
     )
 
 
+class rmq_mock_topic_t(c.Structure):
+    _fields_ = (
+        ("size", c.c_uint32),
+        ("queues", c.c_uint32),
+        ("message_type", rmq_str_t),
+    )
+
+
 class rmq_mock_group_t(c.Structure):
     _fields_ = (
         ("size", c.c_uint32),
@@ -302,7 +311,7 @@ class rmq_key_event_t(c.Structure):
     )
 
 
-class rmq_lite_message_t(c.Structure):
+class rmq_message_v2_t(c.Structure):
     _fields_ = (
         ("message", rmq_message_t),
         ("lite_topic", rmq_str_t),
@@ -513,12 +522,12 @@ FUNCTIONS: dict[str, tuple[bool, Any, list[Any]]] = {
     "rmq_mock_start": (False, c.c_int32, [c.POINTER(rmq_mock_options_t), c.POINTER(rmq_mock_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_release": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
     "rmq_mock_get_endpoints": (False, c.c_int32, [rmq_mock_t, c.c_char_p, c.c_size_t, c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
-    "rmq_mock_create_topic": (False, c.c_int32, [rmq_mock_t, rmq_str_t, rmq_str_t, c.c_uint32, c.POINTER(rmq_error_t)]),
+    "rmq_mock_create_topic": (False, c.c_int32, [rmq_mock_t, rmq_str_t, c.POINTER(rmq_mock_topic_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_create_group": (False, c.c_int32, [rmq_mock_t, rmq_str_t, c.POINTER(rmq_mock_group_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_get_messages": (False, c.c_int32, [rmq_mock_t, rmq_str_t, rmq_str_t, c.POINTER(rmq_batch_t), c.POINTER(c.c_size_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_advance": (False, c.c_int32, [rmq_mock_t, c.c_uint64, c.POINTER(rmq_error_t)]),
     "rmq_mock_inject": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_mock_fault_t), c.POINTER(rmq_error_t)]),
     "rmq_mock_clear_faults": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
-    "rmq_mock_stop": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
-    "rmq_mock_resume": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_stop_proxy": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
+    "rmq_mock_resume_proxy": (False, c.c_int32, [rmq_mock_t, c.POINTER(rmq_error_t)]),
 }

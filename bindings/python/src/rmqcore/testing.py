@@ -54,8 +54,12 @@ class MockCluster:
 
     def create_topic(self, name: str, message_type: _MessageType = "", *, queues: int = 0) -> None:
         """Declares a topic that takes one type of message, with `queues` on each broker."""
-        arguments = text(name), text(message_type), uint32("queues", queues)
-        call(lib.rmq_mock_create_topic, self._handle.value, *arguments)
+        topic = abi.rmq_mock_topic_t(
+            size=ctypes.sizeof(abi.rmq_mock_topic_t),
+            queues=uint32("queues", queues),
+            message_type=text(message_type),
+        )
+        call(lib.rmq_mock_create_topic, self._handle.value, text(name), topic)
 
     def create_group(
         self,
@@ -124,18 +128,18 @@ class MockCluster:
         """Removes all faults, and lets the RPCs that they delay go on."""
         call(lib.rmq_mock_clear_faults, self._handle.value)
 
-    def stop(self) -> None:
+    def stop_proxy(self) -> None:
         """Takes the proxy down. Messages and the groups' progress stay."""
-        call(lib.rmq_mock_stop, self._handle.value)
+        call(lib.rmq_mock_stop_proxy, self._handle.value)
 
-    def resume(self) -> None:
+    def resume_proxy(self) -> None:
         """Brings the proxy back, on the same port."""
-        call(lib.rmq_mock_resume, self._handle.value)
+        call(lib.rmq_mock_resume_proxy, self._handle.value)
 
-    def restart(self) -> None:
+    def restart_proxy(self) -> None:
         """Stops and resumes, so that every client must reconnect."""
-        self.stop()
-        self.resume()
+        self.stop_proxy()
+        self.resume_proxy()
 
     def close(self) -> None:
         """Ends the cluster, and frees its port."""
