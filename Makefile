@@ -198,7 +198,7 @@ test-operations:
 
 .PHONY: test-release
 test-release: stage
-	tests/release/run.py
+	tests/release/run.py c rust config gateway $(SDKS)
 
 # docs/platforms.md says what it needs.
 test-platforms: PLATFORMS = $(ALL_PLATFORMS)

@@ -5,7 +5,7 @@
 package rmqcore
 
 // Version is this package's release.
-const Version = "0.1.0"
+const Version = "0.2.0"
 
 // The kinds of failure, for errors.Is.
 const (

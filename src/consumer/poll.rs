@@ -114,7 +114,7 @@ async fn read_stream(
     };
     let reply_begins = async {
         let mut stream =
-            connection.receive(cluster.client.headers(&config)?, request, limit).await?;
+            connection.receive(cluster.client.headers(&config)?, &request, limit).await?;
         stream.message().await.map(|first| (first, stream)).map_err(grpc_error)
     };
     let (mut next, mut stream) = tokio::select! {

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
+use http::Response;
 use http_body::{Body as _, Frame};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
@@ -25,19 +26,28 @@ pub(crate) fn request_body(stream: RecvStream) -> Body {
     Body::new(Inbound { stream, has_trailers: false, _guard: () })
 }
 
-/// Sends a request's body while it waits for the reply. `guard` is dropped with the reply's body.
-pub(crate) async fn exchange(
+/// Sends a request's body while it waits for the reply. Also gives the task that sends the rest.
+pub(super) async fn await_reply(
     mut reply: ResponseFuture,
     mut upload: Option<BodyPump>,
-    guard: impl Send + Unpin + 'static,
-) -> tonic::Result<http::Response<Body>> {
+) -> tonic::Result<(Response<RecvStream>, Option<AbortOnDropHandle<()>>)> {
     let reply = poll_fn(|context| {
         upload.take_if(|upload| upload.poll_unpin(context).is_ready());
         reply.poll_unpin(context)
     });
     let reply = reply.await.map_err(broken)?;
     // Only a streaming request gets a task: it must flow whether or not its reply is read.
-    let _guard = (upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload))), guard);
+    Ok((reply, upload.map(|upload| AbortOnDropHandle::new(tokio::spawn(upload)))))
+}
+
+/// [`await_reply`], with the reply as a body. `guard` is dropped with that.
+pub(crate) async fn exchange(
+    reply: ResponseFuture,
+    upload: Option<BodyPump>,
+    guard: impl Send + Unpin + 'static,
+) -> tonic::Result<Response<Body>> {
+    let (reply, upload) = await_reply(reply, upload).await?;
+    let _guard = (upload, guard);
     Ok(reply.map(|stream| Body::new(Inbound { stream, has_trailers: true, _guard })))
 }
 

@@ -165,7 +165,7 @@ impl Connection {
     }
 }
 
-/// For tonic, whose generated clients make the streaming RPCs and the gateway's own.
+/// For tonic's generated clients, with which the gateway calls etcd and its replicas.
 impl tower_service::Service<http::Request<Body>> for Connection {
     type Response = http::Response<Body>;
     type Error = Status;

@@ -1,26 +1,36 @@
-//! RPCs on a [`Connection`], with deadlines and our errors.
+//! RPCs on a [`Connection`], with deadlines and our errors. They are made straight on h2: every
+//! message sent is one, and through tonic and hyper it costs twice the CPU.
 
-use std::marker::PhantomData;
+use std::convert::Infallible;
+use std::io::Write;
 use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::Stream;
-use http::HeaderMap;
+use futures_util::{Stream, StreamExt};
 use http::uri::PathAndQuery;
-use tonic::client::Grpc;
-use tonic::metadata::MetadataMap;
-use tonic::{Code, Extensions, Request, Streaming};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use tonic::Code;
+use tonic::body::Body;
 
+use super::Connection;
+use super::body_pump::{BodyPump, await_reply, broken};
 use super::connection::NotOpened;
-use super::reply::{SizingCodec, WithSize};
-use super::{Connection, unary};
+use super::frame::frame;
+use super::reply::Replies;
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::wire::{v1, v2};
 
 /// The most that a server may send as one message of a stream; the proxy has the same limit on ours.
 const MAX_STREAMED_BYTES: usize = 130 << 20;
+/// A route is the only large reply to a unary RPC.
+const MAX_REPLY_BYTES: usize = 8 << 20;
+const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+/// That header has at most eight digits.
+const MAX_TIMEOUT_MILLIS: u128 = 99_999_999;
 
 /// A request with one reply.
 pub(crate) trait Rpc: prost::Message + 'static {
@@ -96,9 +106,11 @@ impl Connection {
         limit: Duration,
     ) -> Result<Q::Reply> {
         let path = const { PathAndQuery::from_static(Q::PATH) };
-        let call = pin!(unary::exchange(self, path, headers, unary::frame(request), limit));
+        let call = pin!(async {
+            self.request(path, headers, frame(request), limit, MAX_REPLY_BYTES).await?.only().await
+        });
         let reply = tokio::time::timeout(limit, call).await.map_err(|_| no_reply(limit))?;
-        let reply = reply.and_then(unary::decode).map_err(grpc_error).inspect_err(|error| {
+        let reply = reply.map_err(grpc_error).inspect_err(|error| {
             if error.is_unsent() {
                 self.mark_spent();
             }
@@ -120,7 +132,8 @@ impl Connection {
         let ask = || async {
             let headers = headers().map_err(drop)?;
             let path = PathAndQuery::from_static(path!(SyncLiteSubscription));
-            let call = unary::exchange(self, path, headers, Bytes::new(), limit);
+            let replies = self.request::<()>(path, headers, Bytes::new(), limit, MAX_REPLY_BYTES);
+            let call = async { replies.await?.next().await };
             match tokio::time::timeout(limit, call).await.map_err(drop)? {
                 Err(status) if is_transport_error(&status) => Err(()),
                 Err(status) if status.code() == Code::Unavailable => Err(()),
@@ -138,13 +151,12 @@ impl Connection {
     pub(crate) async fn receive(
         &self,
         headers: HeaderMap,
-        request: v2::ReceiveMessageRequest,
+        request: &v2::ReceiveMessageRequest,
         limit: Duration,
-    ) -> Result<Streaming<WithSize<v2::ReceiveMessageResponse>>> {
-        let request = with_headers(request, headers, Some(limit));
-        let path = PathAndQuery::from_static(path!(ReceiveMessage));
-        let reply = self.grpc().server_streaming(request, path, SizingCodec(PhantomData)).await;
-        Ok(reply.map_err(grpc_error)?.into_inner())
+    ) -> Result<Replies<v2::ReceiveMessageResponse>> {
+        let path = const { PathAndQuery::from_static(path!(ReceiveMessage)) };
+        let replies = self.request(path, headers, frame(request), limit, MAX_STREAMED_BYTES);
+        replies.await.map_err(grpc_error)
     }
 
     /// Opens a Telemetry stream. The proxy sends no headers until it has a command to answer, so
@@ -153,12 +165,8 @@ impl Connection {
         &self,
         headers: HeaderMap,
         commands: impl Stream<Item = v2::TelemetryCommand> + Send + 'static,
-    ) -> Result<(HeaderMap, Streaming<WithSize<v2::TelemetryCommand>>)> {
-        let path = PathAndQuery::from_static(path!(Telemetry));
-        let request = with_headers(commands, headers, None);
-        let reply = self.grpc().streaming(request, path, SizingCodec(PhantomData)).await;
-        let (metadata, inbound, _) = reply.map_err(grpc_error)?.into_parts();
-        Ok((metadata.into_headers(), inbound))
+    ) -> Result<(HeaderMap, Replies<v2::TelemetryCommand>)> {
+        self.stream(path!(Telemetry), headers, commands).await.map_err(grpc_error)
     }
 
     /// Opens a gateway's control stream.
@@ -166,32 +174,57 @@ impl Connection {
         &self,
         headers: HeaderMap,
         requests: impl Stream<Item = v1::ControlRequest> + Send + 'static,
-    ) -> Result<Streaming<WithSize<v1::ControlResponse>>> {
-        let path = PathAndQuery::from_static("/rmqcore.v1.ControlService/Control");
-        let request = with_headers(requests, headers, None);
-        let reply = self.grpc().streaming(request, path, SizingCodec(PhantomData)).await;
-        Ok(reply.map_err(grpc_error)?.into_inner())
+    ) -> Result<Replies<v1::ControlResponse>> {
+        let opened = self.stream("/rmqcore.v1.ControlService/Control", headers, requests).await;
+        Ok(opened.map_err(grpc_error)?.1)
     }
 
-    fn grpc(&self) -> Grpc<Self> {
-        Grpc::new(self.clone()).max_decoding_message_size(MAX_STREAMED_BYTES)
+    /// The server is told `limit`; the caller enforces it.
+    async fn request<R: prost::Message + Default>(
+        &self,
+        path: PathAndQuery,
+        mut headers: HeaderMap,
+        frame: Bytes,
+        limit: Duration,
+        max_reply_bytes: usize,
+    ) -> tonic::Result<Replies<R>> {
+        headers.insert(GRPC_TIMEOUT, timeout_header(limit));
+        let (reply, mut request) = self.open(path, headers).await?;
+        // If this fails, the reply tells why.
+        let _ = request.send_data(frame, true);
+        Replies::new(reply.await.map_err(broken)?, max_reply_bytes)
+    }
+
+    async fn stream<R: prost::Message + Default>(
+        &self,
+        path: &'static str,
+        headers: HeaderMap,
+        requests: impl Stream<Item: prost::Message> + Send + 'static,
+    ) -> tonic::Result<(HeaderMap, Replies<R>)> {
+        let (reply, stream) = self.open(PathAndQuery::from_static(path), headers).await?;
+        let frames = requests.map(|request| Ok::<_, Infallible>(Frame::data(frame(&request))));
+        let upload = BodyPump::new(Body::new(StreamBody::new(frames)), stream);
+        let (reply, upload) = await_reply(reply, Some(upload)).await?;
+        let (headers, mut replies) =
+            (reply.headers().clone(), Replies::new(reply, MAX_STREAMED_BYTES)?);
+        replies.upload = upload;
+        Ok((headers, replies))
     }
 }
 
-fn with_headers<T>(message: T, headers: HeaderMap, limit: Option<Duration>) -> Request<T> {
-    let mut request =
-        Request::from_parts(MetadataMap::from_headers(headers), Extensions::new(), message);
-    if let Some(limit) = limit {
-        request.set_timeout(limit);
-    }
-    request
+fn timeout_header(limit: Duration) -> HeaderValue {
+    let mut text = [0; 9];
+    let mut rest = &mut text[..];
+    let _ = write!(rest, "{}m", limit.as_millis().min(MAX_TIMEOUT_MILLIS) as u32);
+    let unused = rest.len();
+    HeaderValue::from_bytes(&text[..text.len() - unused]).expect("digits and a letter")
 }
 
 pub(crate) fn no_reply(limit: Duration) -> Error {
     Error::new(ErrorKind::Timeout, format!("no reply in {}", format_duration(limit)))
 }
 
-/// Only a status that tonic made up from a transport error has a source.
+/// Only a status that stands for a transport error has a source.
 fn is_transport_error(status: &tonic::Status) -> bool {
     std::error::Error::source(status).is_some()
 }
@@ -223,7 +256,6 @@ pub(crate) fn grpc_error(status: tonic::Status) -> Error {
         Code::Unauthenticated | Code::PermissionDenied => ErrorKind::Unauthorized,
         Code::ResourceExhausted => ErrorKind::Throttled,
         Code::Unimplemented => ErrorKind::Unsupported,
-        // The last is tonic's own word for a message that is too long.
         Code::Ok | Code::Internal | Code::DataLoss | Code::OutOfRange => ErrorKind::Server,
         Code::InvalidArgument | Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition => {
             ErrorKind::Rejected

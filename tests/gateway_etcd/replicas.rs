@@ -247,7 +247,7 @@ async fn a_gateway_that_fails_to_start_is_not_left_registered() {
     let (etcd, folder) = (Etcd::start().await, tempfile::TempDir::new().unwrap());
     let absent = folder.path().join("absent.properties").display().to_string();
     let collector = ["--otlp", etcd.url.trim_start_matches("http://"), "--otlp-ca-file", &absent];
-    for flags in [&collector[..], &["--lag-config", &absent]] {
+    for flags in [&collector[..], &["--lag-config-file", &absent]] {
         finish(etcd.gateway(flags)).await.assert_failed("absent.properties");
         assert_eq!(etcd.ctl(&["get", "--prefix", "/rmqcore/replicas/"]).await, "", "{flags:?}");
     }

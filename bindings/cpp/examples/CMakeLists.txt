@@ -6,7 +6,7 @@ if(RMQCORE_GIT_URL)
   FetchContent_Declare(rmqcore GIT_REPOSITORY ${RMQCORE_GIT_URL} GIT_TAG ${RMQCORE_GIT_TAG})
   FetchContent_MakeAvailable(rmqcore)
 else()
-  find_package(rmqcore 0.1 REQUIRED)
+  find_package(rmqcore 0.2 REQUIRED)
 endif()
 
 if(APPLE)

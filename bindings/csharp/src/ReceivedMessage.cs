@@ -81,7 +81,7 @@ public sealed class ReceivedMessage
     internal byte[] Receipt { get; set; } = [];
 
     /// <summary>The id and the topic.</summary>
-    public override string ToString() => $"message {MessageId} of {Topic}";
+    public override string ToString() => $"message {string.Concat(MessageId.Select(static c => char.IsControl(c) ? '?' : c))} of {Topic}";
 
     internal static ReceivedMessage ReadOne(EventView view) => ReadOne(view, CancellationToken.None);
 

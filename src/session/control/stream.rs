@@ -12,7 +12,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::Streaming;
 
 use super::overrides::{Wanted, keep_applying};
 use crate::config::LogLevel;
@@ -20,7 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::session::client::Client;
 use crate::session::link::ControlOffer;
 use crate::session::retry::RetryDelay;
-use crate::transport::{WithSize, grpc_error};
+use crate::transport::{Replies, grpc_error};
 use crate::wire::v1::{self, control_request, control_response};
 
 type Request = control_request::Content;
@@ -137,7 +136,7 @@ fn ended() -> Error {
 
 async fn read(
     client: &Client,
-    mut inbound: Streaming<WithSize<v1::ControlResponse>>,
+    mut inbound: Replies<v1::ControlResponse>,
     outbound: &Outbound,
     latest: &Latest,
     reports: watch::Sender<v1::OverridesReport>,

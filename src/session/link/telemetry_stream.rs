@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
 
 use super::{
     ControlOffer, Link, LinkContext, LinkEvent, MIN_REPAIR_INTERVAL, Proposal, ServerCommand,
@@ -15,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::session::client::Auth;
 use crate::session::events::Event;
 use crate::session::settings_sync::{SettingsRequest, SettingsStream};
-use crate::transport::{Connection, WithSize, grpc_error, no_reply};
+use crate::transport::{Connection, Replies, WithSize, grpc_error, no_reply};
 use crate::wire::v1::CONTROL_OFFER_HEADER;
 use crate::wire::v2::{self, TelemetryCommand, telemetry_command::Command};
 
@@ -27,7 +26,7 @@ const HALF_CLOSE_WAIT: Duration = Duration::from_millis(250);
 /// Its headers were signed when it opened, so new credentials need a new stream.
 struct Stream {
     outbound: mpsc::Sender<TelemetryCommand>,
-    inbound: Streaming<WithSize<TelemetryCommand>>,
+    inbound: Replies<TelemetryCommand>,
     auth: Auth,
     /// Until the stream is accepted.
     offer: Option<ControlOffer>,

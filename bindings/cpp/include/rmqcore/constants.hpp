@@ -8,7 +8,7 @@
 namespace rmqcore {
 
 /// The version of these headers.
-inline constexpr const char* version = "0.1.0";
+inline constexpr const char* version = "0.2.0";
 
 /// A newer library may give a code that is not listed.
 enum class ErrorCode : std::int32_t {

@@ -76,7 +76,9 @@ def _name_messages(request: Event) -> str:
         for each in messages[:_NAMED_MESSAGES]
     ]
     rest = len(messages) - len(names)
-    return f" for {', '.join(names)}" + (f" and {rest} more" if rest else "")
+    # A sender chooses the id, and must not forge a log line with it.
+    named = ", ".join(names).encode("unicode_escape").decode()
+    return f" for {named}" + (f" and {rest} more" if rest else "")
 
 
 class _Shared:
