@@ -10,7 +10,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use h2::client::{Builder, SendRequest};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -49,7 +49,7 @@ impl Driver {
             stream: Box::new(stream),
             greeting: None,
             bytes_read: 0,
-            unwritten: BytesMut::new(),
+            unwritten: Vec::new(),
             needs_flush: false,
             is_broken: false,
             cut_off: Box::pin(closed.clone().cancelled_owned()),
@@ -102,7 +102,7 @@ struct Socket {
     /// Whether the peer's first bytes were HTTP/2, or why there were none.
     greeting: Option<io::Result<()>>,
     bytes_read: usize,
-    unwritten: BytesMut,
+    unwritten: Vec<u8>,
     needs_flush: bool,
     /// A write has failed.
     is_broken: bool,
@@ -140,7 +140,7 @@ impl Socket {
             self.needs_flush = true;
             match ready!(Pin::new(&mut self.stream).poll_write(context, &self.unwritten))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.unwritten.advance(count),
+                count => drop(self.unwritten.drain(..count)),
             }
         }
         if self.needs_flush {

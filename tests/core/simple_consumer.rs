@@ -65,7 +65,7 @@ fn an_empty_poll_is_neither_an_error_nor_a_warning() {
     assert_eq!(poll.invisible_duration.unwrap().seconds, 30);
     assert_eq!(poll.filter_expression.as_ref().unwrap().expression, "paid");
     // The proxy's shortest poll, and `request-timeout`.
-    assert_eq!(poll.header("grpc-timeout"), "15000000u");
+    assert_eq!(poll.header("grpc-timeout"), "15000m");
     assert_fails(consumer.receive(0).wait(), InvalidArgument, &[]);
 }
 
@@ -344,7 +344,7 @@ fn a_poll_that_is_never_answered_ends_at_the_deadline_that_the_server_was_told()
     eventually("the message", || consumer.receive(1).wait().is_ok_and(|got| !got.is_empty()));
     // The stock proxy stretches a poll to five seconds.
     let polls = proxy.seen::<v2::ReceiveMessageRequest>();
-    assert_eq!(polls[0].header("grpc-timeout"), "6000000u");
+    assert_eq!(polls[0].header("grpc-timeout"), "6000m");
 }
 
 #[test]

@@ -223,7 +223,9 @@ impl Handler {
     async fn handle(&self, message: &ReceivedMessage) -> bool {
         let (label, handling) = self.parse(message);
         self.ledger.lock().begin_handling(label);
-        if !handling.takes.is_zero() {
+        // Two slow copies in one batch could outlast its invisible time at every delivery.
+        let is_repeat = !self.ledger.lock().entry(label).consumed_in.is_empty();
+        if !handling.takes.is_zero() && !is_repeat {
             tokio::time::sleep(handling.takes).await;
         }
         let mut records = self.ledger.lock();

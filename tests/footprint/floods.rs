@@ -59,7 +59,7 @@ fn an_endless_unary_reply_is_not_gathered() {
     assert_fails(
         producer.send(Message::new("orders", "x")).wait(),
         ErrorKind::Server,
-        &["is over"],
+        &["not one message"],
     );
     gauge.assert_never_grew_by(64);
 }
