@@ -41,7 +41,7 @@ CARGO_TEST := cargo test --frozen
 .PHONY: demo demo-console install generate stage tools lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
 	on-plain-cluster on-secured-cluster test-install
-.PHONY: bench bench-build bench-counting test-bench baseline fuzz test-docs
+.PHONY: bench bench-build bench-counting bench-growth test-bench baseline fuzz test-docs
 .PHONY: packages packages-all native pack docs test-platforms
 .NOTPARALLEL:
 
@@ -95,7 +95,8 @@ stage:
 
 test: tools lint test-core test-spring test-etcd test-sdks test-console test-bench test-rocketmq test-docs
 
-test-full: test test-faults test-operations test-platforms test-release bench-counting
+test-full: test test-faults test-operations test-platforms test-release bench-counting \
+	bench-growth
 	$(call each-sdk,test-full)
 	cargo bench --locked
 
@@ -224,6 +225,9 @@ bench: bench-build
 
 bench-counting: bench-build
 	benches/clients/counting.py --prefix "$(BENCH_PREFIX)"
+
+bench-growth: bench-build
+	benches/clients/growth.py --prefix "$(BENCH_PREFIX)" --only c
 
 test-bench: stage
 	$(RUN_BENCH) --quick $(DEBUG_CLIENTS)

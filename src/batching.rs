@@ -50,6 +50,7 @@ impl Load {
 
 /// Makes the RPCs. An item that is dropped must report its own failure.
 pub(crate) trait BatchSink: Send + Sync + 'static {
+    type Destination: Ord + Send + Sync + ?Sized + 'static;
     type Item: Send + 'static;
 
     fn load(item: &Self::Item) -> Load;
@@ -67,7 +68,7 @@ pub(crate) trait BatchSink: Send + Sync + 'static {
 pub(crate) struct Batcher<S: BatchSink> {
     pub(crate) sink: S,
     /// A destination's queue is removed when its last flush task ends.
-    queues: Mutex<BTreeMap<Arc<str>, BatchQueue<S::Item>>>,
+    queues: Mutex<BTreeMap<Arc<S::Destination>, BatchQueue<S::Item>>>,
     /// Wakes the flush tasks that linger.
     linger_ended: Notify,
 }
@@ -93,7 +94,7 @@ impl<S: BatchSink> Batcher<S> {
     pub(crate) fn push(
         self: &Arc<Self>,
         cluster: &Arc<Cluster>,
-        destination: Arc<str>,
+        destination: Arc<S::Destination>,
         linger: Duration,
         item: S::Item,
     ) {
@@ -124,7 +125,7 @@ impl<S: BatchSink> Batcher<S> {
         self.linger_ended.notify_waiters();
     }
 
-    fn spawn_flush(self: &Arc<Self>, cluster: &Arc<Cluster>, destination: Arc<str>) {
+    fn spawn_flush(self: &Arc<Self>, cluster: &Arc<Cluster>, destination: Arc<S::Destination>) {
         let (batcher, stage) = (self.clone(), Stage::Scheduled);
         let task = FlushTask { batcher, cluster: cluster.clone(), destination, stage };
         cluster.tasks.spawn_brief(task.flush());
@@ -163,7 +164,7 @@ impl<T> BatchQueue<T> {
 struct FlushTask<S: BatchSink> {
     batcher: Arc<Batcher<S>>,
     cluster: Arc<Cluster>,
-    destination: Arc<str>,
+    destination: Arc<S::Destination>,
     stage: Stage,
 }
 
@@ -261,6 +262,7 @@ mod tests {
     }
 
     impl BatchSink for Recorder {
+        type Destination = str;
         type Item = u8;
 
         fn load(_: &u8) -> Load {

@@ -2,56 +2,17 @@
 """What the traffic figures add to a message, in instructions. docs/gateway.md has the method."""
 
 import json
-import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from driver import options
+from driver.callgrind import Callgrind
 from driver.process import RunFailed
 from driver.programs import Programs
 
-# A message costs the difference between two runs, which leaves the start and the exit out.
-COUNTS = (1_000, 9_000)
-COUNTING = re.compile(r"<?rmqcore::metrics::")
 
-
-def read_profile(path: Path) -> tuple[int, int]:
-    """All instructions, and those spent in calls into the module `metrics`."""
-    total = counting = 0
-    caller = callee = ""
-    lines = iter(path.read_text(encoding="utf-8").splitlines())
-    for line in lines:
-        if line.startswith("fn="):
-            caller = line[3:]
-        elif line.startswith("cfn="):
-            callee = line[4:]
-        elif line.startswith("calls="):
-            inclusive = int(next(lines).split()[1])
-            counting += inclusive if COUNTING.match(callee) and not COUNTING.match(caller) else 0
-        elif line.startswith("totals:"):
-            total = int(line.split()[1])
-    return total, counting
-
-
-class Bench:
-    def __init__(self, programs: Programs, server: str) -> None:
-        self.programs, self.server = programs, server
-        self.profile = programs.scratch / "callgrind.out"
-        self.callgrind = ["valgrind", "--tool=callgrind", "--compress-strings=no"]
-        self.callgrind.append(f"--callgrind-out-file={self.profile}")
-        self.runs = 0
-
-    def per_message(self, run: Callable[[int], None]) -> tuple[float, float]:
-        profiles = []
-        for count in COUNTS:
-            self.runs += 1
-            run(count)
-            profiles.append(read_profile(self.profile))
-        (few, more), extra = profiles, COUNTS[1] - COUNTS[0]
-        return (more[0] - few[0]) / extra, (more[1] - few[1]) / extra
-
+class Bench(Callgrind):
     def gateway(self, work: str, group: str) -> float:
         def run(count: int) -> None:
             with self.programs.gateway(self.server, under=self.callgrind) as gateway:

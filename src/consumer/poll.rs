@@ -183,9 +183,7 @@ async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Me
     let release = |WithSize { message, .. }: WithSize<v2::Message>| async {
         let system = message.system_properties.unwrap_or_default();
         let handle = MessageHandle {
-            link: source.origin.link.clone(),
-            topic: source.topic.clone(),
-            broker: source.origin.broker.clone(),
+            origin: source.origin.clone(),
             message_id: system.message_id,
             token: system.receipt_handle.unwrap_or_default(),
             lite_topic: system.lite_topic.filter(|_| source.origin.is_lite).unwrap_or_default(),

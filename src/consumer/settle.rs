@@ -14,7 +14,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::batching::{BatchSink, Batcher, Load};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::MessageHandle;
+use crate::message::{MessageHandle, Origin};
 use crate::session::Cluster;
 use crate::settings::{self, resource, wire_duration};
 use crate::transport::AckReply;
@@ -62,12 +62,13 @@ impl Acker {
     ) -> Vec<Result<()>> {
         let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         for (index, handle) in handles.iter().enumerate() {
-            groups.entry((&handle.link, &handle.topic, &handle.broker)).or_default().push(index);
+            groups.entry(&handle.origin).or_default().push(index);
         }
         let groups: Vec<_> = groups.into_values().collect();
-        let (mut handles, mut submitted) = (handles, Vec::new());
+        let (mut handles, mut submitted) =
+            (Vec::from_iter(handles.into_iter().map(Some)), Vec::new());
         for indexes in groups.iter().flat_map(|indexes| indexes.chunks(MAX_ACKS_PER_RPC)) {
-            let group = indexes.iter().map(|index| std::mem::take(&mut handles[*index])).collect();
+            let group = indexes.iter().filter_map(|index| handles[*index].take()).collect();
             submitted.push((
                 indexes,
                 self.submit(cluster, group, Duration::ZERO, Some(under_way.token())),
@@ -90,12 +91,9 @@ impl Acker {
         close_waits: Option<TaskTrackerToken>,
     ) -> oneshot::Receiver<Vec<Result<()>>> {
         let (results, receiver) = oneshot::channel();
-        // No topic or link has a space in its name.
-        let MessageHandle { topic, link, broker, .. } = &handles[0];
-        let destination = [topic.as_str(), link, broker].join(" ");
         self.0.push(
             cluster,
-            destination.into(),
+            handles[0].origin.clone(),
             linger,
             AckGroup { handles, results, _close_waits: close_waits },
         );
@@ -104,6 +102,7 @@ impl Acker {
 }
 
 impl BatchSink for AckSink {
+    type Destination = Origin;
     type Item = AckGroup;
 
     fn load(group: &AckGroup) -> Load {
@@ -116,7 +115,7 @@ impl BatchSink for AckSink {
     }
 
     async fn send(&self, cluster: &Arc<Cluster>, mut groups: Vec<AckGroup>) {
-        let Some(first) = groups.first().map(|group| &group.handles[0]) else { return };
+        let Some(first) = groups.first().map(|group| &group.handles[0].origin) else { return };
         let (config, link) = (cluster.config(), cluster.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
         let metrics = cluster.client.metrics.topic(&first.topic);
@@ -200,14 +199,17 @@ async fn send_change(
     let config = cluster.config();
     let request = v2::ChangeInvisibleDurationRequest {
         group: settings::group(&config),
-        topic: Some(resource(config.options(), &handle.topic)),
+        topic: Some(resource(config.options(), &handle.origin.topic)),
         receipt_handle: handle.token.clone(),
         invisible_duration: Some(wire_duration(duration)),
         message_id: handle.message_id.clone(),
         lite_topic: lite_topic(handle),
         suspend,
     };
-    Ok(cluster.call(&cluster.links.by_key(&handle.link), &config, &request).await?.receipt_handle)
+    Ok(cluster
+        .call(&cluster.links.by_key(&handle.origin.link), &config, &request)
+        .await?
+        .receipt_handle)
 }
 
 /// A broker (5.5.1) indexes the dead letter into its lite topic again, and sees the repeat only at
@@ -224,15 +226,15 @@ pub(super) async fn dead_letter(cluster: &Cluster, handle: &MessageHandle) -> Re
     let attempts = cluster.client.server().max_attempts.try_into().unwrap_or(i32::MAX);
     let request = v2::ForwardMessageToDeadLetterQueueRequest {
         group: settings::group(&config),
-        topic: Some(resource(config.options(), &handle.topic)),
+        topic: Some(resource(config.options(), &handle.origin.topic)),
         receipt_handle: handle.token.clone(),
         message_id: handle.message_id.clone(),
         delivery_attempt: attempts,
         max_delivery_attempts: attempts,
         lite_topic: lite_topic(handle),
     };
-    cluster.call(&cluster.links.by_key(&handle.link), &config, &request).await?;
+    cluster.call(&cluster.links.by_key(&handle.origin.link), &config, &request).await?;
     cluster.client.metrics.totals.dead_lettered.add(1);
-    cluster.client.metrics.topic(&handle.topic).dead_letters.add(1);
+    cluster.client.metrics.topic(&handle.origin.topic).dead_letters.add(1);
     Ok(())
 }

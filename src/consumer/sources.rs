@@ -339,13 +339,12 @@ pub(super) fn new_source(
     target: &Target,
     is_lite: bool,
 ) -> Arc<Source> {
-    let origin =
-        Origin { link: target.link.key().to_owned(), broker: target.queue.broker.clone(), is_lite };
+    let origin = Origin::new(target.link.key(), topic, &target.queue.broker, is_lite);
     Arc::new(Source {
         topic: topic.to_owned(),
         filter: filter.clone(),
         target: target.clone(),
-        origin: Arc::new(origin),
+        origin,
         is_removed: AtomicBool::new(false),
         is_paused: AtomicBool::new(false),
         lease_rpcs: Semaphore::new(MAX_LEASE_RPCS),

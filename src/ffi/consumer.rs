@@ -92,9 +92,12 @@ unsafe fn ack(
     receipts: *const rmq_str_t,
     count: usize,
 ) -> Result<impl Work<Vec<Result<()>>> + use<>> {
-    let read =
-        |receipt: &rmq_str_t| MessageHandle::from_bytes(memory::bytes("receipts", *receipt)?);
-    let handles = array("receipts", receipts, count)?.iter().map(read).collect::<Result<_>>()?;
+    let receipts = array("receipts", receipts, count)?;
+    let mut handles = Vec::with_capacity(receipts.len());
+    for receipt in receipts {
+        let receipt = memory::bytes("receipts", *receipt)?;
+        handles.push(MessageHandle::following(handles.last(), receipt)?);
+    }
     let consumer = instance.simple_consumer()?.clone();
     Ok(async move { consumer.ack_handles(handles).await })
 }

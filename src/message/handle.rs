@@ -1,16 +1,31 @@
 //! What it takes to ack a delivery, or to end a transaction, later.
 
+use std::sync::Arc;
+
 use crate::error::{Error, ErrorKind, Result};
+
+/// Where messages came from, and so where they are settled. Those of one poll share it.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Origin {
+    /// The key of the link to the proxy that holds their state. Empty for pulled messages.
+    pub(crate) link: String,
+    pub(crate) topic: String,
+    pub(crate) broker: String,
+    /// Whether they come through lite topics. A dead letter only remembers its lite topic.
+    pub(crate) is_lite: bool,
+}
+
+impl Origin {
+    pub(crate) fn new(link: &str, topic: &str, broker: &str, is_lite: bool) -> Arc<Self> {
+        Arc::new(Self { link: link.into(), topic: topic.into(), broker: broker.into(), is_lite })
+    }
+}
 
 /// Names one delivery or one open transaction. C hosts hold it as opaque bytes, so there is
 /// nothing for them to free.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct MessageHandle {
-    /// The link to the proxy that holds its state.
-    pub(crate) link: String,
-    pub(crate) topic: String,
-    /// The broker that a delivery came from.
-    pub(crate) broker: String,
+    pub(crate) origin: Arc<Origin>,
     pub(crate) message_id: String,
     /// The receipt handle, or the transaction id.
     pub(crate) token: String,
@@ -23,14 +38,18 @@ pub(crate) struct MessageHandle {
 impl MessageHandle {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let Self { link, topic, broker, message_id, token, lite_topic, starts_lite_topic } = self;
-        let fields = [link, topic, broker, message_id, token, lite_topic].map(String::as_str);
-        Self::append(fields, *starts_lite_topic, &mut bytes);
+        let Self { origin, message_id, token, lite_topic, starts_lite_topic } = self;
+        Self::append(origin, [message_id, token, lite_topic], *starts_lite_topic, &mut bytes);
         bytes
     }
 
-    pub(super) fn append(fields: [&str; 6], starts_lite_topic: bool, bytes: &mut Vec<u8>) {
-        for field in fields {
+    pub(super) fn append(
+        origin: &Origin,
+        own: [&str; 3],
+        starts_lite_topic: bool,
+        bytes: &mut Vec<u8>,
+    ) {
+        for field in [&*origin.link, &origin.topic, &origin.broker].into_iter().chain(own) {
             bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
             bytes.extend_from_slice(field.as_bytes());
         }
@@ -38,7 +57,12 @@ impl MessageHandle {
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::read(bytes).ok_or_else(|| {
+        Self::following(None, bytes)
+    }
+
+    /// [`Self::from_bytes`], sharing the origin of `last` if it is the same.
+    pub(crate) fn following(last: Option<&Self>, bytes: &[u8]) -> Result<Self> {
+        Self::read(last, bytes).ok_or_else(|| {
             Error::new(
                 ErrorKind::InvalidArgument,
                 "this is not a receipt or a transaction that rmqcore gave out",
@@ -46,20 +70,25 @@ impl MessageHandle {
         })
     }
 
-    fn read(mut rest: &[u8]) -> Option<Self> {
+    fn read(last: Option<&Self>, mut rest: &[u8]) -> Option<Self> {
         let mut field = || {
             let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
-            Some(str::from_utf8(rest.split_off(..length as usize)?).ok()?.to_owned())
+            str::from_utf8(rest.split_off(..length as usize)?).ok()
         };
-        let handle = Self {
-            link: field()?,
-            topic: field()?,
-            broker: field()?,
-            message_id: field()?,
-            token: field()?,
-            lite_topic: field()?,
-            starts_lite_topic: *rest.split_off_first()? != 0,
-        };
-        (rest.is_empty() && !handle.topic.is_empty()).then_some(handle)
+        let [link, topic, broker] = [field()?, field()?, field()?];
+        let [message_id, token, lite_topic] = [field()?, field()?, field()?].map(str::to_owned);
+        let ([starts_lite_topic], false) = (rest, topic.is_empty()) else { return None };
+        let is_lite = !lite_topic.is_empty();
+        let origin = last.map(|last| &last.origin).filter(|it| {
+            (&*it.link, &*it.topic, &*it.broker, it.is_lite) == (link, topic, broker, is_lite)
+        });
+        let origin = origin.cloned().unwrap_or_else(|| Origin::new(link, topic, broker, is_lite));
+        Some(Self {
+            origin,
+            message_id,
+            token,
+            lite_topic,
+            starts_lite_topic: *starts_lite_topic != 0,
+        })
     }
 }

@@ -7,11 +7,10 @@ mod outgoing;
 mod position;
 mod received;
 
-pub(crate) use handle::MessageHandle;
+pub(crate) use handle::{MessageHandle, Origin};
 pub(crate) use id::MessageIds;
 pub use outgoing::Message;
 pub use position::{Position, TopicQueue};
-pub(crate) use received::Origin;
 pub use received::ReceivedMessage;
 
 use crate::error::{Error, ErrorKind, Result, printable};

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::{DEAD_LETTER_PREFIX, MessageHandle, TopicQueue, body, is_server_property};
+use super::{DEAD_LETTER_PREFIX, MessageHandle, Origin, TopicQueue, body, is_server_property};
 use crate::error::{Error, ErrorKind, Result, printable};
 use crate::runtime::{blocking, lock};
 use crate::wire::v2;
@@ -18,16 +18,6 @@ const FREE_OVERHEAD: usize = 64 << 10;
 /// A delivered message. Clones are cheap, and share the newest receipt handle.
 #[derive(Clone)]
 pub struct ReceivedMessage(Arc<Delivery>);
-
-/// Where deliveries came from, and so where they are settled.
-#[derive(Default)]
-pub(crate) struct Origin {
-    /// The key of the link to the proxy.
-    pub(crate) link: String,
-    pub(crate) broker: String,
-    /// Whether they come through lite topics. A dead letter only remembers its lite topic.
-    pub(crate) is_lite: bool,
-}
 
 struct Delivery {
     topic: String,
@@ -207,9 +197,7 @@ impl ReceivedMessage {
 
     pub(crate) fn handle(&self) -> MessageHandle {
         MessageHandle {
-            link: self.0.origin.link.clone(),
-            broker: self.0.origin.broker.clone(),
-            topic: self.0.topic.clone(),
+            origin: self.0.origin.clone(),
             message_id: self.message_id().to_owned(),
             token: lock(&self.0.receipt_handle).clone(),
             lite_topic: self.source_lite_topic().unwrap_or_default().to_owned(),
@@ -219,11 +207,12 @@ impl ReceivedMessage {
 
     /// Appends what `self.handle().to_bytes()` gives, without the copies.
     pub(crate) fn append_handle(&self, bytes: &mut Vec<u8>) {
-        let Delivery { origin, topic, system, receipt_handle, .. } = &*self.0;
+        let Delivery { origin, system, receipt_handle, .. } = &*self.0;
         let (handle, lite_topic) =
             (lock(receipt_handle), self.source_lite_topic().unwrap_or_default());
         MessageHandle::append(
-            [&origin.link, topic, &origin.broker, &system.message_id, &handle, lite_topic],
+            origin,
+            [&system.message_id, &handle, lite_topic],
             self.starts_lite_topic(),
             bytes,
         );
@@ -237,16 +226,15 @@ impl ReceivedMessage {
     pub(crate) fn next_attempt(&self) -> Self {
         let mut system = self.0.system.clone();
         system.delivery_attempt = Some(system.delivery_attempt().max(1).saturating_add(1));
-        let MessageHandle { topic, token, .. } = self.handle();
         Self(Arc::new(Delivery {
-            topic,
+            topic: self.0.topic.clone(),
             properties: self.0.properties.clone(),
             system,
             body: self.0.body.clone(),
             overhead: self.0.overhead,
             corruption: self.0.corruption.clone(),
             origin: self.0.origin.clone(),
-            receipt_handle: Mutex::new(token),
+            receipt_handle: Mutex::new(self.handle().token),
         }))
     }
 }

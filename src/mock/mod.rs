@@ -153,9 +153,14 @@ impl MockCluster {
         self.server.runtime.spawn(async move {
             let mut room = MAX_INFLATED;
             for stored in listed {
-                let origin = Origin { broker: stored.broker.to_string(), ..Origin::default() };
+                let origin = Origin::new(
+                    "",
+                    &stored.message.topic.clone().unwrap_or_default().name,
+                    &stored.broker,
+                    false,
+                );
                 let message = stored.message.clone();
-                let message = ReceivedMessage::decode(message, 0, origin.into(), room).await;
+                let message = ReceivedMessage::decode(message, 0, origin, room).await;
                 room -= if stored.message.is_compressed() { message.body().len() } else { 0 };
                 let _ = sender.send(message);
             }

@@ -4,7 +4,7 @@
 //! may hold at most [`SHARE_OF_FREE`] times what is still free. So one whose broker hangs stops at
 //! four fifths, and however many hang, they leave some room for the rest.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::batching::Load;
@@ -16,7 +16,7 @@ const SMALL_ONE_IN: usize = 64;
 pub(super) struct FairQueue<T> {
     used: Load,
     /// Those that hold something or wait.
-    topics: BTreeMap<Arc<str>, Topic<T>>,
+    topics: HashMap<Arc<str>, Topic<T>>,
     /// How many of them hold something.
     holders: usize,
     /// The topics that wait, by the count that each holds and then by whose turn it is.

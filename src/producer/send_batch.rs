@@ -10,7 +10,7 @@ use super::completion::{SendReceipt, Sent};
 use super::retry::Attempts;
 use crate::config::format_duration;
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::MessageHandle;
+use crate::message::{MessageHandle, Origin};
 use crate::session::Cluster;
 use crate::wire::v2;
 
@@ -149,8 +149,7 @@ fn confirm(pending: &mut PendingMessage, entry: &v2::SendResultEntry, position: 
         recall_handle: Some(entry.recall_handle.clone()).filter(|handle| !handle.is_empty()),
     };
     let handle = is_transactional.then(|| MessageHandle {
-        link: link.to_owned(),
-        topic: receipt.topic.clone(),
+        origin: Origin::new(link, &receipt.topic, "", false),
         message_id: receipt.message_id.clone(),
         token: entry.transaction_id.clone(),
         ..Default::default()

@@ -75,6 +75,7 @@ impl MessageSink for Arc<Batcher<Sender>> {
 }
 
 impl BatchSink for Sender {
+    type Destination = str;
     type Item = PendingMessage;
 
     fn load(message: &PendingMessage) -> Load {

@@ -189,14 +189,14 @@ impl Cluster {
             v2::TransactionResolution::Rollback
         };
         let request = v2::EndTransactionRequest {
-            topic: Some(resource(config.options(), &handle.topic)),
+            topic: Some(resource(config.options(), &handle.origin.topic)),
             message_id: handle.message_id,
             transaction_id: handle.token,
             resolution: resolution.into(),
             source: source.into(),
             trace_context: String::new(),
         };
-        self.call(&self.links.by_key(&handle.link), &config, &request).await.map(drop)
+        self.call(&self.links.by_key(&handle.origin.link), &config, &request).await.map(drop)
     }
 }
 

@@ -150,8 +150,9 @@ impl Handler {
         let permit = self.inflated.acquire().await.ok();
         let message = message.clone().unwrap_or_default();
         let wire_size = message.body.len();
-        let origin = Origin { link: self.link.clone(), ..Default::default() };
-        let message = ReceivedMessage::decode(message, 0, origin.into(), limit).await;
+        let origin =
+            Origin::new(&self.link, message.topic.as_ref().map_or("", |it| &it.name), "", false);
+        let message = ReceivedMessage::decode(message, 0, origin, limit).await;
         let permit = permit.filter(|_| message.body().len() > wire_size.max(SLOT_BYTES));
         message.corruption().cloned().map_or(Ok((message, permit)), Err)
     }

@@ -173,7 +173,7 @@ impl Reader {
     }
 
     async fn fetch(self: Arc<Self>, mut fetch: Fetch) {
-        let origin = Arc::new(Origin { broker: fetch.queue.broker.clone(), ..Default::default() });
+        let origin = Origin::new("", &fetch.queue.topic, &fetch.queue.broker, false);
         let mut delay = RetryDelay::default();
         loop {
             let outcome = self.pull_once(&mut fetch, &origin, delay.is_fresh()).await;
