@@ -68,10 +68,12 @@ pub(crate) trait BatchSink: Send + Sync + 'static {
 pub(crate) struct Batcher<S: BatchSink> {
     pub(crate) sink: S,
     /// A destination's queue is removed when its last flush task ends.
-    queues: Mutex<BTreeMap<Arc<S::Destination>, BatchQueue<S::Item>>>,
+    queues: Mutex<Queues<S::Destination, S::Item>>,
     /// Wakes the flush tasks that linger.
     linger_ended: Notify,
 }
+
+type Queues<D, T> = BTreeMap<Arc<D>, BatchQueue<T>>;
 
 struct BatchQueue<T> {
     waiting: VecDeque<T>,

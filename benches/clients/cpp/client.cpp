@@ -78,9 +78,7 @@ auto counting_listener(std::size_t count) {
 int main(int argc, char** argv) try {
     if (argc != 3) throw std::invalid_argument("usage: client ENDPOINT TOPIC");
     const auto configure = [&](rmqcore::ConfigBuilder builder, const Job& job) {
-        builder.load_env()
-            .set("endpoints", argv[1])
-            .set("topic", job.topic);
+        builder.load_env().set("endpoints", argv[1]).set("topic", job.topic);
         if (!job.group.empty()) builder.set("group", job.group);
         return builder.build();
     };
