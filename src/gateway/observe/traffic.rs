@@ -138,8 +138,8 @@ fn this_second() -> u64 {
 /// One client's figures for one topic.
 struct Meter {
     total: Figures,
-    /// What each of the last seconds has added, up to `second`.
-    added: [[u64; COUNT]; SECONDS],
+    /// What each of the last seconds has added, up to `second`. Rates need no more precision.
+    added: [[f32; COUNT]; SECONDS],
     second: u64,
     last_error: Option<(SystemTime, String)>,
     sums: Arc<Sums>,
@@ -151,7 +151,7 @@ impl Meter {
     fn set(&mut self, total: Figures, is_past: bool) -> Counts {
         let now = this_second();
         for second in (self.second + 1..=now).take(SECONDS) {
-            self.added[second as usize % SECONDS] = [0; COUNT];
+            self.added[second as usize % SECONDS] = [0.0; COUNT];
         }
         self.second = now;
         let (mut total, mut amounts) = (total, [0; COUNT]);
@@ -163,8 +163,7 @@ impl Meter {
                 false if is_past => 0,
                 false => new.saturating_sub(old),
             };
-            let added = &mut self.added[now as usize % SECONDS][index];
-            *added = added.wrapping_add(amount);
+            self.added[now as usize % SECONDS][index] += amount as f32;
             self.sums.add(index, amount);
             amounts[index] = amount;
         }
@@ -178,7 +177,9 @@ impl Meter {
         for (index, figure) in FIGURES.iter().enumerate() {
             let added = seconds.clone().map(|second| self.added[second as usize % SECONDS][index]);
             let slot = (figure.field)(&mut recent);
-            *slot = slot.filter(|_| !figure.is_level()).map(|_| added.fold(0, u64::saturating_add));
+            *slot = slot
+                .filter(|_| !figure.is_level())
+                .map(|_| added.map(f64::from).sum::<f64>() as u64);
         }
         let last_error = self
             .last_error

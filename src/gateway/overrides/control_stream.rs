@@ -10,7 +10,7 @@
 //! has reached the revision in which its value first appeared.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use tokio::sync::{oneshot, watch};
@@ -22,6 +22,7 @@ use super::entry::Override;
 use super::store::Documents;
 use crate::config::restriction::{BLOCKED_TOPICS, is_restriction};
 use crate::gateway::common::Selector;
+use crate::runtime::lock;
 use crate::settings::wire_duration;
 use crate::wire::v1::client_outcome::State as OverrideState;
 use crate::wire::v1::{
@@ -60,17 +61,28 @@ struct State {
     end_status: Option<Status>,
 }
 
-/// Sorted, and packed between bytes that UTF-8 never has. A set would take four times the memory,
-/// in every session.
-struct Keys(Box<[u8]>);
+/// Sorted, and packed between bytes that UTF-8 never has. Sessions with the same keys share them,
+/// as a fleet has few kinds of client.
+struct Keys(Arc<[u8]>);
 
 impl Keys {
     const SEPARATOR: u8 = 0xff;
+    const MAX_SHARED: usize = 64;
 
     fn new(mut keys: Vec<String>) -> Self {
+        static SHARED: Mutex<Vec<Arc<[u8]>>> = Mutex::new(Vec::new());
         keys.sort_unstable();
         keys.dedup();
-        Self(Vec::from_iter(keys.iter().map(String::as_bytes)).join(&Self::SEPARATOR).into())
+        let packed = Vec::from_iter(keys.iter().map(String::as_bytes)).join(&Self::SEPARATOR);
+        let (packed, shared) = (Arc::<[u8]>::from(packed), &mut *lock(&SHARED));
+        shared.retain(|it| Arc::strong_count(it) > 1);
+        if let Some(same) = shared.iter().find(|it| **it == packed) {
+            return Self(same.clone());
+        }
+        if shared.len() < Self::MAX_SHARED {
+            shared.push(packed.clone());
+        }
+        Self(packed)
     }
 
     fn iter(&self) -> impl Iterator<Item = &str> {
