@@ -2,12 +2,8 @@
 """What the traffic figures add to a message, in instructions. docs/gateway.md has the method."""
 
 import json
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from driver import options
-from driver.callgrind import Callgrind
+from driver.callgrind import Callgrind, main
 from driver.process import RunFailed
 from driver.programs import Programs
 
@@ -66,8 +62,4 @@ def measure(programs: Programs) -> bool:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory(prefix="rmqcore-bench.") as scratch:
-        try:
-            sys.exit(not measure(Programs(options.parse(), Path(scratch))))
-        except RunFailed as error:
-            sys.exit(f"bench: {error}")
+    main(measure)

@@ -1,13 +1,7 @@
 #!/usr/bin/env python3
 """What tenfold growth adds to a message, in instructions. docs/performance.md has the method."""
 
-import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-from driver import options
-from driver.callgrind import Callgrind
-from driver.process import RunFailed
+from driver.callgrind import Callgrind, main
 from driver.programs import Programs
 from driver.report import GROWTH_NAMES
 from driver.stages import GROWTH
@@ -48,8 +42,4 @@ def measure(programs: Programs) -> bool:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory(prefix="rmqcore-bench.") as scratch:
-        try:
-            sys.exit(not measure(Programs(options.parse(), Path(scratch))))
-        except RunFailed as error:
-            sys.exit(f"bench: {error}")
+    main(measure)

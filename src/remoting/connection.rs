@@ -19,7 +19,9 @@ use crate::config::{Credentials, HttpProxy, Options, TlsOptions};
 use crate::endpoint::{Address, Endpoints};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::lock;
-use crate::transport::{Connector, Handshake, OptionNames, STAGGER, no_reply, race, random};
+use crate::transport::{
+    ByteStream, Connector, Handshake, OptionNames, STAGGER, no_reply, race, random,
+};
 
 const DEFAULT_PORT: u16 = 8080;
 /// Pulls in flight, and other requests. Those have their own bound, so no long poll holds them up.
@@ -34,12 +36,8 @@ pub(crate) struct Caller {
     pub(crate) request_timeout: Duration,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
-
 struct Connection {
-    stream: BufReader<Box<dyn Stream>>,
+    stream: BufReader<Box<dyn ByteStream>>,
     address: Address,
     /// Negative, since the wrong ids are small positive numbers.
     last_id: i32,
@@ -69,7 +67,7 @@ impl Handshake for Probe {
     where
         T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let stream = BufReader::new(Box::new(stream) as Box<dyn Stream>);
+        let stream = BufReader::new(Box::new(stream) as Box<dyn ByteStream>);
         let mut connection = Connection { stream, address: address.clone(), last_id: 0 };
         connection.exchange(&Request::new(PROBE)).await.map(|_| connection)
     }

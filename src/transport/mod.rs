@@ -21,6 +21,7 @@ pub(crate) use option_names::OptionNames;
 pub(crate) use race::{STAGGER, race};
 pub(crate) use reply::{Replies, WithSize};
 pub(crate) use rpc::{AckReply, Rpc, grpc_error, no_reply};
+pub(crate) use socket::ByteStream;
 #[cfg(feature = "gateway")]
 pub(crate) use {
     frame::{PREFIX_BYTES, frame, start_frame},

@@ -27,9 +27,10 @@ const MAX_HEADER_BYTES: u32 = 16 << 10;
 /// What HTTP/2 advises a server to allow at least. It holds until the server names its own limit.
 const PRESUMED_MAX_STREAMS: usize = 100;
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+/// TCP, with or without TLS.
+pub(crate) trait ByteStream: AsyncRead + AsyncWrite + Unpin + Send {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> ByteStream for T {}
 
 /// Runs a connection, and resolves when that has ended.
 pub(crate) struct Driver {
@@ -98,7 +99,7 @@ impl Future for Driver {
 pub(crate) struct SharedSocket(Arc<Mutex<Socket>>);
 
 struct Socket {
-    stream: Box<dyn Stream>,
+    stream: Box<dyn ByteStream>,
     /// Whether the peer's first bytes were HTTP/2, or why there were none.
     greeting: Option<io::Result<()>>,
     bytes_read: usize,

@@ -1,9 +1,13 @@
 """Counting a program's instructions for each message."""
 
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from . import options
+from .process import RunFailed
 from .programs import Programs
 
 COUNTING = re.compile(r"<?rmqcore::metrics::")
@@ -46,3 +50,12 @@ class Callgrind:
             profiles.append(read_profile(self.profile))
         (few, more), extra = profiles, counts[1] - counts[0]
         return (more[0] - few[0]) / extra, (more[1] - few[1]) / extra
+
+
+def main(measure: Callable[[Programs], bool]) -> None:
+    """Exits with a failure unless `measure` finds its limits kept."""
+    with TemporaryDirectory(prefix="rmqcore-bench.") as scratch:
+        try:
+            sys.exit(not measure(Programs(options.parse(), Path(scratch))))
+        except RunFailed as error:
+            sys.exit(f"bench: {error}")
