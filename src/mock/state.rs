@@ -236,7 +236,7 @@ impl State {
             Code::LiteSubscriptionQuotaExceeded,
             "too many lite topics",
         )?;
-        let added = &wanted - &std::mem::replace(&mut client.lite_topics, wanted.clone());
+        client.lite_topics = wanted;
 
         let start = request.offset_option.and_then(|it| it.offset_type);
         let queues = self.store.topics[topic].queues.iter();
@@ -263,12 +263,16 @@ impl State {
             .0
             .iter_mut()
             .filter(|(other, it)| *other != id && it.group() == Some(group_name));
-        for (_, other) in others.filter(|_| group.options.is_exclusive) {
-            for lite_topic in &added & &other.lite_topics {
-                other.lite_topics.remove(&lite_topic);
-                other.tell(Command::NotifyUnsubscribeLiteCommand(
-                    v2::NotifyUnsubscribeLiteCommand { lite_topic },
-                ));
+        // As on a broker, a full set evicts nobody, so one that crosses an eviction cannot undo it.
+        let evicts =
+            group.options.is_exclusive && request.action() == LiteSubscriptionAction::PartialAdd;
+        for (_, other) in others.filter(|_| evicts) {
+            for name in &request.lite_topic_set {
+                if let Some(lite_topic) = other.lite_topics.take(name) {
+                    other.tell(Command::NotifyUnsubscribeLiteCommand(
+                        v2::NotifyUnsubscribeLiteCommand { lite_topic },
+                    ));
+                }
             }
         }
         Ok(())
