@@ -38,7 +38,7 @@ SERVER_TESTS := --test rocketmq --test abi_rocketmq --test gateway_rocketmq --te
 DEBUG_CLIENTS := --prefix "$(RMQCORE_PREFIX)" --tools "$(CARGO_TARGET_DIR)/debug/examples/bench_clients"
 CARGO_TEST := cargo test --frozen
 
-.PHONY: demo demo-console install generate stage tools lint test test-full test-core \
+.PHONY: demo demo-console install generate stage tools tools-full lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
 	on-plain-cluster on-secured-cluster test-install
 .PHONY: bench bench-build bench-counting bench-growth test-bench baseline fuzz test-docs
@@ -95,13 +95,16 @@ stage:
 
 test: tools lint test-core test-spring test-etcd test-sdks test-console test-bench test-rocketmq test-docs
 
-test-full: test test-faults test-operations test-platforms test-release bench-counting \
+test-full: tools-full test test-faults test-operations test-platforms test-release bench-counting \
 	bench-growth
 	$(call each-sdk,test-full)
 	cargo bench --locked
 
 tools:
 	@scripts/check-tools $(SDKS)
+
+tools-full:
+	@scripts/check-tools --full $(SDKS)
 
 lint: stage
 	cargo fmt --check
@@ -188,6 +191,8 @@ test-faults:
 	cargo test --locked --no-run --test faults_rocketmq --test cluster
 	scripts/rocketmq run -- $(CARGO_TEST) --test faults_rocketmq -- --nocapture
 	scripts/rocketmq run -- $(CARGO_TEST) --test cluster -- --test-threads=1 --nocapture java:: outages::
+	RMQ_SERVER_JAVA_OPTS="-Xmx1g -XX:TieredStopAtLevel=1 -agentlib:jdwp=transport=dt_socket,server=y,suspend=n,quiet=y,address=127.0.0.1:0" \
+		scripts/rocketmq run -- $(CARGO_TEST) --test cluster -- slow_acks::
 
 # It needs nginx and HAProxy. The rolling restarts run apart, since a busy machine fails Java's sends.
 .PHONY: test-operations

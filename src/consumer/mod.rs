@@ -5,6 +5,7 @@
 mod buffer;
 mod dispatch;
 mod flow_control;
+mod lite_reminder;
 mod poll;
 mod prefetch;
 mod pull;

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::{FutureExt, join_all};
 use tokio::time::timeout;
 
-use super::settle;
 use super::sources::Source;
+use super::{lite_reminder, settle};
 use crate::config::{LogLevel, format_size};
 use crate::error::{ErrorKind, Result};
 use crate::message::{DEAD_LETTER_PREFIX, MessageHandle, ReceivedMessage};
@@ -180,6 +180,10 @@ async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Me
         messages.push(message);
     }
     client.metrics.totals.received.add(messages.len());
+    if source.origin.is_lite {
+        let cut_off = arrived.as_slice().first().map(|next| &next.message);
+        lite_reminder::note_arrival(cluster, &mut messages, cut_off);
+    }
     let release = |WithSize { message, .. }: WithSize<v2::Message>| async {
         let system = message.system_properties.unwrap_or_default();
         let handle = MessageHandle {

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::lite_reminder;
 use crate::batching::{BatchSink, Batcher, Load};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{MessageHandle, Origin};
@@ -119,6 +120,9 @@ impl BatchSink for AckSink {
         let (config, link) = (cluster.config(), cluster.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
         let metrics = cluster.client.metrics.topic(&first.topic);
+        for handle in groups.iter().flat_map(|group| &group.handles) {
+            remind_later(cluster, handle);
+        }
         let entry = |handle: &mut MessageHandle| v2::AckMessageEntry {
             message_id: std::mem::take(&mut handle.message_id),
             receipt_handle: std::mem::take(&mut handle.token),
@@ -139,6 +143,16 @@ impl BatchSink for AckSink {
             let _ = group.results.send(results);
         }
     }
+}
+
+fn remind_later(cluster: &Arc<Cluster>, acked: &MessageHandle) {
+    let Some(reminder) = lite_reminder::schedule(cluster, acked) else { return };
+    let shared = cluster.clone();
+    cluster.tasks.spawn(async move {
+        if lite_reminder::falls_due(&shared, &reminder).await {
+            release(&shared, &reminder).await;
+        }
+    });
 }
 
 /// Without it, the broker reports success and delivers the message again.
@@ -218,10 +232,11 @@ pub(super) const NO_FIRST_DEAD_LETTER: &str = "the first message of a lite topic
     letter: the broker would lose the next one sent, and block the lite topic for every group";
 
 /// The proxy also acknowledges the message.
-pub(super) async fn dead_letter(cluster: &Cluster, handle: &MessageHandle) -> Result<()> {
+pub(super) async fn dead_letter(cluster: &Arc<Cluster>, handle: &MessageHandle) -> Result<()> {
     if handle.starts_lite_topic {
         return Err(Error::new(ErrorKind::Unsupported, NO_FIRST_DEAD_LETTER).hint("ack it instead"));
     }
+    remind_later(cluster, handle);
     let config = cluster.config();
     let attempts = cluster.client.server().max_attempts.try_into().unwrap_or(i32::MAX);
     let request = v2::ForwardMessageToDeadLetterQueueRequest {

@@ -28,6 +28,7 @@ struct Delivery {
     corruption: Option<Error>,
     origin: Arc<Origin>,
     receipt_handle: Mutex<String>,
+    ends_lite_batch: bool,
 }
 
 impl ReceivedMessage {
@@ -63,6 +64,7 @@ impl ReceivedMessage {
             corruption,
             origin,
             receipt_handle,
+            ends_lite_batch: false,
         }))
     }
 
@@ -186,6 +188,11 @@ impl ReceivedMessage {
         self.source_lite_topic().is_some() && self.queue_offset() == 0
     }
 
+    /// For a message that has just been decoded, and has no clone yet.
+    pub(crate) fn mark_end_of_lite_batch(&mut self) {
+        Arc::get_mut(&mut self.0).into_iter().for_each(|it| it.ends_lite_batch = true);
+    }
+
     /// False for a pulled message, which is not acked.
     pub(crate) fn has_receipt(&self) -> bool {
         !self.0.origin.link.is_empty()
@@ -202,6 +209,7 @@ impl ReceivedMessage {
             token: lock(&self.0.receipt_handle).clone(),
             lite_topic: self.source_lite_topic().unwrap_or_default().to_owned(),
             starts_lite_topic: self.starts_lite_topic(),
+            ends_lite_batch: self.0.ends_lite_batch,
         }
     }
 
@@ -213,7 +221,7 @@ impl ReceivedMessage {
         MessageHandle::append(
             origin,
             [&system.message_id, &handle, lite_topic],
-            self.starts_lite_topic(),
+            [self.starts_lite_topic(), self.0.ends_lite_batch],
             bytes,
         );
     }
@@ -235,6 +243,7 @@ impl ReceivedMessage {
             corruption: self.0.corruption.clone(),
             origin: self.0.origin.clone(),
             receipt_handle: Mutex::new(self.handle().token),
+            ends_lite_batch: self.0.ends_lite_batch,
         }))
     }
 }

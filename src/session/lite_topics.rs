@@ -1,6 +1,6 @@
 //! The lite topics that a consumer subscribes to. `lite_sync` keeps the brokers' copy equal to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,6 +16,8 @@ pub(crate) struct LiteTopics {
     /// Held for each RPC, so that a full set cannot undo a change. True after one has failed.
     pub(super) is_in_doubt: tokio::sync::Mutex<bool>,
     pub(super) resend_wanted: Notify,
+    /// The receipt handle of each lite topic's next reminder; see `consumer::lite_reminder`.
+    pub(crate) reminders: Mutex<HashMap<String, String>>,
 }
 
 impl LiteTopics {

@@ -9,6 +9,7 @@
 //! | `restarts::`  | Pull and lite topics while a node dies              | Also `--acl --tls`    | One     |
 //! | `governing::` | `top`, limits, pauses and blocks, with official pods | Plain                | One     |
 //! | `outages::`   | Freezes or kills a node                             | Plain                 | One     |
+//! | `slow_acks::` | Holds up a broker's acks, as a debugger             | With JDWP             | One     |
 //! | `java::`      | Compares our consumers with the official Java one's | Plain                 | One     |
 
 mod behaviour;
@@ -20,6 +21,7 @@ mod outages;
 mod relay;
 mod restarts;
 mod scenario;
+mod slow_acks;
 mod steady;
 mod support;
 

@@ -28,7 +28,7 @@ impl Chat {
         Self::on(topic("LITE:1", BOTH).await, traits, model).await
     }
 
-    async fn on(parent: String, traits: &str, model: &str) -> Self {
+    pub async fn on(parent: String, traits: &str, model: &str) -> Self {
         Self { group: group(&format!("{traits}:lite={parent}{model}")).await, parent }
     }
 
