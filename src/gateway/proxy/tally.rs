@@ -93,8 +93,9 @@ impl Tally {
         let (is_ok, messages) = (code == Some(Code::Ok.into()), self.messages);
         let if_ok = |amount| Some(if is_ok { amount } else { 0 });
         client.with_listing(|listing| {
-            // A simple consumer's change of the invisible duration may be a renewal.
-            let nacks = listing.client.r#type.ends_with("push-consumer").then_some(0);
+            // A simple consumer's change of the invisible duration may be a renewal, and a lite
+            // consumer retries its failures without telling the broker.
+            let nacks = (listing.client.r#type == "push-consumer").then_some(0);
             let figures = match self.method {
                 Method::SendMessage => {
                     // One was paid for before the send.
