@@ -7,59 +7,53 @@
 //!
 //! A change of invisible time starts that timer again, but only for an offset that is not acked yet.
 //! So the reminder names the offset after the batch. That is in no lease, and if the broker has
-//! popped again since, it ignores the request. Subscribing again would raise an event too, but in an
-//! exclusive group it could miss an eviction.
+//! popped again since, it only logs the request. Unsubscribing and subscribing would raise an event
+//! too, but in an exclusive group could miss an eviction in between.
 
 use std::time::Duration;
 
 use crate::message::{MessageHandle, ReceivedMessage};
 use crate::runtime::lock;
 use crate::session::Cluster;
-use crate::wire::v2;
 
-/// A lite topic whose next batch comes within this time costs no reminder.
+/// An ack that the next ack or batch follows within this time costs no reminder.
 const DELAY: Duration = Duration::from_secs(2);
-/// The place of the offset among the words of a stock receipt handle.
+/// Places among the words of a stock receipt handle.
+const INVISIBLE_MS_FIELD: usize = 2;
 const OFFSET_FIELD: usize = 7;
+/// The proxy refuses a handle whose invisible time is up, as it may be by the reminder's time.
+const EXTRA_INVISIBLE_MS: u64 = 60_000;
 
-/// `messages` are one poll's, in which each lite topic's are adjacent. `next` is the first of the
-/// reply that was not decoded.
-pub(super) fn note_arrival(
-    cluster: &Cluster,
-    messages: &mut [ReceivedMessage],
-    next: Option<&v2::Message>,
-) {
-    let goes_on = next.and_then(|it| it.system_properties.as_ref()?.lite_topic.as_deref());
+/// `messages` are one poll's, in which each lite topic's are adjacent.
+pub(super) fn note_arrival(cluster: &Cluster, messages: &mut [ReceivedMessage]) {
     for batch in messages.chunk_by_mut(|one, other| one.lite_topic() == other.lite_topic()) {
-        let [.., last] = batch else { continue };
+        let Some(last) = batch.last() else { continue };
         let Some(name) = last.lite_topic() else { continue };
-        lock(&cluster.client.lite.reminders).remove(name);
-        if goes_on != Some(name) {
-            last.mark_end_of_lite_batch();
-        }
+        lock(&cluster.client.lite.last_acked).remove(&(last.broker().to_owned(), name.to_owned()));
+        let end = last.queue_offset().saturating_add(1);
+        batch.iter_mut().for_each(|message| message.set_lite_batch_end(end));
     }
 }
 
-/// The handle for a reminder, if this ack calls for one. Call it before the ack is sent, since the
-/// next batch can arrive ahead of the reply.
+/// The handle for a reminder, if this is a stock server's lite message. Call it before the ack is
+/// sent, since the next batch can arrive ahead of the reply.
 pub(super) fn schedule(cluster: &Cluster, acked: &MessageHandle) -> Option<MessageHandle> {
-    let token = acked.ends_lite_batch.then(|| at_next_offset(&acked.token))??;
-    lock(&cluster.client.lite.reminders).insert(acked.lite_topic.clone(), token.clone());
-    Some(MessageHandle { token, ..acked.clone() })
+    let end = (acked.lite_batch_end > 0).then_some(acked.lite_batch_end)?;
+    let mut fields = Vec::from_iter(acked.token.split(' ').map(str::to_owned));
+    *fields.get_mut(OFFSET_FIELD)? = end.to_string();
+    let invisible: u64 = fields[INVISIBLE_MS_FIELD].parse().ok()?;
+    fields[INVISIBLE_MS_FIELD] = invisible.saturating_add(EXTRA_INVISIBLE_MS).to_string();
+    lock(&cluster.client.lite.last_acked).insert(key(acked), acked.message_id.clone());
+    Some(MessageHandle { token: fields.join(" "), ..acked.clone() })
 }
 
-/// Waits for a scheduled reminder's time. False if the next batch has come by then.
+/// Waits for a scheduled reminder's time. False if another ack or batch has come by then.
 pub(super) async fn falls_due(cluster: &Cluster, reminder: &MessageHandle) -> bool {
     tokio::time::sleep(DELAY).await;
-    let mut reminders = lock(&cluster.client.lite.reminders);
-    reminders.get(&reminder.lite_topic) == Some(&reminder.token)
-        && reminders.remove(&reminder.lite_topic).is_some()
+    let (mut last_acked, key) = (lock(&cluster.client.lite.last_acked), key(reminder));
+    last_acked.get(&key) == Some(&reminder.message_id) && last_acked.remove(&key).is_some()
 }
 
-/// `None` for the handle of another kind of server.
-fn at_next_offset(token: &str) -> Option<String> {
-    let mut fields = Vec::from_iter(token.split(' '));
-    let next = fields.get(OFFSET_FIELD)?.parse::<u64>().ok()?.checked_add(1)?.to_string();
-    fields[OFFSET_FIELD] = &next;
-    Some(fields.join(" "))
+fn key(handle: &MessageHandle) -> (String, String) {
+    (handle.origin.broker.clone(), handle.lite_topic.clone())
 }

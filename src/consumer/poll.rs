@@ -181,8 +181,7 @@ async fn decode(cluster: &Cluster, source: &Source, arrived: Vec<WithSize<v2::Me
     }
     client.metrics.totals.received.add(messages.len());
     if source.origin.is_lite {
-        let cut_off = arrived.as_slice().first().map(|next| &next.message);
-        lite_reminder::note_arrival(cluster, &mut messages, cut_off);
+        lite_reminder::note_arrival(cluster, &mut messages);
     }
     let release = |WithSize { message, .. }: WithSize<v2::Message>| async {
         let system = message.system_properties.unwrap_or_default();

@@ -120,9 +120,9 @@ impl BatchSink for AckSink {
         let (config, link) = (cluster.config(), cluster.links.by_key(&first.link));
         let topic = Some(resource(config.options(), &first.topic));
         let metrics = cluster.client.metrics.topic(&first.topic);
-        for handle in groups.iter().flat_map(|group| &group.handles) {
-            remind_later(cluster, handle);
-        }
+        let handles = groups.iter().flat_map(|group| &group.handles);
+        let reminders =
+            Vec::from_iter(handles.filter_map(|it| lite_reminder::schedule(cluster, it)));
         let entry = |handle: &mut MessageHandle| v2::AckMessageEntry {
             message_id: std::mem::take(&mut handle.message_id),
             receipt_handle: std::mem::take(&mut handle.token),
@@ -131,6 +131,7 @@ impl BatchSink for AckSink {
         let entries = groups.iter_mut().flat_map(|group| &mut group.handles).map(entry).collect();
         let request = v2::AckMessageRequest { group: settings::group(&config), topic, entries };
         let reply = cluster.call(&link, &config, &request).await;
+        remind_later(cluster, reminders);
         let reply = reply.and_then(AckReply::mixed_results);
         let mut outcomes = (request.entries.iter()).map(|entry| {
             reply.as_ref().map_err(Clone::clone).and_then(|it| entry_result(it.as_deref(), entry))
@@ -145,14 +146,16 @@ impl BatchSink for AckSink {
     }
 }
 
-fn remind_later(cluster: &Arc<Cluster>, acked: &MessageHandle) {
-    let Some(reminder) = lite_reminder::schedule(cluster, acked) else { return };
-    let shared = cluster.clone();
-    cluster.tasks.spawn(async move {
-        if lite_reminder::falls_due(&shared, &reminder).await {
-            release(&shared, &reminder).await;
-        }
-    });
+/// Call it when the ack's RPC has ended, since an ack that comes after its reminder undoes it.
+fn remind_later(cluster: &Arc<Cluster>, reminders: impl IntoIterator<Item = MessageHandle>) {
+    for reminder in reminders {
+        let shared = cluster.clone();
+        cluster.tasks.spawn(async move {
+            if lite_reminder::falls_due(&shared, &reminder).await {
+                release(&shared, &reminder).await;
+            }
+        });
+    }
 }
 
 /// Without it, the broker reports success and delivers the message again.
@@ -236,7 +239,7 @@ pub(super) async fn dead_letter(cluster: &Arc<Cluster>, handle: &MessageHandle) 
     if handle.starts_lite_topic {
         return Err(Error::new(ErrorKind::Unsupported, NO_FIRST_DEAD_LETTER).hint("ack it instead"));
     }
-    remind_later(cluster, handle);
+    let reminder = lite_reminder::schedule(cluster, handle);
     let config = cluster.config();
     let attempts = cluster.client.server().max_attempts.try_into().unwrap_or(i32::MAX);
     let request = v2::ForwardMessageToDeadLetterQueueRequest {
@@ -248,7 +251,9 @@ pub(super) async fn dead_letter(cluster: &Arc<Cluster>, handle: &MessageHandle) 
         max_delivery_attempts: attempts,
         lite_topic: lite_topic(handle),
     };
-    cluster.call(&cluster.links.by_key(&handle.origin.link), &config, &request).await?;
+    let reply = cluster.call(&cluster.links.by_key(&handle.origin.link), &config, &request).await;
+    remind_later(cluster, reminder);
+    reply?;
     cluster.client.metrics.totals.dead_lettered.add(1);
     cluster.client.metrics.topic(&handle.origin.topic).dead_letters.add(1);
     Ok(())

@@ -33,25 +33,32 @@ pub(crate) struct MessageHandle {
     pub(crate) lite_topic: String,
     /// Whether it has offset 0 in its lite topic.
     pub(crate) starts_lite_topic: bool,
-    /// Whether it is the last of its lite topic that a pop brought.
-    pub(crate) ends_lite_batch: bool,
+    /// The offset after the last message that its pop brought of its lite topic, or else zero.
+    pub(crate) lite_batch_end: i64,
 }
 
 impl MessageHandle {
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let Self { origin, message_id, token, lite_topic, .. } = self;
-        let flags = [self.starts_lite_topic, self.ends_lite_batch];
-        Self::append(origin, [message_id, token, lite_topic], flags, &mut bytes);
+        let (starts, end) = (self.starts_lite_topic, self.lite_batch_end);
+        Self::append(origin, [message_id, token, lite_topic], starts, end, &mut bytes);
         bytes
     }
 
-    pub(super) fn append(origin: &Origin, own: [&str; 3], flags: [bool; 2], bytes: &mut Vec<u8>) {
+    pub(super) fn append(
+        origin: &Origin,
+        own: [&str; 3],
+        starts_lite_topic: bool,
+        lite_batch_end: i64,
+        bytes: &mut Vec<u8>,
+    ) {
         for field in [&*origin.link, &origin.topic, &origin.broker].into_iter().chain(own) {
             bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
             bytes.extend_from_slice(field.as_bytes());
         }
-        bytes.extend(flags.map(u8::from));
+        bytes.push(starts_lite_topic.into());
+        bytes.extend(lite_batch_end.to_le_bytes());
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Result<Self> {
@@ -75,7 +82,7 @@ impl MessageHandle {
         };
         let [link, topic, broker] = [field()?, field()?, field()?];
         let [message_id, token, lite_topic] = [field()?, field()?, field()?].map(str::to_owned);
-        let ([starts, ends], false) = (rest, topic.is_empty()) else { return None };
+        let ([starts, end @ ..], false) = (rest, topic.is_empty()) else { return None };
         let is_lite = !lite_topic.is_empty();
         let origin = last.map(|last| &last.origin).filter(|it| {
             (&*it.link, &*it.topic, &*it.broker, it.is_lite) == (link, topic, broker, is_lite)
@@ -87,7 +94,7 @@ impl MessageHandle {
             token,
             lite_topic,
             starts_lite_topic: *starts != 0,
-            ends_lite_batch: *ends != 0,
+            lite_batch_end: i64::from_le_bytes(end.try_into().ok()?),
         })
     }
 }

@@ -28,7 +28,7 @@ struct Delivery {
     corruption: Option<Error>,
     origin: Arc<Origin>,
     receipt_handle: Mutex<String>,
-    ends_lite_batch: bool,
+    lite_batch_end: i64,
 }
 
 impl ReceivedMessage {
@@ -64,7 +64,7 @@ impl ReceivedMessage {
             corruption,
             origin,
             receipt_handle,
-            ends_lite_batch: false,
+            lite_batch_end: 0,
         }))
     }
 
@@ -189,8 +189,8 @@ impl ReceivedMessage {
     }
 
     /// For a message that has just been decoded, and has no clone yet.
-    pub(crate) fn mark_end_of_lite_batch(&mut self) {
-        Arc::get_mut(&mut self.0).into_iter().for_each(|it| it.ends_lite_batch = true);
+    pub(crate) fn set_lite_batch_end(&mut self, offset: i64) {
+        Arc::get_mut(&mut self.0).into_iter().for_each(|it| it.lite_batch_end = offset);
     }
 
     /// False for a pulled message, which is not acked.
@@ -209,7 +209,7 @@ impl ReceivedMessage {
             token: lock(&self.0.receipt_handle).clone(),
             lite_topic: self.source_lite_topic().unwrap_or_default().to_owned(),
             starts_lite_topic: self.starts_lite_topic(),
-            ends_lite_batch: self.0.ends_lite_batch,
+            lite_batch_end: self.0.lite_batch_end,
         }
     }
 
@@ -221,7 +221,8 @@ impl ReceivedMessage {
         MessageHandle::append(
             origin,
             [&system.message_id, &handle, lite_topic],
-            [self.starts_lite_topic(), self.0.ends_lite_batch],
+            self.starts_lite_topic(),
+            self.0.lite_batch_end,
             bytes,
         );
     }
@@ -243,7 +244,7 @@ impl ReceivedMessage {
             corruption: self.0.corruption.clone(),
             origin: self.0.origin.clone(),
             receipt_handle: Mutex::new(self.handle().token),
-            ends_lite_batch: self.0.ends_lite_batch,
+            lite_batch_end: self.0.lite_batch_end,
         }))
     }
 }

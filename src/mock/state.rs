@@ -263,7 +263,7 @@ impl State {
             .0
             .iter_mut()
             .filter(|(other, it)| *other != id && it.group() == Some(group_name));
-        // As on a broker, a full set evicts nobody, so one that crosses an eviction cannot undo it.
+        // As on a broker, a full set that crosses an eviction does not evict the new subscriber.
         let evicts =
             group.options.is_exclusive && request.action() == LiteSubscriptionAction::PartialAdd;
         for (_, other) in others.filter(|_| evicts) {

@@ -16,8 +16,8 @@ pub(crate) struct LiteTopics {
     /// Held for each RPC, so that a full set cannot undo a change. True after one has failed.
     pub(super) is_in_doubt: tokio::sync::Mutex<bool>,
     pub(super) resend_wanted: Notify,
-    /// The receipt handle of each lite topic's next reminder; see `consumer::lite_reminder`.
-    pub(crate) reminders: Mutex<HashMap<String, String>>,
+    /// By broker and lite topic, the id of the message whose ack has a `lite_reminder` pending.
+    pub(crate) last_acked: Mutex<HashMap<(String, String), String>>,
 }
 
 impl LiteTopics {
