@@ -2,10 +2,10 @@
 #include "support.h"
 
 #include <pthread.h>
+#include <unistd.h>
 #ifndef _WIN32
 #include <poll.h>
 #include <sys/socket.h>
-#include <unistd.h>
 #endif
 
 // Its start waits for credentials that never come.
