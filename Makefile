@@ -97,8 +97,8 @@ test: tools lint test-core test-spring test-etcd test-sdks test-console test-ben
 
 test-full: tools-full test test-faults test-operations test-platforms test-release bench-counting \
 	bench-growth
+	cargo bench --locked --bench '*'
 	$(call each-sdk,test-full)
-	cargo bench --locked
 
 tools:
 	@scripts/check-tools $(SDKS)
@@ -208,7 +208,7 @@ test-release: stage
 
 # docs/platforms.md says what it needs.
 test-platforms: PLATFORMS = $(ALL_PLATFORMS)
-test-platforms: native pack test-install
+test-platforms: stage native pack test-install
 	cd "$(DIST)" && shasum -a 256 --check --quiet SHA256SUMS
 	$(call each-sdk,test-platforms $(PACKAGES))
 	$(MAKE) -C bindings/python test-from-source PYTEST_ARGS="-k git"

@@ -60,7 +60,9 @@ test-rocketmq: $(TOOLS)
 test-cluster: $(TOOLS)
 	$(RUN) -m pytest -n 6 --dist worksteal tests/cluster $(PYTEST_ARGS)
 
-test-full: $(TOOLS) test-versions test-from-source
+# The root's test-platforms installs from a git URL.
+test-full: $(TOOLS) test-versions
+	$(MAKE) test-from-source PYTEST_ARGS="-k 'not git'"
 	$(RUN) -m pytest --timeout 3600 tests/full --ignore tests/full/test_from_source.py $(PYTEST_ARGS)
 
 # The oldest and the newest Python that we support.
