@@ -41,7 +41,7 @@ CARGO_TEST := cargo test --frozen
 .PHONY: demo demo-console install generate stage tools tools-full lint test test-full test-core \
 	test-etcd test-sdks test-rocketmq on-local-server on-cluster-server on-any-cluster \
 	on-plain-cluster on-secured-cluster test-install
-.PHONY: bench bench-build bench-counting bench-growth test-bench baseline fuzz test-docs
+.PHONY: bench bench-build bench-counting bench-growth bench-cargo test-bench baseline fuzz test-docs
 .PHONY: packages packages-all native pack docs test-platforms
 .NOTPARALLEL:
 
@@ -95,10 +95,9 @@ stage:
 
 test: tools lint test-core test-spring test-etcd test-sdks test-console test-bench test-rocketmq test-docs
 
-test-full: tools-full test test-faults test-operations test-platforms test-release bench-counting \
-	bench-growth
-	cargo bench --locked --bench '*'
-	$(call each-sdk,test-full)
+# The platforms' builds take longest, so they come last.
+test-full: tools-full test test-release bench-counting bench-growth bench-cargo test-sdks-full \
+	test-faults test-operations test-platforms
 
 tools:
 	@scripts/check-tools $(SDKS)
@@ -141,6 +140,10 @@ test-etcd: stage
 test-sdks: stage
 	$(call each-sdk,test)
 	$(if $(filter python,$(SDKS)),tests/tracing/run.py $(SDKS))
+
+.PHONY: test-sdks-full
+test-sdks-full: stage
+	$(call each-sdk,test-full)
 
 # The servers run where there is no network, so everything is fetched and built first.
 test-rocketmq: stage
@@ -233,6 +236,9 @@ bench-counting: bench-build
 
 bench-growth: bench-build
 	benches/clients/growth.py --prefix "$(BENCH_PREFIX)" --only c
+
+bench-cargo:
+	cargo bench --locked --bench '*'
 
 test-bench: stage
 	$(RUN_BENCH) --quick $(DEBUG_CLIENTS)

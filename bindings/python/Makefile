@@ -71,8 +71,10 @@ test-versions:
 		python=$$(tests/platforms/fetch-python $$version linux-64)/bin/python && \
 		$(MAKE) test PYTHON="$$python" || exit; done
 
+# It tests the packaging, so the three builds of the core need no optimisation.
 test-from-source: $(TOOLS)
-	$(RUN) -m pytest --timeout 3600 tests/full/test_from_source.py $(PYTEST_ARGS)
+	CARGO_PROFILE_RELEASE_OPT_LEVEL=0 $(RUN) -m pytest --timeout 3600 \
+		tests/full/test_from_source.py $(PYTEST_ARGS)
 
 test-platforms: $(RELEASE_TOOLS)
 	tests/platforms/run $(VENV)/bin "$(abspath $(DIST))" $(PLATFORMS)

@@ -34,6 +34,8 @@ END
     configure -DCMAKE_PREFIX_PATH="$prefix"
 else
     result=build/fetched
+    # This tests the CMake files, so the core needs no optimisation.
+    export CARGO_PROFILE_RELEASE_OPT_LEVEL=0
     configure -DRMQCORE_GIT_URL="file://$(git rev-parse --show-toplevel)" \
         -DRMQCORE_GIT_TAG="$(git rev-parse HEAD)"
 fi
