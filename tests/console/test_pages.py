@@ -22,6 +22,8 @@ def test_updates_leave_typing_scrolling_and_a_selection_alone(page, fleet):
     page.goto(f"{fleet.url}/clients?sort=sent")
     page.get_by_label("Filter", exact=True).press_sequentially("bill")
     expect(page.locator("#suggest-where option").first).to_have_attribute("value", "app=billing")
+    # Until the first figures come, the table is too narrow to scroll.
+    expect(page.locator("th", has_text="Handler ms")).to_be_visible()
     page.evaluate("scrollTo(0, 150); document.querySelector('.scroll').scrollLeft = 90")
     before = page.locator("tbody").inner_text()
     expect(page.locator("tbody")).not_to_have_text(before, use_inner_text=True)
