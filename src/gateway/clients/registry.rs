@@ -8,8 +8,7 @@
 //! the events for watchers change together under one lock. Relayed RPCs avoid that lock: see
 //! `client_state`.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Bound;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -19,8 +18,8 @@ use tokio::time::Instant;
 
 use super::client_state::{ClientCache, ClientState, Listing, ProxyIndex};
 use super::command_channel::CommandChannel;
-use crate::config::closest;
-use crate::gateway::common::{Selector, selector};
+use super::index::Index;
+use crate::gateway::common::Selector;
 use crate::gateway::observe::{Audit, Event, Metrics};
 use crate::gateway::overrides::{ControlGuard, ControlStream, Documents};
 use crate::runtime::lock;
@@ -30,8 +29,6 @@ use crate::wire::v2::{Code, Status};
 /// A client may hold a stream for each of its endpoints, and replace one before closing it.
 const MAX_STREAMS_PER_CLIENT: usize = 8;
 const MAX_WATCH_BACKLOG: usize = 4096;
-/// How many keys, or values of one key, a misspelt one is compared with.
-const MAX_COMPARED: usize = 4096;
 
 /// A client before and after a change; `None` where it was not listed.
 #[derive(Clone)]
@@ -126,7 +123,9 @@ impl Registry {
             client.connect_time = old.connect_time;
             client.address = lasting_address(&streams, &old.address);
         }
-        let entry = Entry { client: Arc::new(client), streams, state: state.clone() };
+        // The index keeps an unchanged client, so a copy would only take memory.
+        let client = old.clone().filter(|old| **old == client).unwrap_or_else(|| Arc::new(client));
+        let entry = Entry { client, streams, state: state.clone() };
         let mut listing = state.listing();
         let mut kept = listing.take().unwrap_or_default();
         // Releases the old labels first, so that at the limit they can make way for the new ones.
@@ -269,7 +268,7 @@ impl Registry {
             let entry = &table.entries[client.client_id.as_str()];
             Controlled { client, control: entry.control(), state: entry.state.clone() }
         };
-        table.select(selector, "").map(with_control).collect()
+        table.index.select(selector, "").map(with_control).collect()
     }
 
     /// How many of all clients have each value of `key`, or none, in no order.
@@ -286,7 +285,8 @@ impl Registry {
     pub(crate) fn suggest(&self, selector: &Selector) -> Vec<Term> {
         let table = lock(&self.table);
         let similar = Selector::new(table.index.correct(selector.terms())).ok();
-        let similar = similar.filter(|it| it != selector && table.select(it, "").next().is_some());
+        let similar =
+            similar.filter(|it| it != selector && table.index.select(it, "").next().is_some());
         similar.map(|similar| similar.terms().to_vec()).unwrap_or_default()
     }
 
@@ -297,7 +297,7 @@ impl Registry {
         after: &str,
         limit: usize,
     ) -> Vec<Arc<Client>> {
-        lock(&self.table).select(selector, after).take(limit).collect()
+        lock(&self.table).index.select(selector, after).take(limit).collect()
     }
 
     /// The matching clients, and every change to any client from that moment on.
@@ -306,7 +306,7 @@ impl Registry {
         selector: &Selector,
     ) -> (Vec<Arc<Client>>, broadcast::Receiver<ClientChange>) {
         let table = lock(&self.table);
-        (table.select(selector, "").collect(), self.changes.subscribe())
+        (table.index.select(selector, "").collect(), self.changes.subscribe())
     }
 
     /// Brings the index, the audit log and the watchers up to date with a client that is listed.
@@ -315,7 +315,7 @@ impl Registry {
             index.remove(old);
         }
         let new = entry.client.clone();
-        index.insert(&entry.state.id, &new);
+        index.insert(&new);
         self.audit.record(if old.is_some() { Event::Change } else { Event::Connect }, new.clone());
         let _ = self.changes.send(ClientChange { old, new: Some(new) });
     }
@@ -332,13 +332,6 @@ impl Registry {
     }
 }
 
-impl Table {
-    fn select(&self, selector: &Selector, after: &str) -> impl Iterator<Item = Arc<Client>> {
-        let candidates = self.index.candidates(selector, after).map(|id| &self.entries[id].client);
-        candidates.filter(|client| selector.matches(client)).cloned()
-    }
-}
-
 /// The proxy of the relayed stream whose Settings were accepted last.
 fn session_proxy(streams: &[Stream]) -> Option<ProxyIndex> {
     streams.iter().rev().find_map(|stream| stream.commands.proxy.get().copied())
@@ -349,108 +342,4 @@ fn session_proxy(streams: &[Stream]) -> Option<ProxyIndex> {
 fn lasting_address(streams: &[Stream], listed: &str) -> String {
     let stream = streams.iter().find(|stream| stream.address == listed).or(streams.last());
     stream.map_or(listed, |stream| &stream.address).to_owned()
-}
-
-type Ids = BTreeSet<Arc<str>>;
-
-/// Client ids by selector term, so that a query costs what it returns and not what is connected.
-#[derive(Default)]
-struct Index {
-    all: Ids,
-    by_key: HashMap<String, Values>,
-}
-
-#[derive(Default)]
-struct Values {
-    /// How many clients have the key. One with several topics counts once.
-    clients: usize,
-    by_value: HashMap<Box<str>, Ids>,
-}
-
-impl Index {
-    fn insert(&mut self, id: &Arc<str>, client: &Client) {
-        self.all.insert(id.clone());
-        for (key, values) in selector::terms_of(client) {
-            let known = self.by_key.entry(key.to_owned()).or_default();
-            known.clients += 1;
-            for value in values {
-                known.by_value.entry(value.as_str().into()).or_default().insert(id.clone());
-            }
-        }
-    }
-
-    fn remove(&mut self, client: &Client) {
-        let id = client.client_id.as_str();
-        self.all.remove(id);
-        for (key, values) in selector::terms_of(client) {
-            let Some(known) = self.by_key.get_mut(key) else { continue };
-            for value in values.iter().map(String::as_str) {
-                if known.by_value.get_mut(value).is_some_and(|ids| ids.remove(id) && ids.is_empty())
-                {
-                    known.by_value.remove(value);
-                }
-            }
-            known.clients -= 1;
-            if known.clients == 0 {
-                self.by_key.remove(key);
-            }
-        }
-    }
-
-    /// The ids above `after` that meet the selector's rarest term, in order.
-    fn candidates(&self, selector: &Selector, after: &str) -> impl Iterator<Item = &Arc<str>> {
-        static NONE: Ids = Ids::new();
-        let plain = selector.terms().iter().filter(|term| selector::is_plain(term));
-        let sets = plain.map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
-        let rarest = sets.map(|ids| ids.unwrap_or(&NONE)).min_by_key(|ids| ids.len());
-        rarest.unwrap_or(&self.all).range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
-    }
-
-    /// Corrects typos: each key or value that no client has is replaced by the closest that one
-    /// has.
-    fn correct(&self, terms: &[Term]) -> Vec<Term> {
-        let mut corrected = Vec::new();
-        for term @ Term { key, value, .. } in terms {
-            if !selector::is_plain(term) {
-                corrected.push(term.clone());
-                continue;
-            }
-            // Splits `app=billing,env=prod`, the syntax of other tools.
-            let joined = format!("{key}={value}");
-            let parts: Option<Vec<_>> =
-                joined.split(',').map(|part| part.split_once('=')).collect();
-            let parts =
-                parts.filter(|_| !self.has(key, value)).unwrap_or_else(|| vec![(key, value)]);
-            corrected.extend(parts.into_iter().map(|(key, value)| self.nearest(key.trim(), value)));
-        }
-        corrected
-    }
-
-    fn has(&self, key: &str, value: &str) -> bool {
-        self.by_key.get(key).is_some_and(|known| known.by_value.contains_key(value))
-    }
-
-    fn nearest(&self, key: &str, value: &str) -> Term {
-        let keys = || self.by_key.keys().map(String::as_str).take(MAX_COMPARED);
-        let key = match self.by_key.contains_key(key) {
-            true => key,
-            // The second finds `rocketmq.topic` for `topic`.
-            false => closest(key, keys())
-                .or_else(|| keys().find(|it| self.has(it, value)))
-                .unwrap_or(key),
-        };
-        let values = self.by_key.get(key).filter(|_| !self.has(key, value));
-        let values = values.into_iter().flat_map(|known| known.by_value.keys().map(|it| &**it));
-        let value = closest(value, values.take(MAX_COMPARED)).unwrap_or(value);
-        selector::plain_term(key, value)
-    }
-
-    /// How many clients have each value of `key`, and under `None` how many have none, if any.
-    fn count(&self, key: &str) -> impl Iterator<Item = (Option<&str>, usize)> {
-        let known = self.by_key.get(key);
-        let without = self.all.len() - known.map_or(0, |known| known.clients);
-        let with = known.into_iter().flat_map(|known| &known.by_value);
-        with.map(|(value, ids)| (Some(&**value), ids.len()))
-            .chain((without > 0).then_some((None, without)))
-    }
 }
