@@ -238,7 +238,7 @@ bench-growth: bench-build
 	benches/clients/growth.py --prefix "$(BENCH_PREFIX)" --only c
 
 bench-cargo:
-	cargo bench --locked --bench '*'
+	cargo bench --locked --no-fail-fast --bench '*'
 
 test-bench: stage
 	$(RUN_BENCH) --quick $(DEBUG_CLIENTS)
