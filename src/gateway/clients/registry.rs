@@ -123,8 +123,9 @@ impl Registry {
             client.connect_time = old.connect_time;
             client.address = lasting_address(&streams, &old.address);
         }
+        let has_changed = old.as_deref() != Some(&client);
         // The index keeps an unchanged client, so a copy would only take memory.
-        let client = old.clone().filter(|old| **old == client).unwrap_or_else(|| Arc::new(client));
+        let client = old.clone().filter(|_| !has_changed).unwrap_or_else(|| Arc::new(client));
         let entry = Entry { client, streams, state: state.clone() };
         let mut listing = state.listing();
         let mut kept = listing.take().unwrap_or_default();
@@ -135,7 +136,7 @@ impl Registry {
         let (client, last_heard) = (entry.client.clone(), Instant::now());
         *listing = Some(Listing { client, series, proxy, last_heard, restrictions: None, ..kept });
         drop(listing);
-        if old.as_ref() != Some(&entry.client) {
+        if has_changed {
             self.publish(&mut table.index, &entry, old);
             let controls = entry.streams.iter().filter_map(|stream| stream.control.as_ref());
             controls.for_each(|guard| guard.0.set_client(&entry.client));
