@@ -247,8 +247,10 @@ async fn counts_of_the_whole_fleet_follow_each_change_and_agree_with_a_selectors
     let mut b = join(gateway.listen_address(), "b", producer("t", &[("v", "1")])).await;
     expect("v", &[(Some("1"), 2)]).await;
     expect("rocketmq.topic", &[(Some("t"), 2), (Some("u"), 1)]).await;
-    b.update(producer("t", &[])).await;
-    expect("v", &[(None, 1), (Some("1"), 1)]).await;
+    for (properties, value) in [(&[("v", "0")][..], Some("0")), (&[], None)].repeat(4) {
+        b.update(producer("t", properties)).await;
+        expect("v", &[(value, 1), (Some("1"), 1)]).await;
+    }
     a.close().await;
     expect("v", &[(None, 1)]).await;
     expect("rocketmq.topic", &[(Some("t"), 1)]).await;

@@ -9,7 +9,6 @@ use tonic::codegen::BoxStream;
 use tonic::{Result, Status};
 
 use super::context::{AdminContext, invalid};
-use super::merge;
 use crate::gateway::clients::{ClientChange, Registry};
 use crate::gateway::common::{Selector, selector};
 use crate::wire::v1::count_clients_response::Count;
@@ -80,17 +79,8 @@ pub(crate) fn count(registry: &Registry, query: &CountClientsRequest) -> Result<
     let key = &query.group_by;
     selector::check_key(key).map_err(invalid)?;
     let selector = Selector::new(query.selector.clone()).map_err(invalid)?;
-    let counts = match selector.terms() {
-        [] => registry.count(key),
-        _ => tally(&registry.select(&selector, "", usize::MAX), key),
-    };
-    Ok(counts.into_iter().map(|(value, clients)| Count { value, clients }).collect())
-}
-
-fn tally(clients: &[Arc<Client>], key: &str) -> Vec<(Option<String>, u64)> {
-    let values = clients.iter().map(|client| selector::values(client, key));
-    let values = values.flat_map(|all| all.iter().map(Some).chain(all.is_empty().then_some(None)));
-    merge::sum(values.map(|value| (value, 1))).map(|(value, n)| (value.cloned(), n)).collect()
+    let counts = registry.count(&selector, key).into_iter();
+    Ok(counts.map(|(value, clients)| Count { value, clients }).collect())
 }
 
 pub(crate) fn watch(

@@ -26,7 +26,10 @@ pub(super) struct Index {
 struct Values {
     /// How many clients have the key. One with several topics counts once.
     clients: usize,
-    by_value: HashMap<Box<str>, Clients>,
+    by_value: HashMap<Arc<str>, Clients>,
+    /// Each client's value of a property, by the address of its record. Reading it from the record
+    /// would miss the processor's cache a dozen times for each client of a large fleet.
+    by_client: HashMap<usize, Arc<str>>,
 }
 
 impl Index {
@@ -36,22 +39,25 @@ impl Index {
             let known = self.by_key.entry(key.to_owned()).or_default();
             known.clients += 1;
             for value in values {
-                let clients = known.by_value.entry(value.as_str().into()).or_default();
-                clients.insert(ById(client.clone()));
+                let entry = known.by_value.entry(value.as_str().into());
+                if client.properties.contains_key(key) {
+                    known.by_client.insert(Arc::as_ptr(client).addr(), entry.key().clone());
+                }
+                entry.or_default().insert(ById(client.clone()));
             }
         }
     }
 
-    pub(super) fn remove(&mut self, client: &Client) {
-        let id = client.client_id.as_str();
-        self.all.remove(id);
-        for (key, values) in selector::terms_of(client) {
+    pub(super) fn remove(&mut self, id: &str) {
+        let Some(ById(client)) = self.all.take(id) else { return };
+        for (key, values) in selector::terms_of(&client) {
             let Some(known) = self.by_key.get_mut(key) else { continue };
             for value in values.iter().map(String::as_str) {
                 if known.by_value.get_mut(value).is_some_and(|it| it.remove(id) && it.is_empty()) {
                     known.by_value.remove(value);
                 }
             }
+            known.by_client.remove(&Arc::as_ptr(&client).addr());
             known.clients -= 1;
             if known.clients == 0 {
                 self.by_key.remove(key);
@@ -65,7 +71,7 @@ impl Index {
         &self,
         selector: &Selector,
         after: &str,
-    ) -> impl Iterator<Item = Arc<Client>> {
+    ) -> impl Iterator<Item = &Arc<Client>> {
         static NONE: Clients = Clients::new();
         let plain = selector.terms().iter().filter(|term| selector::is_plain(term));
         let sets = plain.map(|t| self.by_key.get(&t.key)?.by_value.get(&*t.value));
@@ -73,7 +79,7 @@ impl Index {
         let is_exact = rarest.is_some() && selector.terms().len() == 1;
         let candidates =
             rarest.unwrap_or(&self.all).range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        candidates.filter(move |it| is_exact || selector.matches(&it.0)).map(|it| it.0.clone())
+        candidates.map(|it| &it.0).filter(move |client| is_exact || selector.matches(client))
     }
 
     /// Corrects typos: each key or value that no client has is replaced by the closest that one
@@ -115,13 +121,28 @@ impl Index {
         selector::plain_term(key, value)
     }
 
-    /// How many clients have each value of `key`, and under `None` how many have none, if any.
-    pub(super) fn count(&self, key: &str) -> impl Iterator<Item = (Option<&str>, usize)> {
+    /// How many matching clients have each value of `key`, and under `None` how many have none, if
+    /// any.
+    pub(super) fn count(&self, selector: &Selector, key: &str) -> HashMap<Option<&str>, usize> {
         let known = self.by_key.get(key);
-        let without = self.all.len() - known.map_or(0, |known| known.clients);
-        let with = known.into_iter().flat_map(|known| &known.by_value);
-        with.map(|(value, clients)| (Some(&**value), clients.len()))
-            .chain((without > 0).then_some((None, without)))
+        if selector.terms().is_empty() {
+            let without = self.all.len() - known.map_or(0, |known| known.clients);
+            let with = known.into_iter().flat_map(|known| &known.by_value);
+            let with = with.map(|(value, clients)| (Some(&**value), clients.len()));
+            return with.chain((without > 0).then_some((None, without))).collect();
+        }
+        let mut counts = HashMap::new();
+        let mut add = |value| *counts.entry(value).or_default() += 1;
+        for client in self.select(selector, "") {
+            match known.and_then(|known| known.by_client.get(&Arc::as_ptr(client).addr())) {
+                Some(value) => add(Some(&**value)),
+                None => match selector::values(client, key) {
+                    [] => add(None),
+                    values => values.iter().for_each(|value| add(Some(value))),
+                },
+            }
+        }
+        counts
     }
 }
 

@@ -265,19 +265,24 @@ impl Registry {
     /// The matching clients in order, each with its control stream if it has one.
     pub(crate) fn controls(&self, selector: &Selector) -> Vec<Controlled> {
         let table = lock(&self.table);
-        let with_control = |client: Arc<Client>| {
+        let with_control = |client: &Arc<Client>| {
             let entry = &table.entries[client.client_id.as_str()];
-            Controlled { client, control: entry.control(), state: entry.state.clone() }
+            Controlled {
+                client: client.clone(),
+                control: entry.control(),
+                state: entry.state.clone(),
+            }
         };
         table.index.select(selector, "").map(with_control).collect()
     }
 
-    /// How many of all clients have each value of `key`, or none, in no order.
-    pub(crate) fn count(&self, key: &str) -> Vec<(Option<String>, u64)> {
+    /// How many matching clients have each value of `key`, or none, in no order.
+    pub(crate) fn count(&self, selector: &Selector, key: &str) -> Vec<(Option<String>, u64)> {
         let table = lock(&self.table);
         table
             .index
-            .count(key)
+            .count(selector, key)
+            .into_iter()
             .map(|(value, count)| (value.map(str::to_owned), count as u64))
             .collect()
     }
@@ -298,7 +303,7 @@ impl Registry {
         after: &str,
         limit: usize,
     ) -> Vec<Arc<Client>> {
-        lock(&self.table).index.select(selector, after).take(limit).collect()
+        lock(&self.table).index.select(selector, after).take(limit).cloned().collect()
     }
 
     /// The matching clients, and every change to any client from that moment on.
@@ -307,13 +312,13 @@ impl Registry {
         selector: &Selector,
     ) -> (Vec<Arc<Client>>, broadcast::Receiver<ClientChange>) {
         let table = lock(&self.table);
-        (table.index.select(selector, "").collect(), self.changes.subscribe())
+        (table.index.select(selector, "").cloned().collect(), self.changes.subscribe())
     }
 
     /// Brings the index, the audit log and the watchers up to date with a client that is listed.
     fn publish(&self, index: &mut Index, entry: &Entry, old: Option<Arc<Client>>) {
         if let Some(old) = &old {
-            index.remove(old);
+            index.remove(&old.client_id);
         }
         let new = entry.client.clone();
         index.insert(&new);
@@ -326,7 +331,7 @@ impl Registry {
             return vec![];
         };
         *state.listing() = None;
-        table.index.remove(&client);
+        table.index.remove(id);
         self.audit.record(Event::Leave { reason: reason.to_owned() }, client.clone());
         let _ = self.changes.send(ClientChange { old: Some(client), new: None });
         streams
